@@ -1,0 +1,276 @@
+"""An MLP on the CPU, run by compiled kernels on one flat buffer. The tests hold it equal to autograd.
+
+The buffer holds each layer's weights and bias, and then the table of one-hot weights. Only the table rows
+that a batch uses are stepped, as torch's SparseAdam does, so a large Discrete space costs no time.
+"""
+
+import math
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy import float32, ndarray
+from threadpoolctl import threadpool_limits
+
+from rlplug import Normalizer
+from rlplug_dqn.config import DqnConfig
+from rlplug_dqn.networks.layers import initial_layers
+from rlplug_dqn.observations import Inputs
+
+ONLINE, TARGET, MEAN, SQUARE, GRADIENT = range(5)
+_SAVED = {"online": ONLINE, "target": TARGET, "mean": MEAN, "square": SQUARE}
+_CLIP = float32(Normalizer.CLIP)
+
+# Full fastmath would also delete the tests for NaN.
+_FAST = {"reassoc", "contract", "nsz", "arcp"}
+kernel = njit(cache=True, fastmath=_FAST, error_model="numpy")
+inlined = njit(cache=True, fastmath=_FAST, error_model="numpy", inline="always")
+
+
+class CompiledMlp:
+    backend = "compiled"
+
+    def __init__(
+        self,
+        sizes: list[int],
+        categories: int,
+        codes: int,
+        normalizer: Normalizer,
+        config: DqnConfig,
+        threads: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        layers = initial_layers(sizes, categories, codes, rng)
+        self._shapes = {name: layer.shape for name, layer in layers.items()}
+        flat = np.concatenate([layer.ravel() for layer in layers.values()])
+        self._buffer = np.zeros((5, len(flat)), float32)
+        self._buffer[ONLINE] = self._buffer[TARGET] = flat
+        self._sizes, self._width = np.array(sizes), sum(sizes)
+        self._affine = normalizer.affine if config.normalize else np.zeros((0, 0), float32)
+        self._max_norm, self._threads = config.max_grad_norm or math.inf, threads
+        # Target rows of the table catch up only when they are used. This holds each row's count of
+        # moves so far, and then the network's count and its tau.
+        self._moves = np.zeros(categories + 2)
+        self._steps = 0
+        self._scratch = self._learning = np.zeros(0, float32)
+        self._codes = np.zeros((0, 0), np.int32)
+
+    def values(self, inputs: Inputs, target: bool) -> ndarray:
+        numbers, codes, _ = inputs
+        if len(self._scratch) < len(numbers) * self._width:
+            self._scratch = np.zeros(len(numbers) * self._width, float32)
+        return forward(self._buffer, target, self._sizes, self._moves, self._affine, numbers, codes, self._scratch)
+
+    def values_to_learn(self, inputs: Inputs) -> ndarray:
+        numbers, self._codes, _ = inputs
+        if len(self._learning) < 2 * len(numbers) * self._width:
+            self._learning = np.zeros(2 * len(numbers) * self._width, float32)
+        return forward(self._buffer, False, self._sizes, self._moves, self._affine, numbers, self._codes, self._learning)
+
+    def step(self, gradient: ndarray, learning_rate: float) -> None:
+        self._steps += 1
+        descend(
+            self._buffer, self._sizes, self._moves, self._codes, self._learning, gradient,
+            learning_rate, self._max_norm, self._steps,
+        )  # fmt: skip
+
+    def move_target(self, tau: float) -> None:
+        move_target(self._buffer, self._sizes, self._moves, tau)
+
+    def threads(self) -> AbstractContextManager[Any]:
+        import scipy.linalg.cython_blas  # noqa: F401  the BLAS that numba calls must be loaded to be limited
+
+        return threadpool_limits(self._threads, "blas")
+
+    def _named(self, flat: ndarray) -> dict[str, ndarray]:
+        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1])
+        return {name: part.reshape(shape) for (name, shape), part in zip(self._shapes.items(), parts)}
+
+    def state_dict(self) -> dict[str, Any]:
+        buffer = self._buffer[:GRADIENT].copy()
+        settle_table(buffer, self._sizes, self._moves.copy())
+        return {"steps": self._steps, **{part: self._named(buffer[row]) for part, row in _SAVED.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps, self._moves[:] = state["steps"], 0
+        for part, row in _SAVED.items():
+            for name, view in self._named(self._buffer[row]).items():
+                view[...] = state[part][name].reshape(view.shape)
+
+
+@inlined
+def _table_start(sizes: ndarray) -> int:
+    start = 0
+    for layer in range(len(sizes) - 1):
+        start += (sizes[layer] + 1) * sizes[layer + 1]
+    return start
+
+
+@kernel
+def forward(
+    buffer: ndarray,
+    target: bool,
+    sizes: ndarray,
+    moves: ndarray,
+    affine: ndarray,
+    numbers: ndarray,
+    codes: ndarray,
+    work: ndarray,
+) -> ndarray:
+    """The outputs. Every layer's activations are left in `work`, one layer after the other."""
+    rows, parameters = len(numbers), buffer[TARGET] if target else buffer[ONLINE]
+    x = work[: numbers.size].reshape(numbers.shape)
+    for row in range(rows):
+        for i in range(sizes[0]):
+            value = numbers[row, i]
+            x[row, i] = min(max((value - affine[0, i]) * affine[1, i], -_CLIP), _CLIP) if affine.size else value
+    at, used = 0, x.size
+    for layer in range(len(sizes) - 1):
+        n_in, n_out = sizes[layer], sizes[layer + 1]
+        weight = parameters[at : at + n_in * n_out].reshape(n_in, n_out)
+        bias = parameters[at + n_in * n_out : at + (n_in + 1) * n_out]
+        y = work[used : used + rows * n_out].reshape(rows, n_out)
+        if rows > 1 and n_in:
+            np.dot(x, weight, y)
+        else:  # for one row, skipping the inputs that ReLU has zeroed beats BLAS
+            y[:] = 0
+            for i in range(n_in):
+                active = x[0, i]
+                if active != 0:
+                    for j in range(n_out):
+                        y[0, j] += active * weight[i, j]
+        if layer == 0 and codes.size:
+            _add_table_rows(buffer, target, sizes, moves, codes, y)
+        floor = float32(0 if layer < len(sizes) - 2 else -np.inf)
+        for row in range(rows):
+            for j in range(n_out):
+                total = y[row, j] + bias[j]
+                y[row, j] = floor if total < floor else total
+        x, at, used = y, at + (n_in + 1) * n_out, used + y.size
+    return x.copy()
+
+
+@kernel
+def _add_table_rows(buffer: ndarray, target: bool, sizes: ndarray, moves: ndarray, codes: ndarray, y: ndarray) -> None:
+    start, width = _table_start(sizes), sizes[1]
+    online, lagging = buffer[ONLINE, start:].reshape(-1, width), buffer[TARGET, start:].reshape(-1, width)
+    for row in range(len(codes)):
+        for code in codes[row]:
+            # Reading leaves the buffer as it is, so that an evaluation cannot change the training.
+            kept = _lag_kept(moves, code) if target else float32(0)
+            for j in range(width):
+                y[row, j] += online[code, j] + (kept * (lagging[code, j] - online[code, j]) if target else kept)
+
+
+@inlined
+def _lag_kept(moves: ndarray, code: int) -> Any:
+    """The share of a target row's distance from its online row that is left after the moves it missed."""
+    missed = moves[-2] - moves[code]
+    if missed <= 1:
+        return float32(1 - moves[-1] * missed)
+    kept = (1 - moves[-1]) ** missed
+    return float32(kept if kept > 1e-12 else 0)
+
+
+@inlined
+def _settle_row(buffer: ndarray, first: int, width: int, moves: ndarray, code: int) -> None:
+    _blend(buffer[TARGET, first : first + width], buffer[ONLINE, first : first + width], _lag_kept(moves, code))
+    moves[code] = moves[-2]
+
+
+@inlined
+def _blend(target: ndarray, online: ndarray, kept: float) -> None:
+    for i in range(len(target)):
+        target[i] = online[i] + kept * (target[i] - online[i])
+
+
+@kernel
+def settle_table(buffer: ndarray, sizes: ndarray, moves: ndarray) -> None:
+    start = _table_start(sizes)
+    for code in range(len(moves) - 2):
+        _settle_row(buffer, start + code * sizes[1], sizes[1], moves, code)
+
+
+@kernel
+def move_target(buffer: ndarray, sizes: ndarray, moves: ndarray, tau: float) -> None:
+    end = _table_start(sizes)
+    _blend(buffer[TARGET, :end], buffer[ONLINE, :end], float32(1 - tau))
+    moves[-2], moves[-1] = moves[-2] + 1, tau
+
+
+@kernel
+def descend(
+    buffer: ndarray,
+    sizes: ndarray,
+    moves: ndarray,
+    codes: ndarray,
+    work: ndarray,
+    delta: ndarray,
+    learning_rate: float,
+    max_norm: float,
+    steps: int,
+) -> None:
+    """Back-propagate `delta` through the activations in `work`, clip the gradient, and take an Adam step."""
+    rows, start, gradient = len(delta), _table_start(sizes), buffer[GRADIENT]
+    half = rows * sizes.sum()
+    at, used = start, half - delta.size
+    for layer in range(len(sizes) - 2, -1, -1):
+        n_in, n_out = sizes[layer], sizes[layer + 1]
+        at, used = at - (n_in + 1) * n_out, used - rows * n_in
+        x = work[used : used + rows * n_in].reshape(rows, n_in)
+        if n_in:
+            np.dot(x.T, delta, gradient[at : at + n_in * n_out].reshape(n_in, n_out))
+        by_bias = gradient[at + n_in * n_out : at + (n_in + 1) * n_out]
+        by_bias[:] = 0
+        for row in range(rows):
+            for j in range(n_out):
+                by_bias[j] += delta[row, j]
+        if layer:
+            below = work[half + used : half + used + x.size]
+            np.dot(delta, buffer[ONLINE, at : at + n_in * n_out].reshape(n_in, n_out).T, below.reshape(x.shape))
+            active = work[used : used + x.size]
+            for i in range(len(below)):
+                below[i] = below[i] if active[i] > 0 else float32(0)
+            delta = below.reshape(x.shape)
+
+    width, touched = sizes[1], np.unique(codes) if codes.size else np.empty(0, codes.dtype)
+    by_table = gradient[start:].reshape(-1, width)
+    for code in touched:
+        by_table[code] = 0
+    for row in range(rows):
+        for code in codes[row]:
+            for j in range(width):
+                by_table[code, j] += delta[row, j]
+    squares = _sum_of_squares(gradient[:start])
+    for code in touched:
+        squares += _sum_of_squares(by_table[code])
+
+    clip = float32(min(1.0, max_norm / (math.sqrt(squares) + 1e-6)))
+    rate, unbias = float32(learning_rate / (1 - 0.9**steps)), float32(1 / math.sqrt(1 - 0.999**steps))
+    _adam(buffer, 0, start, clip, rate, unbias)
+    for code in touched:
+        _settle_row(buffer, start + code * width, width, moves, code)
+        _adam(buffer, start + code * width, start + (code + 1) * width, clip, rate, unbias)
+
+
+@inlined
+def _sum_of_squares(values: ndarray) -> float:
+    total = float32(0)
+    for i in range(len(values)):
+        total += values[i] * values[i]
+    return float(total)
+
+
+@inlined
+def _adam(buffer: ndarray, first: int, last: int, clip: float, rate: float, unbias: float) -> None:
+    weights, gradient = buffer[ONLINE, first:last], buffer[GRADIENT, first:last]
+    means, squares = buffer[MEAN, first:last], buffer[SQUARE, first:last]
+    for i in range(len(weights)):
+        slope = gradient[i] * clip
+        mean = float32(0.9) * means[i] + float32(0.1) * slope
+        square = float32(0.999) * squares[i] + float32(0.001) * slope * slope
+        # A dead unit's moments decay into denormals, which processors handle very slowly.
+        means[i] = mean = mean if abs(mean) > float32(1e-25) else float32(0)
+        squares[i] = square = square if square > float32(1e-30) else float32(0)
+        weights[i] -= rate * mean / (np.sqrt(square) * unbias + float32(1e-8))

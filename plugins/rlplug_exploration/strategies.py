@@ -1,0 +1,77 @@
+"""Each strategy's options. The rules themselves are in `rules`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rlplug import Count, Exploration, Schedule, UnitSchedule
+from rlplug_exploration import rules
+
+
+def _ramp(start: float, end: float, fraction: float) -> Any:
+    return {"start": start, "end": end, "fraction": fraction}
+
+
+class Greedy(Exploration):
+    kernel = rules.greedy
+
+
+class EpsilonGreedy(Exploration):
+    class Config(Exploration.Config):
+        epsilon: UnitSchedule = Field(_ramp(1.0, 0.05, 0.5), description="The chance of a random action.")
+
+    kernel = rules.epsilon_greedy
+    kernel_options = ("epsilon",)
+
+
+class EzGreedy(Exploration):
+    class Config(Exploration.Config):
+        epsilon: UnitSchedule = Field(_ramp(1.0, 0.01, 0.3), description="The chance of starting a hold.")
+        exponent: float = Field(2.0, gt=1, description="A hold of n steps has a chance of about n^-exponent.")
+        max_duration: Count = Field(100, ge=1, description="The longest hold, in steps.")
+
+    kernel = rules.ez_greedy
+    kernel_options = ("epsilon", "exponent", "max_duration")
+    kernel_memory = 2
+
+
+class Softmax(Exploration):
+    class Config(Exploration.Config):
+        temperature: Schedule = Field(_ramp(1.0, 0.01, 0.5), description="In units of Q. Zero is greedy.")
+
+    kernel = rules.softmax
+    kernel_options = ("temperature",)
+
+
+class Optimistic(Exploration):
+    class Config(Exploration.Config):
+        initial_value: float | None = Field(
+            None,
+            description="Q of an untried action. By default the highest value that the model's rewards allow, "
+            "or without a model 1 / (1 - gamma), which suits rewards up to 1.",
+        )
+
+    kernel = rules.greedy
+
+    def initial_q(self) -> float:
+        if self.config.initial_value is not None:
+            return self.config.initial_value
+        if self.task.value_bound is not None:
+            return self.task.value_bound
+        return 1 / max(1 - self.task.gamma, 1e-3)
+
+
+class Ucb(Exploration):
+    class Config(Exploration.Config):
+        k: Schedule = Field(_ramp(1.0, 0.0, 1.0), description="The weight of the bonus, in units of Q.")
+        bonus: Literal["plain", "log"] = Field(
+            "plain", description="plain is sqrt(N[s] / N[s,a]), and log is sqrt(ln N[s] / N[s,a])."
+        )
+
+        @property
+        def logarithmic(self) -> float:
+            return float(self.bonus == "log")
+
+    needs_counts = True
+    kernel = rules.ucb
+    kernel_options = ("k", "logarithmic")

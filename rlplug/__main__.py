@@ -1,0 +1,3 @@
+from rlplug.cli.main import main
+
+main()

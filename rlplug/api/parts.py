@@ -1,0 +1,110 @@
+"""The verbs that need no run: build an environment or an agent, evaluate a policy, solve a problem."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space, spaces
+
+from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plan import Plan
+from rlplug.api.problem import Problem
+from rlplug.api.recipes import Env, Recipe
+from rlplug.api.run import check_episodes
+from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
+from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError
+from rlplug.mdp.model import MAX_STATES
+from rlplug.spaces.leaves import leaves, ranges
+from rlplug.spaces.masks import FROM_OBS
+from rlplug.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from rlplug.mdp.solver import Solution
+
+
+class _EnvConfig(ProblemConfig):
+    env: Named
+
+
+def _env_config(plugins: Sources, overrides: Iterable[str] = (), **settings: Any) -> _EnvConfig:
+    use_plugins(plugins)
+    return _EnvConfig.parse(merged_settings(None, settings, overrides), "config")
+
+
+def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options: Any) -> Env:
+    """Build an environment as a run would. `options` go to its constructor."""
+    setup = _env_config(plugins, env=env, wrappers=wrappers)
+    return Recipe(setup.env, setup.wrappers).build(**options)
+
+
+def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:
+    """Build an untrained agent for `env`, to drive from your own loop. `steps` sets its schedules' length."""
+    use_plugins(plugins)
+    setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
+    with Problem(setup.env, setup) as problem:
+        plan = Plan(problem.task(setup.seed), problem.name, setup.agent, setup.exploration)
+    return plan.build(setup.steps or plan.agent.cls.default_steps, setup.seed)
+
+
+def evaluate(
+    agent: Any,
+    env: Any,
+    episodes: int = 100,
+    seed: int = 0,
+    *,
+    wrappers: Any = None,
+    masks: str | None = None,
+    gamma: float | None = None,
+    max_steps: int | None = None,
+    plugins: Sources = (),
+) -> Evaluation:
+    """Score an agent, or a function `policy(obs, mask)`, on `env`."""
+    check_episodes(episodes, seed)
+    if isinstance(agent, Agent):
+        source = agent.task.mask_source or ""
+        gamma = agent.task.gamma if gamma is None else gamma
+        if masks is None and source.startswith(FROM_OBS):
+            masks = source.removeprefix(FROM_OBS)
+    setup = _env_config(plugins, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
+    with Problem(setup.env, setup) as problem:
+        if not isinstance(agent, Agent):
+            config = RunConfig.parse({"env": setup.env, "agent": agent}, "evaluate")
+            agent = Plan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
+        for role in ("observation_space", "action_space"):
+            trained, offered = getattr(agent.task, role), getattr(problem.env, role)
+            if _outline(trained) != _outline(offered):
+                raise RlplugError(f"The agent's {role} is {trained}, but that of {problem.name} is {offered}.")
+        return problem.score(agent, problem.env, episodes, seed, max_steps)
+
+
+def _outline(space: Space[Any]) -> list[Any]:
+    """What must agree for an agent to run. A Box's bounds may differ."""
+    return [
+        (leaf.path, leaf.space.shape, None if isinstance(leaf.space, spaces.Box) else ranges(leaf.space))
+        for leaf in leaves(space)
+    ]
+
+
+def solve(
+    env: Any,
+    gamma: float | None = None,
+    *,
+    within_limit: bool = False,
+    wrappers: Any = None,
+    masks: str | None = None,
+    plugins: Sources = (),
+    overrides: Iterable[str] = (),
+) -> "Solution":
+    """Q*, V* and the optimal policy of an environment that has an exact model.
+
+    By default the time limit is ignored and gamma is 0.99. With `within_limit`, episodes end at the
+    limit, if there is one, and gamma defaults to 1.
+    """
+    from rlplug.mdp.solver import solve_model
+
+    if gamma is None and within_limit:
+        gamma = 1.0
+    setup = _env_config(plugins, overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
+    with Problem(setup.env, setup) as problem:
+        horizon = problem.time_limit if within_limit else None
+        return solve_model(problem.build_model(MAX_STATES), setup.gamma, horizon)

@@ -1,0 +1,107 @@
+"""Resolves and checks an agent and its strategy against a task, before anything is trained."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rlplug.api.recipes import object_name
+from rlplug.config.options import Options
+from rlplug.config.run import Component
+from rlplug.config.schedule import with_fixed_schedules
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.exploration import Exploration
+from rlplug.contracts.explorer import Explorer
+from rlplug.contracts.function_agent import function_agent
+from rlplug.contracts.seeding import own_global_generators, stream_seed
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
+from rlplug.registry.catalog import catalog
+
+_BASES = {"agent": Agent, "exploration": Exploration}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """An agent's or a strategy's class, under its full name."""
+
+    name: str
+    cls: Any
+    stored_name: str | None
+    """What finds this class again, or None for a Python object."""
+
+
+def resolve(kind: str, target: Any) -> Resolved:
+    if isinstance(target, str):
+        entry = catalog().find(kind, target)
+        installed = entry.plugin in catalog().plugins.installed
+        name, stored, cls = entry.name, entry.qualified_name if installed else entry.name, entry.load()
+        origin = f"The {kind} {name} of the plugin {entry.plugin}"
+    else:
+        name, stored, cls = object_name(target), None, target
+        origin = f"The {kind} {name}"
+    if kind == "agent" and callable(cls) and not isinstance(cls, type):
+        cls = function_agent(cls)
+    if not (isinstance(cls, type) and issubclass(cls, _BASES[kind])):
+        raise RlplugError(f"{origin} is not a subclass of rlplug.{_BASES[kind].__name__}.")
+    if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+        raise RlplugError(f"{origin} does not define {' or '.join(missing)}.")
+    if not issubclass(cls.Config, _BASES[kind].Config):  # type: ignore[attr-defined]
+        raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
+    return Resolved(name, cls, stored)
+
+
+class Plan:
+    def __init__(self, task: Task, env_name: str, agent: Component, exploration: Component | None) -> None:
+        self._task = task
+        self.agent = resolve("agent", agent.target)
+        self._config = self.agent.cls.Config.parse({"gamma": task.gamma, **agent.options}, self.agent.name)
+        self.strategy, self._strategy_config = self._strategy(exploration)
+        if reason := self.agent.cls.unfit(task, self._config):
+            fitting = ", ".join(_fitting_agents(task)) or "none"
+            raise RlplugError(f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}.")
+
+    def _strategy(self, given: Component | None) -> tuple[Resolved | None, Any]:
+        cls = self.agent.cls
+        if given and not cls.uses_exploration:
+            raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
+        default = Component.parse(cls.default_exploration) if cls.default_exploration else None
+        chosen = given if given and given.target is not None else default
+        if chosen is None:
+            if given:
+                raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
+            return None, None
+        strategy = resolve("exploration", chosen.target)
+        # Naming an agent's default strategy keeps the options that the agent gives it.
+        is_default = default and any(
+            entry.name == strategy.name for entry in catalog().matches("exploration", str(default.target))
+        )
+        inherited = default.options if default and (is_default or chosen is default) else {}
+        return strategy, strategy.cls.Config.parse({**inherited, **(given.options if given else {})}, strategy.name)
+
+    @property
+    def default_steps(self) -> int:
+        return self.agent.cls.default_budget(self._task, self.strategy.cls if self.strategy else None)
+
+    def configs(self, steps: int) -> tuple[Options, Options | None]:
+        strategy = with_fixed_schedules(self._strategy_config, steps) if self.strategy else None
+        return with_fixed_schedules(self._config, steps), strategy
+
+    def build(self, steps: int, seed: int) -> Agent:
+        task = dataclasses.replace(self._task, steps=steps, seed=seed)
+        config, strategy_config = self.configs(steps)
+        with own_global_generators(stream_seed(seed, "construction")):
+            if self.strategy:
+                task.explorer = Explorer(task, self.strategy.cls, strategy_config)
+            return self.agent.cls(task, config)
+
+
+def _fitting_agents(task: Task) -> list[str]:
+    names = []
+    for entry in catalog().entries("agent"):
+        try:
+            cls = resolve("agent", entry.qualified_name).cls
+            if not cls.unfit(task, cls.Config.parse({}, entry.name)):
+                names.append(entry.name)
+        except RlplugError:
+            continue  # another plugin's trouble is not this user's
+    return names

@@ -1,0 +1,1 @@
+"""Configs as data: options, schedules, and the files that hold them."""

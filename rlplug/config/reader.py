@@ -1,0 +1,106 @@
+"""Reads YAML, TOML and JSON configs, and `key=value` settings, into plain data."""
+
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlplug.errors import RlplugError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # counted after YAML aliases are expanded
+
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
+
+
+def read_config(source: ConfigSource) -> dict[str, Any]:
+    if source is None or isinstance(source, Mapping):
+        return dict(source or {})
+    path = Path(source)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise RlplugError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config.")
+        text = content.decode("utf-8-sig")
+    except OSError as error:
+        raise RlplugError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise RlplugError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    data = _parse(text, str(path), toml=path.suffix.lower() == ".toml")
+    if not isinstance(data, dict):
+        raise RlplugError(f"{path} should hold settings such as 'env: CartPole-v1', but holds {data!r:.60}.")
+    return data
+
+
+def read_setting(setting: str) -> tuple[list[str], Any]:
+    """Split `agent.learning_rate=0.1` into its key path and its value, which is read as YAML."""
+    key, equals, text = setting.partition("=")
+    path = key.strip().split(".")
+    if not equals or not all(path):
+        raise RlplugError(f"{setting!r} should look like agent.learning_rate=0.1.")
+    return path, _parse(text, f"the setting {key}", toml=False)
+
+
+def _parse(text: str, origin: str, *, toml: bool) -> Any:
+    try:
+        return _plain(tomllib.loads(text) if toml else _load_yaml(text, origin), origin, 0, [MAX_VALUES])
+    except RecursionError:
+        raise _too_deep(origin) from None
+    except ValueError as error:  # TOML's errors, and values such as the date 2027-13-45
+        raise RlplugError(f"Cannot read {origin}: {error}.") from None
+
+
+def _load_yaml(text: str, origin: str) -> Any:
+    from ruamel.yaml import YAML, YAMLError, events
+
+    reader = YAML(typ="safe", pure=True)
+    try:
+        # The limits are checked on the stream of events, before aliases and merges can multiply anything.
+        sizes: dict[str, int] = {}
+        opened: list[tuple[str | None, int]] = []
+        total = 0
+        for event in reader.parse(text):
+            total += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+            if isinstance(event, events.CollectionStartEvent):
+                opened.append((event.anchor, total))
+            elif isinstance(event, events.CollectionEndEvent):
+                anchor, before = opened.pop()
+                if anchor:
+                    sizes[anchor] = total - before
+            if len(opened) > MAX_DEPTH:
+                raise _too_deep(origin)
+            if total > MAX_VALUES:
+                raise _too_many(origin)
+        return reader.load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise RlplugError(f"Cannot read {origin}{where}: {getattr(error, 'problem', error)}.") from None
+    except (TypeError, KeyError, IndexError, AttributeError, AssertionError) as error:
+        # ruamel.yaml lets these escape for a tag on the wrong value, or a list used as a key.
+        raise RlplugError(f"Cannot read {origin}: {error!r}.") from None
+
+
+def _plain(value: Any, origin: str, depth: int, allowance: list[int]) -> Any:
+    """Copy `value`, so that an edit under one alias does not reach another."""
+    allowance[0] -= 1
+    if depth > MAX_DEPTH:
+        raise _too_deep(origin)
+    if allowance[0] < 0:
+        raise _too_many(origin)
+    if isinstance(value, dict):
+        return {key: _plain(item, origin, depth + 1, allowance) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, origin, depth + 1, allowance) for item in value]
+    return value
+
+
+def _too_deep(origin: str) -> RlplugError:
+    return RlplugError(f"{origin} is nested more than {MAX_DEPTH} levels deep, the limit for a config.")
+
+
+def _too_many(origin: str) -> RlplugError:
+    return RlplugError(f"{origin} expands to more than {MAX_VALUES:,} values, the limit for a config.")

@@ -1,0 +1,106 @@
+"""What describes a run: this agent, exploring this way, on this environment."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator, field_validator
+
+from rlplug.config.options import Count, Options
+from rlplug.config.reader import ConfigSource, read_config, read_setting
+from rlplug.errors import RlplugError
+
+COMPONENTS = ("env", "agent", "exploration")
+
+
+def normal_name(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Component:
+    """A name or a Python object, with its options."""
+
+    target: Any
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, given: Any) -> "Component":
+        if isinstance(given, Component):
+            return given
+        options: dict[str, Any] = {}
+        if isinstance(given, Mapping):
+            options = {str(key): value for key, value in given.items()}
+            if "name" not in options:
+                raise ValueError("needs a name beside its options")
+            given = options.pop("name")
+        if not (isinstance(given, str) or callable(given) or hasattr(given, "step")):
+            raise ValueError("should be a name, or a name with options")
+        return cls(given, options)
+
+
+Named = Annotated[Component, PlainValidator(Component.parse)]
+
+
+class ProblemConfig(Options):
+    """The settings that hold for any agent."""
+
+    wrappers: list[Named] = Field([], description="Wrappers around the environment, innermost first.")
+    masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
+    gamma: float = Field(0.99, ge=0, le=1, description="The problem's discount.")
+    steps: Count | None = Field(None, ge=1, le=10**12, description="Training steps in the environment.")
+    seed: Count = Field(0, ge=0, lt=2**32, description="The seed of everything random in the run.")
+    eval_episodes: Count = Field(20, ge=0, le=10**6, description="Episodes in each evaluation.")
+    eval_every: Count | None = Field(None, ge=1, description="Steps between evaluations during training.")
+
+    @field_validator("masks", mode="before")
+    @classmethod
+    def _switch(cls, given: Any) -> Any:
+        word = str(given).lower()
+        return {"true": "auto", "on": "auto", "auto": "auto", "false": "off", "off": "off"}.get(word, given)
+
+
+class RunConfig(ProblemConfig):
+    env: Named
+    agent: Named
+    exploration: Named | None = None
+
+    @field_validator("exploration", mode="before")
+    @classmethod
+    def _options_alone(cls, given: Any) -> Any:
+        """Options without a name are for the agent's default strategy."""
+        nameless = isinstance(given, Mapping) and "name" not in given
+        return Component(None, dict(given)) if nameless else given
+
+
+def merged_settings(
+    source: ConfigSource, given: Mapping[str, Any], settings: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Lay arguments over a config, then `key=value` settings over both."""
+    data = read_config(source)
+    for key, value in given.items():
+        if value is not None and not (key in COMPONENTS and _names(data.get(key), value)):
+            data[key] = value
+    for setting in settings:
+        path, value = read_setting(setting)
+        data = _with_value(data, path, value, setting)
+    return data
+
+
+def _names(entry: Any, name: Any) -> bool:
+    """Whether `name` merely repeats the name of `entry`, whose options then stay."""
+    named = entry.get("name") if isinstance(entry, Mapping) else None
+    return isinstance(name, str) and isinstance(named, str) and normal_name(name) == normal_name(named)
+
+
+def _with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
+    if not path:
+        return value
+    if isinstance(entry, list):  # compare's agents, say: each of them gets the option
+        return [_with_value(item, path, value, setting) for item in entry]
+    if isinstance(entry, str):
+        entry = {"name": entry}
+    if entry is not None and not isinstance(entry, Mapping):
+        raise RlplugError(f"Cannot apply {setting!r}: {entry!r} has no options.")
+    entry = entry or {}
+    return {**entry, path[0]: _with_value(entry.get(path[0]), path[1:], value, setting)}

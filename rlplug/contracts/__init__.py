@@ -1,0 +1,1 @@
+"""What agents, strategies and environments implement, and what the core gives them."""

@@ -1,0 +1,200 @@
+"""The three bases of agents."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from rlplug.config.options import Options
+from rlplug.contracts.exploration import Exploration
+from rlplug.contracts.seeding import stream_seed
+from rlplug.contracts.task import Task
+from rlplug.contracts.training import Training
+from rlplug.contracts.transition import Transition
+from rlplug.errors import RlplugError
+from rlplug.spaces.masks import nearest_legal
+
+Policy = Callable[[Any, Any], Any]
+"""From an observation and its mask, or None, to an action."""
+
+
+class Agent(ABC):
+    """An agent that owns its training loop."""
+
+    class Config(Options):
+        gamma: float = Field(0.99, ge=0, le=1, description="The discount. It defaults to the problem's.")
+
+    uses_masks: ClassVar[bool] = False
+    uses_exploration: ClassVar[bool] = False
+    default_exploration: ClassVar[Any] = None
+    """A strategy's name, or its name with options."""
+    default_steps: ClassVar[int] = 100_000
+    learns: ClassVar[bool] = True
+    """False for a baseline, which then has no say in a comparison's shared budget."""
+
+    def __init__(self, task: Task, config: Any) -> None:
+        self.task = task
+        self.config = config
+        self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
+        if task.masked and not self.uses_masks:
+            self.act = self._kept_legal(self.act)  # type: ignore[method-assign,assignment]
+
+    @classmethod
+    def unfit(cls, task: Task, config: Any) -> str | None:
+        """Why this agent cannot run `task`, or None if it can."""
+        return None
+
+    @classmethod
+    def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
+        return cls.default_steps
+
+    @abstractmethod
+    def learn(self, training: Training) -> None: ...
+
+    @abstractmethod
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """The greedy action, in the environment's own space. It changes nothing that training depends on."""
+
+    def policy(self, rng: np.random.Generator) -> Policy:
+        """A fresh callable for one episode. A random or recurrent agent overrides it."""
+        return self.act
+
+    def action_probabilities(self, obs: Any, mask: Any = None) -> np.ndarray | None:
+        """For an agent whose `policy` is random but has no memory. With it, its exact value is reported."""
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        """JSON values for the run's summary. A count of `updates` that is zero is pointed out to the user."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the agent has learned, as NumPy arrays and JSON values, nested in dicts and lists."""
+        if self.learns:
+            raise RlplugError(f"{type(self).__name__} cannot be saved: it does not define state_dict().")
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.learns:
+            raise RlplugError(f"{type(self).__name__} cannot be loaded: it lacks load_state_dict(state).")
+
+    def _kept_legal(self, act: Policy) -> Policy:
+        actions = self.task.actions
+
+        def legal_act(obs: Any, mask: Any = None) -> Any:
+            legal = self.task.mask_for(obs, mask)
+            assert legal is not None
+            return actions.action(nearest_legal(actions.index(act(obs, legal)), legal))
+
+        return legal_act
+
+
+class StepAgent(Agent):
+    """An agent that takes one transition at a time. The core's loop drives it, or the user's own."""
+
+    n_envs = 1
+
+    def __init__(self, task: Task, config: Any) -> None:
+        super().__init__(task, config)
+        if task.explorer and task.explorer.watches:
+            # Joined here, so that neither the agent's author nor a user's own loop can forget the strategy.
+            tell_explorer, tell_agent = task.explorer.observe, self.observe
+
+            def observe(transition: Transition) -> None:
+                tell_explorer(transition)
+                tell_agent(transition)
+
+            self.observe = observe  # type: ignore[method-assign]
+
+    @abstractmethod
+    def observe(self, transition: Transition) -> None: ...
+
+    def explore(self, obs: Any, mask: Any = None) -> Any:
+        """The action to take in training."""
+        return self.act(obs, mask)
+
+    def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
+        """The loop's form of `explore`: it takes the copy's number too, and adds the action's index."""
+        actions = self.task.actions
+
+        def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
+            action = self.explore(obs, mask)
+            return action, actions.index(action) if actions.count else 0
+
+        return choose
+
+    def learn(self, training: Training) -> None:
+        envs = training.envs(self.n_envs)
+        n_envs, choose, observe = len(envs), self._chooser(), self.observe
+        latest: list[Any] = [None] * n_envs
+        while training.sync():
+            for step in range(training.step, training.step + training.stride(256)):
+                env_index = step % n_envs
+                env, obs = envs[env_index], latest[env_index]
+                if obs is None:
+                    obs = env.reset()[0]
+                mask = env.mask
+                action, index = choose(obs, mask, env_index)
+                next_obs, reward, terminated, truncated, _ = env.step(action)
+                latest[env_index] = None if terminated or truncated else next_obs
+                observe(
+                    Transition(
+                        obs=obs,
+                        mask=mask,
+                        action=action,
+                        action_index=index,
+                        reward=reward,  # type: ignore[arg-type]
+                        next_obs=next_obs,
+                        next_mask=env.mask,
+                        terminated=terminated,
+                        truncated=truncated,
+                        env_index=env_index,
+                    )
+                )
+
+
+class QAgent(StepAgent):
+    """An agent that learns Q-values. Strategies, masks and action coding come with this base."""
+
+    uses_masks = True
+    uses_exploration = True
+    default_exploration = "epsilon-greedy"
+
+    def __init__(self, task: Task, config: Any) -> None:
+        super().__init__(task, config)
+        if task.explorer is None:
+            raise RlplugError(f"{type(self).__name__} needs a strategy: build it with rlplug.make_agent.")
+        self.explorer = task.explorer
+
+    @classmethod
+    def unfit(cls, task: Task, config: Any) -> str | None:
+        return task.actions.why_not_enumerable() or task.observations.why_not_encodable()
+
+    @abstractmethod
+    def q_values(self, obs: Any) -> np.ndarray:
+        """One value for each action index."""
+
+    def exploring_q_values(self, obs: Any) -> np.ndarray:
+        """The values that the strategy sees, for an agent that explores by other ones than it acts by."""
+        return self.q_values(obs)
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        legal = self.task.mask_for(obs, mask)
+        q = np.asarray(self.q_values(obs))
+        return self.task.actions.action(int((q if legal is None else np.where(legal, q, -np.inf)).argmax()))
+
+    def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
+        index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
+        return self.task.actions.action(index)
+
+    def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
+        if type(self).explore is not QAgent.explore:
+            return super()._chooser()
+        select, q_values, action_of = self.explorer.select, self.exploring_q_values, self.task.actions.action
+
+        def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
+            index = select(obs, mask, q_values, env_index)
+            return action_of(index), index
+
+        return choose

@@ -1,0 +1,121 @@
+"""The base of exploration strategies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlplug.config.options import Options
+from rlplug.config.schedule import Schedule
+from rlplug.contracts.task import Task
+from rlplug.contracts.transition import Transition
+from rlplug.errors import RlplugError
+
+
+@dataclass(kw_only=True)
+class Choice:
+    """What a strategy sees when it picks an action. Each array has one entry for each action."""
+
+    obs: Any
+    mask: np.ndarray
+    """True for a legal action. Without masks it is all true."""
+    counts: np.ndarray
+    """How often each action was taken here. All zero unless the strategy declares `needs_counts`."""
+    step: int
+    progress: float
+    """The share of the budget that is spent, from 0 to 1."""
+    rng: np.random.Generator
+    compute_q: Callable[[], np.ndarray]
+
+    @cached_property
+    def q(self) -> np.ndarray:
+        """The agent's Q-values, computed when they are first read."""
+        return self.compute_q()
+
+
+class KernelRule:
+    """A strategy's kernel, with the arrays that it works on."""
+
+    def __init__(self, kernel: Any, options: list[Schedule], memory: int, n_actions: int) -> None:
+        self.kernel = kernel
+        self.schedules = np.array([option.terms for option in options]).reshape(-1, 4)
+        self.options = self.schedules[:, 1].copy()
+        self.memory = np.zeros(memory)
+        self.rng = np.zeros(1, np.uint64)
+        self._q = np.zeros(n_actions)
+        self._ramps = [(place, option.function()) for place, option in enumerate(options) if option.steps]
+
+    def select(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> int:
+        for place, value_at in self._ramps:
+            self.options[place] = value_at(step)
+        self._q[:] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
+        return self.kernel(self._q, mask, counts, self.options, self.memory, self.rng)
+
+
+class Exploration:
+    """Define `select`, or `probabilities`, or a numba `kernel`.
+
+    Each copy of the environment gets an instance of its own.
+    """
+
+    class Config(Options):
+        pass
+
+    needs_counts: ClassVar[bool] = False
+
+    kernel: ClassVar[Any] = None
+    """A numba function of the signature `rlplug.kernels.STRATEGY`, which compiled loops can call too."""
+    kernel_options: ClassVar[tuple[str, ...]] = ()
+    """The config's numbers and schedules whose current values the kernel gets, in this order."""
+    kernel_memory: ClassVar[int] = 0
+    """How many numbers the kernel keeps between steps. They are zero at each episode's start."""
+
+    def __init__(self, task: Task, config: Any) -> None:
+        self.task = task
+        self.config = config
+        self.rule: KernelRule | None = None
+        if (kernel := type(self).kernel) is not None:
+            values = [getattr(config, name) for name in self.kernel_options]
+            options = [
+                value if isinstance(value, Schedule) else Schedule.model_construct(start=value, end=value)
+                for value in values
+            ]
+            self.rule = KernelRule(kernel, options, self.kernel_memory, task.n_actions)
+
+    @classmethod
+    def is_compiled(cls) -> bool:
+        """Whether the kernel is all there is to this strategy."""
+        hooks = ("select", "reset", "observe")
+        return cls.kernel is not None and all(getattr(cls, h) is getattr(Exploration, h) for h in hooks)
+
+    def select(self, choice: Choice) -> int:
+        """The zero-based index of a legal action."""
+        if self.rule:
+            return self.rule.select(choice.q, choice.mask, choice.counts, choice.step)
+        chances = np.where(choice.mask, self.probabilities(choice), 0.0)
+        totals = np.cumsum(chances)
+        if not (0 < totals[-1] < np.inf and chances.min() >= 0):
+            raise RlplugError(f"{type(self).__name__} gave the legal actions the probabilities {chances}.")
+        return int(np.searchsorted(totals, choice.rng.random() * totals[-1], side="right"))
+
+    def probabilities(self, choice: Choice) -> np.ndarray:
+        """Each action's probability. The core drops the illegal ones, rescales and samples."""
+        raise RlplugError(f"{type(self).__name__} does not define probabilities(choice).")
+
+    def initial_q(self) -> float | None:
+        """The Q-value of an action that was never tried, if the strategy depends on it."""
+        return None
+
+    def reset(self) -> None:
+        """Called before the first choice of each episode."""
+
+    def observe(self, transition: Transition) -> None:
+        """Called after each step."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,138 @@
+"""Joins any agent that has Q-values to any exploration strategy."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.exploration import Choice, Exploration, KernelRule
+from rlplug.contracts.seeding import stream_seed
+from rlplug.contracts.task import Task
+from rlplug.contracts.transition import Transition
+from rlplug.errors import RlplugError
+from rlplug.spaces.cells import Cells
+from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
+
+
+class Explorer:
+    """Owns the step count, the visit counts, and one strategy for each copy of the environment."""
+
+    def __init__(self, task: Task, strategy: type[Exploration], config: Any) -> None:
+        self.step = 0
+        self.rng = np.random.default_rng(stream_seed(task.seed, "explorer"))
+        self._task, self._strategy, self._config = task, strategy, config
+        self._compiled = strategy.is_compiled()
+        self._copies: list[Exploration] = []
+        self._in_episode: set[int] = set()
+        self._all_legal = np.ones(task.n_actions, np.bool_)
+        self._no_counts = np.zeros(task.n_actions)
+        self._counts: dict[Key, np.ndarray] = defaultdict(self._no_counts.copy)
+        self.initial_q = self.strategy().initial_q()
+        self._prior = self.initial_q
+        counting = strategy.needs_counts or self._prior is not None
+        self._cells = Cells(task.observations) if counting else None
+        self._counts_of: Callable[[Any], np.ndarray] | None = None
+
+    def strategy(self, env_index: int = 0) -> Exploration:
+        while len(self._copies) <= env_index:
+            copy = self._strategy(self._task, self._config)
+            if copy.rule:
+                copy.rule.rng[:] = self.rng.integers(2**64, dtype=np.uint64)
+            self._copies.append(copy)
+        return self._copies[env_index]
+
+    @property
+    def rule(self) -> KernelRule | None:
+        """What a compiled loop calls in place of `select`, if the strategy allows it."""
+        return self.strategy().rule if self._compiled else None
+
+    @property
+    def watches(self) -> bool:
+        """Whether `observe` has anything to do."""
+        return not self._compiled or self._strategy.kernel_memory > 0
+
+    def defer_to_table(self, counts_of: Callable[[Any], np.ndarray]) -> None:
+        """For an agent that counts its own visits and starts its own table at `initial_q`."""
+        self._counts_of = counts_of if self._strategy.needs_counts else None
+        self._cells = self._prior = None
+
+    def select(self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0) -> int:
+        """The index of the action to take next."""
+        if mask is None:
+            mask = self._all_legal
+        counts = self._no_counts
+        if self._cells:
+            counts = self._counts[self._cells.of(obs)]
+            if self._prior is not None:
+                q_values = _with_prior(q_values, self._prior, counts)
+        elif self._counts_of:
+            counts = self._counts_of(obs)
+
+        strategy = self._copies[env_index] if env_index < len(self._copies) else self.strategy(env_index)
+        if self._compiled and strategy.rule:
+            index = strategy.rule.select(q_values(obs), mask, counts, self.step)
+        else:
+            if env_index not in self._in_episode:
+                self._in_episode.add(env_index)
+                strategy.reset()
+            index = strategy.select(self.choice(obs, mask, q_values, counts))
+        if not (isinstance(index, int | np.integer) and 0 <= index < len(mask) and mask[index]):
+            raise RlplugError(
+                f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
+                f"a legal action. The mask is {mask.tolist()}."
+            )
+        if self._cells:
+            counts[index] += 1
+        self.step += 1
+        return int(index)
+
+    def choice(self, obs: Any, mask: np.ndarray, q_values: Callable[[Any], Any], counts: np.ndarray) -> Choice:
+        return Choice(
+            obs=obs,
+            mask=mask.copy(),
+            counts=counts.copy(),
+            step=self.step,
+            progress=min(1.0, self.step / max(self._task.steps, 1)),
+            rng=self.rng,
+            compute_q=lambda: np.array(q_values(obs), np.float64),
+        )
+
+    def observe(self, transition: Transition) -> None:
+        strategy = self.strategy(transition.env_index)
+        strategy.observe(transition)
+        if transition.terminated or transition.truncated:
+            self._in_episode.discard(transition.env_index)
+            if strategy.rule:
+                strategy.rule.memory[:] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "rng": self.rng.bit_generator.state,
+            "cells": keys_to_array(self._counts),
+            "counts": np.array(list(self._counts.values())),
+            "origin": self._cells.origin if self._cells else None,
+            "copies": [
+                {"state": copy.state_dict(), "rng": copy.rule.rng if copy.rule else None}
+                for copy in self._copies
+            ],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for env_index, saved in enumerate(state["copies"]):
+            copy = self.strategy(env_index)
+            copy.load_state_dict(saved["state"])
+            if copy.rule:
+                copy.rule.rng[:] = saved["rng"]
+        self.step = state["step"]
+        self.rng.bit_generator.state = state["rng"]
+        self._counts.update(zip(keys_from_array(state["cells"]), state["counts"]))
+        if self._cells:
+            self._cells.origin = state["origin"]
+
+
+def _with_prior(q_values: Callable[[Any], Any], prior: float, counts: np.ndarray) -> Callable[[Any], Any]:
+    # A network forgets high initial values everywhere after a few updates anywhere. So the initial
+    # value counts as one visit to each cell, and fades only where the agent has really been.
+    return lambda obs: (np.asarray(q_values(obs)) * counts + prior) / (counts + 1)

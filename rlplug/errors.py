@@ -1,0 +1,21 @@
+"""The error for a user's mistake, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RlplugError(Exception):
+    """A mistake in a config, a name, an environment or a file. The message gives the cause and the fix."""
+
+
+def closest(word: str, known: Iterable[str]) -> list[str]:
+    by_lower = {name.lower(): name for name in known}
+    return [by_lower[match] for match in get_close_matches(word.lower(), by_lower, n=3)]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence with the closest matches to `word`, or else with all the choices."""
+    choices = sorted(known)
+    if matches := closest(word, choices):
+        return f"Did you mean {' or '.join(matches)}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."

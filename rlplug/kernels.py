@@ -1,0 +1,63 @@
+"""Building blocks for plugins' numba kernels. Provisional: signatures here may change between releases.
+
+Handing a NumPy generator to compiled code costs microseconds, so kernels draw from `rng`, an array that
+holds the state of a SplitMix64 generator.
+"""
+
+import numpy as np
+from numba import njit, types
+
+from rlplug.config import schedule
+
+_floats = types.float64[::1]
+
+STRATEGY = types.int64(_floats, types.boolean[::1], _floats, _floats, _floats, types.uint64[::1])
+"""A strategy's kernel: `(q, mask, counts, options, memory, rng) -> action index`."""
+
+interpolate = njit(cache=True, inline="always")(schedule.interpolate)
+
+
+def new_rng(generator: np.random.Generator) -> np.ndarray:
+    return generator.integers(2**64, size=1, dtype=np.uint64)
+
+
+@njit(cache=True, inline="always")
+def uniform(rng: np.ndarray) -> float:
+    """A number from [0, 1)."""
+    rng[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = rng[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@njit(cache=True, inline="always")
+def random_legal(mask: np.ndarray, rng: np.ndarray) -> int:
+    count = 0
+    for action in range(len(mask)):
+        count += mask[action]
+    skip = int(uniform(rng) * count)
+    # Counting, rather than leaving the loop early, spares the processor a branch that it cannot predict.
+    chosen = seen = 0
+    for action in range(len(mask)):
+        seen += mask[action]
+        chosen += seen <= skip
+    return chosen
+
+
+@njit(cache=True, inline="always")
+def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
+    """The legal action with the highest score. Ties are broken at random."""
+    best = -np.inf
+    for action in range(len(mask)):
+        best = max(best, scores[action] if mask[action] else -np.inf)
+    ties = 0
+    for action in range(len(mask)):
+        ties += mask[action] & (scores[action] == best)
+    skip = int(uniform(rng) * ties)
+    chosen = seen = 0
+    for action in range(len(mask)):
+        seen += mask[action] & (scores[action] == best)
+        chosen += seen <= skip
+    # Scores that are not numbers tie with nothing.
+    return chosen if ties else random_legal(mask, rng)

@@ -1,0 +1,1 @@
+"""Finite Markov decision processes: the sparse model and its exact solver."""

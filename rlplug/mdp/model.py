@@ -1,0 +1,154 @@
+"""The exact model of a finite environment."""
+
+import math
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from rlplug.errors import RlplugError
+
+Outcome = tuple[float, Any, float, bool]
+"""Probability, next state, reward, terminated."""
+
+END = -1
+MAX_STATES = 3_000_000
+MAX_OUTCOMES = 60_000_000
+_BYTES_PER_STATE, _BYTES_PER_OUTCOME = 300, 20
+
+
+class ModelTooLarge(RlplugError):
+    pass
+
+
+def _same(state: Any) -> Any:
+    return state
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Every outcome of every action in every state, kept apart and in the environment's order.
+
+    The outcomes of action `a` in state number `s` are the entries `offsets[i]:offsets[i + 1]`, where
+    `i = s * n_actions + a`, of `probability`, `next_state` and `reward`. An outcome that terminates
+    the episode has the next state -1.
+    """
+
+    states: Sequence[Any]
+    n_actions: int
+    start_state: np.ndarray
+    start_probability: np.ndarray
+    offsets: np.ndarray
+    probability: np.ndarray
+    next_state: np.ndarray
+    reward: np.ndarray
+    mask: np.ndarray | None = None
+    observation_of: Callable[[Any], Any] = _same
+    state_name: Callable[[Any], str] = str
+    action_names: Sequence[str] | None = None
+    grid: Sequence[str] | None = None
+    """For a grid world, its map: one character a state, row by row."""
+
+    @property
+    def n_states(self) -> int:
+        return len(self.states)
+
+    def observation(self, number: int) -> Any:
+        return self.observation_of(self.states[number])
+
+    def value_bound(self, gamma: float) -> float:
+        """A value that no state exceeds."""
+        ends = self.next_state == END
+        last, running = (float(self.reward[part].max(initial=0.0)) for part in (ends, ~ends))
+        return last + running * (1 / (1 - gamma) if gamma < 1 else self.n_states)
+
+    @classmethod
+    def explore(
+        cls,
+        starts: Iterable[tuple[float, Any]],
+        outcomes: Callable[[Any, int], Iterable[Outcome]],
+        n_actions: int,
+        *,
+        states: Iterable[Hashable] = (),
+        mask_of: Callable[[Any], Any] | None = None,
+        max_states: int = MAX_STATES,
+        **labels: Any,
+    ) -> Self:
+        """Build the model of all that can be reached. `outcomes` takes a state and an action index.
+
+        `states` are numbered first, in their order, whether or not they can be reached.
+        """
+        found = _Numbering(states)
+        start_pairs = [(float(chance), found[state]) for chance, state in starts]
+        offsets, probability, next_state, reward = array("q", [0]), array("d"), array("i"), array("d")
+        masks = bytearray()
+        everything = [True] * n_actions
+        max_outcomes = MAX_OUTCOMES * max_states // MAX_STATES
+        for done, state in enumerate(found.states):  # the list grows while it is walked
+            if len(found) > max_states or len(reward) > max_outcomes:
+                raise _too_large(len(found), len(reward) / max(done, 1), max_states, max_outcomes)
+            legal = everything if mask_of is None else [bool(flag) for flag in mask_of(state)]
+            masks.extend(legal)
+            for action in range(n_actions):
+                for chance, after, payment, terminated in outcomes(state, action):
+                    probability.append(chance)
+                    next_state.append(END if terminated else found[after])
+                    reward.append(payment)
+                offsets.append(len(reward))
+        model = cls(
+            found.states,
+            n_actions,
+            np.array([number for _, number in start_pairs], np.int32),
+            np.array([chance for chance, _ in start_pairs]),
+            *map(np.asarray, (offsets, probability, next_state, reward)),
+            mask=None if mask_of is None else np.frombuffer(masks, np.bool_).reshape(-1, n_actions),
+            **labels,
+        )
+        model._check()
+        return model
+
+    def _check(self) -> None:
+        if not math.isclose(total := self.start_probability.sum(), 1, abs_tol=1e-6):
+            raise RlplugError(f"The probabilities of the start states add up to {total:g}, not 1.")
+        counts = np.diff(self.offsets)
+        totals = np.zeros(len(counts))
+        totals[counts > 0] = np.add.reduceat(self.probability, self.offsets[:-1][counts > 0])
+        wrong = ~(np.abs(totals - 1) <= 1e-6)
+        if self.mask is not None:
+            wrong &= self.mask.ravel() | (counts > 0)  # an illegal action may have no outcomes
+        if wrong.any():
+            pair = int(wrong.argmax())
+            raise RlplugError(f"The probabilities of {self._pair(pair)} add up to {totals[pair]:g}, not 1.")
+        faults = {"a negative probability": self.probability < 0, "a reward that is not finite": ~np.isfinite(self.reward)}
+        for fault, where in faults.items():
+            if where.any():
+                pair = int(np.searchsorted(self.offsets, where.argmax(), side="right")) - 1
+                raise RlplugError(f"An outcome of {self._pair(pair)} has {fault}.")
+
+    def _pair(self, pair: int) -> str:
+        state, action = divmod(pair, self.n_actions)
+        return f"action {action} in state {self.states[state]!r}"
+
+
+class _Numbering(dict[Any, int]):
+    """Gives a state the next number when it is first looked up."""
+
+    def __init__(self, states: Iterable[Hashable]) -> None:
+        self.states = list(states)
+        super().__init__((state, number) for number, state in enumerate(self.states))
+
+    def __missing__(self, state: Any) -> int:
+        self[state] = number = len(self.states)
+        self.states.append(state)
+        return number
+
+
+def _too_large(states: int, outcomes_each: float, max_states: int, max_outcomes: int) -> ModelTooLarge:
+    gigabytes = states * (_BYTES_PER_STATE + outcomes_each * _BYTES_PER_OUTCOME) / 1e9
+    return ModelTooLarge(
+        f"The model is too large: it has at least {states:,} states with about {outcomes_each:.0f} outcomes "
+        f"each, which would take {gigabytes:.1f} GB or more. "
+        f"The limits are {max_states:,} states and {max_outcomes:,} outcomes."
+    )

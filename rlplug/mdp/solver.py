@@ -1,0 +1,187 @@
+"""Exact optimal values, and the exact value of any policy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from rlplug.errors import RlplugError
+from rlplug.mdp.model import END, Model
+
+TOLERANCE = 1e-10  # of a value, relative to the largest
+MAX_SWEEPS = 100_000
+_SLOW_WORK = 10**8  # outcomes swept, after which a linear solver is worth its import
+_OPTIMISE = np.zeros((0, 0))
+
+
+class NoFiniteValue(RlplugError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Q*, V* and an optimal policy, with one row for each of `model.states`.
+
+    `policy` holds action indices, and an illegal action's Q is -inf. With a `horizon`, all three
+    are for an episode's first step.
+    """
+
+    model: Model
+    gamma: float
+    horizon: int | None
+    q: np.ndarray
+    values: np.ndarray
+    policy: np.ndarray
+    start_value: float
+
+    def value_of(self, policy: Any) -> float:
+        """The exact start value of an action index for each state, or of a row of probabilities for each."""
+        return start_value(self.model, policy_values(self.model, policy, self.gamma, self.horizon))
+
+
+def solve_model(model: Model, gamma: float, horizon: int | None = None) -> Solution:
+    ahead = _values(model, gamma, None if horizon is None else horizon - 1, _OPTIMISE)
+    q = _q_values(_arrays(model), gamma, ahead)
+    values = q.max(axis=1)
+    policy = _shortest_optimal_policy(model, q) if gamma == 1 and horizon is None else q.argmax(axis=1)
+    return Solution(model, gamma, horizon, q, values, policy, start_value(model, values))
+
+
+def policy_values(model: Model, policy: np.ndarray, gamma: float, horizon: int | None = None) -> np.ndarray:
+    """Each state's value under `policy`: an action index for each state, or a row of probabilities."""
+    policy = np.asarray(policy)
+    if policy.shape not in ((model.n_states,), (model.n_states, model.n_actions)):
+        raise RlplugError(f"The policy has shape {policy.shape}, but there are {model.n_states} states.")
+    return _values(model, gamma, horizon, _one_hot(model, policy) if policy.ndim == 1 else policy)
+
+
+def start_value(model: Model, values: np.ndarray) -> float:
+    return float(model.start_probability @ values[model.start_state])
+
+
+def _one_hot(model: Model, actions: np.ndarray) -> np.ndarray:
+    weights = np.zeros((model.n_states, model.n_actions))
+    weights[np.arange(model.n_states), actions] = 1
+    return weights
+
+
+def _arrays(model: Model) -> tuple[Any, ...]:
+    legal = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
+    return model.offsets, model.probability, model.next_state, model.reward, legal
+
+
+def _values(model: Model, gamma: float, horizon: int | None, weights: np.ndarray) -> np.ndarray:
+    arrays, gamma = _arrays(model), float(gamma)
+    weights = np.ascontiguousarray(weights, np.float64)
+    values = np.zeros(model.n_states)
+    if horizon is not None:
+        for _ in range(horizon):
+            if _sweep(arrays, gamma, weights, values.copy(), values, False) == 0:
+                break
+        return values
+    # Sweeping in place, in both directions, carries a reward across many states at once. Where the
+    # process keeps cycling that is not enough, and the current policy's equations are solved directly.
+    precision = TOLERANCE * max(1 - gamma, 1e-4)
+    size = len(model.reward)
+    for sweep in range(1, MAX_SWEEPS if gamma < 1 else max(2_000, min(MAX_SWEEPS, 10**9 // size))):
+        change = _sweep(arrays, gamma, weights, values, values, sweep % 2 == 1)
+        if change <= precision * np.abs(values).max():
+            return values
+        if sweep % 8 == 0 and gamma < 1 and (sweep * size > _SLOW_WORK or sweep > MAX_SWEEPS // 10):
+            policy = weights if weights.size else _one_hot(model, _q_values(arrays, gamma, values).argmax(1))
+            values = _solved_linearly(model, gamma, policy, values)
+    raise NoFiniteValue(
+        f"The values do not settle at gamma = {gamma:g}: some episodes never end. "
+        "Lower gamma, or solve within the time limit."
+    )
+
+
+def _solved_linearly(model: Model, gamma: float, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """Better values of a policy than `guess`, or `guess` if the iteration broke down."""
+    from scipy import sparse
+    from scipy.sparse.linalg import bicgstab
+
+    n = model.n_states
+    rows, columns, chances, rewards = _chain(_arrays(model), weights)
+    system = sparse.eye_array(n, format="csr") - gamma * sparse.csr_array((chances, columns, rows), (n, n))
+    residual = rewards - system @ guess
+    scale = np.abs(residual).max() or 1.0  # bicgstab's test for a breakdown is absolute
+    with np.errstate(all="ignore"):
+        values = guess + scale * bicgstab(system, residual / scale, rtol=1e-4, maxiter=40)[0]
+        return values if np.abs(rewards - system @ values).max() < scale else guess
+
+
+def _shortest_optimal_policy(model: Model, q: np.ndarray) -> np.ndarray:
+    """Undiscounted, an action that only waits ties with the best. Prefer those that lead to an end."""
+    best = q.max(axis=1, keepdims=True)
+    optimal = q >= best - 1e-7 * np.abs(best).max()
+    ending = (model.next_state == END).astype(np.float64)
+    hurried = Model(**{**vars(model), "reward": ending, "mask": optimal})
+    return solve_model(hurried, 0.999).policy
+
+
+@njit(cache=True, inline="always")
+def _backup(arrays: Any, gamma: float, values: np.ndarray, pair: int) -> float:
+    offsets, probability, next_state, reward, _ = arrays
+    total = 0.0
+    for outcome in range(offsets[pair], offsets[pair + 1]):
+        after = next_state[outcome]
+        total += probability[outcome] * (reward[outcome] + (0.0 if after == END else gamma * values[after]))
+    return total
+
+
+@njit(cache=True)
+def _sweep(
+    arrays: Any, gamma: float, weights: np.ndarray, source: np.ndarray, values: np.ndarray, backwards: bool
+) -> float:
+    """Back up every state: under `weights`, or by the best action if there are none."""
+    legal = arrays[4]
+    n_states, n_actions = legal.shape
+    change = 0.0
+    for turn in range(n_states):
+        state = n_states - 1 - turn if backwards else turn
+        value = 0.0 if weights.size else -np.inf
+        for action in range(n_actions):
+            if weights.size:
+                if weights[state, action]:
+                    value += weights[state, action] * _backup(arrays, gamma, source, state * n_actions + action)
+            elif legal[state, action]:
+                value = max(value, _backup(arrays, gamma, source, state * n_actions + action))
+        if value == -np.inf:  # no action is legal here
+            value = 0.0
+        change = max(change, abs(value - values[state]))
+        values[state] = value
+    return change
+
+
+@njit(cache=True)
+def _q_values(arrays: Any, gamma: float, values: np.ndarray) -> np.ndarray:
+    legal = arrays[4]
+    q = np.full(legal.shape, -np.inf)
+    for state in range(legal.shape[0]):
+        for action in range(legal.shape[1]):
+            if legal[state, action]:
+                q[state, action] = _backup(arrays, gamma, values, state * legal.shape[1] + action)
+    return q
+
+
+@njit(cache=True)
+def _chain(arrays: Any, weights: np.ndarray) -> Any:
+    """The Markov chain that a policy makes of the model: a CSR matrix's parts, and the expected rewards."""
+    offsets, probability, next_state, reward, _ = arrays
+    n_states, n_actions = weights.shape
+    rows, rewards = np.zeros(n_states + 1, np.int32), np.zeros(n_states)
+    columns, chances = np.empty(len(reward), np.int32), np.empty(len(reward))
+    size = 0
+    for state in range(n_states):
+        for action in range(n_actions):
+            pair = state * n_actions + action
+            for outcome in range(offsets[pair], offsets[pair + 1] if weights[state, action] else 0):
+                chance = weights[state, action] * probability[outcome]
+                rewards[state] += chance * reward[outcome]
+                if next_state[outcome] != END:
+                    columns[size], chances[size] = next_state[outcome], chance
+                    size += 1
+        rows[state + 1] = size
+    return rows, columns[:size], chances[:size], rewards

@@ -1,0 +1,1 @@
+"""Finds plugins, and what each of them offers under which name."""

@@ -1,0 +1,54 @@
+"""One thing on offer, under one name."""
+
+import inspect
+import pkgutil
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from rlplug.errors import RlplugError
+from rlplug.registry.hooks import Offer
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    plugin: str
+    offer: Offer
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.name}@{self.plugin}"
+
+    @property
+    def summary(self) -> str:
+        if self.offer.summary or isinstance(self.offer.target, str):
+            return self.offer.summary
+        return first_line(self.offer.target)
+
+    @property
+    def missing(self) -> list[str]:
+        """What to install before this can be used."""
+        return [package for module, package in (self.offer.requires or {}).items() if not find_spec(module)]
+
+    def load(self) -> Any:
+        if self.missing:
+            raise RlplugError(f"{self.name} needs more packages: pip install {' '.join(self.missing)}")
+        target = self.offer.target
+        if isinstance(target, str):
+            try:
+                target = pkgutil.resolve_name(target)
+            except Exception as error:
+                raise RlplugError(
+                    f"The plugin {self.plugin} cannot load its {self.kind} {self.name}: {cause(error)}"
+                ) from error
+        return target
+
+
+def first_line(target: Any) -> str:
+    return inspect.cleandoc(target.__doc__ or "").partition("\n")[0]
+
+
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

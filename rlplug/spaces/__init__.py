@@ -1,0 +1,1 @@
+"""Gymnasium spaces as agents need them: numbered actions, keys, features and masks."""

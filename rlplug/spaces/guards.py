@@ -1,0 +1,105 @@
+"""Checks each observation against its space, and returns a copy that the environment cannot change."""
+
+import copy
+import math
+from collections.abc import Callable
+from operator import le, lt
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlplug.spaces.leaves import ranges
+
+Guard = Callable[[Any], Any]
+
+
+class BadValue(Exception):
+    """A field of a step's result that is not what the environment declared. The recorder adds the step."""
+
+    def __init__(self, field: str, value: Any, complaint: str) -> None:
+        shown = " ".join(repr(value).split())
+        super().__init__(f"{field} is {shown:.120}, {complaint}")
+
+
+def guard_for(space: Space[Any], field: str = "obs") -> Guard:
+    if isinstance(space, spaces.Discrete):
+        return _discrete_guard(space, field)
+    if isinstance(space, spaces.Box):
+        return _box_guard(space, field)
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return _multi_guard(space, field)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _nested_guard(space, field)
+    return copy.deepcopy
+
+
+def _discrete_guard(space: Any, field: str) -> Guard:
+    low, high = int(space.start), int(space.start + space.n)
+
+    def guard(value: Any) -> int:
+        try:
+            number = int(value)
+            if number == value and low <= number < high:
+                return number
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise BadValue(field, value, f"which is not in {space}")
+
+    return guard
+
+
+def _box_guard(space: Any, field: str) -> Guard:
+    shape, dtype, real = space.shape, space.dtype, space.dtype.kind == "f"
+    short = len(shape) == 1 and shape[0] <= 32
+
+    def guard(value: Any) -> np.ndarray:
+        try:
+            array = np.array(value, dtype if real else None)
+        except (TypeError, ValueError):
+            raise BadValue(field, value, "which is not an array of numbers") from None
+        if array.shape != shape:
+            raise BadValue(field, value, f"of shape {array.shape}, but its space has shape {shape}")
+        if real:
+            # For a few numbers, Python's sum takes a fifth of the time of NumPy's test.
+            if not (short and math.isfinite(sum(array.tolist()))) and not np.isfinite(array).all():
+                raise BadValue(field, value, "which is not finite")
+        elif array.dtype != dtype:
+            with np.errstate(invalid="ignore"):
+                whole = array.astype(dtype)
+            if (whole != array).any():
+                raise BadValue(field, value, f"which does not fit its space's dtype, {dtype}")
+            return whole
+        return array
+
+    return guard
+
+
+def _multi_guard(space: Any, field: str) -> Guard:
+    lows, sizes = ranges(space) or ([], [])
+    ends = [low + size for low, size in zip(lows, sizes)]
+    as_array = _box_guard(space, field)
+
+    def guard(value: Any) -> np.ndarray:
+        array = as_array(value)
+        entries = array.ravel().tolist()
+        if all(map(le, lows, entries)) and all(map(lt, entries, ends)):
+            return array
+        raise BadValue(field, value, f"which is not in {space}")
+
+    return guard
+
+
+def _nested_guard(space: Any, field: str) -> Guard:
+    is_dict = isinstance(space, spaces.Dict)
+    keys = list(space.spaces) if is_dict else list(range(len(space.spaces)))
+    guards = [(key, guard_for(space[key], f"{field}[{key!r}]")) for key in keys]
+
+    def guard(value: Any) -> Any:
+        try:
+            parts = [guard_part(value[key]) for key, guard_part in guards]
+        except (KeyError, IndexError, TypeError):
+            raise BadValue(field, value, f"but its space has the parts {keys}") from None
+        return dict(zip(keys, parts)) if is_dict else tuple(parts)
+
+    return guard

@@ -1,0 +1,128 @@
+"""Encodes observations of any nesting: as a table's key, or as a network's input."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlplug.errors import RlplugError
+from rlplug.spaces.images import image_layout
+from rlplug.spaces.leaves import Leaf, leaves, ranges
+
+Key = int | tuple[int, ...]
+
+DEFAULT_BINS = 10
+_CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
+_NUMERIC = (spaces.Box, spaces.MultiBinary)
+_UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
+
+
+class ObservationCoder:
+    """Splits an observation into numbers, codes (the places of its one-hot ones) and images."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.leaves = leaves(space)
+        self.images = [(leaf, layout) for leaf in self.leaves if (layout := image_layout(leaf.space))]
+        self._categorical = [leaf for leaf in self.leaves if isinstance(leaf.space, _CATEGORICAL)]
+        self._numeric = [
+            leaf for leaf in self.leaves if isinstance(leaf.space, _NUMERIC) and not image_layout(leaf.space)
+        ]
+        self.n_numbers = sum(math.prod(leaf.space.shape) for leaf in self._numeric)
+        self.number_dtype = np.result_type(np.bool_, *(leaf.space.dtype for leaf in self._numeric))
+
+        shifts: list[int] = []
+        self.n_categories = 0
+        for leaf in self._categorical:
+            for low, size in zip(*ranges(leaf.space) or ()):
+                shifts.append(self.n_categories - low)
+                self.n_categories += size
+        self.n_codes = len(shifts)
+        self._shifts = np.array(shifts, np.int64)
+        pixels = sum(math.prod(layout.shape) for _, layout in self.images)
+        self.n_features = self.n_numbers + self.n_categories + pixels
+        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+
+    def why_not_encodable(self) -> str | None:
+        for leaf in self.leaves:
+            if not isinstance(leaf.space, _CATEGORICAL + _NUMERIC):
+                fix = "Drop it with the wrapper FilterObservation" if leaf.path else "Wrap it to give numbers"
+                return f"{leaf.name('obs')} is {type(leaf.space).__name__}, which cannot be encoded. {fix}"
+        return None
+
+    def numbers(self, obs: Any) -> np.ndarray:
+        """The Box and MultiBinary parts other than images, as one vector."""
+        if self._is_vector:
+            return obs
+        return _joined(self._numeric, obs)
+
+    def codes(self, obs: Any) -> np.ndarray:
+        """Where the ones would stand if the Discrete and MultiDiscrete parts were one-hot."""
+        return _joined(self._categorical, obs) + self._shifts
+
+    def features(self, obs: Any) -> np.ndarray:
+        """One flat float32 vector: the numbers, then the one-hots, then the scaled pixels."""
+        features = np.zeros(self.n_features, np.float32)
+        if self.n_numbers:
+            features[: self.n_numbers] = self.numbers(obs)
+        if self.n_codes:
+            features[self.n_numbers + self.codes(obs)] = 1
+        if self.images:
+            pixels = [np.ravel(leaf.of(obs)) * np.float32(layout.scale) for leaf, layout in self.images]
+            features[self.n_numbers + self.n_categories :] = np.concatenate(pixels)
+        return features
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return not self.images and all(ranges(leaf.space) for leaf in self.leaves)
+
+    @cached_property
+    def key(self) -> Callable[[Any], Key]:
+        return self.keyer(DEFAULT_BINS)
+
+    def keyer(self, bins: int) -> Callable[[Any], Key]:
+        """A function from observation to a hashable key, with `bins` bins for each continuous number."""
+        if reason := self.why_not_encodable():
+            raise RlplugError(f"{reason}.")
+        if isinstance(self.space, spaces.Discrete):
+            return int
+        parts = [(leaf.of, _leaf_keyer(leaf.space, bins)) for leaf in self.leaves]
+        if not self.leaves[0].path:
+            return parts[0][1]
+        return lambda obs: tuple([entry for pick, key in parts for entry in key(pick(obs))])
+
+
+def _joined(parts: list[Leaf], obs: Any) -> np.ndarray:
+    if len(parts) == 1:
+        return np.asarray(parts[0].of(obs)).ravel()
+    return np.concatenate([np.asarray(leaf.of(obs)).ravel() for leaf in parts])
+
+
+def _leaf_keyer(space: Any, bins: int) -> Callable[[Any], tuple[int, ...]]:
+    if isinstance(space, spaces.Discrete):
+        return lambda value: (int(value),)
+    if space.dtype.kind != "f":
+        return lambda value: tuple(np.asarray(value).ravel().tolist())
+    binners = [_binner(*bounds, bins) for bounds in zip(space.low.ravel().tolist(), space.high.ravel().tolist())]
+    return lambda value: tuple([bin_of(x) for bin_of, x in zip(binners, np.asarray(value).ravel().tolist())])
+
+
+def _binner(low: float, high: float, bins: int) -> Callable[[float], int]:
+    if max(abs(low), abs(high)) >= _UNBOUNDED:
+        # With no range to divide, bins widen with the distance from zero, and so suit any scale.
+        density = bins / 6
+        return lambda x: math.floor(math.asinh(4 * x) * density)
+    per_unit = bins / (high - low) if high > low else 0.0
+    # Values past the declared bounds get bins of their own; only the top bound itself joins the last bin.
+    return lambda x: bins - 1 if x == high else math.floor((x - low) * per_unit)
+
+
+def keys_to_array(keys: Iterable[Key]) -> np.ndarray:
+    return np.array(list(keys), np.int64)
+
+
+def keys_from_array(array: np.ndarray) -> list[Key]:
+    return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]

@@ -1,0 +1,1 @@
+"""Runs agents in environments: recorded training, evaluation, and exact scores."""

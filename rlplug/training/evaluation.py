@@ -1,0 +1,109 @@
+"""Plays episodes with an agent's policy, always in the real environment."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Env
+
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.seeding import own_global_generators, stream_seed
+from rlplug.contracts.task import Task
+from rlplug.training.recorder import Recorder
+
+EPISODE_CAP = 10_000  # steps, for an environment that has no time limit
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Returns are sums of the environment's own reward. The exact scores are None without a model."""
+
+    returns: list[float]
+    discounted_returns: list[float]
+    lengths: list[int]
+    capped: int
+    """How many episodes were cut off because the environment has no time limit."""
+    value: float | None = None
+    optimal_value: float | None = None
+
+    @property
+    def mean_return(self) -> float:
+        return _mean(self.returns)
+
+    @property
+    def regret(self) -> float | None:
+        if self.value is None or self.optimal_value is None:
+            return None
+        gap = self.optimal_value - self.value
+        return 0.0 if abs(gap) < 1e-8 * abs(self.optimal_value) else gap  # within the solver's tolerance
+
+    def summary(self) -> dict[str, Any]:
+        played = {
+            "eval_episodes": len(self.returns),
+            "mean_return": self.mean_return,
+            "std_return": float(np.std(self.returns or [0])),
+            "mean_discounted_return": _mean(self.discounted_returns),
+            "mean_length": _mean(self.lengths),
+            "capped": self.capped,
+        }
+        exact = {"value": self.value, "optimal_value": self.optimal_value, "regret": self.regret}
+        return {**(played if self.returns else dict.fromkeys(played)), **exact}
+
+    def __repr__(self) -> str:
+        shown = (f"{key}={value:.6g}" for key, value in self.summary().items() if value is not None)
+        return f"Evaluation({', '.join(shown)})"
+
+
+def _mean(numbers: list[Any]) -> float:
+    return sum(numbers) / len(numbers) if numbers else float("nan")
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A state of an episode, and the action taken in it. The episode's last moment has no action."""
+
+    obs: Any
+    mask: np.ndarray | None
+    action: Any
+    episode_return: float
+    capped: bool = False
+
+
+class Player:
+    """Episode number n starts from the same seed for every agent, apart from all training seeds."""
+
+    def __init__(self, agent: Agent, env: Env[Any, Any], task: Task, seed: int, cap: int | None) -> None:
+        self.step = 0
+        self.swapped_actions = 0
+        self._agent, self._seed, self._cap, self._gamma = agent, seed, cap, task.gamma
+        self._env = Recorder(env, task, self, seed)
+
+    def end_episode(self, episode_return: float, length: int) -> None:
+        pass
+
+    def episode(self, number: int) -> Iterator[Moment]:
+        env = self._env
+        obs, _ = env.reset(seed=stream_seed(self._seed, "evaluation", number))
+        policy = self._agent.policy(np.random.default_rng(stream_seed(self._seed, "policy", number)))
+        ended = False
+        while not ended and env.episode_length != self._cap:
+            action = policy(obs, env.mask)
+            yield Moment(obs, env.mask, action, env.episode_return)
+            obs, _, terminated, truncated, _ = env.step(action)
+            ended = terminated or truncated
+        yield Moment(obs, env.mask, None, env.episode_return, capped=not ended)
+
+    def evaluate(self, episodes: int) -> Evaluation:
+        returns, discounted, lengths, capped = [], [], [], 0
+        with own_global_generators(stream_seed(self._seed, "evaluation globals")):
+            for number in range(episodes):
+                totals = [0.0]
+                for moment in self.episode(number):
+                    totals.append(moment.episode_return)
+                rewards = np.diff(totals[:1] + totals[2:])
+                returns.append(totals[-1])
+                discounted.append(float(rewards @ self._gamma ** np.arange(len(rewards))))
+                lengths.append(len(rewards))
+                capped += moment.capped
+        return Evaluation(returns, discounted, lengths, capped)

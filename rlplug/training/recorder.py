@@ -1,0 +1,161 @@
+"""The wrapper through which every agent meets its environment."""
+
+from collections.abc import Iterator
+from math import isfinite
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import Env, Wrapper, spaces
+
+from rlplug.contracts.task import Task
+from rlplug.contracts.training import RecordedEnv
+from rlplug.errors import RlplugError
+from rlplug.spaces.guards import BadValue, guard_for
+from rlplug.spaces.masks import mask_reader, nearest_legal
+
+OLD_API = (
+    "The environment follows the old Gym API. Gymnasium needs\n"
+    "  reset(self, *, seed=None, options=None) -> (obs, info)\n"
+    "  step(self, action) -> (obs, reward, terminated, truncated, info)"
+)
+_OLD_API_SIGNS = ("argument 'seed'", "argument 'options'", "(expected 5, got 4)")
+
+
+def _raise_if_old_api(error: Exception) -> None:
+    # The failure may come from any wrapper on the way, so its text is all there is to go by.
+    if any(sign in str(error) for sign in _OLD_API_SIGNS):
+        raise RlplugError(OLD_API) from None
+
+
+def checked_reset(env: Env[Any, Any], **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        _raise_if_old_api(error)
+        raise
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise RlplugError(OLD_API)
+    return result
+
+
+class Tally(Protocol):
+    step: int
+    swapped_actions: int
+
+    def end_episode(self, episode_return: float, length: int) -> None: ...
+
+
+class RewardTap(Wrapper[Any, Any, Any, Any]):
+    """Sits beneath a config's wrappers, and adds up the environment's own reward."""
+
+    own_return = 0.0
+
+    def reset(self, **arguments: Any) -> Any:  # type: ignore[override]
+        self.own_return = 0.0
+        return self.env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.own_return += float(result[1])
+        return result
+
+
+def layers(env: Env[Any, Any]) -> Iterator[Env[Any, Any]]:
+    """The wrappers, outermost first, and then the environment itself."""
+    while isinstance(env, Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+class Recorder(RecordedEnv):
+    """Seeds the first reset, checks and copies all that comes out, and lets no illegal action in."""
+
+    def __init__(self, env: Env[Any, Any], task: Task, tally: Tally, seed: int) -> None:
+        super().__init__(env)
+        self.episode_return = 0.0
+        self.episode_length = 0
+        self._tally, self._actions = tally, task.actions
+        self._seed: int | None = seed
+        self._guard = guard_for(env.observation_space)
+        self._read_mask = mask_reader(env, task.mask_source, task.actions) if task.mask_source else None
+        self._tap = next((layer for layer in layers(env) if isinstance(layer, RewardTap)), None)
+        self._discrete = isinstance(env.action_space, spaces.Discrete)
+
+    @property
+    def np_random(self) -> np.random.Generator:
+        """The environment's generator, seeded as its first reset would have done."""
+        if self._seed is not None:
+            self.env.np_random, self._seed = np.random.default_rng(self._seed), None
+        return self.env.np_random
+
+    @np_random.setter
+    def np_random(self, generator: np.random.Generator) -> None:
+        self.env.np_random, self._seed = generator, None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        seed, self._seed = self._seed if seed is None else seed, None
+        obs, info = self.env.reset(seed=seed, options=options)
+        self.episode_return, self.episode_length = 0.0, 0
+        try:
+            obs = self._guard(obs)
+            if self._read_mask:
+                self.mask = _with_a_legal_action(self._read_mask(obs, info))
+        except BadValue as fault:
+            raise RlplugError(f"At the reset after step {self._tally.step}, {fault}.") from None
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        tally = self._tally
+        if self._discrete:
+            action = int(action)
+        if self.mask is not None and not self.mask[index := self._actions.index(action)]:
+            action = self._actions.action(nearest_legal(index, self.mask))
+            tally.swapped_actions += 1
+        try:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+        except ValueError as error:
+            _raise_if_old_api(error)
+            raise
+        tally.step += 1
+        try:
+            obs = self._guard(obs)
+            if type(reward) is not float or not isfinite(reward):
+                reward = _as_reward(reward)
+            ended = terminated or truncated
+            if self._read_mask:
+                self.mask = self._last_mask(obs, info) if terminated else self._read_mask(obs, info)
+                if not ended:
+                    _with_a_legal_action(self.mask)
+        except BadValue as fault:
+            raise RlplugError(f"At step {tally.step}, {fault}.") from None
+        self.episode_return = self._tap.own_return if self._tap else self.episode_return + reward
+        self.episode_length += 1
+        if ended:
+            tally.end_episode(self.episode_return, self.episode_length)
+            return obs, reward, bool(terminated), bool(truncated), info
+        return obs, reward, False, False, info
+
+    def _last_mask(self, obs: Any, info: dict[str, Any]) -> np.ndarray:
+        """No action follows a termination, so the environment need not give a mask there."""
+        assert self._read_mask and self.mask is not None
+        try:
+            return self._read_mask(obs, info)
+        except BadValue:
+            return np.zeros_like(self.mask)
+
+
+def _as_reward(reward: Any) -> float:
+    try:
+        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise BadValue("the reward", reward, "which is not a number") from None
+    if not isfinite(number):
+        raise BadValue("the reward", number, "which is not finite")
+    return number
+
+
+def _with_a_legal_action(mask: np.ndarray) -> np.ndarray:
+    if 1 not in mask.tobytes():  # many times quicker than any()
+        raise BadValue("the action mask", mask.tolist(), "which allows nothing, yet the episode goes on")
+    return mask
