@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rlplug.api.descriptions import describe as describe
+    from rlplug.api.job import Interrupted as Interrupted
     from rlplug.api.offers import available as available
-    from rlplug.api.offers import describe as describe
     from rlplug.api.offers import register as register
     from rlplug.api.parts import evaluate as evaluate
     from rlplug.api.parts import make_agent as make_agent
@@ -13,8 +14,10 @@ if TYPE_CHECKING:
     from rlplug.api.parts import solve as solve
     from rlplug.api.run import Run as Run
     from rlplug.api.storage import load as load
-    from rlplug.api.trainer import Interrupted as Interrupted
+    from rlplug.api.trainer import resume as resume
     from rlplug.api.trainer import train as train
+    from rlplug.authoring.conformance import check as check
+    from rlplug.authoring.scaffold import new as new
     from rlplug.config.options import Count as Count
     from rlplug.config.options import Options as Options
     from rlplug.config.schedule import Schedule as Schedule
@@ -26,45 +29,48 @@ if TYPE_CHECKING:
     from rlplug.contracts.exploration import Exploration as Exploration
     from rlplug.contracts.model_env import ModelEnv as ModelEnv
     from rlplug.contracts.normalizer import Normalizer as Normalizer
+    from rlplug.contracts.observer import Observer as Observer
     from rlplug.contracts.tabular import Update as Update
     from rlplug.contracts.task import Task as Task
     from rlplug.contracts.training import Training as Training
     from rlplug.contracts.transition import Transition as Transition
     from rlplug.errors import RlplugError as RlplugError
-    from rlplug.experiments.comparison import Comparison as Comparison
     from rlplug.experiments.comparison import compare as compare
+    from rlplug.experiments.search import tune as tune
     from rlplug.mdp.model import Model as Model
-    from rlplug.mdp.solver import Solution as Solution
     from rlplug.registry.hooks import Offer as Offer
     from rlplug.registry.hooks import hookimpl as hookimpl
-    from rlplug.training.evaluation import Evaluation as Evaluation
     from rlplug.views.playback import play as play
     from rlplug.views.plots import plot as plot
     from rlplug.views.tables import table as table
 
 # Each name is imported on first use, so that a plugin or a command pays only for what it needs.
 _MODULES = {
-    "api.offers": "available describe register",
+    "api.descriptions": "describe",
+    "api.job": "Interrupted",
+    "api.offers": "available register",
     "api.parts": "evaluate make_agent make_env solve",
     "api.run": "Run",
     "api.storage": "load",
-    "api.trainer": "Interrupted train",
+    "api.trainer": "resume train",
+    "authoring.conformance": "check",
+    "authoring.scaffold": "new",
     "config.options": "Count Options",
     "config.schedule": "Schedule UnitSchedule",
     "contracts.agent": "Agent QAgent StepAgent",
     "contracts.exploration": "Choice Exploration",
     "contracts.model_env": "ModelEnv",
     "contracts.normalizer": "Normalizer",
+    "contracts.observer": "Observer",
     "contracts.tabular": "Update",
     "contracts.task": "Task",
     "contracts.training": "Training",
     "contracts.transition": "Transition",
     "errors": "RlplugError",
-    "experiments.comparison": "Comparison compare",
+    "experiments.comparison": "compare",
+    "experiments.search": "tune",
     "mdp.model": "Model",
-    "mdp.solver": "Solution",
     "registry.hooks": "Offer hookimpl",
-    "training.evaluation": "Evaluation",
     "views.playback": "play",
     "views.plots": "plot",
     "views.tables": "table",

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class RlplugError(Exception):
-    """A mistake in a config, a name, an environment or a file. The message gives the cause and the fix."""
+def normal_name(name: str) -> str:
+    """Names ignore letter case, and `_` equals `-`."""
+    return name.strip().lower().replace("_", "-")
 
 
 def closest(word: str, known: Iterable[str]) -> list[str]:
-    by_lower = {name.lower(): name for name in known}
-    return [by_lower[match] for match in get_close_matches(word.lower(), by_lower, n=3)]
+    by_normal = {normal_name(name): name for name in known}
+    return [by_normal[match] for match in get_close_matches(normal_name(word), by_normal, n=3)]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -19,3 +20,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if matches := closest(word, choices):
         return f"Did you mean {' or '.join(matches)}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, RlplugError) else f"{type(error).__name__}: {error}"
+
+
+class RlplugError(Exception):
+    """A mistake in a config, a name, an environment or a file. The message gives the cause and the fix."""
+
+    suggest = staticmethod(suggest)

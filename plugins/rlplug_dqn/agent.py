@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from rlplug import Normalizer, QAgent, RlplugError, Schedule, Task, Training, Transition
+from rlplug import Normalizer, QAgent, Schedule, Task, Training, Transition
 from rlplug.kernels import new_rng
 from rlplug_dqn.config import DqnConfig
-from rlplug_dqn.limits import check_memory, why_network_does_not_fit
-from rlplug_dqn.networks import build_network
-from rlplug_dqn.observations import SingleInput
+from rlplug_dqn.networks import build_network, why_network_does_not_fit
+from rlplug_dqn.observations import SingleInput, bytes_per_slot
 from rlplug_dqn.replay import Batch, Replay, new_batch
 
 _NORMALIZER_PERIOD = 256  # steps
@@ -21,6 +20,12 @@ class Dqn(QAgent):
     Config = DqnConfig
     config: DqnConfig
     default_exploration = "ez-greedy"
+    search_space = {
+        "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
+        "tau": {"low": 0.005, "high": 0.2, "log": True},
+        "n_steps": [1, 3, 5],
+        "batch_size": [32, 64, 128],
+    }
 
     @classmethod
     def unfit(cls, task: Task, config: DqnConfig) -> str | None:
@@ -32,7 +37,9 @@ class Dqn(QAgent):
         falling = Schedule(start=2.5e-4 if pixels else 2e-3, end=0).fixed(task.steps)
         self._learning_rate = (config.learning_rate or falling).function()
         self._correction = config.priority_correction.function()
-        self._warm_up = min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
+        self._warm_up = (
+            min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
+        )
         self.n_envs = config.n_envs
         self._period = config.train_freq * config.n_envs
         self._n_updates = self._period if config.gradient_steps == -1 else config.gradient_steps
@@ -50,7 +57,7 @@ class Dqn(QAgent):
         self._latest: list[int] = []
 
         self.steps = self.updates = self._normalized = 0
-        self._rewards = _RewardScale()
+        self._rewards_seen, self._reward_squares, self._unit = 0, 0.0, 1.0
 
     def q_values(self, obs: Any) -> np.ndarray:
         return self._q(obs, self._acts_with_target)
@@ -64,12 +71,11 @@ class Dqn(QAgent):
         _combine(self.network.values(self._single.of(obs), target), 0, self._unit, q)
         return q
 
-    @property
-    def _unit(self) -> float:
-        return self._rewards.typical if self.config.scale_rewards else 1.0
-
     def learn(self, training: Training) -> None:
-        check_memory(self.task, self.replay.capacity, training.envs()[0])
+        stacked = training.envs()[0].has_wrapper_attr("stack_size")
+        self.task.require_replay_memory(
+            min(self.replay.capacity, self.task.steps), bytes_per_slot(self.task, stacked)
+        )
         with self.network.threads():
             super().learn(training)
 
@@ -78,11 +84,12 @@ class Dqn(QAgent):
         slot = self.replay.add(transition)
         if not config.replay:
             self._latest = [*self._latest, slot][-self._period :]
-        if transition.reward:
-            self._rewards.add(transition.reward)
+        if reward := transition.reward:  # zeros are left out, so that sparse rewards are not blown up
+            self._rewards_seen += 1
+            self._reward_squares += reward * reward
         self.steps = steps = self.steps + 1
         if steps % self._period == 0 and steps > self._warm_up:
-            self._update_normalizer()
+            self._update_scales()
             for _ in range(self._n_updates):
                 self._update(self._next_batch())
         if steps % config.target_update_interval == 0 and config.target_network and self.updates:
@@ -100,24 +107,23 @@ class Dqn(QAgent):
         config, network, inputs = self.config, self.network, self.replay.observations.inputs
         after = inputs(batch.next_slot)
         next_values = network.values(after, config.target_network)
-        next_choices = network.values(after, False) if config.double and config.target_network else next_values
+        next_choices = (
+            network.values(after, False) if config.double and config.target_network else next_values
+        )
         outputs = network.values_to_learn(inputs(batch.slot))
         gradient, errors = np.zeros_like(outputs), np.empty(len(outputs))
-        largest = loss_gradient(
+        loss_gradient(
             outputs, next_values, next_choices, self.replay.masks, *batch[1:],
             self._n_actions, self._unit, config.loss == "huber", gradient, errors,
         )  # fmt: skip
-        if not largest < self._rewards.ceiling(config.gamma, self._unit):
-            raise RlplugError(
-                f"dqn diverged at step {self.steps}: Q reached {largest * self._unit:.3g}, and no reward was "
-                f"larger than {self._rewards.largest:.3g}. Lower the learning_rate."
-            )
         network.step(gradient, self._learning_rate(self.steps))
         if config.prioritized:
             self.replay.reprioritize(batch, errors, config.priority_exponent)
         self.updates += 1
 
-    def _update_normalizer(self) -> None:
+    def _update_scales(self) -> None:
+        if self.config.scale_rewards and self._reward_squares:
+            self._unit = math.sqrt(self._reward_squares / self._rewards_seen)
         written = self.replay.written
         due = min(_NORMALIZER_PERIOD, self.replay.capacity, self._normalized + 1)
         if written - self._normalized >= due and self.config.normalize and len(self.normalizer.shift):
@@ -132,35 +138,28 @@ class Dqn(QAgent):
         return {
             "steps": self.steps,
             "updates": self.updates,
-            "rewards": dict(vars(self._rewards)),
+            "warm_up": self._warm_up,
+            "rewards": {"count": self._rewards_seen, "squares": self._reward_squares, "unit": self._unit},
             "normalizer": self.normalizer.state_dict(),
             "image_axes": [layout.axes for _, layout in self.task.observations.images],
             "network": self.network.state_dict(),
+            "resume": {
+                "replay": self.replay.state_dict(),
+                "latest": self._latest,
+                "normalized": self._normalized,
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps, self.updates = state["steps"], state["updates"]
-        self._rewards = _RewardScale(**state["rewards"])
+        self.steps, self.updates, self._warm_up = state["steps"], state["updates"], state["warm_up"]
+        self._rewards_seen, self._reward_squares, self._unit = (
+            state["rewards"][k] for k in ("count", "squares", "unit")
+        )
         self.normalizer.load_state_dict(state["normalizer"])
         self.network.load_state_dict(state["network"])
-
-
-class _RewardScale:
-    """The size of the rewards so far. Zeros are left out, so that sparse rewards are not blown up."""
-
-    def __init__(self, count: int = 0, squares: float = 0.0, largest: float = 0.0, typical: float = 1.0) -> None:
-        self.count, self.squares, self.largest, self.typical = count, squares, largest, typical
-
-    def add(self, reward: float) -> None:
-        self.count += 1
-        self.squares += reward * reward
-        self.typical = math.sqrt(self.squares / self.count) or 1.0
-        if abs(reward) > self.largest:
-            self.largest = abs(reward)
-
-    def ceiling(self, gamma: float, unit: float) -> float:
-        """An output that is far beyond what the rewards allow."""
-        return 1e3 * max(self.largest / unit, 1.0) / max(1 - gamma, 1e-4)
+        if resume := state.get("resume"):
+            self.replay.load_state_dict(resume["replay"])
+            self._latest, self._normalized = resume["latest"], resume["normalized"]
 
 
 @njit(cache=True, inline="always")
@@ -191,10 +190,9 @@ def loss_gradient(
     huber: bool,
     gradient: np.ndarray,
     errors: np.ndarray,
-) -> float:
-    """Add the mean loss's gradient by the outputs to `gradient`. Returns the largest |Q|, or NaN."""
+) -> None:
+    """Add the mean loss's gradient by the outputs to `gradient`, and give each row's error."""
     q = np.empty(n_actions)
-    largest = 0.0
     for row in range(len(outputs)):
         target = reward[row] / unit
         if discount[row]:
@@ -209,13 +207,9 @@ def loss_gradient(
                 target += discount[row] * q[best]
         _combine(outputs, row, 1.0, q)
         errors[row] = error = q[action[row]] - target
-        if math.isnan(error):
-            return math.nan
-        largest = max(largest, abs(q[action[row]]))
         slope = (min(max(error, -1.0), 1.0) if huber else 2 * error) * weight[row] / len(outputs)
         gradient[row, action[row]] += slope
         if outputs.shape[1] > n_actions:
             for other in range(n_actions):
                 gradient[row, other] -= slope / n_actions
             gradient[row, n_actions] += slope
-    return largest

@@ -27,12 +27,16 @@ class DqnConfig(QAgent.Config):
     target_update_interval: Count = Field(4, ge=1, description="Steps between updates of the target network.")
     tau: float = Field(0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy.")
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
-    n_steps: Count = Field(3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps.")
+    n_steps: Count = Field(
+        3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+    )
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
     dueling: bool = Field(False, description="The network gives a state's value and each action's advantage.")
     prioritized: bool = Field(False, description="Replay large errors more often.")
-    priority_exponent: float = Field(0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors.")
+    priority_exponent: float = Field(
+        0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors."
+    )
     priority_correction: Schedule = Field(
         _RISING_CORRECTION, description="How fully the bias of prioritised replay is undone, from 0 to 1."
     )
@@ -40,19 +44,27 @@ class DqnConfig(QAgent.Config):
     target_network: bool = Field(True, description="Off, targets come from the online network.")
     act_with_target: bool = Field(True, description="Act by the target network, an average of recent ones.")
     normalize: bool = Field(True, description="Standardise numeric observations by their running statistics.")
-    scale_rewards: bool = Field(True, description="Learn in units of a typical reward. Q keeps the real unit.")
-    network: str = Field("auto", description="auto, mlp, small-cnn, large-cnn, or a registered network's name.")
+    scale_rewards: bool = Field(
+        True, description="Learn in units of a typical reward. Q keeps the real unit."
+    )
+    network: str = Field(
+        "auto", description="auto, mlp, small-cnn, large-cnn, or a registered network's name."
+    )
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None, max_length=64, description="Hidden layers: [128, 128], or after convolutions [256] or [512]."
     )
     n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment, stepped in turn.")
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="auto takes a GPU only for a large network."
+        "auto",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        description="auto takes a GPU only for a large network.",
     )
     precision: Literal["auto", "float32"] = Field(
         "auto", description="auto runs convolutions in bfloat16 on a processor that has it."
     )
-    threads: Count | None = Field(None, ge=1, description="CPU threads. By default one, unless more would pay.")
+    threads: Count | None = Field(
+        None, ge=1, description="CPU threads. By default one, unless more would pay."
+    )
 
     @model_validator(mode="after")
     def _priorities_need_replay(self) -> Self:

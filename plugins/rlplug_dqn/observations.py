@@ -1,11 +1,14 @@
 """Observations as the replay keeps them, and as networks take them."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlplug import Task
+
+_BLOCK_SLOTS = 1024
 
 
 class Inputs(NamedTuple):
@@ -22,9 +25,11 @@ def grown(array: np.ndarray, rows: int) -> np.ndarray:
     return larger
 
 
-def bytes_per_slot(task: Task, frames_shared: bool = True) -> int:
+def bytes_per_slot(task: Task, frames_shared: bool) -> int:
     coder = task.observations
-    size = 32 + task.n_actions * task.masked + 4 * coder.n_codes + coder.n_numbers * coder.number_dtype.itemsize
+    size = (
+        32 + task.n_actions * task.masked + 4 * coder.n_codes + coder.n_numbers * coder.number_dtype.itemsize
+    )
     for _, layout in coder.images:
         shape = layout.shape[1:] if layout.stacked and frames_shared else layout.shape
         size += 200 + math.prod(shape) * layout.dtype.itemsize
@@ -70,11 +75,29 @@ class ObservationStore:
 
     def _frames_of(self, obs: Any) -> list[tuple[bytes, ...]]:
         images = [(np.asarray(leaf.of(obs), layout.dtype), layout) for leaf, layout in self._coder.images]
-        return [tuple(f.tobytes() for f in (image if layout.stacked else [image])) for image, layout in images]
+        return [
+            tuple(f.tobytes() for f in (image if layout.stacked else [image])) for image, layout in images
+        ]
 
     def numbers_between(self, first: int, last: int) -> np.ndarray:
         """The numbers of the slots written from count `first` up to `last`."""
         return self._numbers.take(np.arange(first, last), axis=0, mode="wrap")
+
+    def state_dict(self, filled: int) -> dict[str, Any]:
+        frames = [_frame_blocks(slots[:filled]) for slots in self._frames]
+        return {"numbers": self._numbers[:filled], "codes": self._codes[:filled], "frames": frames}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        filled = len(state["numbers"])
+        self._numbers[:filled], self._codes[:filled] = state["numbers"], state["codes"]
+        if self._codes.size and not 0 <= self._codes.min() <= self._codes.max() < self._coder.n_categories:
+            raise ValueError("the replay holds an observation outside its space")
+        for slots, blocks in zip(self._frames, state["frames"]):
+            for first, block in zip(range(0, filled, _BLOCK_SLOTS), blocks):
+                frames = [frame.tobytes() for frame in block.pop("frames")]  # popped, to free it as we go
+                slots[first : first + len(block["uses"])] = [
+                    tuple(frames[i] for i in row) for row in block["uses"]
+                ]
 
     def inputs(self, slots: np.ndarray) -> Inputs:
         images = []
@@ -85,13 +108,27 @@ class ObservationStore:
         return Inputs(numbers, self._codes.take(slots, 0), images)
 
 
+def _frame_blocks(slots: list[tuple[bytes, ...]]) -> Iterator[dict[str, np.ndarray]]:
+    """Block by block, so that saving copies little at a time, and an unchanged block is saved once."""
+    for first in range(0, len(slots), _BLOCK_SLOTS):
+        numbers: dict[bytes, int] = {}
+        uses = [
+            [numbers.setdefault(f, len(numbers)) for f in slot]
+            for slot in slots[first : first + _BLOCK_SLOTS]
+        ]
+        frames = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
+        yield {"frames": frames, "uses": np.array(uses, np.int32)}
+
+
 class SingleInput:
     """Turns one observation into a batch of one, in buffers that the next call reuses."""
 
     def __init__(self, task: Task) -> None:
         self._coder = coder = task.observations
         images = [np.zeros((1, *layout.shape), layout.dtype) for _, layout in coder.images]
-        self._inputs = Inputs(np.zeros((1, coder.n_numbers), np.float32), np.zeros((1, coder.n_codes), np.int32), images)
+        self._inputs = Inputs(
+            np.zeros((1, coder.n_numbers), np.float32), np.zeros((1, coder.n_codes), np.int32), images
+        )
         self._numbers, self._codes = self._inputs.numbers[0], self._inputs.codes[0]
 
     def of(self, obs: Any) -> Inputs:

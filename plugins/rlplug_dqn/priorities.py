@@ -51,7 +51,9 @@ def update(tree: np.ndarray, slots: np.ndarray, errors: np.ndarray, exponent: fl
 
 
 @njit(cache=True)
-def draw(tree: np.ndarray, rng: np.ndarray, correction: float, slots: np.ndarray, weights: np.ndarray) -> None:
+def draw(
+    tree: np.ndarray, rng: np.ndarray, correction: float, slots: np.ndarray, weights: np.ndarray
+) -> None:
     """Draw one slot from each equal share of the total, with the weights that undo the bias."""
     leaves = len(tree) // 2
     for row in range(len(slots)):

@@ -37,6 +37,7 @@ class Replay:
         self.observations = ObservationStore(task)
         self.masks = np.zeros((0, task.n_actions if task.masked else 0), np.bool_)
         self.written = 0
+        self._n_actions = task.n_actions
         self._action, self._reward = np.zeros(0, np.int64), np.zeros(0)
         self._after = np.zeros(0, np.int64)
         self._tree = priorities.new_tree(1 if prioritized else 0)
@@ -52,8 +53,16 @@ class Replay:
         )
         if not goes_on:
             slot = self._new_slot(transition.obs, transition.mask, -1)
-        after = TERMINATED if transition.terminated else self._new_slot(transition.next_obs, transition.next_mask, slot)
-        self._action[slot], self._reward[slot], self._after[slot] = transition.action_index, transition.reward, after
+        after = (
+            TERMINATED
+            if transition.terminated
+            else self._new_slot(transition.next_obs, transition.next_mask, slot)
+        )
+        self._action[slot], self._reward[slot], self._after[slot] = (
+            transition.action_index,
+            transition.reward,
+            after,
+        )
         if self._prioritized:
             priorities.mark_new(self._tree, slot)
         if transition.terminated or transition.truncated:
@@ -65,7 +74,7 @@ class Replay:
     def _new_slot(self, obs: Any, mask: Any, previous: int) -> int:
         slot = self.written % self.capacity
         if slot == len(self._after):
-            self._grow(min(self.capacity, max(1024, 2 * slot)))
+            self._grow()
         self.written += 1
         self.observations.put(slot, obs, previous)
         self._after[slot] = NOTHING_YET
@@ -75,7 +84,8 @@ class Replay:
             priorities.assign(self._tree, slot, 0.0)
         return slot
 
-    def _grow(self, size: int) -> None:
+    def _grow(self) -> None:
+        size = min(self.capacity, max(1024, 2 * len(self._after)))
         self.observations.grow(size)
         self.masks, self._action = grown(self.masks, size), grown(self._action, size)
         self._reward, self._after = grown(self._reward, size), grown(self._after, size)
@@ -98,6 +108,35 @@ class Replay:
 
     def reprioritize(self, batch: Batch, errors: np.ndarray, exponent: float) -> None:
         priorities.update(self._tree, batch.slot, errors, exponent)
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {"action": self._action, "reward": self._reward, "after": self._after, "masks": self.masks}
+
+    def state_dict(self) -> dict[str, Any]:
+        filled = min(self.written, self.capacity)
+        return {
+            "written": self.written,
+            "rng": self._rng,
+            "tree": self._tree,
+            "observations": self.observations.state_dict(filled),
+            **{name: column[:filled] for name, column in self._columns().items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.written, self._rng[:], self._open = state["written"], state["rng"], {}
+        filled = min(self.written, self.capacity)
+        if len(state["after"]) != filled:
+            raise ValueError("the replay's length does not match its count")
+        while len(self._after) < filled:
+            self._grow()
+        self._tree[:] = state["tree"]
+        self.observations.load_state_dict(state["observations"])
+        for name, column in self._columns().items():
+            column[:filled] = state[name]
+        # Kernels do not check their indices.
+        in_range = (self._action >= 0) & (self._action < self._n_actions) & (self._after >= TERMINATED)
+        if not (in_range & (self._after < filled)).all():
+            raise ValueError("the replay holds an index outside its range")
 
 
 def new_batch(size: int) -> Batch:

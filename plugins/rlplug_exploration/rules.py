@@ -11,7 +11,9 @@ rule = njit(cache=True, error_model="numpy")
 
 
 @rule
-def greedy(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray) -> int:
+def greedy(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
     return best_legal(q, mask, rng)
 
 
@@ -23,7 +25,9 @@ def epsilon_greedy(
 
 
 @rule
-def ez_greedy(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray) -> int:
+def ez_greedy(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
     epsilon, exponent, longest = options[0], options[1], options[2]
     held, steps_left = int(memory[0]), memory[1]
     if steps_left > 0 and mask[held]:
@@ -40,7 +44,9 @@ def ez_greedy(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memo
 
 
 @rule
-def softmax(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray) -> int:
+def softmax(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
     temperature, best = options[0], best_legal(q, mask, rng)
     if temperature == 0:
         return best

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
-from rlplug import Count, Exploration, Schedule, UnitSchedule
+from rlplug import Choice, Count, Exploration, Schedule, UnitSchedule
 from rlplug_exploration import rules
 
 
@@ -12,8 +13,19 @@ def _ramp(start: float, end: float, fraction: float) -> Any:
     return {"start": start, "end": end, "fraction": fraction}
 
 
+def _shared(flags: np.ndarray) -> np.ndarray:
+    return flags / flags.sum()
+
+
+def _best(choice: Choice) -> np.ndarray:
+    return _shared(choice.mask & (choice.q == choice.q[choice.mask].max()))
+
+
 class Greedy(Exploration):
     kernel = rules.greedy
+
+    def probabilities(self, choice: Choice) -> np.ndarray:
+        return _best(choice)
 
 
 class EpsilonGreedy(Exploration):
@@ -22,6 +34,11 @@ class EpsilonGreedy(Exploration):
 
     kernel = rules.epsilon_greedy
     kernel_options = ("epsilon",)
+    search_space = {"epsilon": [_ramp(1.0, end, share) for end in (0.01, 0.1) for share in (0.1, 0.4, 0.8)]}
+
+    def probabilities(self, choice: Choice) -> np.ndarray:
+        epsilon = self.config.epsilon(choice.step)
+        return epsilon * _shared(choice.mask) + (1 - epsilon) * _best(choice)
 
 
 class EzGreedy(Exploration):
@@ -33,6 +50,7 @@ class EzGreedy(Exploration):
     kernel = rules.ez_greedy
     kernel_options = ("epsilon", "exponent", "max_duration")
     kernel_memory = 2
+    search_space = {**EpsilonGreedy.search_space, "exponent": {"low": 1.5, "high": 4.0}}
 
 
 class Softmax(Exploration):
@@ -41,17 +59,22 @@ class Softmax(Exploration):
 
     kernel = rules.softmax
     kernel_options = ("temperature",)
+    search_space = {"temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
+
+    def probabilities(self, choice: Choice) -> np.ndarray:
+        if (temperature := self.config.temperature(choice.step)) == 0:
+            return _best(choice)
+        q = np.where(choice.mask, choice.q, -np.inf)
+        return _shared(np.exp((q - q.max()) / temperature))
 
 
-class Optimistic(Exploration):
+class Optimistic(Greedy):
     class Config(Exploration.Config):
         initial_value: float | None = Field(
             None,
             description="Q of an untried action. By default the highest value that the model's rewards allow, "
             "or without a model 1 / (1 - gamma), which suits rewards up to 1.",
         )
-
-    kernel = rules.greedy
 
     def initial_q(self) -> float:
         if self.config.initial_value is not None:
@@ -75,3 +98,4 @@ class Ucb(Exploration):
     needs_counts = True
     kernel = rules.ucb
     kernel_options = ("k", "logarithmic")
+    search_space = {"k": {"low": 0.01, "high": 10.0, "log": True}, "bonus": ["plain", "log"]}

@@ -1,16 +1,10 @@
-"""What is on offer: register, list and describe."""
+"""What is on offer: register and list."""
 
-import inspect
-import json
 from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
-from rlplug.config.options import Options
-from rlplug.errors import closest
 from rlplug.registry.catalog import as_kind, catalog
-from rlplug.registry.entry import Entry
-from rlplug.registry.hooks import KINDS
 
 Sources = str | PathLike[str] | Iterable[str | PathLike[str]]
 
@@ -27,8 +21,8 @@ def register(kind: str, name: str, target: Any) -> None:
     catalog().register(kind, name, target)
 
 
-def available(kind: str, plugins: Sources = ()) -> list[dict[str, Any]]:
-    """The agents, explorations, envs, wrappers, networks or plugins that there are. It imports none of them."""
+def available(kind: str, plugins: Sources = (), *, gymnasium: bool = True) -> list[dict[str, Any]]:
+    """The agents, explorations, envs, wrappers, networks, observers or plugins, none of which is imported."""
     use_plugins(plugins)
     if kind.lower() in ("plugin", "plugins"):
         return [
@@ -37,105 +31,13 @@ def available(kind: str, plugins: Sources = ()) -> list[dict[str, Any]]:
                 "package": plugin.package,
                 "version": plugin.version,
                 "offers": [entry.name for entry in plugin.entries],
+                "seconds": plugin.seconds,
                 "failure": plugin.failure,
             }
             for plugin in catalog().plugins.loaded.values()
         ]
+    entries = catalog().entries if gymnasium else catalog().offered
     return [
         {"name": entry.name, "plugin": entry.plugin, "summary": entry.summary, "missing": entry.missing}
-        for entry in catalog().entries(as_kind(kind))
+        for entry in entries(as_kind(kind))
     ]
-
-
-def describe(name: str, plugins: Sources = ()) -> dict[str, Any]:
-    """Say what `name` is, which package provides it, and which options it takes."""
-    use_plugins(plugins)
-    entry = _find_any(name)
-    plugin = catalog().plugins.loaded.get(entry.plugin)
-    details = _env_details(entry) if entry.kind == "env" else _class_details(entry)
-    return {
-        "name": entry.name,
-        "kind": entry.kind,
-        "plugin": entry.plugin,
-        "package": f"{plugin.package} {plugin.version}".strip() if plugin else entry.plugin,
-        "summary": entry.summary,
-        **details,
-    }
-
-
-def _find_any(name: str) -> Entry:
-    for kind in KINDS:
-        if catalog().matches(kind, name):
-            return catalog().find(kind, name)
-    kinds = {entry.name: kind for kind in KINDS for entry in catalog().entries(kind)}
-    close = closest(name, kinds)
-    return catalog().find(kinds[close[0]] if close and ":" not in name else "env", name)
-
-
-def _class_details(entry: Entry) -> dict[str, Any]:
-    from rlplug.api.fit import fitting_spaces
-    from rlplug.api.plan import resolve
-
-    if entry.kind in ("wrapper", "network"):
-        return {"options": _signature_options(entry.load(), skip=1 if entry.kind == "wrapper" else 2)}
-    cls = resolve(entry.kind, entry.qualified_name).cls
-    if entry.kind == "exploration":
-        return {"compiled": cls.is_compiled(), "options": _config_options(cls.Config)}
-    return {
-        **fitting_spaces(cls),
-        "uses_masks": cls.uses_masks,
-        "uses_exploration": cls.uses_exploration,
-        "default_exploration": cls.default_exploration,
-        "default_steps": cls.default_steps,
-        "options": _config_options(cls.Config),
-    }
-
-
-def _env_details(entry: Entry) -> dict[str, Any]:
-    from rlplug.api.problem import Problem
-    from rlplug.api.recipes import env_spec
-    from rlplug.config.run import Component, ProblemConfig
-
-    spec = env_spec(entry)
-    config = getattr(spec.entry_point, "Config", None)
-    if isinstance(config, type) and issubclass(config, Options):
-        options = _config_options(config)
-    else:
-        options = _signature_options(spec.entry_point)
-    for option in options:
-        option["default"] = spec.kwargs.get(option["name"], option["default"])
-    if any(option["required"] and option["name"] not in spec.kwargs for option in options):
-        return {"options": options}
-    with Problem(Component(entry.qualified_name), ProblemConfig()) as problem:
-        return {
-            "observations": str(problem.env.observation_space),
-            "actions": str(problem.env.action_space),
-            "time_limit": problem.time_limit,
-            "masks": problem.masked,
-            "model_states": problem.model.n_states if problem.model else None,
-            "options": options,
-        }
-
-
-def _config_options(config: type[Options]) -> list[dict[str, Any]]:
-    return [
-        _option(name, field.is_required(), field.get_default(call_default_factory=True), field.description)
-        for name, field in config.model_fields.items()
-    ]
-
-
-def _signature_options(target: Any, skip: int = 0) -> list[dict[str, Any]]:
-    from rlplug.api.signatures import keyword_parameters
-
-    return [
-        _option(parameter.name, parameter.default is inspect.Parameter.empty, parameter.default, None)
-        for parameter in keyword_parameters(target, skip)[0]
-    ]
-
-
-def _option(name: str, required: bool, default: Any, meaning: str | None) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        return value.model_dump() if isinstance(value, Options) else repr(value)
-
-    shown = None if required else json.loads(json.dumps(default, default=plain))
-    return {"name": name, "required": required, "default": shown, "meaning": meaning or ""}

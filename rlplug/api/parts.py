@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gymnasium import Space, spaces
-
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import Plan
 from rlplug.api.problem import Problem
@@ -14,8 +12,8 @@ from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
-from rlplug.spaces.leaves import leaves, ranges
 from rlplug.spaces.masks import FROM_OBS
+from rlplug.spaces.outline import outline
 from rlplug.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -43,7 +41,9 @@ def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) 
     setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
     with Problem(setup.env, setup) as problem:
         plan = Plan(problem.task(setup.seed), problem.name, setup.agent, setup.exploration)
-    return plan.build(setup.steps or plan.agent.cls.default_steps, setup.seed)
+        built = plan.build(setup.steps or plan.agent.cls.default_steps, setup.seed)
+        problem.tell_masks(built.task)
+    return built
 
 
 def evaluate(
@@ -72,17 +72,11 @@ def evaluate(
             agent = Plan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
         for role in ("observation_space", "action_space"):
             trained, offered = getattr(agent.task, role), getattr(problem.env, role)
-            if _outline(trained) != _outline(offered):
-                raise RlplugError(f"The agent's {role} is {trained}, but that of {problem.name} is {offered}.")
+            if outline(trained) != outline(offered):
+                raise RlplugError(
+                    f"The agent's {role} is {trained}, but that of {problem.name} is {offered}."
+                )
         return problem.score(agent, problem.env, episodes, seed, max_steps)
-
-
-def _outline(space: Space[Any]) -> list[Any]:
-    """What must agree for an agent to run. A Box's bounds may differ."""
-    return [
-        (leaf.path, leaf.space.shape, None if isinstance(leaf.space, spaces.Box) else ranges(leaf.space))
-        for leaf in leaves(space)
-    ]
 
 
 def solve(
@@ -100,11 +94,9 @@ def solve(
     By default the time limit is ignored and gamma is 0.99. With `within_limit`, episodes end at the
     limit, if there is one, and gamma defaults to 1.
     """
-    from rlplug.mdp.solver import solve_model
-
     if gamma is None and within_limit:
         gamma = 1.0
     setup = _env_config(plugins, overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
     with Problem(setup.env, setup) as problem:
         horizon = problem.time_limit if within_limit else None
-        return solve_model(problem.build_model(MAX_STATES), setup.gamma, horizon)
+        return problem.build_model(MAX_STATES).solve(setup.gamma, horizon)

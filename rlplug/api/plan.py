@@ -9,15 +9,16 @@ from rlplug.config.options import Options
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
+from rlplug.contracts.baselines import baseline
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.explorer import Explorer
-from rlplug.contracts.function_agent import function_agent
+from rlplug.contracts.observer import Observer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 
-_BASES = {"agent": Agent, "exploration": Exploration}
+_BASES = {"agent": Agent, "exploration": Exploration, "observer": Observer}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Resolved:
     cls: Any
     stored_name: str | None
     """What finds this class again, or None for a Python object."""
+    source: Any
+    """The class, or the function or trained agent that it was made of."""
 
 
 def resolve(kind: str, target: Any) -> Resolved:
@@ -39,15 +42,16 @@ def resolve(kind: str, target: Any) -> Resolved:
     else:
         name, stored, cls = object_name(target), None, target
         origin = f"The {kind} {name}"
-    if kind == "agent" and callable(cls) and not isinstance(cls, type):
-        cls = function_agent(cls)
+    source = cls
+    if kind == "agent" and not isinstance(cls, type) and (callable(cls) or isinstance(cls, Agent)):
+        cls = baseline(cls)
     if not (isinstance(cls, type) and issubclass(cls, _BASES[kind])):
         raise RlplugError(f"{origin} is not a subclass of rlplug.{_BASES[kind].__name__}.")
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         raise RlplugError(f"{origin} does not define {' or '.join(missing)}.")
     if not issubclass(cls.Config, _BASES[kind].Config):  # type: ignore[attr-defined]
         raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
-    return Resolved(name, cls, stored)
+    return Resolved(name, cls, stored, source)
 
 
 class Plan:
@@ -56,9 +60,18 @@ class Plan:
         self.agent = resolve("agent", agent.target)
         self._config = self.agent.cls.Config.parse({"gamma": task.gamma, **agent.options}, self.agent.name)
         self.strategy, self._strategy_config = self._strategy(exploration)
-        if reason := self.agent.cls.unfit(task, self._config):
+        self.looked_up: dict[str, tuple[str, str]] = {}
+        """What else the agent takes from the registry, such as a network."""
+
+        def noting(kind: str, name: str) -> Any:
+            self.looked_up[kind] = kind, name
+            return task.lookup(kind, name)
+
+        if reason := self.agent.cls.unfit(dataclasses.replace(task, lookup=noting), self._config):
             fitting = ", ".join(_fitting_agents(task)) or "none"
-            raise RlplugError(f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}.")
+            raise RlplugError(
+                f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}."
+            )
 
     def _strategy(self, given: Component | None) -> tuple[Resolved | None, Any]:
         cls = self.agent.cls
@@ -76,7 +89,9 @@ class Plan:
             entry.name == strategy.name for entry in catalog().matches("exploration", str(default.target))
         )
         inherited = default.options if default and (is_default or chosen is default) else {}
-        return strategy, strategy.cls.Config.parse({**inherited, **(given.options if given else {})}, strategy.name)
+        return strategy, strategy.cls.Config.parse(
+            {**inherited, **(given.options if given else {})}, strategy.name
+        )
 
     @property
     def default_steps(self) -> int:

@@ -21,6 +21,7 @@ from rlplug.spaces.masks import find_mask_source
 from rlplug.training.evaluation import EPISODE_CAP, Evaluation, Player
 from rlplug.training.exact import exact_value
 from rlplug.training.recorder import checked_reset, layers
+from rlplug.training.remote import RemoteEnv
 
 # Training and scoring build a model unasked, so they give up sooner than `solve` does.
 AUTOMATIC_MODEL_STATES = 500_000
@@ -32,7 +33,7 @@ class Problem:
 
     def __init__(self, env: Component, config: ProblemConfig, **build_options: Any) -> None:
         self.recipe = Recipe(env, config.wrappers)
-        self.gamma = config.gamma
+        self.gamma, self._info_keys = config.gamma, config.info
         self.env = self.recipe.build(**build_options)
         self._built = [] if self.recipe.instance is not None else [self.env]
         with own_global_generators(0):
@@ -47,7 +48,10 @@ class Problem:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        while self._built:
+        self.close()
+
+    def close(self, keep: int = 0) -> None:
+        while len(self._built) > keep:
             self._built.pop().close()
 
     @property
@@ -58,22 +62,36 @@ class Problem:
     def masked(self) -> bool:
         return self.mask_source is not None
 
-    def another_env(self, purpose: str) -> Env:
-        if self.model:  # then all of its state is plain data, and a copy is surely the same problem
+    def another_env(self, purpose: str, *, remote: bool = False) -> Env:
+        if (
+            self.model and not remote
+        ):  # then all of its state is plain data, and a copy is surely the same problem
             return copy.deepcopy(self.env)
         if self.recipe.instance is not None:
             raise RlplugError(
                 f"{purpose} needs a second copy of the environment, and {self.name} is one instance. "
                 "Pass its name, its class or a function that builds it."
             )
-        self._built.append(self.recipe.build())
+        self._built.append(self._remote_env() if remote else self.recipe.build())
         return self._built[-1]
+
+    def _remote_env(self) -> Env:
+        from rlplug.api.portable import Surroundings, dumps
+
+        surroundings, recipe = Surroundings([]), dumps(self.recipe)
+        return RemoteEnv(lambda: surroundings.unpack(recipe).build(), like=self.env)
+
+    def tell_masks(self, task: Task) -> None:
+        """A model knows every state's mask, also of the states that training never meets."""
+        if self.model and self.model.mask is not None and task.observations.is_finite:
+            for state, mask in enumerate(self.model.mask):
+                task.known_masks.add(task.key(self.model.observation(state)), mask)
 
     def build_model(self, max_states: int) -> Model:
         *around, inner = layers(self.env)
         if changing := [type(layer).__name__ for layer in around if type(layer) not in _TRANSPARENT]:
             raise NoModel(f"{self.name} has no exact model under the wrapper {changing[0]}.")
-        model = catalog().plugins.manager.hook.rlplug_model(env=inner, max_states=max_states)
+        model = catalog().plugins.model(inner, max_states)
         if model is None and isinstance(inner, ModelEnv):
             model = inner.exact_model(max_states)
         if model is None:
@@ -96,7 +114,9 @@ class Problem:
         except (NoModel, ModelTooLarge):
             return None
         # A model knows only the masks in `info`.
-        return model if self.mask_source in (None, "info") and (model.mask is not None) == self.masked else None
+        return (
+            model if self.mask_source in (None, "info") and (model.mask is not None) == self.masked else None
+        )
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -136,8 +156,10 @@ class Problem:
         cap = max_steps or (None if self.time_limit else EPISODE_CAP)
         return Player(agent, env, self.task(seed), seed, cap)
 
-    def score(self, agent: Agent, env: Env, episodes: int, seed: int, max_steps: int | None = None) -> Evaluation:
-        played = self.player(agent, env, seed, max_steps).evaluate(episodes)
+    def score(
+        self, agent: Agent, env: Env, episodes: int, seed: int, max_steps: int | None = None
+    ) -> Evaluation:
+        played = self.player(agent, env, seed, max_steps).evaluate(episodes, self._info_keys)
         with own_global_generators(seed):
             value = exact_value(agent, self.model, self.gamma) if self.model else None
         return Evaluation(**{**vars(played), "value": value, "optimal_value": self.optimal_value})

@@ -14,14 +14,16 @@ from rlplug.contracts.seeding import own_global_generators
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
-from rlplug.training.recorder import OLD_API, RewardTap
+from rlplug.training.recorder import OLD_API, RewardTap, find_tap
 
 Env = gymnasium.Env[Any, Any]
 
 
 def object_name(target: Any) -> str:
     spec = getattr(target, "spec", None) if isinstance(target, gymnasium.Env) else None
-    return spec.id if spec else getattr(target, "__name__", type(getattr(target, "unwrapped", target)).__name__)
+    return (
+        spec.id if spec else getattr(target, "__name__", type(getattr(target, "unwrapped", target)).__name__)
+    )
 
 
 def env_spec(entry: Entry) -> EnvSpec:
@@ -56,8 +58,10 @@ class Recipe:
             if self.instance is not None and env.options:
                 raise RlplugError(f"{self.name} is already built, so it takes no options.")
         self.env = env
+        self.creator = self._spec.entry_point if self._spec else env.target
+        self.reward_threshold = self._spec.reward_threshold if self._spec else None
         self.wrappers: list[Component] = []
-        self._wrapper_classes: list[Any] = []
+        self.wrapper_classes: list[Any] = []
         for wrapper in wrappers:
             self._add_wrapper(wrapper)
 
@@ -73,19 +77,21 @@ class Recipe:
             )
         check_options(target, wrapper.options, object_name(target), skip=1)
         self.wrappers.append(wrapper)
-        self._wrapper_classes.append(target)
+        self.wrapper_classes.append(target)
 
     def build(self, **extra: Any) -> Env:
         # A constructor that draws from a global generator builds the same problem each time.
         with own_global_generators(0):
-            env = self.instance if self.instance is not None else self._construct({**self.env.options, **extra})
+            env = (
+                self.instance if self.instance is not None else self._construct({**self.env.options, **extra})
+            )
             if self.instance is None:
-                pinned = catalog().plugins.manager.hook.rlplug_pinned_options(env=env.unwrapped)
+                pinned = catalog().plugins.pinned_options(env.unwrapped)
                 self.env = Component(self.env.target, {**self.env.options, **(pinned or {})})
-            for wrapper, target in zip(self.wrappers, self._wrapper_classes):
+            for wrapper, target in zip(self.wrappers, self.wrapper_classes):
                 if target is gymnasium.wrappers.TimeLimit and type(env) is target:
                     env = env.env  # a limit that the config states replaces the registered one
-                elif target is not gymnasium.wrappers.TimeLimit and not env.has_wrapper_attr("own_return"):
+                elif target is not gymnasium.wrappers.TimeLimit and not find_tap(env):
                     env = RewardTap(env)
                 env = target(env, **wrapper.options)
         return env
@@ -114,5 +120,7 @@ class Recipe:
             return False
         limit = options["max_episode_steps"]
         if not isinstance(limit, int) or not (limit > 0 or (limit == -1 and self._spec)):
-            raise RlplugError(f"{self.name}: max_episode_steps = {limit!r}: should be a whole number above 0.")
+            raise RlplugError(
+                f"{self.name}: max_episode_steps = {limit!r}: should be a whole number above 0."
+            )
         return True

@@ -54,4 +54,6 @@ class Run:
 
 def check_episodes(episodes: int, seed: int) -> None:
     if episodes < 1 or seed < 0:
-        raise RlplugError(f"episodes should be 1 or more, and seed 0 or more. They are {episodes} and {seed}.")
+        raise RlplugError(
+            f"episodes should be 1 or more, and seed 0 or more. They are {episodes} and {seed}."
+        )

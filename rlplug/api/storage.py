@@ -1,9 +1,8 @@
-"""Saves a run, and opens one without importing anything that the folder names."""
+"""Turns a run into what its folder holds, and back, without importing anything that the folder names."""
 
 import json
-import platform
-import sys
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ from rlplug.api.problem import lookup
 from rlplug.api.recipes import object_name
 from rlplug.api.run import Run
 from rlplug.config.run import Component, RunConfig
+from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
-from rlplug.runs.folder import read_run, write_run
+from rlplug.runs.folder import RunFolder
 from rlplug.spaces.storage import space_from_state, space_state
-from rlplug.training.curve import COLUMNS
+from rlplug.training.curve import Curve
 
-_LIBRARIES = ("rlplug", "gymnasium", "numpy", "numba", "torch", "stable_baselines3", "sb3_contrib")
 _TASK_FIELDS = ("gamma", "steps", "seed", "mask_source", "value_bound")
 
 
@@ -45,101 +44,133 @@ def config_as_data(config: RunConfig) -> tuple[dict[str, Any], list[str]]:
     return data, sorted(set(objects))
 
 
-def save(run: Run, path: Path, objects: list[str], imports: list[str]) -> None:
-    agent, task = run.agent, run.agent.task
-    packages = {name: version(name) for name in _LIBRARIES if name in sys.modules}
-    packages |= {p.package: p.version for p in catalog().plugins.loaded.values() if p.version}
-    record = {
-        "config": run.config,
-        "python_objects": objects,
-        "imports": imports,
-        "model_fingerprint": run._fingerprint,
-        "versions": {"python": platform.python_version(), **packages},
-        "summary": run.summary,
-    }
-    state = {
+def agent_state(agent: Agent) -> dict[str, Any]:
+    task = agent.task
+    return {
         "task": {name: getattr(task, name) for name in _TASK_FIELDS},
         "spaces": [space_state(task.observation_space), space_state(task.action_space)],
+        "masks": task.known_masks.state_dict(),
         "agent": agent.state_dict(),
         "rng": agent.rng.bit_generator.state,
         "explorer": task.explorer.state_dict() if task.explorer else None,
     }
-    write_run(path, record, run.metrics, COLUMNS, state)
+
+
+def restore_agent(agent: Agent, state: dict[str, Any]) -> None:
+    agent.load_state_dict(state["agent"])
+    agent.rng.bit_generator.state = state["rng"]
+    agent.task.known_masks.load_state_dict(state["masks"])
+    if agent.task.explorer:
+        agent.task.explorer.load_state_dict(state["explorer"])
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        AssertionError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
+        raise RlplugError(f"The run in {path} is damaged, or its agent has changed: {error!r}") from error
+
+
+def run_summary(record: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
+    """The record is written after the checkpoint and adds the scores, but a crash can leave it behind."""
+    same = all(record["summary"].get(key) == state["summary"][key] for key in ("steps", "status"))
+    return record["summary"] if same else state["summary"]
+
+
+def run_metrics(state: dict[str, Any]) -> list[Any]:
+    curve = Curve(state["task"]["steps"])
+    curve.load_state_dict(state["session"]["curve"])
+    return curve.rows()
 
 
 def load(
-    path: str | PathLike[str],
-    *,
-    env: Any = None,
-    agent: Any = None,
-    exploration: Any = None,
-    wrappers: Any = None,
-    plugins: Sources = (),
+    path: str | PathLike[str], *, checkpoint: str = "last", plugins: Sources = (), **objects: Any
 ) -> Run:
-    """Open a run folder. The environment is built only when it is needed.
+    """Open a run folder. No replay is read, and the environment is built only when it is needed.
 
-    Whatever was a Python object in training, or came from a plugin file, must be given here again.
+    `checkpoint` is "last", "previous", "best" or "finished-N". An `env`, `agent`, `exploration` or
+    `wrappers` that was a Python object in training must be given again, and so must plugin files.
     """
     use_plugins(plugins)
-    folder = Path(path).expanduser()
-    record, metrics, state = read_run(folder)
-    given = {"env": env, "agent": agent, "exploration": exploration, "wrappers": wrappers}
-    try:
-        stored = _Stored(folder, record, given)
+    folder = RunFolder(Path(path).expanduser())
+    record, state = folder.read_record(), folder.read_checkpoint(checkpoint)
+    stored = StoredConfig(folder.path, record, objects)
+    with naming_damage(folder.path):
         observation_space, action_space = map(space_from_state, state["spaces"])
-        task = Task(observation_space, action_space, **{k: state["task"][k] for k in _TASK_FIELDS}, lookup=lookup)
-        strategy = stored.component("exploration") if state["explorer"] else None
-        plan = Plan(task, record["summary"]["env"], stored.component("agent"), strategy)
-        loaded = plan.build(task.steps, task.seed)
-        loaded.load_state_dict(state["agent"])
-        loaded.rng.bit_generator.state = state["rng"]
-        if loaded.task.explorer:
-            loaded.task.explorer.load_state_dict(state["explorer"])
-        summary, fingerprint = record["summary"], record["model_fingerprint"]
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise RlplugError(f"The run in {folder} is damaged, or its agent has changed: {error!r}") from error
-    return Run(loaded, record["config"], summary, metrics, folder, stored.setup, fingerprint)
+        task = Task(
+            observation_space, action_space, **{k: state["task"][k] for k in _TASK_FIELDS}, lookup=lookup
+        )
+        summary = run_summary(record, state)
+        plan = Plan(task, summary["env"], stored.component("agent"), stored.component("exploration"))
+        agent = plan.build(task.steps, task.seed)
+        restore_agent(agent, state)
+        return Run(
+            agent, record["config"], summary, run_metrics(state), folder.path, stored.setup, record["model"]
+        )
 
 
-class _Stored:
+class StoredConfig:
     """A stored config, completed by what the caller gave."""
 
-    def __init__(self, folder: Path, record: dict[str, Any], given: dict[str, Any]) -> None:
-        self._folder, self._given = folder, given
-        self._config, self._objects, self._imports = record["config"], record["python_objects"], record["imports"]
+    _KINDS = {
+        "env": "env",
+        "agent": "agent",
+        "exploration": "exploration",
+        "wrappers": "wrapper",
+        "observers": "observer",
+    }
 
-    def component(self, key: str) -> Component:
-        stored = Component.parse(self._config[key])
-        if self._given[key] is None:
-            self._require_no_object(key)
-            return self._known(key, stored)
-        given = Component.parse(self._given[key])
-        # A class or a factory gets the options that it had in training. A built environment has them.
-        built = hasattr(given.target, "step") and not isinstance(given.target, type)
-        return given if built else Component(given.target, {**stored.options, **given.options})
+    def __init__(self, path: Path, record: dict[str, Any], given: dict[str, Any]) -> None:
+        for key in given.keys() - self._KINDS.keys():
+            raise RlplugError(f"Unknown argument {key!r}. {RlplugError.suggest(key, self._KINDS)}")
+        self._path, self._record = path, record
+        self._given = {key: value for key, value in given.items() if value is not None}
 
-    def setup(self) -> RunConfig:
-        wrappers = self._given["wrappers"]
-        if wrappers is None:
-            self._require_no_object("wrappers")
-            wrappers = [self._known("wrapper", Component.parse(item)) for item in self._config["wrappers"]]
-        settings = {**self._config, "env": self.component("env"), "wrappers": wrappers}
-        return RunConfig.parse(settings, str(self._folder))
-
-    def _require_no_object(self, key: str) -> None:
-        if key in self._objects:
+    def component(self, key: str) -> Any:
+        stored = self._record["config"][key]
+        if key in self._given:
+            if key in ("wrappers", "observers"):
+                return self._given[key]
+            given = Component.parse(self._given[key])
+            # A class or a factory gets the options that it had in training. A built object has them.
+            built = not isinstance(given.target, type) and hasattr(given.target, "step")
+            options = {} if built or stored is None else Component.parse(stored).options
+            return Component(given.target, {**options, **given.options})
+        if key in self._record["python_objects"]:
             raise RlplugError(
-                f"The {key} of the run in {self._folder} came from Python, and no code is stored. "
-                f"Give it again: rlplug.load(path, {key}=...)."
+                f"The {key} of the run in {self._path} came from Python, and no code is stored. "
+                f"Give it again, as in rlplug.load(path, {key}=...)."
+            )
+        if isinstance(stored, list):
+            return [self._known(self._KINDS[key], item) for item in stored]
+        return stored and self._known(self._KINDS[key], stored)
+
+    def setup(self, *, training: bool = False) -> RunConfig:
+        with naming_damage(self._path):
+            keys = self._KINDS if training else ("env", "wrappers")
+            return RunConfig.parse(
+                {**self._record["config"], **{k: self.component(k) for k in keys}}, str(self._path)
             )
 
-    def _known(self, kind: str, stored: Component) -> Component:
+    def _known(self, kind: str, stored: Any) -> Component:
+        component = Component.parse(stored)
         # `matches` imports nothing, whereas `find` would import the module in "module:Env-v0".
-        if ":" not in stored.target and catalog().matches(kind, stored.target):
-            return stored
-        if self._imports:
-            flags = " ".join(f"--plugin {source}" for source in self._imports)
+        if ":" not in component.target and catalog().matches(kind, component.target):
+            return component
+        if imports := self._record["imports"]:
+            flags = " ".join(f"--plugin {source}" for source in imports)
             fix = f"It was trained with {flags}. If you trust that code, name it again."
         else:
             fix = "Install or register its plugin. 'rlplug list plugins' shows any that failed."
-        raise RlplugError(f"The run in {self._folder} needs the {kind} {stored.target!r}, which is not here. {fix}")
+        raise RlplugError(
+            f"The run in {self._path} needs the {kind} {component.target!r}, which is not here. {fix}"
+        )

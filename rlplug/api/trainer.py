@@ -1,40 +1,54 @@
-"""Trains one agent."""
+"""Starts a run, or goes on with one."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlplug.api.job import Job
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.plan import Plan, Resolved
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import Env
 from rlplug.api.run import Run
-from rlplug.api.storage import config_as_data, save
-from rlplug.config.options import Options
+from rlplug.api.storage import StoredConfig, naming_damage
+from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource
 from rlplug.config.run import Component, RunConfig, merged_settings
-from rlplug.contracts.seeding import own_global_generators, stream_seed
-from rlplug.runs.folder import CHECKPOINT, METRICS, RECORD, claimed, fresh_folder
-from rlplug.training.session import Progress, Session
+from rlplug.errors import RlplugError
+from rlplug.runs.files import fresh_folder, locked
+from rlplug.runs.folder import RunFolder
+from rlplug.spaces.outline import outline
+from rlplug.spaces.storage import space_from_state
+from rlplug.training.session import Progress
 
 Out = str | PathLike[str] | bool | None
 
+_DONE = ("finished", "reached target")
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped the training. `run` holds what was learned until then, and is saved if it has a path."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(f"stopped at step {run.steps:,}" + (f" and saved to {run.path}" if run.path else ""))
-        self.run = run
+class _Limits(Options):
+    steps: Count | None = None
+    stop_at: Count | None = None
+
+
+def _limits(**given: Any) -> _Limits:
+    limits = _Limits.parse(given, "arguments")
+    for name, value in limits:
+        if value is not None and value < 1:
+            raise RlplugError(f"{name} = {value}: should be 1 or more.")
+    return limits
+
+
+def out_path(out: Out, *names: str) -> Path | None:
+    if isinstance(out, bool):
+        return fresh_folder(*names) if out else None
+    return None if out is None else Path(out).expanduser()
 
 
 def train(
     config: ConfigSource = None,
     *,
     out: Out = None,
+    stop_at: int | None = None,
     plugins: Sources = (),
     overrides: Iterable[str] = (),
     progress: Progress | None = None,
@@ -44,85 +58,108 @@ def train(
 
     `settings` are the keys of a config, such as `env`, `agent`, `exploration`, `steps` and `seed`. They
     are laid over `config`, a file or a dict, and `overrides` such as "agent.gamma=0.9" over both.
-    `out` is a folder to save to, or True for a fresh one under `runs/`.
+    `out` is a folder to save to, or True for a fresh one under `runs/`. `stop_at` pauses the run at the
+    first end of an episode from that step on.
     """
-    imports = use_plugins(plugins)
+    imports, stop_at = use_plugins(plugins), _limits(stop_at=stop_at).stop_at
     setup = RunConfig.parse(merged_settings(config, settings, overrides), "config")
     with Problem(setup.env, setup) as problem:
-        plan = Plan(problem.task(setup.seed), problem.name, setup.agent, setup.exploration)
-        if out is True:
-            out = fresh_folder(Path("runs"), problem.name, plan.agent.name)
-        return train_plan(problem, problem.env, plan, setup, Path(out).expanduser() if out else None, imports, progress)
+        job = Job(problem, setup)
+        path = out_path(out, problem.name, job.plan.agent.name)
+        if path is None:
+            return job.run(problem.env, stop_at=stop_at, progress=progress)
+        folder = RunFolder(path)
+        with folder.claimed():
+            return job.run(problem.env, folder, job.new_record(imports), stop_at=stop_at, progress=progress)
 
 
-def train_plan(
-    problem: Problem,
-    env: Env,
-    plan: Plan,
-    setup: RunConfig,
-    path: Path | None,
-    imports: list[str],
-    progress: Progress | None,
+def resume(
+    path: str | PathLike[str],
+    *,
+    steps: int | None = None,
+    stop_at: int | None = None,
+    plugins: Sources = (),
+    progress: Progress | None = None,
+    **objects: Any,
 ) -> Run:
-    steps = setup.steps or plan.default_steps
-    with claimed(path, RECORD, [CHECKPOINT, METRICS]) if path else nullcontext():
-        agent = plan.build(steps, setup.seed)
-        if path:
-            agent.state_dict()  # an agent that cannot be saved should say so before it trains
-        eval_env = cache(lambda: problem.another_env("eval_every"))
-        if setup.eval_every:
-            eval_env()
-        session = Session(
-            agent,
-            lambda index: problem.another_env("n_envs") if index else env,
-            model=problem.model,
-            time_limit=problem.time_limit,
-            eval_every=setup.eval_every,
-            evaluate=lambda: problem.player(agent, eval_env(), 0).evaluate(setup.eval_episodes or 1).mean_return,
-            progress=progress,
-        )
-        with own_global_generators(stream_seed(setup.seed, "globals")):
-            session.run()
+    """Go on from a run's last checkpoint. `steps` is a new total, which extends a finished run.
 
-        metrics = session.curve.rows()
-        summary = {
-            "env": problem.name,
-            "agent": plan.agent.name,
-            "exploration": plan.strategy.name if plan.strategy else None,
-            "seed": setup.seed,
-            "gamma": setup.gamma,
-            "steps": session.step,
-            "episodes": sum(row["episodes"] or 0 for row in metrics),
-            "seconds": session.curve.seconds,
-            "interrupted": session.interrupted,
-            "masks": ("used" if agent.uses_masks else "swapped") if problem.masked else None,
-            "swapped_actions": session.swapped_actions,
-            **agent.summary(),
-        }
-        resolved = _resolved_config(setup, problem, plan, steps)
-        data, objects = config_as_data(resolved)
-        run = Run(agent, data, summary, metrics, path, lambda: resolved, problem.fingerprint)
-        try:
-            if not session.interrupted:
-                summary |= problem.score(agent, env, setup.eval_episodes, 0).summary()
-        finally:  # what was learned is kept even if the evaluation fails
-            if path:
-                save(run, path, objects, [*imports, *filter(None, [problem.recipe.module])])
-    if session.interrupted:
-        raise Interrupted(run)
-    return run
+    `objects` and `plugins` are as for `load`.
+    """
+    use_plugins(plugins)
+    limits = _limits(steps=steps, stop_at=stop_at)
+    folder = RunFolder(Path(path).expanduser())
+    folder.read_record()  # before the lock, which would create the folder
+    with locked(folder.path):
+        record = folder.read_record()
+        setup = StoredConfig(folder.path, record, objects).setup(training=True)
+        saved = folder.read_checkpoint(resumable=True) if folder.steps_saved() else None
+        with naming_damage(folder.path):
+            done, status = (saved["session"]["step"], saved["summary"]["status"]) if saved else (0, None)
+        if limits.steps is not None and limits.steps != setup.steps:
+            if limits.steps <= done:
+                raise RlplugError(
+                    f"The run has taken {done:,} steps already. steps is the new total, so give more."
+                )
+            setup = _with_total(setup, limits.steps, drop_target=status == "reached target")
+        elif status in _DONE and record["summary"].get("status") == status:
+            raise RlplugError(
+                f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
+            )
+        with Problem(setup.env, setup) as problem:
+            job = Job(problem, setup)
+            if saved:
+                _check_spaces(problem, saved)
+            if saved and status in _DONE and limits.steps:
+                folder.write_policy(
+                    f"finished-{done}", {**saved, "summary": record["summary"] or saved["summary"]}
+                )
+            record = _resumed_record(job, record, saved)
+            return job.run(
+                problem.env, folder, record, saved=saved, stop_at=limits.stop_at, progress=progress
+            )
 
 
-def _resolved_config(setup: RunConfig, problem: Problem, plan: Plan, steps: int) -> RunConfig:
-    def component(resolved: Resolved, options: Options) -> Component:
-        return Component(resolved.stored_name or resolved.cls, options.model_dump(mode="json"))
+def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:
+    """Schedules stay as they are, except a learning rate that would be zero for the rest of the run."""
+    options = dict(setup.agent.options)
+    rate = options.get("learning_rate")
+    if isinstance(rate, dict) and rate.get("end") == 0:
+        options["learning_rate"] = {**rate, "steps": total}
+    target = None if drop_target else setup.target_return
+    return setup.model_copy(
+        update={"steps": total, "agent": Component(setup.agent.target, options), "target_return": target}
+    )
 
-    agent_options, strategy_options = plan.configs(steps)
-    changes = {
-        "env": problem.recipe.env,
-        "wrappers": problem.recipe.wrappers,
-        "steps": steps,
-        "agent": component(plan.agent, agent_options),
-        "exploration": plan.strategy and strategy_options and component(plan.strategy, strategy_options),
+
+def _check_spaces(problem: Problem, saved: dict[str, Any]) -> None:
+    for then, now in zip(
+        map(space_from_state, saved["spaces"]), (problem.env.observation_space, problem.env.action_space)
+    ):
+        if outline(then) != outline(now):
+            raise RlplugError(f"{problem.name} now has the space {now}, but the run was trained on {then}.")
+
+
+def _resumed_record(job: Job, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
+    now = job.provenance
+    changed = [
+        f"the code of the {role}"
+        for role, mark in now["sources"].items()
+        if record["sources"].get(role) != mark
+    ]
+    changed += [
+        f"{name} {record['versions'][name]} to {number}"
+        for name, number in now["versions"].items()
+        if record["versions"].get(name, number) != number
+    ]
+    if now["model"] != record["model"]:
+        changed.append("the environment's model")
+    inexact = saved["session"]["inexact"] if saved else None
+    entry = {
+        "step": saved["session"]["step"] if saved else 0,
+        # Without a model, nothing rules out state that the environment keeps between episodes.
+        "exact": False if inexact or changed else True if now["model"] else None,
+        "inexact": inexact,
+        "changed": changed,
     }
-    return setup.model_copy(update=changes)
+    return {**record, **now, "config": job.config, "resumes": [*record["resumes"], entry]}

@@ -8,13 +8,9 @@ from pydantic import Field, PlainValidator, field_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, read_config, read_setting
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, normal_name
 
 COMPONENTS = ("env", "agent", "exploration")
-
-
-def normal_name(name: str) -> str:
-    return name.strip().lower().replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Component:
             if "name" not in options:
                 raise ValueError("needs a name beside its options")
             given = options.pop("name")
-        if not (isinstance(given, str) or callable(given) or hasattr(given, "step")):
+        if not (isinstance(given, str) or callable(given) or hasattr(given, "step") or hasattr(given, "act")):
             raise ValueError("should be a name, or a name with options")
         return cls(given, options)
 
@@ -52,6 +48,10 @@ class ProblemConfig(Options):
     seed: Count = Field(0, ge=0, lt=2**32, description="The seed of everything random in the run.")
     eval_episodes: Count = Field(20, ge=0, le=10**6, description="Episodes in each evaluation.")
     eval_every: Count | None = Field(None, ge=1, description="Steps between evaluations during training.")
+    target_return: float | None = Field(None, description="Stop once an evaluation's mean return reaches it.")
+    info: list[str] = Field([], description="Keys of `info` to average over evaluation episodes' last steps.")
+    observers: list[Named] = Field([], description="What watches the run, such as tensorboard.")
+    checkpoint_seconds: float = Field(30.0, gt=0, description="The least time between periodic checkpoints.")
 
     @field_validator("masks", mode="before")
     @classmethod
@@ -79,7 +79,11 @@ def merged_settings(
     """Lay arguments over a config, then `key=value` settings over both."""
     data = read_config(source)
     for key, value in given.items():
-        if value is not None and not (key in COMPONENTS and _names(data.get(key), value)):
+        if key in COMPONENTS and _names(data.get(key), value):
+            continue
+        if isinstance(value, list) and isinstance(entries := data.get(key), list) and key[:-1] in COMPONENTS:
+            value = [item for name in value for item in [e for e in entries if _names(e, name)] or [name]]
+        if value is not None:
             data[key] = value
     for setting in settings:
         path, value = read_setting(setting)

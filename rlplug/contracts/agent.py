@@ -31,6 +31,8 @@ class Agent(ABC):
     default_exploration: ClassVar[Any] = None
     """A strategy's name, or its name with options."""
     default_steps: ClassVar[int] = 100_000
+    search_space: ClassVar[dict[str, Any]] = {}
+    """What `tune` tries by default: for each option, a list of choices or {"low", "high", "log"}."""
     learns: ClassVar[bool] = True
     """False for a baseline, which then has no say in a comparison's shared budget."""
 
@@ -39,7 +41,7 @@ class Agent(ABC):
         self.config = config
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
         if task.masked and not self.uses_masks:
-            self.act = self._kept_legal(self.act)  # type: ignore[method-assign,assignment]
+            self.act = self.kept_legal(self.act)  # type: ignore[method-assign,assignment]
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -65,12 +67,20 @@ class Agent(ABC):
         """For an agent whose `policy` is random but has no memory. With it, its exact value is reported."""
         return None
 
+    def value_estimate(self, obs: Any, mask: Any) -> float | None:
+        """What the agent thinks a state is worth. The core stops a run in which this runs away."""
+        return None
+
     def summary(self) -> dict[str, Any]:
         """JSON values for the run's summary. A count of `updates` that is zero is pointed out to the user."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """All that the agent has learned, as NumPy arrays and JSON values, nested in dicts and lists."""
+        """All that the agent has learned, as NumPy arrays and JSON values, nested in dicts and lists.
+
+        What only further training needs, such as a replay, goes under the key "resume". That key is
+        left out when a run is loaded only to act.
+        """
         if self.learns:
             raise RlplugError(f"{type(self).__name__} cannot be saved: it does not define state_dict().")
         return {}
@@ -79,8 +89,11 @@ class Agent(ABC):
         if self.learns:
             raise RlplugError(f"{type(self).__name__} cannot be loaded: it lacks load_state_dict(state).")
 
-    def _kept_legal(self, act: Policy) -> Policy:
+    def kept_legal(self, act: Policy) -> Policy:
+        """`act`, with illegal choices swapped as the recorder swaps them. `self.act` is wrapped already."""
         actions = self.task.actions
+        if not self.task.masked:
+            return act
 
         def legal_act(obs: Any, mask: Any = None) -> Any:
             legal = self.task.mask_for(obs, mask)
@@ -183,6 +196,10 @@ class QAgent(StepAgent):
         legal = self.task.mask_for(obs, mask)
         q = np.asarray(self.q_values(obs))
         return self.task.actions.action(int((q if legal is None else np.where(legal, q, -np.inf)).argmax()))
+
+    def value_estimate(self, obs: Any, mask: Any) -> float:
+        q = np.asarray(self.q_values(obs))
+        return float((q if mask is None else q[mask]).max())
 
     def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)

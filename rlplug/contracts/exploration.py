@@ -13,6 +13,8 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 
+_DRAWS = 32
+
 
 @dataclass(kw_only=True)
 class Choice:
@@ -53,6 +55,16 @@ class KernelRule:
         self._q[:] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
         return self.kernel(self._q, mask, counts, self.options, self.memory, self.rng)
 
+    def frequencies(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
+        """An unbiased estimate of the kernel's probabilities, which leaves its state as it was."""
+        memory, rng = self.memory.copy(), self.rng.copy()
+        chosen = np.zeros(len(mask))
+        for _ in range(_DRAWS):
+            chosen[self.select(q, mask, counts, step)] += 1 / _DRAWS
+            self.memory[:] = memory
+        self.rng[:] = rng
+        return chosen
+
 
 class Exploration:
     """Define `select`, or `probabilities`, or a numba `kernel`.
@@ -64,6 +76,8 @@ class Exploration:
         pass
 
     needs_counts: ClassVar[bool] = False
+
+    search_space: ClassVar[dict[str, Any]] = {}
 
     kernel: ClassVar[Any] = None
     """A numba function of the signature `rlplug.kernels.STRATEGY`, which compiled loops can call too."""
@@ -102,6 +116,8 @@ class Exploration:
 
     def probabilities(self, choice: Choice) -> np.ndarray:
         """Each action's probability. The core drops the illegal ones, rescales and samples."""
+        if self.rule:
+            return self.rule.frequencies(choice.q, choice.mask, choice.counts, choice.step)
         raise RlplugError(f"{type(self).__name__} does not define probabilities(choice).")
 
     def initial_q(self) -> float | None:

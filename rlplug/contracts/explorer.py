@@ -62,13 +62,8 @@ class Explorer:
         if mask is None:
             mask = self._all_legal
         counts = self._no_counts
-        if self._cells:
-            counts = self._counts[self._cells.of(obs)]
-            if self._prior is not None:
-                q_values = _with_prior(q_values, self._prior, counts)
-        elif self._counts_of:
-            counts = self._counts_of(obs)
-
+        if self._cells or self._counts_of:
+            counts, q_values = self._counted(obs, q_values)
         strategy = self._copies[env_index] if env_index < len(self._copies) else self.strategy(env_index)
         if self._compiled and strategy.rule:
             index = strategy.rule.select(q_values(obs), mask, counts, self.step)
@@ -76,7 +71,7 @@ class Explorer:
             if env_index not in self._in_episode:
                 self._in_episode.add(env_index)
                 strategy.reset()
-            index = strategy.select(self.choice(obs, mask, q_values, counts))
+            index = strategy.select(self._choice(obs, mask, q_values, counts))
         if not (isinstance(index, int | np.integer) and 0 <= index < len(mask) and mask[index]):
             raise RlplugError(
                 f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
@@ -87,7 +82,26 @@ class Explorer:
         self.step += 1
         return int(index)
 
-    def choice(self, obs: Any, mask: np.ndarray, q_values: Callable[[Any], Any], counts: np.ndarray) -> Choice:
+    def probabilities(
+        self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0
+    ) -> np.ndarray:
+        """How likely the strategy is to take each action here, as Expected SARSA needs."""
+        mask = self._all_legal if mask is None else mask
+        counts, q_values = self._counted(obs, q_values)
+        chances = np.where(
+            mask, self.strategy(env_index).probabilities(self._choice(obs, mask, q_values, counts)), 0
+        )
+        return chances / chances.sum()
+
+    def _counted(self, obs: Any, q_values: Callable[[Any], Any]) -> tuple[np.ndarray, Callable[[Any], Any]]:
+        if not self._cells:
+            return self._counts_of(obs) if self._counts_of else self._no_counts, q_values
+        counts = self._counts[self._cells.of(obs)]
+        return counts, q_values if self._prior is None else _with_prior(q_values, self._prior, counts)
+
+    def _choice(
+        self, obs: Any, mask: np.ndarray, q_values: Callable[[Any], Any], counts: np.ndarray
+    ) -> Choice:
         return Choice(
             obs=obs,
             mask=mask.copy(),
@@ -127,7 +141,8 @@ class Explorer:
                 copy.rule.rng[:] = saved["rng"]
         self.step = state["step"]
         self.rng.bit_generator.state = state["rng"]
-        self._counts.update(zip(keys_from_array(state["cells"]), state["counts"]))
+        counts = np.array(state["counts"], np.float64).reshape(-1, len(self._no_counts))
+        self._counts.update(zip(keys_from_array(state["cells"]), counts))
         if self._cells:
             self._cells.origin = state["origin"]
 

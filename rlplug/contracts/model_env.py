@@ -38,7 +38,9 @@ class ModelEnv(Env[Any, Any], ABC):
         if isinstance(space, spaces.Discrete | spaces.Tuple):
             return state
         if isinstance(space, spaces.Dict):
-            raise RlplugError(f"{type(self).__name__} has a Dict space, so it must define observation(state).")
+            raise RlplugError(
+                f"{type(self).__name__} has a Dict space, so it must define observation(state)."
+            )
         return np.array(state, space.dtype)
 
     def legal_actions(self, state: Any) -> Sequence[bool] | None:
@@ -70,7 +72,11 @@ class ModelEnv(Env[Any, Any], ABC):
         coder = ActionCoder(self.action_space)
         if tuple(own_methods) != (ModelEnv.step, ModelEnv.reset) or coder.why_not_enumerable():
             return None
-        actions, outcomes, starts = [*map(coder.action, range(coder.count or 0))], self.outcomes, self.starts()
+        actions, outcomes, starts = (
+            [*map(coder.action, range(coder.count or 0))],
+            self.outcomes,
+            self.starts(),
+        )
         masked = len(starts) > 0 and self.legal_actions(starts[0][1]) is not None
 
         def outcomes_of(state: Any, index: int) -> Sequence[Outcome]:

@@ -1,10 +1,11 @@
-"""Independent random streams from one seed."""
+"""Independent random streams from one seed, and the global generators kept apart from the caller's."""
 
 import random
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +15,33 @@ def stream_seed(seed: int, purpose: str, index: int = 0) -> int:
     return int(sequence.generate_state(1)[0])
 
 
+def global_states() -> dict[str, Any]:
+    torch = sys.modules.get("torch")  # until it is imported, it has no state to keep
+    version, words, gauss = random.getstate()
+    return {
+        "python": (version, np.array(words, np.uint32), gauss),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch.get_rng_state().numpy() if torch else None,
+    }
+
+
+def set_global_states(states: dict[str, Any]) -> None:
+    version, words, gauss = states["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+    np.random.set_state(states["numpy"])
+    if states["torch"] is not None and (torch := sys.modules.get("torch")):
+        torch.set_rng_state(torch.tensor(states["torch"]))
+
+
 @contextmanager
 def own_global_generators(seed: int) -> Iterator[None]:
     """Seed the global generators, which SB3 and many environments draw from, and give the caller's back."""
-    torch = sys.modules.get("torch")
-    saved = random.getstate(), np.random.get_state()
-    saved_torch = torch.get_rng_state() if torch else None
+    saved = global_states()
     random.seed(seed)
     np.random.seed(seed)
-    if torch:
+    if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
     try:
         yield
     finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])
-        if torch:
-            torch.set_rng_state(saved_torch)
+        set_global_states(saved)

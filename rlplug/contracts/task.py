@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import Space
 
+from rlplug.contracts.mask_memory import MaskMemory
 from rlplug.errors import RlplugError
 from rlplug.spaces.actions import ActionCoder
-from rlplug.spaces.masks import FROM_OBS, as_mask
+from rlplug.spaces.guards import BadValue
+from rlplug.spaces.masks import FROM_INFO, FROM_OBS, as_mask
 from rlplug.spaces.observations import Key, ObservationCoder
 
 if TYPE_CHECKING:
@@ -44,6 +46,10 @@ class Task:
     def actions(self) -> ActionCoder:
         return ActionCoder(self.action_space)
 
+    @cached_property
+    def known_masks(self) -> MaskMemory:
+        return MaskMemory()
+
     @property
     def n_actions(self) -> int:
         if self.actions.count is None:
@@ -67,12 +73,27 @@ class Task:
         return self.observations.features(obs)
 
     def mask_for(self, obs: Any, mask: Any) -> np.ndarray | None:
-        """The mask to act under. An agent that was trained with masks never acts without one."""
-        if mask is None:
-            if self.mask_source is None:
-                return None
-            if not self.mask_source.startswith(FROM_OBS):
-                where = 'info["action_mask"]' if self.mask_source == "info" else "env.action_masks()"
+        """The mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
+        if mask is None and self.mask_source is not None:
+            if self.mask_source.startswith(FROM_OBS):
+                mask = obs[self.mask_source.removeprefix(FROM_OBS)]
+            elif self.observations.is_finite:
+                mask = self.known_masks.get(self.key(obs))
+            if mask is None:
+                where = 'info["action_mask"]' if self.mask_source == FROM_INFO else "env.action_masks()"
                 raise RlplugError(f"This agent was trained with action masks. Call act(obs, {where}).")
-            mask = obs[self.mask_source.removeprefix(FROM_OBS)]
-        return as_mask(mask, self.actions, by_entry=False)
+        try:
+            return None if mask is None else as_mask(mask, self.actions)
+        except BadValue as fault:
+            raise RlplugError(f"In this call, {fault}.") from None
+
+    def require_replay_memory(self, steps: int, bytes_each: int) -> None:
+        """Refuse a replay that could not fit in this machine's memory."""
+        import psutil
+
+        needed, present = steps * bytes_each, psutil.virtual_memory().total
+        if needed > present:
+            raise RlplugError(
+                f"The replay would need about {needed / 1e9:.1f} GB for {steps:,} steps, and this machine has "
+                f"{present / 1e9:.1f} GB. Lower buffer_size, to {present // 2 // bytes_each:,} for example."
+            )

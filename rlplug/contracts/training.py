@@ -15,6 +15,9 @@ class RecordedEnv(Wrapper[Any, Any, Any, Any]):
     mask: np.ndarray | None = None
     """The mask for the latest observation, or None where the task has no masks."""
 
+    def announce(self, action: Any) -> None:
+        """Name the action of the next `step`, so that a copy in a subprocess can start on it."""
+
 
 class Training(Protocol):
     step: int
@@ -23,8 +26,8 @@ class Training(Protocol):
     """The exact model, where there is one and nothing wraps the environment's behaviour."""
     time_limit: int | None
 
-    def envs(self, n: int = 1) -> Sequence[RecordedEnv]:
-        """`n` copies of the environment."""
+    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[RecordedEnv]:
+        """`n` copies of the environment. With `subprocesses`, all but the first have a process each."""
 
     def sync(self) -> bool:
         """Call wherever the agent's state is consistent. False means that `learn` should return now."""

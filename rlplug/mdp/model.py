@@ -4,11 +4,14 @@ import math
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from rlplug.errors import RlplugError
+
+if TYPE_CHECKING:
+    from rlplug.mdp.solver import Solution
 
 Outcome = tuple[float, Any, float, bool]
 """Probability, next state, reward, terminated."""
@@ -57,6 +60,12 @@ class Model:
 
     def observation(self, number: int) -> Any:
         return self.observation_of(self.states[number])
+
+    def solve(self, gamma: float, horizon: int | None = None) -> "Solution":
+        """The optimum, with no time limit or within `horizon` steps."""
+        from rlplug.mdp.solver import solve_model  # it imports numba, which a model alone does not need
+
+        return solve_model(self, gamma, horizon)
 
     def value_bound(self, gamma: float) -> float:
         """A value that no state exceeds."""
@@ -121,7 +130,10 @@ class Model:
         if wrong.any():
             pair = int(wrong.argmax())
             raise RlplugError(f"The probabilities of {self._pair(pair)} add up to {totals[pair]:g}, not 1.")
-        faults = {"a negative probability": self.probability < 0, "a reward that is not finite": ~np.isfinite(self.reward)}
+        faults = {
+            "a negative probability": self.probability < 0,
+            "a reward that is not finite": ~np.isfinite(self.reward),
+        }
         for fault, where in faults.items():
             if where.any():
                 pair = int(np.searchsorted(self.offsets, where.argmax(), side="right")) - 1

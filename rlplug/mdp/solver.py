@@ -145,7 +145,9 @@ def _sweep(
         for action in range(n_actions):
             if weights.size:
                 if weights[state, action]:
-                    value += weights[state, action] * _backup(arrays, gamma, source, state * n_actions + action)
+                    value += weights[state, action] * _backup(
+                        arrays, gamma, source, state * n_actions + action
+                    )
             elif legal[state, action]:
                 value = max(value, _backup(arrays, gamma, source, state * n_actions + action))
         if value == -np.inf:  # no action is legal here

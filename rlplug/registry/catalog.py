@@ -4,9 +4,8 @@ import re
 from functools import cache
 from typing import Any
 
-from rlplug.config.run import normal_name
-from rlplug.errors import RlplugError, closest, suggest
-from rlplug.registry.discovery import Plugins, as_offer, import_module
+from rlplug.errors import RlplugError, closest, normal_name, suggest
+from rlplug.registry.discovery import DISABLE, Plugins, as_offer, import_module
 from rlplug.registry.entry import Entry
 from rlplug.registry.gymnasium_entries import gymnasium_entries
 from rlplug.registry.hooks import KINDS
@@ -17,15 +16,19 @@ _VERSION = re.compile(r"-v\d+$")
 class Catalog:
     def __init__(self) -> None:
         self.plugins = Plugins()
-        self._registered: dict[tuple[str, str], Entry] = {}
+        self.registered: dict[tuple[str, str], Entry] = {}
 
     def register(self, kind: str, name: str, target: Any) -> None:
         kind = as_kind(kind)
-        self._registered[kind, normal_name(name)] = Entry(kind, name, "local", as_offer(target))
+        self.registered[kind, normal_name(name)] = Entry(kind, name, "local", as_offer(target))
+
+    def offered(self, kind: str) -> list[Entry]:
+        """What plugins and `register` offer, without Gymnasium's own."""
+        offered = [entry for plugin in self.plugins.loaded.values() for entry in plugin.entries]
+        return [entry for entry in [*offered, *self.registered.values()] if entry.kind == kind]
 
     def entries(self, kind: str) -> list[Entry]:
-        offered = [entry for plugin in self.plugins.loaded.values() for entry in plugin.entries]
-        own = [entry for entry in [*offered, *self._registered.values()] if entry.kind == kind]
+        own = self.offered(kind)
         # rlplug.gym copies plugins' environments into Gymnasium's registry. That is no clash.
         names = {entry.name for entry in own}
         return own + [entry for entry in gymnasium_entries(kind) if entry.name not in names]
@@ -69,6 +72,7 @@ class Catalog:
             if close := dict.fromkeys(full_names[form] for form in closest(bare, full_names)):
                 lines[0] += f" Did you mean {' or '.join(close)}?"
             lines.append(f"If a package or file registers it, write MODULE:{bare} or add --plugin MODULE.")
+        lines += [f"The plugin {name} is switched off by {DISABLE}." for name in self.plugins.disabled]
         failed = [plugin for plugin in self.plugins.loaded.values() if plugin.failure]
         lines += [f"The plugin {p.name} ({p.package}) may offer it, but failed: {p.failure}" for p in failed]
         return "\n".join(lines)

@@ -2,7 +2,10 @@
 
 import importlib
 import importlib.util
+import os
 import sys
+import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
@@ -12,9 +15,11 @@ from typing import Any
 
 import pluggy
 
-from rlplug.errors import RlplugError, suggest
+from rlplug.errors import RlplugError, cause, normal_name, suggest
 from rlplug.registry import hooks
-from rlplug.registry.entry import Entry, cause
+from rlplug.registry.entry import Entry
+
+DISABLE = "RLPLUG_DISABLE"
 
 
 @dataclass
@@ -24,6 +29,7 @@ class Plugin:
     version: str = ""
     entries: list[Entry] = field(default_factory=list)
     failure: str | None = None
+    seconds: float = 0.0
 
 
 class Plugins:
@@ -31,10 +37,16 @@ class Plugins:
         self.manager = pluggy.PluginManager("rlplug")
         self.manager.add_hookspecs(hooks)
         self.loaded: dict[str, Plugin] = {}
+        self.sources: list[str] = []
+        self.disabled: list[str] = []
+        unwanted = {normal_name(name) for name in os.environ.get(DISABLE, "").split(",")}
         for point in sorted(entry_points(group="rlplug"), key=lambda point: (point.name, point.value)):
             metadata = point.dist.metadata if point.dist else {"Name": point.module, "Version": ""}
             name = point.name if point.name not in self.loaded else f"{metadata['Name']}.{point.name}"
-            self._add(Plugin(name, metadata["Name"], metadata["Version"]), point.load)
+            if unwanted & {normal_name(name), normal_name(metadata["Name"])}:
+                self.disabled.append(name)
+            else:
+                self._add(Plugin(name, metadata["Name"], metadata["Version"]), point.load)
         self.installed = set(self.loaded)
 
     def add_source(self, source: str | Path) -> None:
@@ -44,19 +56,49 @@ class Plugins:
             name = module.__name__ if module.__name__ not in self.loaded else str(source)
             plugin = self._add(Plugin(name, str(source)), lambda: module)
             if plugin.failure:
+                del self.loaded[name]
                 raise RlplugError(f"The plugin {source} failed: {plugin.failure}")
+            self.sources.append(str(module.__file__) if str(source).endswith(".py") else str(source))
 
     def _add(self, plugin: Plugin, load: Callable[[], Any]) -> Plugin:
         self.loaded[plugin.name] = plugin
+        began = time.perf_counter()
         try:
             module = load()
+            if (needed := getattr(module, "RLPLUG_API", hooks.API)) > hooks.API:
+                raise RlplugError(
+                    f"It needs plugin API {needed}, and this rlplug has {hooks.API}. Upgrade rlplug."
+                )
             self.manager.register(module, plugin.name)
             plugin.entries = self._entries(module, plugin.name)
         except (Exception, SystemExit) as error:
-            plugin.failure = str(error) if isinstance(error, RlplugError) else cause(error)
+            plugin.failure = cause(error)
             if self.manager.has_plugin(plugin.name):
                 self.manager.unregister(name=plugin.name)
+        plugin.seconds = time.perf_counter() - began
         return plugin
+
+    def model(self, env: Any, max_states: int) -> Any:
+        return self._first_answer("rlplug_model", env=env, max_states=max_states)
+
+    def pinned_options(self, env: Any) -> Any:
+        return self._first_answer("rlplug_pinned_options", env=env)
+
+    def _first_answer(self, hook: str, **arguments: Any) -> Any:
+        """These hooks see every environment, so one that raises is noted and passed over."""
+        for implementation in reversed(getattr(self.manager.hook, hook).get_hookimpls()):
+            try:
+                answer = implementation.function(*(arguments[name] for name in implementation.argnames))
+            except RlplugError:
+                raise
+            except Exception as error:
+                warnings.warn(
+                    f"The plugin {implementation.plugin_name} failed in {hook}: {cause(error)}", stacklevel=1
+                )
+                continue
+            if answer is not None:
+                return answer
+        return None
 
     def _entries(self, module: Any, plugin: str) -> list[Entry]:
         entries = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, cause
 from rlplug.registry.hooks import Offer
 
 
@@ -48,7 +48,3 @@ class Entry:
 
 def first_line(target: Any) -> str:
     return inspect.cleandoc(target.__doc__ or "").partition("\n")[0]
-
-
-def cause(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -1,7 +1,5 @@
 """Gymnasium's own environments and wrappers, as entries."""
 
-import gymnasium
-
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import Offer
 
@@ -9,9 +7,11 @@ PLUGIN = "gymnasium"
 
 
 def gymnasium_entries(kind: str) -> list[Entry]:
+    if kind not in ("env", "wrapper"):
+        return []
+    import gymnasium
+
     if kind == "env":
         return [Entry(kind, name, PLUGIN, Offer(spec)) for name, spec in gymnasium.registry.items()]
-    if kind == "wrapper":
-        names = [name for name in gymnasium.wrappers.__all__ if name[0].isupper()]
-        return [Entry(kind, name, PLUGIN, Offer(f"gymnasium.wrappers:{name}")) for name in names]
-    return []
+    names = [name for name in gymnasium.wrappers.__all__ if name[0].isupper()]
+    return [Entry(kind, name, PLUGIN, Offer(f"gymnasium.wrappers:{name}")) for name in names]

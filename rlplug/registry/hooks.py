@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 hookspec = pluggy.HookspecMarker("rlplug")
 hookimpl = pluggy.HookimplMarker("rlplug")
 
-KINDS = ("agent", "exploration", "env", "wrapper", "network")
+KINDS = ("agent", "exploration", "env", "wrapper", "network", "observer")
+
+API = 1
+"""The plugin API's version. A plugin that needs a later one says so with `RLPLUG_API = 2`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ def rlplug_wrappers() -> Mapping[str, Any] | None:
 @hookspec
 def rlplug_networks() -> Mapping[str, Any] | None:
     """Likewise, torch modules, built as `target(input_shape, n_outputs)`."""
+
+
+@hookspec
+def rlplug_observers() -> Mapping[str, Any] | None:
+    """Likewise, subclasses of `Observer`."""
 
 
 @hookspec(firstresult=True)

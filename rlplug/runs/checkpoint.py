@@ -1,60 +1,151 @@
-"""Stores nested arrays and JSON values in one safetensors file. Reading one runs no code."""
+"""Stores nested arrays and JSON values in safetensors files. Reading one runs no code.
 
+Whatever stands under a key "resume" is needed only to train further. Its large arrays are cut into
+pieces, each in a file named by its hash, so a piece that has not changed is not written again.
+"""
+
+import hashlib
 import json
+import math
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from rlplug.errors import RlplugError
+from rlplug.runs.files import write_atomically
 
-_TREE = "tree"
-_ARRAY, _ITEMS, _TUPLE = "$array", "$items", "$tuple"
+FORMAT = 1
+RESUME = "resume"
+SUFFIX = ".safetensors"
+PIECE_BYTES = 8 * 2**20
+_INLINE_BYTES = 256 * 2**10
+_TREE, _ARRAY, _PIECES, _ITEMS, _TUPLE = "tree", "$array", "$pieces", "$items", "$tuple"
+_DAMAGE = (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 
-def write_state(path: Path, state: dict[str, Any]) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    tree = json.dumps(_pack(state, "", arrays))
-    save_file({**arrays, _TREE: np.frombuffer(tree.encode(), np.uint8)}, path)
+def check_format(number: Any, path: Path) -> None:
+    if int(number) > FORMAT:
+        raise RlplugError(
+            f"{path} has format {number}, which a newer rlplug wrote. Upgrade rlplug to open it."
+        )
 
 
-def read_state(path: Path) -> dict[str, Any]:
+def _piece_path(checkpoint: Path, digest: str) -> Path:
+    if not re.fullmatch("[0-9a-f]{32}", digest):
+        raise ValueError(f"{digest!r} is no piece's name")
+    return checkpoint.parent / "pieces" / (digest + SUFFIX)
+
+
+def _digest(content: np.ndarray) -> str:
+    return hashlib.sha256(content.data).hexdigest()[:32]
+
+
+class _Packer:
+    def __init__(self, path: Path, resumable: bool) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.pieces: list[str] = []
+        self._path, self._resumable = path, resumable
+
+    def pack(self, value: Any, name: str, bulk: bool) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            array = np.require(value, requirements="C")  # safetensors garbles strided arrays
+            if bulk and array.nbytes > _INLINE_BYTES:
+                return {_PIECES: self._cut(array), "dtype": array.dtype.name, "shape": array.shape}
+            name = f"{name} {len(self.arrays)}" if name in self.arrays else name
+            self.arrays[name] = array
+            return {_ARRAY: name}
+        if isinstance(value, dict):
+            kept = [(key, item) for key, item in value.items() if key != RESUME or self._resumable]
+            items = [(key, self.pack(item, f"{name}/{key}", bulk or key == RESUME)) for key, item in kept]
+            if all(isinstance(key, str) and not key.startswith("$") for key in value):
+                return dict(items)
+            return {_ITEMS: [[self.pack(key, name, False), item] for key, item in items]}
+        # An iterator lets an agent hand over a large replay bit by bit. It comes back as a list.
+        if isinstance(value, list | tuple | Iterator):
+            packed = [self.pack(item, f"{name}/{index}", bulk) for index, item in enumerate(value)]
+            return {_TUPLE: packed} if isinstance(value, tuple) else packed
+        raise RlplugError(f"Cannot save {name}, a {type(value).__name__}: use NumPy arrays and JSON values.")
+
+    def _cut(self, array: np.ndarray) -> list[str]:
+        content, digests = array.reshape(-1).view(np.uint8), []
+        for start in range(0, len(content), PIECE_BYTES):
+            piece = content[start : start + PIECE_BYTES]
+            digests.append(_digest(piece))
+            if not (path := _piece_path(self._path, digests[-1])).exists():
+                write_atomically(path, save({"bytes": piece}))
+        self.pieces += digests
+        return digests
+
+
+def check_storable(state: dict[str, Any]) -> None:
+    _Packer(Path(), resumable=False).pack(state, "state_dict()", False)
+
+
+def write_state(path: Path, state: dict[str, Any], *, resumable: bool) -> None:
+    packer = _Packer(path, resumable)
+    tree = np.frombuffer(json.dumps(packer.pack(state, "", False)).encode(), np.uint8)
+    metadata = {"format": str(FORMAT), "pieces": " ".join(packer.pieces)}
+    write_atomically(path, save({**packer.arrays, _TREE: tree}, metadata))
+
+
+def pieces_of(path: Path) -> set[str]:
+    with safe_open(path, "numpy") as file:
+        return set(file.metadata()["pieces"].split())
+
+
+def read_state(path: Path, *, resumable: bool) -> dict[str, Any]:
+    def unpack(node: Any) -> Any:
+        if isinstance(node, list):
+            return [*map(unpack, node)]
+        if not isinstance(node, dict):
+            return node
+        if _ARRAY in node:
+            if node[_ARRAY] in used:  # else a small file could claim any amount of memory
+                raise ValueError(f"the array {node[_ARRAY]} is used twice")
+            used.add(node[_ARRAY])
+            return file.get_tensor(node[_ARRAY])
+        if _PIECES in node:
+            return _joined(path, node[_PIECES], np.dtype(node["dtype"]), node["shape"], allowance)
+        if _TUPLE in node:
+            return tuple(unpack(node[_TUPLE]))
+        items = node[_ITEMS] if _ITEMS in node else node.items()
+        return {unpack(key): unpack(item) for key, item in items if key != RESUME or resumable}
+
+    import psutil
+
+    used: set[str] = set()
+    allowance = [psutil.virtual_memory().total if resumable else 0]
     try:
-        arrays = load_file(path)
-        return json.loads(arrays[_TREE].tobytes(), object_hook=lambda node: _unpack(node, arrays))
-    except FileNotFoundError:
-        raise RlplugError(f"{path} is missing.") from None
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        with safe_open(path, "numpy") as file:
+            check_format(file.metadata()["format"], path)
+            return dict(unpack(json.loads(file.get_tensor(_TREE).tobytes())))
+    except _DAMAGE as error:
         raise RlplugError(f"{path} is damaged or cut short: {error}") from None
 
 
-def _pack(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        name = f"{path} {len(arrays)}" if path in arrays else path
-        arrays[name] = np.require(value, requirements="C")  # safetensors garbles strided arrays
-        return {_ARRAY: name}
-    if isinstance(value, dict):
-        items = [(key, _pack(item, f"{path}/{key}", arrays)) for key, item in value.items()]
-        if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return dict(items)
-        return {_ITEMS: [[_pack(key, path, arrays), item] for key, item in items]}
-    if isinstance(value, list | tuple):
-        packed = [_pack(item, f"{path}/{index}", arrays) for index, item in enumerate(value)]
-        return packed if isinstance(value, list) else {_TUPLE: packed}
-    raise RlplugError(
-        f"Cannot save {path}, a {type(value).__name__}: a state_dict holds NumPy arrays and JSON values."
-    )
-
-
-def _unpack(node: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
-    if _ARRAY in node:
-        return arrays[node[_ARRAY]]
-    if _TUPLE in node:
-        return tuple(node[_TUPLE])
-    return dict(node[_ITEMS]) if _ITEMS in node else node
+def _joined(
+    path: Path, digests: list[str], dtype: np.dtype, shape: list[int], allowance: list[int]
+) -> np.ndarray:
+    size = math.prod(map(int, shape)) * dtype.itemsize
+    allowance[0] -= size
+    if dtype.kind not in "biuf" or -(-size // PIECE_BYTES) != len(digests):
+        raise ValueError("an array's pieces do not add up")
+    if allowance[0] < 0:
+        raise RlplugError(f"{path} holds more replay than this machine has memory.")
+    content = np.empty(size, np.uint8)
+    for index, digest in enumerate(digests):
+        with safe_open(_piece_path(path, digest), "numpy") as file:
+            piece = file.get_tensor("bytes")
+        if _digest(piece) != digest:
+            raise ValueError(f"the piece {digest} has changed")
+        content[index * PIECE_BYTES : (index + 1) * PIECE_BYTES] = piece
+    return content.view(dtype).reshape(shape)

@@ -1,88 +1,104 @@
-"""A run's folder. Nothing in one is ever overwritten by another run."""
+"""A run's folder. docs/runs.md gives its format."""
 
 import csv
+import io
 import json
-import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rlplug.errors import RlplugError
-from rlplug.runs.checkpoint import read_state, write_state
+from rlplug.errors import RlplugError, suggest
+from rlplug.runs.checkpoint import FORMAT, SUFFIX, check_format, pieces_of, read_state, write_state
+from rlplug.runs.files import LOCK, locked, write_atomically, write_json
 
-FORMAT = 1
-RECORD, METRICS, CHECKPOINT = "run.json", "metrics.csv", "checkpoint.safetensors"
+RECORD, METRICS, CHECKPOINTS = "run.json", "metrics.csv", "checkpoints"
+COMPARISON = "comparison.json"
+_RECORD_KEYS = {"config": dict, "summary": dict, "python_objects": list, "imports": list, "resumes": list}
 
 
-def fresh_folder(parent: Path, *names: str) -> Path:
-    """Make a new folder, named for what it will hold."""
-    stem = "_".join(re.sub(r"[^\w.-]+", "-", name.rpartition("/")[2]).strip("-.")[:40] for name in names)
-    for number in count(1):
-        path = parent / f"{stem}_{number}"
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._checkpoints = path / CHECKPOINTS
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for a new run. If that fails before its first checkpoint, it is free again."""
+        with locked(self.path):
+            if any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON)):
+                raise RlplugError(
+                    f"{self.path} already holds results. Name another folder, or resume that run."
+                )
+            try:
+                yield
+            except Exception:
+                if not any(self._checkpoints.glob(f"*{SUFFIX}")):
+                    shutil.rmtree(self._checkpoints, ignore_errors=True)
+                    with suppress(OSError):
+                        (self.path / RECORD).unlink(missing_ok=True)
+                        (self.path / LOCK).unlink(missing_ok=True)
+                        self.path.rmdir()
+                raise
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_json(self.path / RECORD, {**record, "format": FORMAT})
+
+    def read_record(self) -> dict[str, Any]:
+        path = self.path / RECORD
+        if not path.is_file():
+            inside = sorted([*self.path.glob(f"*/{RECORD}"), *self.path.glob(f"runs/*/{RECORD}")])
+            hint = f" Did you mean {inside[0].parent}?" if inside else ""
+            raise RlplugError(f"{self.path} holds no run: it has no {RECORD}.{hint}")
         try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise RlplugError(f"Cannot make the folder {path}: {error.strerror}.") from None
-        break
-    return path
+            record = json.loads(path.read_bytes())
+            check_format(record["format"], self.path)
+            for key, kind in _RECORD_KEYS.items():
+                if not isinstance(record[key], kind):
+                    raise TypeError(f"{key} is no {kind.__name__}")
+        except (OSError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise RlplugError(f"{path} is damaged: {error!r}") from None
+        return record
 
-
-@contextmanager
-def claimed(path: Path, marker: str, others: Sequence[str] = ()) -> Iterator[None]:
-    """Reserve a folder by creating `marker` in it. If the work fails with nothing saved, it is released."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        if any((path / name).exists() for name in others):
-            raise FileExistsError
-        (path / marker).touch(exist_ok=False)
-    except FileExistsError:
-        holds = "already holds results, or is in use" if path.is_dir() else "is a file"
-        raise RlplugError(f"{path} {holds}. Name another folder.") from None
-    except OSError as error:
-        raise RlplugError(f"Cannot write to {path}: {error.strerror}.") from None
-    try:
-        yield
-    except BaseException:
-        if (path / marker).stat().st_size == 0:
-            (path / marker).unlink()
-            with suppress(OSError):
-                path.rmdir()
-        raise
-
-
-def write_json(path: Path, data: Any) -> None:
-    path.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
-
-
-def write_run(path: Path, record: dict[str, Any], rows: Sequence[Any], columns: Sequence[str], state: Any) -> None:
-    """The record goes last, so a folder that has one is whole."""
-    write_state(path / CHECKPOINT, state)
-    with (path / METRICS).open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns)
+    def write_metrics(self, rows: Sequence[Any], columns: Sequence[str]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    write_json(path / RECORD, {"format": FORMAT, **record})
+        write_atomically(self.path / METRICS, text.getvalue())
 
+    def steps_saved(self) -> list[Path]:
+        return sorted(self._checkpoints.glob(f"step-*{SUFFIX}"))
 
-def read_run(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]], dict[str, Any]]:
-    """The record, the metrics and the checkpoint's state."""
-    if not (path / RECORD).is_file():
-        inside = sorted(found.parent for found in path.glob(f"*/{RECORD}"))
-        hint = f" Did you mean {inside[0]}?" if inside else ""
-        raise RlplugError(f"{path} holds no run: it has no {RECORD}.{hint}")
-    try:
-        content = (path / RECORD).read_bytes()
-        if not content:
-            raise RlplugError(f"The run in {path} is still training, or was killed before it was saved.")
-        record = json.loads(content)
-        if record["format"] > FORMAT:
-            raise RlplugError(f"{path} has format {record['format']}, from a newer rlplug. Upgrade rlplug.")
-        with (path / METRICS).open(newline="", encoding="utf-8-sig") as file:
-            rows = [{k: json.loads(cell or "null") for k, cell in row.items()} for row in csv.DictReader(file)]
-    except (OSError, KeyError, TypeError, ValueError, RecursionError, csv.Error) as error:
-        raise RlplugError(f"The run in {path} is damaged: {error!r}") from None
-    return record, rows, read_state(path / CHECKPOINT)
+    def write_last(self, step: int, state: dict[str, Any]) -> None:
+        """Write a checkpoint to resume from, and keep only the one before it."""
+        write_state(self._checkpoints / f"step-{step:013}{SUFFIX}", state, resumable=True)
+        saved = self.steps_saved()
+        for path in saved[:-2]:
+            path.unlink()
+        if pieces := list(self._checkpoints.glob("pieces/*")):
+            needed = set().union(*map(pieces_of, saved[-2:]))
+            for path in pieces:
+                if path.stem not in needed:
+                    path.unlink()
+
+    def write_policy(self, name: str, state: dict[str, Any]) -> None:
+        write_state(self._checkpoints / (name + SUFFIX), state, resumable=False)
+
+    def read_checkpoint(self, name: str = "last", *, resumable: bool = False) -> dict[str, Any]:
+        saved = self.steps_saved()
+        paths = {path.stem: path for path in self._checkpoints.glob(f"*{SUFFIX}") if path not in saved}
+        paths |= dict(zip(("last", "previous"), reversed(saved)))
+        if not paths:
+            raise RlplugError(
+                f"The run in {self.path} has no checkpoint yet. 'rlplug resume' starts it again."
+            )
+        if name not in paths:
+            raise RlplugError(f"The run in {self.path} has no checkpoint {name!r}. {suggest(name, paths)}")
+        try:
+            return read_state(paths[name], resumable=resumable)
+        except RlplugError as error:
+            if name == "last" and "previous" in paths and "damaged" in str(error):
+                raise RlplugError(f"{error}\nDelete it to fall back on {paths['previous'].name}.") from None
+            raise

@@ -28,6 +28,10 @@ class ImageLayout:
         size = dict(zip(self.axes, self.shape))
         return size.get("S", 1) * size.get("C", 1), size["H"], size["W"]
 
+    def to_channels_first(self, image: Any) -> np.ndarray:
+        image = np.asarray(image, self.dtype)
+        return (np.moveaxis(image, -1, -3) if self.axes.endswith("C") else image).reshape(self.channels_first)
+
 
 def image_layout(space: Space[Any]) -> ImageLayout | None:
     if not isinstance(space, spaces.Box):

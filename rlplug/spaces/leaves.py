@@ -1,5 +1,6 @@
 """Walks Tuple and Dict spaces down to their plain parts."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium import Space, spaces
 from rlplug.errors import RlplugError
 
 MAX_DEPTH = 32
+MAX_ENTRIES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> list[Leaf]:
         return [leaf for key in sorted(space.spaces, key=str) for leaf in leaves(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, part in enumerate(space.spaces) for leaf in leaves(part, (*path, index))]
+    if math.prod(space.shape or ()) > MAX_ENTRIES:
+        raise RlplugError(f"A space of shape {space.shape} is past the limit of {MAX_ENTRIES:,} entries.")
     return [Leaf(path, space)]
 
 

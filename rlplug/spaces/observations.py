@@ -63,16 +63,16 @@ class ObservationCoder:
         """Where the ones would stand if the Discrete and MultiDiscrete parts were one-hot."""
         return _joined(self._categorical, obs) + self._shifts
 
-    def features(self, obs: Any) -> np.ndarray:
+    def features(self, obs: Any, *, pixels: bool = True) -> np.ndarray:
         """One flat float32 vector: the numbers, then the one-hots, then the scaled pixels."""
-        features = np.zeros(self.n_features, np.float32)
+        features = np.zeros(self.n_features if pixels else self.n_numbers + self.n_categories, np.float32)
         if self.n_numbers:
             features[: self.n_numbers] = self.numbers(obs)
         if self.n_codes:
             features[self.n_numbers + self.codes(obs)] = 1
-        if self.images:
-            pixels = [np.ravel(leaf.of(obs)) * np.float32(layout.scale) for leaf, layout in self.images]
-            features[self.n_numbers + self.n_categories :] = np.concatenate(pixels)
+        if self.images and pixels:
+            scaled = [np.ravel(leaf.of(obs)) * np.float32(layout.scale) for leaf, layout in self.images]
+            features[self.n_numbers + self.n_categories :] = np.concatenate(scaled)
         return features
 
     @cached_property
@@ -106,7 +106,9 @@ def _leaf_keyer(space: Any, bins: int) -> Callable[[Any], tuple[int, ...]]:
         return lambda value: (int(value),)
     if space.dtype.kind != "f":
         return lambda value: tuple(np.asarray(value).ravel().tolist())
-    binners = [_binner(*bounds, bins) for bounds in zip(space.low.ravel().tolist(), space.high.ravel().tolist())]
+    binners = [
+        _binner(*bounds, bins) for bounds in zip(space.low.ravel().tolist(), space.high.ravel().tolist())
+    ]
     return lambda value: tuple([bin_of(x) for bin_of, x in zip(binners, np.asarray(value).ravel().tolist())])
 
 

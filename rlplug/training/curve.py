@@ -1,14 +1,16 @@
 """The learning curve: episodes pooled into a bounded number of rows."""
 
+import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 ROWS = 500
 COLUMNS = ("step", "episodes", "mean_return", "mean_length", "eval_return", "seconds")
 
-Row = dict[str, float | None]
+Row = dict[str, Any]
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Curve:
         """Take time that was not spent on training off the clock."""
         self._began += seconds
 
-    def add(self, step: int, episodes: int, returns: float, lengths: int) -> None:
+    def add(self, step: int, episodes: int, returns: float, lengths: int) -> _Pool:
         """Add the totals of episodes in one stretch, the last of which ended at `step`."""
         stretch = (step - 1) // self._width
         pool = self._pools.get(stretch) or self._pools.setdefault(stretch, _Pool())
@@ -46,6 +48,7 @@ class Curve:
         pool.episodes += episodes
         pool.returns += returns
         pool.lengths += lengths
+        return pool
 
     def add_many(self, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
         first = 0
@@ -61,9 +64,21 @@ class Curve:
 
     def recent_return(self) -> float | None:
         recent = list(self._pools.values())[-10:]
-        return sum(pool.returns for pool in recent) / sum(pool.episodes for pool in recent) if recent else None
+        return (
+            sum(pool.returns for pool in recent) / sum(pool.episodes for pool in recent) if recent else None
+        )
 
-    def rows(self) -> list[Row]:
+    def totals(self) -> tuple[int, float | None]:
+        """The number of episodes, and their mean return."""
+        episodes = sum(pool.episodes for pool in self._pools.values())
+        return episodes, sum(pool.returns for pool in self._pools.values()) / episodes if episodes else None
+
+    def settled(self, step: int) -> int:
+        """The step up to which no row can change any more."""
+        return step // self._width * self._width
+
+    def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
+        pools = [pool for pool in [*self._pools.values(), *self._evaluations] if after < pool.step <= until]
         return [
             {
                 "step": pool.step,
@@ -73,5 +88,22 @@ class Curve:
                 "eval_return": pool.eval_return,
                 "seconds": round(pool.seconds, 4),
             }
-            for pool in sorted([*self._pools.values(), *self._evaluations], key=lambda pool: pool.step)
+            for pool in sorted(pools, key=lambda pool: pool.step)
         ]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": np.array(
+                [(p.step, p.episodes, p.returns, p.lengths, p.seconds) for p in self._pools.values()]
+            ),
+            "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
+            "seconds": self.seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Rows are pooled anew, so an extended run has no more of them."""
+        for step, episodes, returns, lengths, seconds in state["episodes"].tolist():
+            self.add(int(step), int(episodes), returns, int(lengths)).seconds = seconds
+        for step, mean_return, seconds in state["evaluations"].tolist():
+            self._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
+        self._began = time.perf_counter() - state["seconds"]

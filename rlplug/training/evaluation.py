@@ -1,7 +1,7 @@
 """Plays episodes with an agent's policy, always in the real environment."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Evaluation:
     lengths: list[int]
     capped: int
     """How many episodes were cut off because the environment has no time limit."""
+    info: dict[str, float | None] = field(default_factory=dict)
     value: float | None = None
     optimal_value: float | None = None
 
@@ -48,10 +49,12 @@ class Evaluation:
             "capped": self.capped,
         }
         exact = {"value": self.value, "optimal_value": self.optimal_value, "regret": self.regret}
-        return {**(played if self.returns else dict.fromkeys(played)), **exact}
+        return {**(played if self.returns else dict.fromkeys(played)), **exact, "info": self.info}
 
     def __repr__(self) -> str:
-        shown = (f"{key}={value:.6g}" for key, value in self.summary().items() if value is not None)
+        shown = (
+            f"{key}={value:.6g}" for key, value in self.summary().items() if isinstance(value, int | float)
+        )
         return f"Evaluation({', '.join(shown)})"
 
 
@@ -68,6 +71,7 @@ class Moment:
     action: Any
     episode_return: float
     capped: bool = False
+    info: dict[str, Any] | None = None
 
 
 class Player:
@@ -84,18 +88,19 @@ class Player:
 
     def episode(self, number: int) -> Iterator[Moment]:
         env = self._env
-        obs, _ = env.reset(seed=stream_seed(self._seed, "evaluation", number))
+        obs, info = env.reset(seed=stream_seed(self._seed, "evaluation", number))
         policy = self._agent.policy(np.random.default_rng(stream_seed(self._seed, "policy", number)))
         ended = False
         while not ended and env.episode_length != self._cap:
             action = policy(obs, env.mask)
             yield Moment(obs, env.mask, action, env.episode_return)
-            obs, _, terminated, truncated, _ = env.step(action)
+            obs, _, terminated, truncated, info = env.step(action)
             ended = terminated or truncated
-        yield Moment(obs, env.mask, None, env.episode_return, capped=not ended)
+        yield Moment(obs, env.mask, None, env.episode_return, capped=not ended, info=info)
 
-    def evaluate(self, episodes: int) -> Evaluation:
+    def evaluate(self, episodes: int, info_keys: Sequence[str] = ()) -> Evaluation:
         returns, discounted, lengths, capped = [], [], [], 0
+        infos: dict[str, list[float]] = {key: [] for key in info_keys}
         with own_global_generators(stream_seed(self._seed, "evaluation globals")):
             for number in range(episodes):
                 totals = [0.0]
@@ -106,4 +111,8 @@ class Player:
                 discounted.append(float(rewards @ self._gamma ** np.arange(len(rewards))))
                 lengths.append(len(rewards))
                 capped += moment.capped
-        return Evaluation(returns, discounted, lengths, capped)
+                for key in infos.keys() & (moment.info or {}).keys():
+                    infos[key].append(float((moment.info or {})[key]))
+        # A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
+        means = {key: sum(values) / episodes if values else None for key, values in infos.items()}
+        return Evaluation(returns, discounted, lengths, capped, means)

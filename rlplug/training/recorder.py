@@ -11,7 +11,8 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.training import RecordedEnv
 from rlplug.errors import RlplugError
 from rlplug.spaces.guards import BadValue, guard_for
-from rlplug.spaces.masks import mask_reader, nearest_legal
+from rlplug.spaces.masks import FROM_OBS, mask_reader, nearest_legal
+from rlplug.training.remote import RemoteEnv
 
 OLD_API = (
     "The environment follows the old Gym API. Gymnasium needs\n"
@@ -68,6 +69,10 @@ def layers(env: Env[Any, Any]) -> Iterator[Env[Any, Any]]:
     yield env
 
 
+def find_tap(env: Env[Any, Any]) -> Any:
+    return next((layer for layer in layers(env) if isinstance(layer, RewardTap | RemoteEnv)), None)
+
+
 class Recorder(RecordedEnv):
     """Seeds the first reset, checks and copies all that comes out, and lets no illegal action in."""
 
@@ -75,11 +80,16 @@ class Recorder(RecordedEnv):
         super().__init__(env)
         self.episode_return = 0.0
         self.episode_length = 0
+        self.largest_reward = 0.0
+        self.situation: tuple[Any, np.ndarray | None] | None = None
+        """The observation and mask at the latest reset."""
+        remembers = task.masked and not str(task.mask_source).startswith(FROM_OBS) and not task.has_model
+        self._remembering = task if remembers and task.observations.is_finite else None
         self._tally, self._actions = tally, task.actions
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
         self._read_mask = mask_reader(env, task.mask_source, task.actions) if task.mask_source else None
-        self._tap = next((layer for layer in layers(env) if isinstance(layer, RewardTap)), None)
+        self._tap = find_tap(env)
         self._discrete = isinstance(env.action_space, spaces.Discrete)
 
     @property
@@ -100,10 +110,17 @@ class Recorder(RecordedEnv):
         try:
             obs = self._guard(obs)
             if self._read_mask:
-                self.mask = _with_a_legal_action(self._read_mask(obs, info))
+                self.mask = self._playable(obs, self._read_mask(obs, info))
         except BadValue as fault:
             raise RlplugError(f"At the reset after step {self._tally.step}, {fault}.") from None
+        self.situation = obs, self.mask
         return obs, info
+
+    def announce(self, action: Any) -> None:
+        if isinstance(self.env, RemoteEnv):
+            if self.mask is not None:
+                action = self._actions.action(nearest_legal(self._actions.index(action), self.mask))
+            self.env.announce(action)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         tally = self._tally
@@ -126,15 +143,24 @@ class Recorder(RecordedEnv):
             if self._read_mask:
                 self.mask = self._last_mask(obs, info) if terminated else self._read_mask(obs, info)
                 if not ended:
-                    _with_a_legal_action(self.mask)
+                    self._playable(obs, self.mask)
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step}, {fault}.") from None
         self.episode_return = self._tap.own_return if self._tap else self.episode_return + reward
         self.episode_length += 1
+        if abs(reward) > self.largest_reward:
+            self.largest_reward = abs(reward)
         if ended:
             tally.end_episode(self.episode_return, self.episode_length)
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
+
+    def _playable(self, obs: Any, mask: np.ndarray) -> np.ndarray:
+        if 1 not in mask.tobytes():  # many times quicker than any()
+            raise BadValue("the action mask", mask.tolist(), "which allows nothing, yet the episode goes on")
+        if self._remembering:
+            self._remembering.known_masks.add(self._remembering.key(obs), mask)
+        return mask
 
     def _last_mask(self, obs: Any, info: dict[str, Any]) -> np.ndarray:
         """No action follows a termination, so the environment need not give a mask there."""
@@ -153,9 +179,3 @@ def _as_reward(reward: Any) -> float:
     if not isfinite(number):
         raise BadValue("the reward", number, "which is not finite")
     return number
-
-
-def _with_a_legal_action(mask: np.ndarray) -> np.ndarray:
-    if 1 not in mask.tobytes():  # many times quicker than any()
-        raise BadValue("the action mask", mask.tolist(), "which allows nothing, yet the episode goes on")
-    return mask

@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlplug import Normalizer, Task
-from rlplug_dqn.config import DqnConfig
+from rlplug import Normalizer, RlplugError, Task
+from rlplug_dqn.config import BUILT_IN_NETWORKS, DqnConfig
 from rlplug_dqn.observations import Inputs
 
 # Multiplications in one batch's forward pass, from which on a second thread, or a GPU, is worth its cost.
 WORK_FOR_THREADS = 4_000_000
 WORK_FOR_GPU = 30_000_000
+MAX_WEIGHTS = 200_000_000
 
 
 class Network(Protocol):
@@ -35,7 +36,7 @@ class Network(Protocol):
         """Within it, the thread count suits this network."""
 
     def state_dict(self) -> dict[str, Any]:
-        """The same layout for either backend: `online`, `target`, `mean` and `square` by parameter name."""
+        """The same layout for either backend: `online` and `target`, and Adam's moments in `resume`."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
@@ -52,6 +53,23 @@ def hidden_layers(task: Task, config: DqnConfig) -> list[int]:
     if config.net_arch is not None:
         return config.net_arch
     return {"small-cnn": [256], "large-cnn": [512]}.get(network_kind(task, config), [128, 128])
+
+
+def why_network_does_not_fit(task: Task, config: DqnConfig) -> str | None:
+    kind, coder = network_kind(task, config), task.observations
+    if kind not in BUILT_IN_NETWORKS:
+        try:
+            task.lookup("network", config.network)
+        except RlplugError as error:
+            return f"{error} The built-in networks are {', '.join(BUILT_IN_NETWORKS)}"
+        return None
+    if kind != "mlp" and not coder.images:
+        return f"the network {kind} needs an image, and the observations are {task.observation_space}"
+    inputs = coder.n_features if kind == "mlp" else coder.n_numbers + coder.n_categories
+    weights = sum(a * b for a, b in pairwise([inputs, *hidden_layers(task, config), task.n_actions]))
+    if weights > MAX_WEIGHTS:
+        return f"its network would have {weights:,} weights (the limit is {MAX_WEIGHTS:,})"
+    return None
 
 
 def build_network(

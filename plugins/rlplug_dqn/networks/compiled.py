@@ -60,13 +60,17 @@ class CompiledMlp:
         numbers, codes, _ = inputs
         if len(self._scratch) < len(numbers) * self._width:
             self._scratch = np.zeros(len(numbers) * self._width, float32)
-        return forward(self._buffer, target, self._sizes, self._moves, self._affine, numbers, codes, self._scratch)
+        return forward(
+            self._buffer, target, self._sizes, self._moves, self._affine, numbers, codes, self._scratch
+        )
 
     def values_to_learn(self, inputs: Inputs) -> ndarray:
         numbers, self._codes, _ = inputs
         if len(self._learning) < 2 * len(numbers) * self._width:
             self._learning = np.zeros(2 * len(numbers) * self._width, float32)
-        return forward(self._buffer, False, self._sizes, self._moves, self._affine, numbers, self._codes, self._learning)
+        return forward(
+            self._buffer, False, self._sizes, self._moves, self._affine, numbers, self._codes, self._learning
+        )
 
     def step(self, gradient: ndarray, learning_rate: float) -> None:
         self._steps += 1
@@ -88,15 +92,31 @@ class CompiledMlp:
         return {name: part.reshape(shape) for (name, shape), part in zip(self._shapes.items(), parts)}
 
     def state_dict(self) -> dict[str, Any]:
-        buffer = self._buffer[:GRADIENT].copy()
-        settle_table(buffer, self._sizes, self._moves.copy())
-        return {"steps": self._steps, **{part: self._named(buffer[row]) for part, row in _SAVED.items()}}
+        named = [self._named(row) for row in self._buffer]
+        settled = self._buffer[: TARGET + 1].copy()
+        settle_table(settled, self._sizes, self._moves.copy())
+        resume = {"steps": self._steps, "mean": named[MEAN], "square": named[SQUARE]}
+        # Settling rounds, so a resume that is to be exact needs the table as it lags.
+        resume["lagging"] = (
+            {"moves": self._moves, "table": named[TARGET]["table"]} if "table" in named[0] else None
+        )
+        return {
+            "online": self._named(settled[ONLINE]),
+            "target": self._named(settled[TARGET]),
+            "resume": resume,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps, self._moves[:] = state["steps"], 0
-        for part, row in _SAVED.items():
-            for name, view in self._named(self._buffer[row]).items():
-                view[...] = state[part][name].reshape(view.shape)
+        parts = {**state, **state.get("resume", {})}
+        self._steps, self._moves[:] = parts.get("steps", 0), 0
+        for part in _SAVED.keys() & parts.keys():
+            for name, view in self._named(self._buffer[_SAVED[part]]).items():
+                view[...] = parts[part][name].reshape(view.shape)
+        if lagging := parts.get("lagging"):
+            self._moves[:], self._named(self._buffer[TARGET])["table"][...] = (
+                lagging["moves"],
+                lagging["table"],
+            )
 
 
 @inlined
@@ -124,7 +144,9 @@ def forward(
     for row in range(rows):
         for i in range(sizes[0]):
             value = numbers[row, i]
-            x[row, i] = min(max((value - affine[0, i]) * affine[1, i], -_CLIP), _CLIP) if affine.size else value
+            x[row, i] = (
+                min(max((value - affine[0, i]) * affine[1, i], -_CLIP), _CLIP) if affine.size else value
+            )
     at, used = 0, x.size
     for layer in range(len(sizes) - 1):
         n_in, n_out = sizes[layer], sizes[layer + 1]
@@ -152,7 +174,9 @@ def forward(
 
 
 @kernel
-def _add_table_rows(buffer: ndarray, target: bool, sizes: ndarray, moves: ndarray, codes: ndarray, y: ndarray) -> None:
+def _add_table_rows(
+    buffer: ndarray, target: bool, sizes: ndarray, moves: ndarray, codes: ndarray, y: ndarray
+) -> None:
     start, width = _table_start(sizes), sizes[1]
     online, lagging = buffer[ONLINE, start:].reshape(-1, width), buffer[TARGET, start:].reshape(-1, width)
     for row in range(len(codes)):
@@ -160,7 +184,9 @@ def _add_table_rows(buffer: ndarray, target: bool, sizes: ndarray, moves: ndarra
             # Reading leaves the buffer as it is, so that an evaluation cannot change the training.
             kept = _lag_kept(moves, code) if target else float32(0)
             for j in range(width):
-                y[row, j] += online[code, j] + (kept * (lagging[code, j] - online[code, j]) if target else kept)
+                y[row, j] += online[code, j] + (
+                    kept * (lagging[code, j] - online[code, j]) if target else kept
+                )
 
 
 @inlined
@@ -175,7 +201,9 @@ def _lag_kept(moves: ndarray, code: int) -> Any:
 
 @inlined
 def _settle_row(buffer: ndarray, first: int, width: int, moves: ndarray, code: int) -> None:
-    _blend(buffer[TARGET, first : first + width], buffer[ONLINE, first : first + width], _lag_kept(moves, code))
+    _blend(
+        buffer[TARGET, first : first + width], buffer[ONLINE, first : first + width], _lag_kept(moves, code)
+    )
     moves[code] = moves[-2]
 
 
@@ -228,7 +256,9 @@ def descend(
                 by_bias[j] += delta[row, j]
         if layer:
             below = work[half + used : half + used + x.size]
-            np.dot(delta, buffer[ONLINE, at : at + n_in * n_out].reshape(n_in, n_out).T, below.reshape(x.shape))
+            np.dot(
+                delta, buffer[ONLINE, at : at + n_in * n_out].reshape(n_in, n_out).T, below.reshape(x.shape)
+            )
             active = work[used : used + x.size]
             for i in range(len(below)):
                 below[i] = below[i] if active[i] > 0 else float32(0)

@@ -5,7 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 
-def initial_layers(sizes: list[int], categories: int, codes: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def initial_layers(
+    sizes: list[int], categories: int, codes: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
     """Each layer's weights, as (inputs, outputs), and its bias. Last comes `table`, if there are codes.
 
     The table has one row for each category: the first layer's weights for that one-hot input.

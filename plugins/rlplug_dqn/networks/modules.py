@@ -10,7 +10,11 @@ from rlplug import RlplugError, Task
 from rlplug_dqn.networks.layers import initial_layers
 
 # Each convolution's channels, kernel and stride.
-CONVOLUTIONS = {"small-cnn": [(16, 8, 4), (32, 4, 2)], "large-cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "mlp": []}
+CONVOLUTIONS = {
+    "small-cnn": [(16, 8, 4), (32, 4, 2)],
+    "large-cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "mlp": [],
+}
 _SMALLEST_STRIDED = 36  # the side below which those kernels and strides would leave nothing
 
 
@@ -51,7 +55,9 @@ class QModule(nn.Module):
             with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and not last):
                 x = torch.addmm(bias, x.float() if last else x, weight)
             if index == 0 and codes.numel():
-                x = x + nn.functional.embedding_bag(codes, self.get_parameter("table"), mode="sum", sparse=True)
+                x = x + nn.functional.embedding_bag(
+                    codes, self.get_parameter("table"), mode="sum", sparse=True
+                )
             x = x if last else x.relu()
         return x
 
@@ -69,7 +75,9 @@ class UserModule(nn.Module):
         with torch.no_grad():
             given = tuple(self.user.eval()(torch.zeros(2, *shape)).shape)
         if given != (2, n_outputs):
-            raise RlplugError(f"The network {name} gives shape {given} for 2 observations, not {(2, n_outputs)}.")
+            raise RlplugError(
+                f"The network {name} gives shape {given} for 2 observations, not {(2, n_outputs)}."
+            )
 
     def forward(self, numbers: Tensor, codes: Tensor, images: list[Tensor]) -> Tensor:
         if self._one_image:

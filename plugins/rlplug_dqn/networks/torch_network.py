@@ -44,13 +44,21 @@ class TorchNetwork:
         self._layouts = [layout for _, layout in task.observations.images]
         self._normalizer = normalizer if config.normalize else None
         self._max_norm, self._threads = config.max_grad_norm, threads
-        self._bfloat16 = kind.endswith("-cnn") and built_in and device == "cpu" and config.precision == "auto" and has_bfloat16()
+        self._bfloat16 = (
+            kind.endswith("-cnn")
+            and built_in
+            and device == "cpu"
+            and config.precision == "auto"
+            and has_bfloat16()
+        )
         # A user's module may do anything, and the table's gradient changes shape. Neither can be captured.
         self._graphed = self._device.type == "cuda" and built_in and not task.observations.n_codes
         self._calls: dict[tuple[str, int], Callable[..., Any]] = {}
 
         # Adam is called as a function: building one of torch's optimisers imports for over a second.
-        self._weights = {name: p for name, p in self.online.named_parameters() if p.requires_grad and p.numel()}
+        self._weights = {
+            name: p for name, p in self.online.named_parameters() if p.requires_grad and p.numel()
+        }
         self._mean = {name: torch.zeros_like(p) for name, p in self._weights.items()}
         self._square = {name: torch.zeros_like(p) for name, p in self._weights.items()}
         self._counts = {name: torch.zeros((), device=self._device) for name in self._weights}
@@ -85,7 +93,9 @@ class TorchNetwork:
         torch._foreach_lerp_(*self._blended, tau)  # type: ignore[call-overload]
 
     def _tensors(self, inputs: Inputs) -> list[Tensor]:
-        numbers = self._normalizer(inputs.numbers) if self._normalizer and inputs.numbers.size else inputs.numbers
+        numbers = (
+            self._normalizer(inputs.numbers) if self._normalizer and inputs.numbers.size else inputs.numbers
+        )
         return [torch.from_numpy(array) for array in (numbers, inputs.codes, *inputs.images)]
 
     def _values(self, tensors: list[Tensor], target: bool) -> np.ndarray:
@@ -105,7 +115,10 @@ class TorchNetwork:
         # For one observation, casting the weights would take longer than it saves.
         halved = self._bfloat16 and len(numbers) > 1
         dtype = torch.bfloat16 if halved else torch.float32
-        pixels = [_channels_last(image, layout.axes).to(dtype) * layout.scale for image, layout in zip(images, self._layouts)]
+        pixels = [
+            _channels_last(image, layout.axes).to(dtype) * layout.scale
+            for image, layout in zip(images, self._layouts)
+        ]
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
             return module(numbers, codes, pixels)
 
@@ -129,7 +142,8 @@ class TorchNetwork:
                 if self._graphed or norm > self._max_norm:
                     torch._foreach_mul_(entries, (self._max_norm / (norm + 1e-6)).clamp(max=1.0))
             weights, mean, square, counts = (
-                [part[name] for name in dense] for part in (self._weights, self._mean, self._square, self._counts)
+                [part[name] for name in dense]
+                for part in (self._weights, self._mean, self._square, self._counts)
             )
             adam(
                 weights, list(dense.values()), mean, square, [], counts,
@@ -137,7 +151,9 @@ class TorchNetwork:
             )  # fmt: skip
             for name, gradient in sparse.items():
                 moments = [self._mean[name]], [self._square[name]]
-                sparse_adam([self._weights[name]], [gradient], *moments, [self._steps], lr=learning_rate, **_ADAM)
+                sparse_adam(
+                    [self._weights[name]], [gradient], *moments, [self._steps], lr=learning_rate, **_ADAM
+                )
 
     @contextmanager
     def threads(self) -> Iterator[None]:
@@ -158,15 +174,17 @@ class TorchNetwork:
     def state_dict(self) -> dict[str, Any]:
         parts = self._parts().items()
         saved = {part: {name: t.cpu().numpy().copy() for name, t in named.items()} for part, named in parts}
-        return {"steps": self._steps, **saved}
+        moments = {part: saved.pop(part) for part in ("mean", "square")}
+        return {**saved, "resume": {"steps": self._steps, **moments, "lagging": None}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps = state["steps"]
+        saved = {**state, **state.get("resume", {})}
+        self._steps = saved.get("steps", 0)
         for count in self._counts.values():
             count.fill_(self._steps)
         for part, named in self._parts().items():
-            for name, tensor in named.items():
-                tensor.copy_(torch.tensor(state[part][name].reshape(tensor.shape)))
+            for name, tensor in named.items() if part in saved else ():
+                tensor.copy_(torch.tensor(saved[part][name].reshape(tensor.shape)))
 
 
 def _channels_last(images: Tensor, axes: str) -> Tensor:

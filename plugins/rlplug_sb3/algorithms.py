@@ -1,0 +1,35 @@
+"""SB3's own algorithms."""
+
+import stable_baselines3 as sb3
+
+from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
+
+_RATES = {"low": 1e-4, "high": 3e-3, "log": True}
+
+
+class Dqn(Sb3QAgent):
+    algorithm = sb3.DQN
+    search_space = {"learning_rate": _RATES, "target_update_interval": [100, 1000, 10_000], "n_steps": [1, 3]}
+
+
+class Ppo(Sb3Agent):
+    algorithm = sb3.PPO
+    search_space = {"learning_rate": _RATES, "n_steps": [256, 1024, 2048], "ent_coef": [0.0, 0.01]}
+
+
+class A2c(Sb3Agent):
+    algorithm = sb3.A2C
+    search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
+
+
+class Sac(Sb3Agent):
+    algorithm, actions, default_steps = sb3.SAC, "continuous", 20_000
+    search_space = {"learning_rate": _RATES, "tau": [0.005, 0.02]}
+
+
+class Td3(Sac):
+    algorithm = sb3.TD3
+
+
+class Ddpg(Sac):
+    algorithm = sb3.DDPG

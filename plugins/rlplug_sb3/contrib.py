@@ -1,0 +1,51 @@
+"""The algorithms of sb3-contrib."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import sb3_contrib
+import torch
+
+from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
+
+
+class MaskablePpo(Sb3Agent):
+    algorithm, actions, uses_masks = sb3_contrib.MaskablePPO, "finite", True
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        legal = self.task.mask_for(obs, mask)
+        return self._actions.decode(
+            self.model.predict(self._inputs(obs), deterministic=True, action_masks=legal)[0][0]
+        )
+
+
+class RecurrentPpo(Sb3Agent):
+    """`act` has no memory. For an episode, take `policy`."""
+
+    algorithm = sb3_contrib.RecurrentPPO
+
+    def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
+        memory = None
+
+        def remembering(obs: Any, mask: Any) -> Any:
+            nonlocal memory
+            actions, memory = self.model.predict(self._inputs(obs), memory, deterministic=True)
+            return self._actions.decode(actions[0])
+
+        return self.kept_legal(remembering)
+
+
+class QrDqn(Sb3QAgent):
+    algorithm = sb3_contrib.QRDQN
+
+    def _q_tensor(self, inputs: Any) -> torch.Tensor:
+        return self.model.quantile_net(inputs).mean(dim=1)
+
+
+class Trpo(Sb3Agent):
+    algorithm = sb3_contrib.TRPO
+
+
+class Tqc(Sb3Agent):
+    algorithm, actions, default_steps = sb3_contrib.TQC, "continuous", 20_000

@@ -1,0 +1,175 @@
+"""Derives an agent's options from its algorithm's constructor, and turns them back into arguments."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
+from stable_baselines3.common import noise, torch_layers
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from rlplug import Agent, Count, Options, RlplugError, Schedule
+
+MAX_WEIGHTS = 200_000_000
+_NOT_OPTIONS = {"self", "policy", "env", "seed", "gamma", "verbose", "tensorboard_log", "action_noise"}
+OWN_EXPLORATION = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
+_POSITIVE = {"batch_size", "buffer_size", "n_steps", "n_epochs", "target_update_interval", "policy_delay"}
+_SHARES = {"tau", "gae_lambda", *OWN_EXPLORATION}
+
+
+def _classes(module: Any, base: type) -> dict[str, type]:
+    return {
+        name: cls for name, cls in vars(module).items() if isinstance(cls, type) and issubclass(cls, base)
+    }
+
+
+_BY_NAME = {
+    "activation_fn": _classes(torch.nn.modules.activation, torch.nn.Module),
+    "optimizer_class": {**_classes(torch.optim, torch.optim.Optimizer), "RMSpropTFLike": RMSpropTFLike},
+    "features_extractor_class": _classes(torch_layers, torch_layers.BaseFeaturesExtractor),
+}
+
+
+def _class_named(option: str, name: Any) -> Any:
+    if not isinstance(name, str):
+        return name
+    for known, cls in _BY_NAME[option].items():
+        if known.lower() == name.rpartition(".")[2].lower():
+            return cls
+    raise ValueError(f"{option} {name!r} is not known. Choose from: {', '.join(sorted(_BY_NAME[option]))}")
+
+
+def _no_code(given: Any) -> Any:
+    if isinstance(given, str):
+        raise ValueError("should be a mapping such as {net_arch: [64, 64], activation_fn: ReLU}, not code")
+    return given
+
+
+def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Check the names, and give one to each of the known classes, so that the config can be stored."""
+    named = dict(given or {})
+    layers = named.get("net_arch") or []
+    for sizes in layers.values() if isinstance(layers, dict) else [layers]:
+        if not (isinstance(sizes, list) and all(isinstance(size, int) and size > 0 for size in sizes)):
+            raise ValueError("net_arch should be a list of layer sizes, or a mapping of such lists")
+        if sum(a * b for a, b in pairwise([64, *sizes, 64])) > MAX_WEIGHTS:
+            raise ValueError(f"net_arch is past the limit of {MAX_WEIGHTS:,} weights")
+    for option in _BY_NAME.keys() & named.keys():
+        cls = _class_named(option, named[option])
+        named[option] = cls.__name__ if cls in _BY_NAME[option].values() else cls
+    return named or None
+
+
+def _zoo_schedule(given: Any) -> Any:
+    is_zoo = isinstance(given, str) and given.startswith("lin_")
+    return {"start": given.removeprefix("lin_"), "end": 0} if is_zoo else given
+
+
+_Schedule = Annotated[Schedule, BeforeValidator(_zoo_schedule)]
+_Positive = Annotated[Count, Field(ge=1)]
+_PolicyKwargs = Annotated[dict[str, Any] | None, BeforeValidator(_no_code), AfterValidator(_by_name)]
+
+
+class Normalize(Options):
+    norm_obs: bool = True
+    norm_reward: bool = True
+    clip_obs: float = Field(10.0, gt=0)
+    clip_reward: float = Field(10.0, gt=0)
+
+
+class CommonOptions(Agent.Config):
+    policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
+    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
+    subprocesses: bool = Field(False, description="Step each copy in a process of its own.")
+    normalize: bool | Normalize = Field(False, description="Normalise observations and rewards as they come.")
+
+
+def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """Its own, and its bases' for as long as `**kwargs` is passed on."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in cls.__mro__:
+        if "__init__" in vars(base) and base is not object:
+            parameters = inspect.signature(vars(base)["__init__"], eval_str=False).parameters.values()
+            found = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)} | found
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return found
+
+
+def _annotation(parameter: inspect.Parameter) -> Any:
+    name, declared = parameter.name, parameter.annotation
+    if declared is parameter.empty or isinstance(declared, str):
+        declared = Any if parameter.default is None else type(parameter.default)
+    arms = typing.get_args(declared) if typing.get_origin(declared) not in (dict, list, tuple) else ()
+    if name == "policy_kwargs":
+        return _PolicyKwargs
+    if name == "train_freq" and arms:
+        return _Positive | tuple[_Positive, Literal["step", "episode"]]
+    if name == "device":
+        return Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    if any(typing.get_origin(arm) is Callable for arm in arms):
+        return _Schedule | None if type(None) in arms else _Schedule
+    if declared is int:
+        return _Positive if name in _POSITIVE else Count
+    if name in _SHARES:
+        return Annotated[float, Field(ge=0, le=1)]
+    if str in arms and float in arms:  # "auto" or a number, which may be quoted
+        return Annotated[float | str, Field(union_mode="left_to_right")]
+    return declared
+
+
+def config_for(algorithm: type) -> type[CommonOptions]:
+    documentation = "\n".join(inspect.cleandoc(base.__doc__ or "") for base in reversed(algorithm.__mro__))
+    meanings = dict(re.findall(r"^:param (\w+): (.*(?:\n +.*)*)", documentation, re.MULTILINE))
+    parameters = constructor_parameters(algorithm)
+    fields: dict[str, Any] = {}
+    for name, parameter in parameters.items():
+        if name in _NOT_OPTIONS or name.startswith("_") or name.endswith("_class"):
+            continue
+        meaning = " ".join(meanings.get(name, "").replace("``", "").split())
+        annotation, default = _annotation(parameter), parameter.default
+        if name in OWN_EXPLORATION:  # unset by default, so that a clash with a strategy can be seen
+            annotation, default, meaning = annotation | None, None, f"{meaning} (SB3's default: {default})"
+        fields[name] = annotation, Field(... if default is parameter.empty else default, description=meaning)
+    if "action_noise" in parameters:
+        kinds = Literal["normal", "ornstein-uhlenbeck"] | None
+        fields["noise_type"] = kinds, Field(None, description="Noise to add to actions in training.")
+        fields["noise_std"] = float, Field(0.1, ge=0, description="Its standard deviation.")
+    return create_model(f"{algorithm.__name__}Options", __base__=CommonOptions, **fields)
+
+
+def constructor_arguments(config: Any, budget: int, action_shape: Any) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"gamma": config.gamma}
+    for name, value in config:
+        if isinstance(value, Schedule):
+            value = value.start if value.start == value.end else _by_progress(value, budget)
+        if name not in CommonOptions.model_fields and not (name in OWN_EXPLORATION and value is None):
+            arguments[name] = value
+    if given := arguments.get("policy_kwargs"):
+        arguments["policy_kwargs"] = {k: _class_named(k, v) if k in _BY_NAME else v for k, v in given.items()}
+    kind, deviation = arguments.pop("noise_type", None), arguments.pop("noise_std", None)
+    if kind:
+        cls = noise.NormalActionNoise if kind == "normal" else noise.OrnsteinUhlenbeckActionNoise
+        arguments["action_noise"] = cls(np.zeros(action_shape), np.full(action_shape, deviation))
+    return arguments
+
+
+def _by_progress(schedule: Schedule, budget: int) -> Callable[[float], float]:
+    # SB3's last rollout may overshoot the budget. A schedule then holds its end, and never turns negative.
+    return lambda remaining: schedule(round((1 - remaining) * budget))
+
+
+def check_policy_kwargs(policy: type, given: dict[str, Any]) -> None:
+    known = constructor_parameters(policy).keys() - {
+        "self",
+        "observation_space",
+        "action_space",
+        "lr_schedule",
+    }
+    for key in given.keys() - known:
+        raise RlplugError(f"policy_kwargs: unknown option {key!r}. {RlplugError.suggest(key, known)}")

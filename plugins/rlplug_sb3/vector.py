@@ -1,0 +1,90 @@
+"""The core's recorded environments as an SB3 VecEnv."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
+
+from rlplug import Task, Transition
+from rlplug_sb3.translation import ActionsFor, Observations
+
+
+class RecordedVecEnv(VecEnv):
+    """It has no `envs` until training starts, so that a model can be built, and loaded, without any."""
+
+    def __init__(self, task: Task, n_envs: int, observations: Observations, actions: ActionsFor) -> None:
+        self.envs: Sequence[Any] = []
+        self.latest: list[Any] = [None] * n_envs
+        self._n_envs, self._observations, self._actions = n_envs, observations, actions
+        self._watcher = task.explorer if task.explorer and task.explorer.watches else None
+        self._pending: list[tuple[Any, Any]] = []
+        super().__init__(n_envs, observations.space, actions.space)
+
+    def reset(self) -> Any:
+        for index, env in enumerate(self.envs):
+            self.latest[index], self.reset_infos[index] = env.reset(seed=self._seeds[index])
+        self._reset_seeds()
+        return self._observations.batch(self.latest)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._pending = [(raw, self._actions.decode(raw)) for raw in actions]
+        for env, (_, action) in zip(self.envs, self._pending):
+            env.announce(action)
+
+    def step_wait(self) -> Any:
+        rewards, dones, infos = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, np.bool_), []
+        for index, (env, (raw, action)) in enumerate(zip(self.envs, self._pending)):
+            obs, rewards[index], terminated, truncated, info = env.step(action)
+            if self._watcher:
+                self._watcher.observe(
+                    Transition(
+                        obs=self.latest[index],
+                        action=action,
+                        action_index=int(raw),
+                        reward=float(rewards[index]),
+                        next_obs=obs,
+                        terminated=terminated,
+                        truncated=truncated,
+                        env_index=index,
+                    )
+                )
+            info = {**info, "TimeLimit.truncated": truncated and not terminated}
+            if terminated or truncated:
+                dones[index], info["terminal_observation"] = True, self._as_stored(obs)
+                obs, self.reset_infos[index] = env.reset()
+            self.latest[index] = obs
+            infos.append(info)
+        return self._observations.batch(self.latest), rewards, dones, infos
+
+    def _as_stored(self, obs: Any) -> Any:
+        batch = self._observations.batch([obs])
+        return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return attr_name == "action_masks"
+
+    def env_method(self, method_name: str, *arguments: Any, indices: Any = None, **options: Any) -> list[Any]:
+        if method_name != "action_masks":
+            return [method(*arguments, **options) for method in self.get_attr(method_name, indices)]
+        space: Any = self.action_space
+        size = (
+            space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else space.n * (1 + len(space.shape))
+        )
+        return [np.ones(size, np.bool_) if env.mask is None else env.mask for env in self.envs]
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name == "render_mode":
+            return [None] * self._n_envs
+        return [self.envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        for index in self._get_indices(indices):
+            self.envs[index].set_wrapper_attr(attr_name, value)
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def close(self) -> None:
+        pass  # the core closes what it built

@@ -1,0 +1,185 @@
+"""Tabular Q-learning."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, field_validator
+
+from rlplug import (
+    Count,
+    Exploration,
+    QAgent,
+    RlplugError,
+    Schedule,
+    Task,
+    Training,
+    Transition,
+    UnitSchedule,
+    Update,
+)
+from rlplug_tabular.rule import BY_VISITS, TRACE_COLUMNS, update
+from rlplug_tabular.table import QTable, keys_from_array
+
+COMPILED_STEPS = 20_000_000
+
+
+class TabularQ(QAgent):
+    class Config(QAgent.Config):
+        learning_rate: UnitSchedule | Literal["visits"] = Field(
+            "visits", description="A number, a schedule, or visits: 1 / N[s,a]^exponent."
+        )
+        exponent: float = Field(0.6, gt=0, le=1, description="For visits. 1 is the textbook's, and is slow.")
+        initial_q: float | Literal["random"] | list[list[float]] | None = Field(
+            None, description="A number, random (from 0 to 1), or a row for each state. By default 0."
+        )
+        double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
+        bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous number.")
+        trace: Count = Field(
+            20, ge=0, le=10_000, description="How many first updates to keep for 'table --trace'."
+        )
+
+        @field_validator("initial_q", mode="before")
+        @classmethod
+        def _array_is_table(cls, given: Any) -> Any:
+            return given.tolist() if isinstance(given, np.ndarray) else given
+
+    config: Config
+    default_exploration = {"name": "epsilon-greedy", "epsilon": {"start": 1.0, "end": 0.1, "fraction": 0.8}}
+    default_steps = 200_000
+    search_space = {"exponent": {"low": 0.3, "high": 0.9}, "double": [False, True]}
+
+    @classmethod
+    def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
+        return COMPILED_STEPS if task.has_model and strategy and strategy.is_compiled() else cls.default_steps
+
+    @classmethod
+    def unfit(cls, task: Task, config: Config) -> str | None:
+        if task.observations.images:
+            return "a table has no row for each image"
+        if (reason := super().unfit(task, config)) or not isinstance(config.initial_q, list):
+            return reason
+        space = task.observation_space
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return "a table for initial_q needs Discrete or MultiDiscrete observations"
+        n_states = math.prod(_sizes(space))
+        if len(config.initial_q) != n_states or any(len(row) != task.n_actions for row in config.initial_q):
+            return f"initial_q should have {n_states} rows of {task.n_actions} values"
+        return None
+
+    def __init__(self, task: Task, config: Config) -> None:
+        super().__init__(task, config)
+        self.key: Callable[[Any], Any] = task.observations.keyer(config.bins)
+        self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
+        self.explorer.defer_to_table(self._visits)
+        rate = config.learning_rate
+        if not isinstance(rate, Schedule):
+            rate = Schedule.model_construct(start=BY_VISITS, end=BY_VISITS)
+        self.rate_terms, self._rate = rate.terms, rate.function()
+        self.steps = 0
+        self.trace = np.zeros((config.trace, TRACE_COLUMNS))
+        self._all_legal = np.ones(task.n_actions, np.bool_)
+        self._loop = "env.step"
+        self._remembers = False
+        self._latest: tuple[Any, int] = (None, 0)
+
+    def _initial_values(self) -> Callable[[Any], Any]:
+        given, wanted = self.config.initial_q, self.explorer.initial_q
+        if given is not None and wanted is not None:
+            raise RlplugError(
+                "Both the strategy and initial_q set the first Q-values. Leave one of them out."
+            )
+        if given == "random":
+            # Drawn from the key, so that the order in which states are met makes no difference.
+            seed, n = self.task.seed, self.task.n_actions
+            return lambda key: np.random.default_rng(
+                [seed, *np.array(key, ndmin=1).astype(np.uint64)]
+            ).random(n)
+        if isinstance(given, list):
+            space: Any = self.task.observation_space
+            rows = np.reshape(given, (*_sizes(space), -1))
+            return lambda key: rows[tuple(key - np.ravel(space.start))]
+        return lambda key: given or wanted or 0.0
+
+    def _row(self, obs: Any) -> int:
+        latest, row = self._latest
+        if obs is not latest:
+            row = self.table.row(self.key(obs))
+            if self._remembers:
+                self._latest = obs, row
+        return row
+
+    def _visits(self, obs: Any) -> np.ndarray:
+        row = self._row(obs)
+        return self.table.visits[row]
+
+    def q_values(self, obs: Any) -> np.ndarray:
+        return self.table.values(self.key(obs))
+
+    def exploring_q_values(self, obs: Any) -> np.ndarray:
+        row = self._row(obs)
+        return self.q_values(obs) if self.config.double else self.table.q[row, 0]
+
+    def observe(self, transition: Transition) -> None:
+        row = self._row(transition.obs)
+        next_row = -1 if transition.terminated else self._row(transition.next_obs)
+        mask, config, table = transition.next_mask, self.config, self.table
+        if not self._remembers:  # the transition is a user's own, and the kernel checks nothing
+            mask = None if mask is None else self.task.mask_for(transition.next_obs, mask)
+            if not 0 <= transition.action_index < len(self._all_legal):
+                raise RlplugError(
+                    f"action_index = {transition.action_index}: there are {len(self._all_legal)} actions."
+                )
+        update(
+            table.q, table.visits, row, transition.action_index, float(transition.reward),
+            next_row, self._all_legal if mask is None else mask,
+            config.gamma, self._rate(self.steps), config.exponent, self.trace, self.steps,
+        )  # fmt: skip
+        self.steps += 1
+
+    def learn(self, training: Training) -> None:
+        overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
+        if training.model and self.explorer.rule and not overridden:
+            from rlplug_tabular.model_loop import learn_on_model
+
+            self._loop = "compiled"
+            learn_on_model(self, training)
+            return
+        # The recorder hands out copies, so within this loop the same object means the same observation.
+        self._remembers = True
+        try:
+            super().learn(training)
+        finally:
+            self._remembers, self._latest = False, (None, 0)
+
+    def rows(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+        state = self.table.state_dict()
+        return dict(zip(keys_from_array(state["keys"]), zip(state["q"].mean(axis=1), state["visits"])))
+
+    def first_updates(self) -> list[Update]:
+        keys = list(self.table.rows)
+        traced = self.trace[: self.steps].tolist()
+        return [Update(keys[int(row)], int(action), *numbers) for row, action, *numbers in traced]
+
+    def summary(self) -> dict[str, Any]:
+        return {"updates": self.steps, "states": int(self.table.visits.any(axis=1).sum()), "loop": self._loop}
+
+    def state_dict(self) -> dict[str, Any]:
+        table, trace = self.table.state_dict(), self.trace.copy()
+        saved_rows = {key: row for row, key in enumerate(keys_from_array(table["keys"]))}
+        trace[: self.steps, 0] = [saved_rows[traced.key] for traced in self.first_updates()]
+        return {"steps": self.steps, "table": table, "trace": trace}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.trace[:] = state["steps"], state["trace"]
+        self.table.load_state_dict(state["table"])
+
+
+# The compiled loop stands in for these, so a subclass that changes one gets the Python loop.
+_LOOP_METHODS = ("observe", "explore", "q_values", "exploring_q_values")
+
+
+def _sizes(space: Any) -> list[int]:
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()

@@ -1,0 +1,55 @@
+"""An agent that plans with the exact model instead of learning."""
+
+from typing import Any
+
+import numpy as np
+
+from rlplug import Agent, RlplugError, Task, Training
+from rlplug_tabular.table import keys_from_array
+
+
+class ValueIteration(Agent):
+    uses_masks = True
+    learns = False
+    default_steps = 1
+
+    def __init__(self, task: Task, config: Any) -> None:
+        super().__init__(task, config)
+        self._rows: dict[Any, int] = {}
+        self._q, self._policy = np.zeros((0, task.n_actions)), np.zeros(0, np.int64)
+
+    @classmethod
+    def unfit(cls, task: Task, config: Any) -> str | None:
+        if not task.has_model:
+            return "it needs an exact model, and there is none for this environment with these wrappers"
+        return task.actions.why_not_enumerable() or task.observations.why_not_encodable()
+
+    def learn(self, training: Training) -> None:
+        model = training.model
+        assert model is not None
+        self._rows = {self.task.key(model.observation(state)): state for state in range(model.n_states)}
+        if len(self._rows) < model.n_states:
+            raise RlplugError("value-iteration cannot act here: different states give the same observation.")
+        solution = model.solve(self.config.gamma)
+        self._q, self._policy = solution.q, solution.policy
+
+    def _row(self, obs: Any) -> int:
+        if (row := self._rows.get(self.task.key(obs))) is None:
+            raise RlplugError(f"The observation {obs!r} is not a state of the model that was solved.")
+        return row
+
+    def q_values(self, obs: Any) -> np.ndarray:
+        return self._q[self._row(obs)].copy()
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        index = int(self._policy[self._row(obs)])
+        if mask is not None and not (legal := np.asarray(self.task.mask_for(obs, mask)))[index]:
+            index = int(np.where(legal, self.q_values(obs), -np.inf).argmax())
+        return self.task.actions.action(index)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"keys": np.array(list(self._rows), np.int64), "q": self._q, "policy": self._policy}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows = {key: row for row, key in enumerate(keys_from_array(state["keys"]))}
+        self._q, self._policy = state["q"], state["policy"]

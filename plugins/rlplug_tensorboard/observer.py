@@ -1,0 +1,32 @@
+"""The observer. It uses TensorBoard's own writer, so that a tabular run imports no torch."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from rlplug import Observer, RlplugError
+
+
+class TensorBoard(Observer):
+    class Config(Observer.Config):
+        folder: str | None = Field(
+            None, description="Where to write. By default tensorboard/ in the run's folder."
+        )
+
+    def start(self, run_config: dict[str, Any], path: Path | None) -> None:
+        if not (folder := self.config.folder or (path and path / "tensorboard")):
+            raise RlplugError("tensorboard needs a folder: give the run an out, or set its option folder.")
+        self._writer = EventFileWriter(str(folder), flush_secs=5)
+
+    def metrics(self, row: dict[str, Any]) -> None:
+        tags = [tag for tag in ("mean_return", "mean_length", "eval_return") if row[tag] is not None]
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=row[tag]) for tag in tags])
+        self._writer.add_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
+
+    def end(self, summary: dict[str, Any]) -> None:
+        self._writer.close()

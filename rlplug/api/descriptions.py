@@ -1,0 +1,105 @@
+"""Says what a name stands for, and which options it takes."""
+
+import inspect
+import json
+from typing import Any
+
+from rlplug.api.fit import fitting_spaces
+from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plan import resolve
+from rlplug.api.problem import Problem
+from rlplug.api.recipes import env_spec
+from rlplug.api.signatures import keyword_parameters
+from rlplug.config.options import Options
+from rlplug.config.run import Component, ProblemConfig
+from rlplug.errors import closest
+from rlplug.registry.catalog import catalog
+from rlplug.registry.entry import Entry
+from rlplug.registry.hooks import KINDS
+
+
+def describe(name: str, plugins: Sources = ()) -> dict[str, Any]:
+    """Say what `name` is, which package provides it, and which options it takes."""
+    use_plugins(plugins)
+    entry = find_any(name)
+    plugin = catalog().plugins.loaded.get(entry.plugin)
+    details = _env_details(entry) if entry.kind == "env" else _class_details(entry)
+    return {
+        "name": entry.name,
+        "kind": entry.kind,
+        "plugin": entry.plugin,
+        "package": f"{plugin.package} {plugin.version}".strip() if plugin else entry.plugin,
+        "summary": entry.summary,
+        **details,
+    }
+
+
+def find_any(name: str) -> Entry:
+    for kind in KINDS:
+        if catalog().matches(kind, name):
+            return catalog().find(kind, name)
+    kinds = {entry.name: kind for kind in KINDS for entry in catalog().entries(kind)}
+    close = closest(name, kinds)
+    return catalog().find(kinds[close[0]] if close and ":" not in name else "env", name)
+
+
+def _class_details(entry: Entry) -> dict[str, Any]:
+    if entry.kind in ("wrapper", "network"):
+        return {"options": _signature_options(entry.load(), skip=1 if entry.kind == "wrapper" else 2)}
+    cls = resolve(entry.kind, entry.qualified_name).cls
+    if entry.kind == "observer":
+        return {"options": _config_options(cls.Config)}
+    if entry.kind == "exploration":
+        return {"compiled": cls.is_compiled(), "options": _config_options(cls.Config)}
+    return {
+        **fitting_spaces(cls),
+        "uses_masks": cls.uses_masks,
+        "uses_exploration": cls.uses_exploration,
+        "default_exploration": cls.default_exploration,
+        "default_steps": cls.default_steps,
+        "options": _config_options(cls.Config),
+    }
+
+
+def _env_details(entry: Entry) -> dict[str, Any]:
+    spec = env_spec(entry)
+    config = getattr(spec.entry_point, "Config", None)
+    if isinstance(config, type) and issubclass(config, Options):
+        options = _config_options(config)
+    else:
+        options = _signature_options(spec.entry_point)
+    for option in options:
+        option["default"] = spec.kwargs.get(option["name"], option["default"])
+    if any(option["required"] and option["name"] not in spec.kwargs for option in options):
+        return {"options": options}
+    with Problem(Component(entry.qualified_name), ProblemConfig()) as problem:
+        return {
+            "observations": str(problem.env.observation_space),
+            "actions": str(problem.env.action_space),
+            "time_limit": problem.time_limit,
+            "masks": problem.masked,
+            "model_states": problem.model.n_states if problem.model else None,
+            "options": options,
+        }
+
+
+def _config_options(config: type[Options]) -> list[dict[str, Any]]:
+    return [
+        _option(name, field.is_required(), field.get_default(call_default_factory=True), field.description)
+        for name, field in config.model_fields.items()
+    ]
+
+
+def _signature_options(target: Any, skip: int = 0) -> list[dict[str, Any]]:
+    return [
+        _option(parameter.name, parameter.default is inspect.Parameter.empty, parameter.default, None)
+        for parameter in keyword_parameters(target, skip)[0]
+    ]
+
+
+def _option(name: str, required: bool, default: Any, meaning: str | None) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return value.model_dump() if isinstance(value, Options) else repr(value)
+
+    shown = None if required else json.loads(json.dumps(default, default=plain))
+    return {"name": name, "required": required, "default": shown, "meaning": meaning or ""}

@@ -1,0 +1,89 @@
+"""Versions and source fingerprints, by which a run can tell that its code has changed."""
+
+import ast
+import hashlib
+import inspect
+import platform
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from rlplug.registry.catalog import catalog
+
+_LIBRARIES = ("gymnasium", "numpy", "numba", "scipy", "torch", "stable-baselines3", "sb3-contrib")
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+@cache
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+@cache
+def _providers(module: str) -> list[str]:
+    if module.startswith("rlplug") or module == "gymnasium":
+        return []  # these are known without a search through every installed package
+    from importlib.metadata import packages_distributions
+
+    return packages_distributions().get(module, [])
+
+
+def versions(targets: Iterable[Any]) -> dict[str, str]:
+    """Python, the libraries, the installed plugins, and the packages that `targets` come from."""
+    packages = [*_LIBRARIES]
+    for module in filter(None, map(_module_of, targets)):
+        if str(getattr(module, "__file__", "")).startswith(_INSTALLED):
+            packages += _providers(module.__name__.partition(".")[0])
+    found = {package: _version(package) for package in packages}
+    found |= {plugin.package: plugin.version for plugin in catalog().plugins.loaded.values()}
+    return {"python": platform.python_version(), **{name: number for name, number in found.items() if number}}
+
+
+def _module_of(target: Any) -> Any:
+    return sys.modules.get(getattr(target, "__module__", None) or "")
+
+
+def source_fingerprint(target: Any) -> str | None:
+    """A hash of the code behind a class or function. None if it has no file, as in a notebook."""
+    files: set[Path] = set()
+    for part in inspect.getmro(target) if isinstance(target, type) else [target]:
+        module = _module_of(part)
+        file = getattr(module, "__file__", None)
+        if part is target and not (file and Path(file).is_file()):
+            return None
+        if file and (part is target or not file.startswith(_INSTALLED)):
+            package = sys.modules.get(module.__name__.partition(".")[0])
+            _collect(Path(getattr(package, "__file__", None) or file), files)
+    digests = sorted(_file_digest(path, path.stat().st_mtime_ns) for path in files)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+
+
+def _collect(file: Path, files: set[Path]) -> None:
+    """A package's every file, or a lone module and the neighbours that it imports."""
+    if file in files:
+        return
+    if file.name == "__init__.py":
+        files.update(file.parent.rglob("*.py"))
+        return
+    files.add(file)
+    for node in ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ():
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+            for name in names:
+                stem = file.parent / name.replace(".", "/")
+                top = file.parent / name.partition(".")[0]
+                for neighbour in (Path(f"{stem}.py"), top / "__init__.py"):
+                    if name and neighbour.is_file():
+                        _collect(neighbour, files)
+
+
+@cache
+def _file_digest(path: Path, modified: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,18 @@
+"""What two spaces must share for one agent to run on both."""
+
+from typing import Any
+
+from gymnasium import Space, spaces
+
+from rlplug.spaces.images import image_layout
+from rlplug.spaces.leaves import leaves, ranges
+
+
+def outline(space: Space[Any]) -> list[Any]:
+    """A Box's bounds may differ, and so may the place of an image's channels."""
+    parts = []
+    for leaf in leaves(space):
+        layout = image_layout(leaf.space)
+        values = None if isinstance(leaf.space, spaces.Box) else ranges(leaf.space)
+        parts.append((leaf.path, layout.channels_first if layout else leaf.space.shape or (), values))
+    return parts
