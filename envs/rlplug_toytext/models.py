@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv, TaxiEnv
 
 from rlplug import Model
@@ -26,7 +27,7 @@ def toy_text_model(env: Any, max_states: int) -> Model | None:
 
 def _labels(env: Any) -> dict[str, Any] | None:
     if type(env) is FrozenLakeEnv:
-        return _grid([row.tobytes().decode() for row in env.desc], ("left", "down", "right", "up"))
+        return _grid([bytes(row).decode() for row in np.asarray(env.desc)], ("left", "down", "right", "up"))
     if type(env) is CliffWalkingEnv:
         height, width = env.shape
         rows = ["F" * width] * (height - 1) + ["S" + "H" * (width - 2) + "G"]

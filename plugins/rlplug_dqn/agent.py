@@ -17,7 +17,7 @@ _NORMALIZER_PERIOD = 256  # steps
 
 
 class Dqn(QAgent):
-    Config = DqnConfig
+    Config = DqnConfig  # type: ignore[assignment]
     config: DqnConfig
     default_exploration = "ez-greedy"
     search_space = {
@@ -34,7 +34,7 @@ class Dqn(QAgent):
     def __init__(self, task: Task, config: DqnConfig) -> None:
         super().__init__(task, config)
         pixels = bool(task.observations.images)
-        falling = Schedule(start=2.5e-4 if pixels else 2e-3, end=0).fixed(task.steps)
+        falling = Schedule(start=2.5e-4 if pixels else 2e-3, end=0, steps=max(task.steps, 1), fraction=None)
         self._learning_rate = (config.learning_rate or falling).function()
         self._correction = config.priority_correction.function()
         self._warm_up = (

@@ -33,6 +33,9 @@ class DqnConfig(QAgent.Config):
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
     dueling: bool = Field(False, description="The network gives a state's value and each action's advantage.")
+    layer_norm: bool = Field(
+        False, description="Scale each hidden layer's activations to a mean square of 1."
+    )
     prioritized: bool = Field(False, description="Replay large errors more often.")
     priority_exponent: float = Field(
         0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors."

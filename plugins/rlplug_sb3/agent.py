@@ -52,7 +52,7 @@ class Sb3Agent(Agent):
 
     def __init_subclass__(cls) -> None:
         if "algorithm" in vars(cls) and "Config" not in vars(cls):
-            cls.Config = config_for(cls.algorithm)  # type: ignore[misc,assignment]
+            cls.Config = config_for(cls.algorithm)  # type: ignore[misc]
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -102,7 +102,9 @@ class Sb3Agent(Agent):
     def _normalized(self, env: RecordedVecEnv) -> Any:
         if not self.config.normalize:
             return env
-        options = dict(Normalize() if self.config.normalize is True else self.config.normalize)
+        options = dict(
+            Normalize.parse({}, "normalize") if self.config.normalize is True else self.config.normalize
+        )
         space = env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         numeric = [

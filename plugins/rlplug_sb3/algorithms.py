@@ -22,14 +22,18 @@ class A2c(Sb3Agent):
     search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
 
 
-class Sac(Sb3Agent):
-    algorithm, actions, default_steps = sb3.SAC, "continuous", 20_000
+class _Continuous(Sb3Agent):
+    actions, default_steps = "continuous", 20_000
     search_space = {"learning_rate": _RATES, "tau": [0.005, 0.02]}
 
 
-class Td3(Sac):
+class Sac(_Continuous):
+    algorithm = sb3.SAC
+
+
+class Td3(_Continuous):
     algorithm = sb3.TD3
 
 
-class Ddpg(Sac):
+class Ddpg(_Continuous):
     algorithm = sb3.DDPG

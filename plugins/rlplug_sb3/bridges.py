@@ -63,7 +63,10 @@ class _Trained(Agent):
 
     def __init__(self, model: Any) -> None:
         self.uses_masks = "action_masks" in inspect.signature(model.predict).parameters  # type: ignore[misc]
-        super().__init__(Task(model.observation_space, model.action_space, gamma=model.gamma), self.Config())
+        super().__init__(
+            Task(model.observation_space, model.action_space, gamma=model.gamma),
+            self.Config(gamma=model.gamma),
+        )
         self.model = model
 
     def learn(self, training: Training) -> None:

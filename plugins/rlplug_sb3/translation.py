@@ -15,7 +15,7 @@ _SMALLEST_IMAGE = 36  # what SB3's convolutions need
 
 def _is_native(space: Any) -> bool:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return len(space.shape) <= 1 and not np.any(space.start)
+        return len(space.shape or ()) <= 1 and not np.any(space.start)
     if isinstance(space, spaces.MultiBinary):
         return len(space.shape) == 1
     return isinstance(space, spaces.Box) and len(space.shape) > 0 and not is_image_space(space)
@@ -35,12 +35,12 @@ class Observations:
         if len(self._images) < len(coder.images):
             self._images = []
         flat = isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces)
-        parts = space.values() if isinstance(space, spaces.Dict) and flat else [space]
-        self._native = not coder.images and all(map(_is_native, parts))
+        members = space.values() if isinstance(space, spaces.Dict) and flat else [space]
+        self._native = not coder.images and all(map(_is_native, members))
         self._n_others = coder.n_numbers + coder.n_categories
         self.space: Any = space
         if self._images:
-            parts = {
+            parts: dict[str, Any] = {
                 f"image{i}": spaces.Box(0, 255, layout.channels_first, np.uint8)
                 for i, (_, layout) in enumerate(self._images)
             }

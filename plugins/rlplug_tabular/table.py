@@ -40,7 +40,7 @@ class QTable:
 
     def state_dict(self) -> dict[str, Any]:
         """The visited rows, in the order of their keys."""
-        visited = self.visits.any(axis=1).tolist()
+        visited = self.visits.sum(axis=1).tolist()
         keys = sorted(key for key, row in self.rows.items() if visited[row])
         rows = [self.rows[key] for key in keys]
         return {"keys": np.array(keys, np.int64), "q": self.q[rows], "visits": self.visits[rows]}

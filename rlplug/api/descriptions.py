@@ -72,7 +72,7 @@ def _env_details(entry: Entry) -> dict[str, Any]:
         option["default"] = spec.kwargs.get(option["name"], option["default"])
     if any(option["required"] and option["name"] not in spec.kwargs for option in options):
         return {"options": options}
-    with Problem(Component(entry.qualified_name), ProblemConfig()) as problem:
+    with Problem(Component(entry.qualified_name), ProblemConfig.parse({}, "")) as problem:
         return {
             "observations": str(problem.env.observation_space),
             "actions": str(problem.env.action_space),

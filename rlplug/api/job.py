@@ -163,6 +163,7 @@ class Job:
             "seed": self.setup.seed,
             "gamma": self.setup.gamma,
             "status": session.status,
+            "learns": agent.learns,
             "steps": session.step,
             "episodes": episodes,
             "seconds": session.curve.seconds,

@@ -10,10 +10,9 @@ from rlplug.api.recipes import Env, Recipe
 from rlplug.api.run import check_episodes
 from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
-from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
 from rlplug.spaces.masks import FROM_OBS
-from rlplug.spaces.outline import outline
+from rlplug.spaces.outline import check_spaces
 from rlplug.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -56,27 +55,30 @@ def evaluate(
     masks: str | None = None,
     gamma: float | None = None,
     max_steps: int | None = None,
+    info: list[str] | None = None,
     plugins: Sources = (),
 ) -> Evaluation:
     """Score an agent, or a function `policy(obs, mask)`, on `env`."""
     check_episodes(episodes, seed)
+    use_plugins(plugins)
+    with problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma, info=info) as problem:
+        if not isinstance(agent, Agent):
+            config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
+            agent = Plan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
+        return problem.score(agent, problem.env, episodes, seed, max_steps)
+
+
+def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:
+    """`env` with the discount and the mask's key that a trained agent is used to."""
     if isinstance(agent, Agent):
         source = agent.task.mask_source or ""
-        gamma = agent.task.gamma if gamma is None else gamma
-        if masks is None and source.startswith(FROM_OBS):
-            masks = source.removeprefix(FROM_OBS)
-    setup = _env_config(plugins, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
-    with Problem(setup.env, setup) as problem:
-        if not isinstance(agent, Agent):
-            config = RunConfig.parse({"env": setup.env, "agent": agent}, "evaluate")
-            agent = Plan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
-        for role in ("observation_space", "action_space"):
-            trained, offered = getattr(agent.task, role), getattr(problem.env, role)
-            if outline(trained) != outline(offered):
-                raise RlplugError(
-                    f"The agent's {role} is {trained}, but that of {problem.name} is {offered}."
-                )
-        return problem.score(agent, problem.env, episodes, seed, max_steps)
+        usual = {"gamma": agent.task.gamma, "masks": source.partition(FROM_OBS)[2] or None}
+        settings = usual | {key: value for key, value in settings.items() if value is not None}
+    setup = _env_config((), env=env, **settings)
+    problem = Problem(setup.env, setup, **build_options)
+    if isinstance(agent, Agent):
+        check_spaces(agent.task, problem.env, problem.name)
+    return problem
 
 
 def solve(

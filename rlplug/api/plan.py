@@ -17,6 +17,7 @@ from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
+from rlplug.spaces.outline import check_spaces
 
 _BASES = {"agent": Agent, "exploration": Exploration, "observer": Observer}
 
@@ -58,6 +59,8 @@ class Plan:
     def __init__(self, task: Task, env_name: str, agent: Component, exploration: Component | None) -> None:
         self._task = task
         self.agent = resolve("agent", agent.target)
+        if isinstance(self.agent.source, Agent):
+            check_spaces(self.agent.source.task, task, env_name)
         self._config = self.agent.cls.Config.parse({"gamma": task.gamma, **agent.options}, self.agent.name)
         self.strategy, self._strategy_config = self._strategy(exploration)
         self.looked_up: dict[str, tuple[str, str]] = {}

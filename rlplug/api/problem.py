@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -103,7 +104,7 @@ class Problem:
             return model
         if (model.offsets[1:] == model.offsets[:-1]).any():
             raise NoModel(f"The model of {self.name} leaves out illegal actions, so it needs its masks on.")
-        return Model(**{**vars(model), "mask": None})
+        return replace(model, mask=None)
 
     @cached_property
     def model(self) -> Model | None:
@@ -125,9 +126,9 @@ class Problem:
             return None
         digest = hashlib.sha256()
         for part in (self.model.start_state, self.model.offsets, self.model.next_state):
-            digest.update(part)
+            digest.update(part.data)
         for part in (self.model.start_probability, self.model.probability, self.model.reward):
-            digest.update(part.astype("f4"))  # coarse enough to agree between machines
+            digest.update(part.astype("f4").data)  # coarse enough to agree between machines
         return digest.hexdigest()[:16]
 
     @cached_property
@@ -162,7 +163,7 @@ class Problem:
         played = self.player(agent, env, seed, max_steps).evaluate(episodes, self._info_keys)
         with own_global_generators(seed):
             value = exact_value(agent, self.model, self.gamma) if self.model else None
-        return Evaluation(**{**vars(played), "value": value, "optimal_value": self.optimal_value})
+        return replace(played, value=value, optimal_value=self.optimal_value)
 
 
 class NoModel(RlplugError):

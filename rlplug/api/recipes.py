@@ -34,7 +34,8 @@ def env_spec(entry: Entry) -> EnvSpec:
     if not isinstance(target.entry_point, str):
         return target
     try:
-        return dataclasses.replace(target, entry_point=load_env_creator(target.entry_point))
+        creator: Any = load_env_creator(target.entry_point)
+        return dataclasses.replace(target, entry_point=creator)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise RlplugError(f"{entry.name} needs a package that is not installed: {error}") from None
 

@@ -56,6 +56,11 @@ def agent_state(agent: Agent) -> dict[str, Any]:
     }
 
 
+def stored_task(state: dict[str, Any]) -> Task:
+    observation_space, action_space = map(space_from_state, state["spaces"])
+    return Task(observation_space, action_space, **{k: state["task"][k] for k in _TASK_FIELDS}, lookup=lookup)
+
+
 def restore_agent(agent: Agent, state: dict[str, Any]) -> None:
     agent.load_state_dict(state["agent"])
     agent.rng.bit_generator.state = state["rng"]
@@ -105,10 +110,7 @@ def load(
     record, state = folder.read_record(), folder.read_checkpoint(checkpoint)
     stored = StoredConfig(folder.path, record, objects)
     with naming_damage(folder.path):
-        observation_space, action_space = map(space_from_state, state["spaces"])
-        task = Task(
-            observation_space, action_space, **{k: state["task"][k] for k in _TASK_FIELDS}, lookup=lookup
-        )
+        task = stored_task(state)
         summary = run_summary(record, state)
         plan = Plan(task, summary["env"], stored.component("agent"), stored.component("exploration"))
         agent = plan.build(task.steps, task.seed)

@@ -9,15 +9,14 @@ from rlplug.api.job import Job
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.problem import Problem
 from rlplug.api.run import Run
-from rlplug.api.storage import StoredConfig, naming_damage
+from rlplug.api.storage import StoredConfig, naming_damage, stored_task
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource
 from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.errors import RlplugError
 from rlplug.runs.files import fresh_folder, locked
 from rlplug.runs.folder import RunFolder
-from rlplug.spaces.outline import outline
-from rlplug.spaces.storage import space_from_state
+from rlplug.spaces.outline import check_spaces
 from rlplug.training.session import Progress
 
 Out = str | PathLike[str] | bool | None
@@ -109,7 +108,8 @@ def resume(
         with Problem(setup.env, setup) as problem:
             job = Job(problem, setup)
             if saved:
-                _check_spaces(problem, saved)
+                with naming_damage(folder.path):
+                    check_spaces(stored_task(saved), problem.env, problem.name)
             if saved and status in _DONE and limits.steps:
                 folder.write_policy(
                     f"finished-{done}", {**saved, "summary": record["summary"] or saved["summary"]}
@@ -130,14 +130,6 @@ def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig
     return setup.model_copy(
         update={"steps": total, "agent": Component(setup.agent.target, options), "target_return": target}
     )
-
-
-def _check_spaces(problem: Problem, saved: dict[str, Any]) -> None:
-    for then, now in zip(
-        map(space_from_state, saved["spaces"]), (problem.env.observation_space, problem.env.action_space)
-    ):
-        if outline(then) != outline(now):
-            raise RlplugError(f"{problem.name} now has the space {now}, but the run was trained on {then}.")
 
 
 def _resumed_record(job: Job, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:

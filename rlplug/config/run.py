@@ -87,7 +87,7 @@ def merged_settings(
             data[key] = value
     for setting in settings:
         path, value = read_setting(setting)
-        data = _with_value(data, path, value, setting)
+        data = with_value(data, path, value, setting)
     return data
 
 
@@ -97,14 +97,14 @@ def _names(entry: Any, name: Any) -> bool:
     return isinstance(name, str) and isinstance(named, str) and normal_name(name) == normal_name(named)
 
 
-def _with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
+def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
     if not path:
         return value
     if isinstance(entry, list):  # compare's agents, say: each of them gets the option
-        return [_with_value(item, path, value, setting) for item in entry]
+        return [with_value(item, path, value, setting) for item in entry]
     if isinstance(entry, str):
         entry = {"name": entry}
     if entry is not None and not isinstance(entry, Mapping):
         raise RlplugError(f"Cannot apply {setting!r}: {entry!r} has no options.")
     entry = entry or {}
-    return {**entry, path[0]: _with_value(entry.get(path[0]), path[1:], value, setting)}
+    return {**entry, path[0]: with_value(entry.get(path[0]), path[1:], value, setting)}

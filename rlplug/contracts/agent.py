@@ -172,7 +172,7 @@ class QAgent(StepAgent):
 
     uses_masks = True
     uses_exploration = True
-    default_exploration = "epsilon-greedy"
+    default_exploration: ClassVar[Any] = "epsilon-greedy"
 
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)

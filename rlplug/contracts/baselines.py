@@ -25,8 +25,10 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
     if not isinstance(given, Agent) or type(given).policy is Agent.policy:
         return Baseline
 
+    own_policy = given.policy
+
     class WithOwnPolicy(Baseline):
         def policy(self, rng: np.random.Generator) -> Policy:
-            return given.policy(rng)
+            return own_policy(rng)
 
     return WithOwnPolicy

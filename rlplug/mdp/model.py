@@ -111,7 +111,10 @@ class Model:
             n_actions,
             np.array([number for _, number in start_pairs], np.int32),
             np.array([chance for chance, _ in start_pairs]),
-            *map(np.asarray, (offsets, probability, next_state, reward)),
+            np.asarray(offsets),
+            np.asarray(probability),
+            np.asarray(next_state),
+            np.asarray(reward),
             mask=None if mask_of is None else np.frombuffer(masks, np.bool_).reshape(-1, n_actions),
             **labels,
         )

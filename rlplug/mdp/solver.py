@@ -1,6 +1,6 @@
 """Exact optimal values, and the exact value of any policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,7 @@ def _shortest_optimal_policy(model: Model, q: np.ndarray) -> np.ndarray:
     best = q.max(axis=1, keepdims=True)
     optimal = q >= best - 1e-7 * np.abs(best).max()
     ending = (model.next_state == END).astype(np.float64)
-    hurried = Model(**{**vars(model), "reward": ending, "mask": optimal})
+    hurried = replace(model, reward=ending, mask=optimal)
     return solve_model(hurried, 0.999).policy
 
 

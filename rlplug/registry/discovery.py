@@ -101,8 +101,11 @@ class Plugins:
         return None
 
     def _entries(self, module: Any, plugin: str) -> list[Entry]:
-        entries = []
-        for caller in self.manager.get_hookcallers(module) or ():
+        entries, callers = [], self.manager.get_hookcallers(module) or []
+        for name in (vars(hooks).keys() & dir(module)) - {caller.name for caller in callers}:
+            if name.startswith("rlplug_"):
+                raise RlplugError(f"{name} lacks the decorator @rlplug.hookimpl.")
+        for caller in callers:
             if not caller.has_spec():
                 known = [name for name in vars(hooks) if name.startswith("rlplug_")]
                 raise RlplugError(f"{caller.name} is not a hook. {suggest(caller.name, known)}")

@@ -4,11 +4,12 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
+from rlplug.errors import RlplugError
 from rlplug.spaces.images import image_layout
 from rlplug.spaces.leaves import leaves, ranges
 
 
-def outline(space: Space[Any]) -> list[Any]:
+def _outline(space: Space[Any]) -> list[Any]:
     """A Box's bounds may differ, and so may the place of an image's channels."""
     parts = []
     for leaf in leaves(space):
@@ -16,3 +17,10 @@ def outline(space: Space[Any]) -> list[Any]:
         values = None if isinstance(leaf.space, spaces.Box) else ranges(leaf.space)
         parts.append((leaf.path, layout.channels_first if layout else leaf.space.shape or (), values))
     return parts
+
+
+def check_spaces(trained: Any, env: Any, name: str) -> None:
+    for role in ("observation_space", "action_space"):
+        then, now = getattr(trained, role), getattr(env, role)
+        if _outline(then) != _outline(now):
+            raise RlplugError(f"The agent's {role} is {then}, but that of {name} is {now}.")

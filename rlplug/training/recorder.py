@@ -51,7 +51,7 @@ class RewardTap(Wrapper[Any, Any, Any, Any]):
 
     own_return = 0.0
 
-    def reset(self, **arguments: Any) -> Any:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> Any:
         self.own_return = 0.0
         return self.env.reset(**arguments)
 

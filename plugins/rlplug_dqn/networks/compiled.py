@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from rlplug import Normalizer
 from rlplug_dqn.config import DqnConfig
-from rlplug_dqn.networks.layers import initial_layers
+from rlplug_dqn.networks.layers import NORM_FLOOR, initial_layers
 from rlplug_dqn.observations import Inputs
 
 ONLINE, TARGET, MEAN, SQUARE, GRADIENT = range(5)
 _SAVED = {"online": ONLINE, "target": TARGET, "mean": MEAN, "square": SQUARE}
-_CLIP = float32(Normalizer.CLIP)
+_CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
 
 # Full fastmath would also delete the tests for NaN.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
@@ -46,7 +46,8 @@ class CompiledMlp:
         flat = np.concatenate([layer.ravel() for layer in layers.values()])
         self._buffer = np.zeros((5, len(flat)), float32)
         self._buffer[ONLINE] = self._buffer[TARGET] = flat
-        self._sizes, self._width = np.array(sizes), sum(sizes)
+        self._sizes, self._width = np.array(sizes), sum(sizes) + len(sizes)
+        self._layer_norm = config.layer_norm
         self._affine = normalizer.affine if config.normalize else np.zeros((0, 0), float32)
         self._max_norm, self._threads = config.max_grad_norm or math.inf, threads
         # Target rows of the table catch up only when they are used. This holds each row's count of
@@ -61,7 +62,15 @@ class CompiledMlp:
         if len(self._scratch) < len(numbers) * self._width:
             self._scratch = np.zeros(len(numbers) * self._width, float32)
         return forward(
-            self._buffer, target, self._sizes, self._moves, self._affine, numbers, codes, self._scratch
+            self._buffer,
+            target,
+            self._layer_norm,
+            self._sizes,
+            self._moves,
+            self._affine,
+            numbers,
+            codes,
+            self._scratch,
         )
 
     def values_to_learn(self, inputs: Inputs) -> ndarray:
@@ -69,13 +78,21 @@ class CompiledMlp:
         if len(self._learning) < 2 * len(numbers) * self._width:
             self._learning = np.zeros(2 * len(numbers) * self._width, float32)
         return forward(
-            self._buffer, False, self._sizes, self._moves, self._affine, numbers, self._codes, self._learning
+            self._buffer,
+            False,
+            self._layer_norm,
+            self._sizes,
+            self._moves,
+            self._affine,
+            numbers,
+            self._codes,
+            self._learning,
         )
 
     def step(self, gradient: ndarray, learning_rate: float) -> None:
         self._steps += 1
         descend(
-            self._buffer, self._sizes, self._moves, self._codes, self._learning, gradient,
+            self._buffer, self._layer_norm, self._sizes, self._moves, self._codes, self._learning, gradient,
             learning_rate, self._max_norm, self._steps,
         )  # fmt: skip
 
@@ -131,6 +148,7 @@ def _table_start(sizes: ndarray) -> int:
 def forward(
     buffer: ndarray,
     target: bool,
+    layer_norm: bool,
     sizes: ndarray,
     moves: ndarray,
     affine: ndarray,
@@ -138,9 +156,9 @@ def forward(
     codes: ndarray,
     work: ndarray,
 ) -> ndarray:
-    """The outputs. Every layer's activations are left in `work`, one layer after the other."""
+    """The outputs. Every layer's activations are left in `work`, one layer after the other, then their norms."""
     rows, parameters = len(numbers), buffer[TARGET] if target else buffer[ONLINE]
-    x = work[: numbers.size].reshape(numbers.shape)
+    x: ndarray = work[: numbers.size].reshape(numbers.shape)
     for row in range(rows):
         for i in range(sizes[0]):
             value = numbers[row, i]
@@ -169,6 +187,15 @@ def forward(
             for j in range(n_out):
                 total = y[row, j] + bias[j]
                 y[row, j] = floor if total < floor else total
+        if layer_norm and layer < len(sizes) - 2:
+            for row in range(rows):
+                squares = float32(0)
+                for j in range(n_out):
+                    squares += y[row, j] * y[row, j]
+                shrink = float32(1) / np.sqrt(squares / float32(n_out) + _NORM_FLOOR)
+                work[rows * (sizes.sum() + layer) + row] = shrink
+                for j in range(n_out):
+                    y[row, j] *= shrink
         x, at, used = y, at + (n_in + 1) * n_out, used + y.size
     return x.copy()
 
@@ -230,6 +257,7 @@ def move_target(buffer: ndarray, sizes: ndarray, moves: ndarray, tau: float) -> 
 @kernel
 def descend(
     buffer: ndarray,
+    layer_norm: bool,
     sizes: ndarray,
     moves: ndarray,
     codes: ndarray,
@@ -241,8 +269,8 @@ def descend(
 ) -> None:
     """Back-propagate `delta` through the activations in `work`, clip the gradient, and take an Adam step."""
     rows, start, gradient = len(delta), _table_start(sizes), buffer[GRADIENT]
-    half = rows * sizes.sum()
-    at, used = start, half - delta.size
+    norms = rows * sizes.sum()
+    half, at, used = norms + rows * len(sizes), start, norms - delta.size
     for layer in range(len(sizes) - 2, -1, -1):
         n_in, n_out = sizes[layer], sizes[layer + 1]
         at, used = at - (n_in + 1) * n_out, used - rows * n_in
@@ -255,14 +283,18 @@ def descend(
             for j in range(n_out):
                 by_bias[j] += delta[row, j]
         if layer:
-            below = work[half + used : half + used + x.size]
-            np.dot(
-                delta, buffer[ONLINE, at : at + n_in * n_out].reshape(n_in, n_out).T, below.reshape(x.shape)
-            )
-            active = work[used : used + x.size]
-            for i in range(len(below)):
-                below[i] = below[i] if active[i] > 0 else float32(0)
-            delta = below.reshape(x.shape)
+            below = work[half + used : half + used + x.size].reshape(x.shape)
+            np.dot(delta, buffer[ONLINE, at : at + n_in * n_out].reshape(n_in, n_out).T, below)
+            for row in range(rows):
+                along, shrink = float32(0), float32(1)
+                if layer_norm:
+                    for i in range(n_in):
+                        along += below[row, i] * x[row, i]
+                    along, shrink = along / float32(n_in), work[norms + rows * (layer - 1) + row]
+                for i in range(n_in):
+                    passed = (below[row, i] - along * x[row, i]) * shrink
+                    below[row, i] = passed if x[row, i] > 0 else float32(0)
+            delta = below
 
     width, touched = sizes[1], np.unique(codes) if codes.size else np.empty(0, codes.dtype)
     by_table = gradient[start:].reshape(-1, width)

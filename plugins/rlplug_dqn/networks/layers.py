@@ -4,6 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
+NORM_FLOOR = 1e-5
+
 
 def initial_layers(
     sizes: list[int], categories: int, codes: int, rng: np.random.Generator

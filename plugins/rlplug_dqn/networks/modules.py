@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlplug import RlplugError, Task
-from rlplug_dqn.networks.layers import initial_layers
+from rlplug_dqn.networks.layers import NORM_FLOOR, initial_layers
 
 # Each convolution's channels, kernel and stride.
 CONVOLUTIONS = {
@@ -32,14 +32,16 @@ def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
 class QModule(nn.Module):
     """Convolutions for each image, then an MLP over their features, the numbers and the one-hots."""
 
-    def __init__(self, task: Task, kind: str, sizes: list[int], rng: np.random.Generator) -> None:
+    def __init__(
+        self, task: Task, kind: str, sizes: list[int], layer_norm: bool, rng: np.random.Generator
+    ) -> None:
         super().__init__()
         coder = task.observations
         shapes = [layout.channels_first for _, layout in coder.images]
         self.towers = nn.ModuleList(_convolutions(kind, shape) for shape in shapes)
         with torch.no_grad():
             features = sum(tower(torch.zeros(1, *shape)).numel() for tower, shape in zip(self.towers, shapes))
-        self.depth = len(sizes)
+        self.depth, self.layer_norm = len(sizes), layer_norm
         layers = initial_layers([coder.n_numbers + features, *sizes], coder.n_categories, coder.n_codes, rng)
         for name, layer in layers.items():
             self.register_parameter(name, nn.Parameter(torch.from_numpy(layer)))
@@ -58,7 +60,12 @@ class QModule(nn.Module):
                 x = x + nn.functional.embedding_bag(
                     codes, self.get_parameter("table"), mode="sum", sparse=True
                 )
-            x = x if last else x.relu()
+            if not last:
+                x = (
+                    nn.functional.rms_norm(x.relu(), x.shape[1:], eps=NORM_FLOOR)
+                    if self.layer_norm
+                    else x.relu()
+                )
         return x
 
 

@@ -36,10 +36,14 @@ class TorchNetwork:
         kind = network_kind(task, config)
         built_in = kind in CONVOLUTIONS
         self.backend, self._device = f"torch on {device}", torch.device(device)
-        module = QModule(task, kind, sizes, rng) if built_in else UserModule(task, config.network, sizes[-1])
+        module = (
+            QModule(task, kind, sizes, config.layer_norm, rng)
+            if built_in
+            else UserModule(task, config.network, sizes[-1])
+        )
         self.online: Any = module.to(self._device).eval()
         if built_in:
-            self.online.towers.to(memory_format=torch.channels_last)
+            self.online.towers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self._layouts = [layout for _, layout in task.observations.images]
         self._normalizer = normalizer if config.normalize else None

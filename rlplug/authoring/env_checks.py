@@ -1,0 +1,127 @@
+"""Checks of an environment."""
+
+import copy
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from rlplug.api.problem import Problem
+from rlplug.authoring.findings import Fault, Finding, Skip, finding
+from rlplug.authoring.sameness import same
+from rlplug.config.run import Component, ProblemConfig
+from rlplug.mdp.model import END
+from rlplug.spaces.leaves import leaves
+from rlplug.spaces.masks import KEY
+from rlplug.training.recorder import Recorder
+
+_STEPS, _MODEL_STEPS = 500, 20_000
+
+
+class EnvChecks:
+    def __init__(self, env: Component, config: ProblemConfig) -> None:
+        self._problem = Problem(env, config)
+        self.step = self.swapped_actions = 0
+
+    def end_episode(self, episode_return: float, length: int) -> None:
+        pass
+
+    def findings(self) -> list[Finding]:
+        checks = {
+            "Gymnasium's checker": self._gymnasium,
+            "valid steps and masks": lambda: list(self._walk(_STEPS)),
+            "seeding": self._repeats,
+            "fresh arrays": self._copies,
+            "model matches step": self._model,
+        }
+        with self._problem:
+            return [finding(name, check) for name, check in checks.items()]
+
+    def _walk(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """Random legal play through the recorder: the observation, its mask, the action and the step's result."""
+        task, rng, self.step = self._problem.task(0), np.random.default_rng(0), 0
+        env = Recorder(self._problem.env, task, self, seed=1)
+        space = copy.deepcopy(env.action_space)
+        space.seed(0)
+        obs, _ = env.reset()
+        for _ in range(steps):
+            mask = env.mask
+            action = (
+                space.sample() if mask is None else task.actions.action(int(rng.choice(np.flatnonzero(mask))))
+            )
+            result = env.step(action)
+            yield obs, mask, action, result[:4]
+            obs = env.reset()[0] if result[2] or result[3] else result[0]
+
+    def _gymnasium(self) -> None:
+        if self._problem.masked:
+            raise Skip("it takes random actions, which the masks may rule out")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            check_env(self._problem.env.unwrapped, skip_render_check=True, skip_close_check=True)
+
+    def _repeats(self) -> None:
+        if not same(list(self._walk(_STEPS)), list(self._walk(_STEPS))):
+            raise Fault(
+                "the same seed and actions gave other episodes. Call super().reset(seed=seed), draw from "
+                "self.np_random, and keep nothing from one episode to the next."
+            )
+
+    def _copies(self) -> None:
+        env = self._problem.env
+        _, _, action, _ = next(self._walk(1))
+        obs, info = env.reset(seed=1)
+        next_obs, *_, next_info = env.step(action)
+        pairs = {
+            leaf.name("obs"): (leaf.of(obs), leaf.of(next_obs)) for leaf in leaves(env.observation_space)
+        }
+        pairs[f"info[{KEY!r}]"] = info.get(KEY), next_info.get(KEY)
+        for name, (before, after) in pairs.items():
+            if (
+                isinstance(before, np.ndarray)
+                and isinstance(after, np.ndarray)
+                and np.shares_memory(before, after)
+            ):
+                raise Fault(
+                    f"reset and step return one array as {name}. rlplug copies it, but other tools do not."
+                )
+
+    def _model(self) -> None:
+        model, task = self._problem.model, self._problem.task(0)
+        if model is None:
+            raise Skip("it has no exact model")
+        states = {task.key(model.observation(state)): state for state in range(model.n_states)}
+        if len(states) < model.n_states:
+            raise Skip("its observations do not tell its states apart")
+        seen: dict[int, Counter[Any]] = defaultdict(Counter)
+        for obs, mask, action, (next_obs, reward, terminated, _) in self._walk(_MODEL_STEPS):
+            if (state := states.get(task.key(obs))) is None:
+                raise Fault(f"the observation {obs!r} is no state of the model.")
+            if model.mask is not None and not same(mask, model.mask[state]):
+                raise Fault(
+                    f"in state {model.states[state]!r} the mask is {mask}, but the model's is {model.mask[state]}."
+                )
+            after = END if terminated else states.get(task.key(next_obs))
+            seen[state * model.n_actions + task.actions.index(action)][after, round(reward, 6)] += 1
+        for pair, counts in seen.items():
+            chances: dict[Any, float] = defaultdict(float)
+            for outcome in range(model.offsets[pair], model.offsets[pair + 1]):
+                chances[int(model.next_state[outcome]), round(float(model.reward[outcome]), 6)] += (
+                    model.probability[outcome]
+                )
+            total = counts.total()
+            for result in chances.keys() | counts.keys():
+                # By Hoeffding's bound, a true model strays this far once in 10**8 tries.
+                strays = abs(counts[result] / total - chances[result]) > math.sqrt(
+                    math.log(2e8) / (2 * total)
+                )
+                if strays or (counts[result] and not chances[result]):
+                    state, action = divmod(pair, model.n_actions)
+                    raise Fault(
+                        f"action {action} in state {model.states[state]!r} gave one result, with reward {result[1]:g}, in "
+                        f"{counts[result]} of {total} steps, but the model gives it probability {chances[result]:.3g}."
+                    )

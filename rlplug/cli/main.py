@@ -1,0 +1,363 @@
+"""The commands."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import rlplug
+from rlplug.cli import reports
+from rlplug.cli.terminal import (
+    Checkpoint,
+    Cluster,
+    Config,
+    Folder,
+    Json,
+    Out,
+    Plugins,
+    Seed,
+    Settings,
+    Steps,
+    Workers,
+    emit,
+    working,
+)
+from rlplug.errors import RlplugError
+from rlplug.views.text import Table, printable
+
+app = typer.Typer(
+    help="Reinforcement learning with agents, exploration strategies and environments swapped by name.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Env = Annotated[str | None, Option(help="An environment's name, as in breakfast or CartPole-v1.")]
+Agent = Annotated[str | None, Option(help="An agent's name, as in dqn.")]
+Exploration = Annotated[str | None, Option(help="A strategy's name, as in softmax.")]
+StopAt = Annotated[
+    str | None, Option(metavar="N", help="Pause at the first end of an episode from this step on.")
+]
+Rows = Annotated[int, Option(min=0, help="Rows to show; 0 shows all.")]
+Csv = Annotated[bool, Option("--csv", help="Print every row as CSV.")]
+
+
+def main() -> None:
+    try:
+        app(_with_repeated_flags(sys.argv[1:]), prog_name="rlplug")
+    except RlplugError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _with_repeated_flags(words: list[str]) -> list[str]:
+    """Let `compare --agent a b` mean `--agent a --agent b`."""
+    spread: list[str] = []
+    for word in words:
+        listing = (
+            words[0] == "compare" and len(spread) > 2 and spread[-2] in ("--env", "--agent", "--exploration")
+        )
+        spread += (
+            [spread[-2], word]
+            if listing and not word.startswith("-") and not Path(word).is_file()
+            else [word]
+        )
+    return spread
+
+
+@app.command("list")
+def list_offers(
+    kind: Annotated[
+        str | None, Argument(help="agents, explorations, envs, wrappers, networks, observers or plugins.")
+    ] = None,
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Show what can be named."""
+    kinds = [kind.lower().removesuffix("s") + "s"] if kind else ["agents", "explorations", "envs"]
+    with working():
+        found = {name: rlplug.available(name, plugin or (), gymnasium=kind is not None) for name in kinds}
+    parts = [reports.offers_text(name, offers) for name, offers in found.items()]
+    if kind is None:
+        parts.append("Every Gymnasium id works too: 'rlplug list envs' shows them.")
+        if failed := [p["name"] for p in rlplug.available("plugins") if p["failure"]]:
+            parts.append(f"Plugins that failed to load: {', '.join(failed)}. 'rlplug list plugins' says why.")
+    emit(found[kinds[0]] if kind else found, "\n\n".join(parts), as_json)
+
+
+@app.command()
+def describe(name: str, plugin: Plugins = None, as_json: Json = False) -> None:
+    """Show what a name stands for, and its options."""
+    with working():
+        description = rlplug.describe(name, plugin or ())
+    emit(description, reports.description_text(description), as_json)
+
+
+def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
+    try:
+        with working("steps") as progress:
+            run = start(progress)
+    except rlplug.Interrupted as interruption:
+        run = interruption.run
+    emit({**run.summary, "path": run.path}, reports.run_text(run, plugins), as_json)
+    if run.summary["status"] == "interrupted":
+        raise typer.Exit(130)
+
+
+@app.command()
+def train(
+    config: Config = None,
+    env: Env = None,
+    agent: Agent = None,
+    exploration: Exploration = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    plugin: Plugins = None,
+    out: Out = None,
+    stop_at: StopAt = None,
+    as_json: Json = False,
+) -> None:
+    """Train one agent, score it and save it."""
+    given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "seed": seed}
+    given |= {"out": out or True, "stop_at": stop_at, "plugins": plugin or (), "overrides": settings or ()}
+    _report_run(lambda progress: rlplug.train(config, progress=progress, **given), plugin or [], as_json)
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    steps: Annotated[
+        str | None, Option(metavar="TOTAL", help="A new total, which extends a finished run.")
+    ] = None,
+    plugin: Plugins = None,
+    stop_at: StopAt = None,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run from its last checkpoint."""
+    given: Any = {"steps": steps, "stop_at": stop_at, "plugins": plugin or ()}
+    _report_run(lambda progress: rlplug.resume(folder, progress=progress, **given), plugin or [], as_json)
+
+
+@app.command("eval")
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[int, Option(min=1)] = 100,
+    seed: Seed = None,
+    max_steps: Annotated[int | None, Option(min=1, help="Cut episodes off here.")] = None,
+    checkpoint: Checkpoint = "last",
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Score a saved run's greedy policy."""
+    with working():
+        run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
+        summary = run.evaluate(episodes, seed or 0, max_steps).summary()
+    emit(summary, reports.evaluation_text(run, summary), as_json)
+
+
+@app.command()
+def play(
+    folder: Folder,
+    gif: Annotated[str | None, Option(metavar="FILE", help="Save the episode as a GIF.")] = None,
+    window: Annotated[bool, Option("--window", help="Show the episode in a window.")] = False,
+    seed: Seed = None,
+    max_steps: Annotated[int, Option(min=1, help="Cut the episode off here.")] = 1000,
+    checkpoint: Checkpoint = "last",
+    plugin: Plugins = None,
+) -> None:
+    """Show one episode, with each step's Q-values."""
+    run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
+    total = rlplug.play(run, gif=gif, window=window, seed=seed or 0, max_steps=max_steps)
+    if gif:
+        emit(None, f"Saved an episode with a return of {total:g} to {gif}", False)
+
+
+def _show_table(table: Table, total: int, rows: int, as_csv: bool) -> None:
+    if as_csv:
+        print(table.csv(), end="")
+        return
+    print(Table(table.columns, table.rows[: rows or None]))
+    if 0 < rows < total:
+        print(f"... {total:,} rows in all. --rows 0 or --csv shows every one.")
+
+
+@app.command()
+def solve(
+    env: Annotated[str, Argument(metavar="ENV", help="An environment that has an exact model.")],
+    gamma: Annotated[float | None, Option(help="The discount: 0.99, or 1 with --within-limit.")] = None,
+    within_limit: Annotated[bool, Option("--within-limit", help="End episodes at the time limit.")] = False,
+    settings: Settings = None,
+    rows: Rows = 20,
+    as_csv: Csv = False,
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Give an environment's exact optimum."""
+    from rlplug.views.tables import solution_table
+
+    with working():
+        solution = rlplug.solve(
+            env, gamma, within_limit=within_limit, plugins=plugin or (), overrides=settings or ()
+        )
+    states = solution.model.n_states
+    if as_json:
+        arrays = {name: getattr(solution, name).tolist() for name in ("values", "policy", "q")}
+        facts = {name: getattr(solution, name) for name in ("gamma", "horizon", "start_value")}
+        emit(
+            {**facts, "states": [*map(solution.model.state_name, solution.model.states)], **arrays},
+            None,
+            True,
+        )
+        return
+    if not as_csv:
+        limit = f"within {solution.horizon} steps" if solution.horizon else "with no time limit"
+        print(f"The optimal value is {solution.start_value:.7g}, at gamma {solution.gamma:g}, {limit}.\n")
+    _show_table(solution_table(solution, None if as_csv else rows or None), states, rows, as_csv)
+
+
+@app.command()
+def table(
+    folder: Folder,
+    trace: Annotated[bool, Option("--trace", help="Show the first updates with their arithmetic.")] = False,
+    rows: Rows = 100,
+    as_csv: Csv = False,
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Print a run's Q table, with visit counts and Q* beside it."""
+    with working():
+        found = rlplug.table(folder, trace=trace, plugins=plugin or ())
+    if as_json:
+        emit(found.records(), None, True)
+    else:
+        _show_table(found, len(found.rows), rows, as_csv)
+
+
+@app.command()
+def plot(
+    folder: Folder,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="A .png, .pdf or .svg. By default DIR/plot.png.")
+    ] = None,
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a run's learning curve and, for a grid world, its values and policy."""
+    file = out or Path(folder, "plot.png")
+    with working():
+        rlplug.plot(folder, file, plugins=plugin or ())
+    emit({"path": file}, f"Saved to {file}", as_json)
+
+
+@app.command()
+def compare(
+    sources: Annotated[
+        list[str] | None, Argument(metavar="[CONFIG | DIR...]", help="A config, or finished runs.")
+    ] = None,
+    env: Annotated[list[str] | None, Option(help="One or more environments.")] = None,
+    agent: Annotated[list[str] | None, Option(help="One or more agents.")] = None,
+    exploration: Annotated[list[str] | None, Option(help="One or more strategies.")] = None,
+    seeds: Annotated[int | None, Option(help="Seeds for each combination. By default 5.")] = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    plugin: Plugins = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Train environments x agents x strategies x seeds, rank them and write a report."""
+    sources = sources or []
+    finished = len(sources) > 1 or any(Path(source).is_dir() for source in sources)
+    with working("runs") as progress:
+        comparison = rlplug.compare(
+            sources[0] if sources and not finished else None,
+            runs=sources if finished else None,
+            out=out or True,
+            workers=workers,
+            cluster=cluster,
+            plugins=plugin or (),
+            overrides=settings or (),
+            progress=progress,
+            envs=env or None,
+            agents=agent or None,
+            explorations=exploration or None,
+            seeds=seeds,
+            steps=steps,
+        )
+    reused = sum(run.reused for run in comparison.runs)
+    kept = (
+        f"{reused:,} of {len(comparison.runs):,} runs were there already. " if reused and not finished else ""
+    )
+    emit(
+        comparison.as_data(),
+        f"{comparison}\n\n{kept}Report: {Path(comparison.path or '', 'report.html')}",
+        as_json,
+    )
+    if comparison.failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def tune(
+    config: Config = None,
+    env: Env = None,
+    agent: Agent = None,
+    exploration: Exploration = None,
+    steps: Steps = None,
+    trials: Annotated[int | None, Option(help="Candidates to try, in all. By default 20.")] = None,
+    settings: Settings = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    plugin: Plugins = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Search an agent's and a strategy's options, and write the best as a config."""
+    overrides = [*(settings or ()), *[f"tune.trials={trials}"] * (trials is not None)]
+    given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "out": out or True}
+    with working("trials") as progress:
+        tuning = rlplug.tune(
+            config,
+            workers=workers,
+            cluster=cluster,
+            plugins=plugin or (),
+            overrides=overrides,
+            progress=progress,
+            **given,
+        )
+    flags = "".join(f" --plugin {shlex.quote(source)}" for source in plugin or ())
+    emit(vars(tuning), reports.tuning_text(tuning) + flags, as_json)
+
+
+@app.command()
+def new(
+    kind: Annotated[str, Argument(help="agent, exploration or env.")],
+    name: str,
+    out: Annotated[str | None, Option(metavar="DIR", help="Where to write. By default rlplug-NAME.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a plugin package that works at once."""
+    path = rlplug.new(kind, name, out)
+    place = shlex.quote(str(path) if path.is_absolute() else f"./{path}")
+    emit({"path": path}, f"Wrote {path}. Next:\n  pip install -e {place}\n  rlplug check {name}", as_json)
+
+
+@app.command()
+def check(name: str, settings: Settings = None, plugin: Plugins = None, as_json: Json = False) -> None:
+    """Test an agent, a strategy or an environment for common bugs."""
+    with working():
+        report = rlplug.check(name, plugins=plugin or (), overrides=settings or ())
+    emit(
+        {"name": report.name, "passed": bool(report), "checks": [*map(vars, report.findings)]},
+        report,
+        as_json,
+    )
+    if not report:
+        raise typer.Exit(1)

@@ -1,0 +1,126 @@
+"""Results in words."""
+
+import json
+import shlex
+import textwrap
+from typing import Any
+
+from rlplug.views.text import Table, shown
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> str:
+    width = max((len(name) for name, value in pairs if value is not None), default=0)
+    return "\n".join(f"  {name:{width}}  {shown(value)}" for name, value in pairs if value is not None)
+
+
+def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
+    pairs: list[tuple[str, Any]] = []
+    if summary.get("mean_return") is not None:
+        spread = f"{shown(summary['mean_return'])} ± {shown(summary['std_return'])}"
+        pairs.append(("return", f"{spread} over {summary['eval_episodes']} greedy episodes"))
+    if summary.get("value") is not None:
+        pairs.append(("value", f"{shown(summary['value'])} exactly, at gamma {gamma:g}"))
+    pairs += [("optimum", summary.get("optimal_value")), ("regret", summary.get("regret"))]
+    return pairs + [
+        (key, "not in info" if value is None else value) for key, value in summary.get("info", {}).items()
+    ]
+
+
+def run_text(run: Any, plugins: list[str]) -> str:
+    summary = run.summary
+    how = f"{summary['agent']} with {summary['exploration']}" if summary["exploration"] else summary["agent"]
+    took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"
+    best = summary["best"] and f"{shown(summary['best']['return'])} at step {summary['best']['step']:,}"
+    pairs = [
+        (summary["status"], took),
+        *_scores(summary, summary["gamma"]),
+        ("best", best),
+        ("saved to", run.path),
+    ]
+    lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary["notes"]]
+    if summary["status"] in ("stopped", "interrupted"):
+        flags = [word for source in plugins for word in ("--plugin", source)]
+        lines.append(f"To go on: {shlex.join(['rlplug', 'resume', str(run.path), *flags])}")
+    return "\n".join(lines)
+
+
+def evaluation_text(run: Any, summary: dict[str, Any]) -> str:
+    capped = f"{summary['capped']} episodes, as there is no time limit" if summary["capped"] else None
+    pairs = [*_scores(summary, run.summary["gamma"]), ("discounted", summary["mean_discounted_return"])]
+    fields = _fields([*pairs, ("length", summary["mean_length"]), ("cut off", capped)])
+    return f"{run.summary['agent']} on {run.summary['env']}, after {run.steps:,} steps\n{fields}"
+
+
+def offers_text(kind: str, offers: list[dict[str, Any]]) -> str:
+    if kind == "plugins":
+        rows = [
+            [
+                p["name"],
+                p["package"],
+                p["version"],
+                round(1000 * p["seconds"], 1),
+                f"FAILED: {p['failure']}" if p["failure"] else ", ".join(p["offers"]),
+            ]
+            for p in offers
+        ]
+        return str(Table(["plugin", "package", "version", "load ms", "offers"], rows))
+    rows = [
+        [
+            o["name"],
+            o["plugin"],
+            o["summary"] + (f" Needs: pip install {' '.join(o['missing'])}" if o["missing"] else ""),
+        ]
+        for o in offers
+    ]
+    return str(Table([kind.upper(), "plugin", ""], rows))
+
+
+def description_text(description: dict[str, Any]) -> str:
+    facts = {
+        key: value for key, value in description.items() if key not in ("name", "kind", "summary", "options")
+    }
+    pairs = [
+        (
+            key.replace("_", " "),
+            ", ".join(value)
+            if isinstance(value, list)
+            else _as_yaml(value)
+            if isinstance(value, dict)
+            else value,
+        )
+        for key, value in facts.items()
+    ]
+    lines = [f"{description['name']} ({description['kind']})", description["summary"], _fields(pairs)]
+    lines.append("\nOptions:" if description["options"] else "\nIt has no options.")
+    for option in description["options"]:
+        lines.append(
+            f"  {option['name']}: {'(required)' if option['required'] else _as_yaml(option['default'])}"
+        )
+        lines += textwrap.wrap(option["meaning"], 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(filter(None, lines))
+
+
+def _as_yaml(value: Any) -> str:
+    return json.dumps(value).replace('"', "")
+
+
+def tuning_text(tuning: Any) -> str:
+    trials = ", ".join(
+        f"{count} {state.replace('fail', 'failed')}" for state, count in tuning.trials.items() if count
+    )
+    if not tuning.clear:
+        verdict = "The fresh seeds do not tell the tuned options from the untuned."
+    else:
+        verdict = (
+            f"On fresh seeds the tuned options are clearly {'better' if tuning.chance > 0.5 else 'WORSE'}."
+        )
+    scores = [
+        ("tuned", tuning.tuned),
+        ("untuned", tuning.untuned),
+        ("tuned wins", f"{tuning.chance:.0%} of pairs of runs"),
+    ]
+    command = shlex.join(["rlplug", "train", str(tuning.path / "best.yaml")])
+    options = _fields([(name, _as_yaml(value)) for name, value in tuning.options.items()])
+    return (
+        f"Trials: {trials}. The best:\n{options}\n{verdict}\n{_fields(scores)}\nTo train with them: {command}"
+    )

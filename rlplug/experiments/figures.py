@@ -1,0 +1,102 @@
+"""A comparison's figures."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from scipy import stats
+
+from rlplug.views.plots import COLOURS, literal, tidy
+
+if TYPE_CHECKING:
+    from rlplug.experiments.results import Comparison, Contender
+
+MAX_CURVES = 14
+_POINTS = 80
+PANELS = ("step", "seconds", "scores")
+
+
+def comparison_figure(comparison: "Comparison", env: str, panels: tuple[str, ...] = PANELS) -> Figure:
+    contenders = [contender for contender in comparison.ranking[env] if contender.scores][:MAX_CURVES]
+    alone = len(panels) == 1
+    legend_rows = 0 if panels == ("scores",) else -(-len(contenders) // (2 if alone else 4))
+    figure = Figure(figsize=(5 if alone else 13, 3.6 + 0.22 * legend_rows), layout="constrained")
+    for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0]):
+        styles = [_style(comparison.labels.index(contender.label)) for contender in contenders]
+        if panel == "scores":
+            _scores(axes, contenders, styles)
+        else:
+            _curves(axes, contenders, styles, panel)
+    if not alone:
+        figure.suptitle(literal(env))
+    if legend_rows:
+        # A label that starts with an underscore would be dropped, hence the space.
+        labels = [f" {literal(_short(contender.label))}" for contender in contenders]
+        handles = [Line2D([], [], **style) for style in styles]
+        figure.legend(
+            handles, labels, loc="outside lower center", ncols=2 if alone else 4, frameon=False, fontsize=9
+        )
+    return figure
+
+
+def _style(number: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "linestyle": ("-", "--", ":")[number // len(COLOURS) % 3],
+    }
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= 34 else f"{label[:16]}…{label[-17:]}"
+
+
+def _curves(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any]], x: str) -> None:
+    kinds, ends = set(), []
+    for contender, style in zip(contenders, styles):
+        curves = [curve for run in contender.finished if len((curve := run.curve(x))[1])]
+        if not curves or not contender.finished[0].summary.get("learns", True):
+            axes.axhline(contender.row["return"], lw=1, **style)
+            continue
+        kinds.add(curves[0][0])
+        start, end = (
+            max(min(xs[0] for _, xs, _ in curves), 1e-3),
+            float(np.median([xs[-1] for _, xs, _ in curves])),
+        )
+        edges = (
+            np.geomspace(start, max(end, start), _POINTS)
+            if x == "seconds"
+            else np.linspace(start, end, _POINTS)
+        )
+        lines = np.array([_averaged(xs, ys, edges) for _, xs, ys in curves])
+        axes.plot(edges, stats.trim_mean(lines, 0.25, axis=0), lw=1.5, **style)
+        axes.fill_between(
+            edges, *np.percentile(lines, [25, 75], axis=0), color=style["color"], alpha=0.15, lw=0
+        )
+        ends.append(end)
+    tidy(axes, "steps" if x == "step" else "seconds", f"return ({' or '.join(sorted(kinds)) or 'greedy'})")
+    if x == "seconds" and ends:
+        axes.set_xscale("log")
+        axes.set_xlim(left=max(axes.get_xlim()[0], min(ends) / 100))
+        axes.xaxis.set_major_formatter("{x:g}")
+
+
+def _averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The mean of the values nearest to each point, and a straight line where there are none."""
+    nearest = np.searchsorted((points[1:] + points[:-1]) / 2, xs)
+    counts = np.bincount(nearest, minlength=len(points))
+    means = np.bincount(nearest, ys, len(points)) / np.maximum(counts, 1)
+    return np.where(counts > 0, means, np.interp(points, xs, ys))
+
+
+def _scores(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any]]) -> None:
+    for place, (contender, style) in enumerate(zip(contenders, styles)):
+        row, colour = contender.row, style["color"]
+        if row["low"] is not None:
+            axes.barh(place, row["high"] - row["low"], 0.55, row["low"], color=colour, alpha=0.3)
+        axes.plot(contender.scores, [place] * len(contender.scores), ".", color=colour, ms=5, alpha=0.8)
+        axes.plot([row["return"]] * 2, [place - 0.3, place + 0.3], color=colour, lw=2)
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(contenders)), [literal(_short(contender.label)) for contender in contenders])
+    axes.invert_yaxis()
+    tidy(axes, "final return (greedy)", "")

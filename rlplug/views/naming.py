@@ -1,0 +1,18 @@
+"""What the views share: opening a run, and naming its actions."""
+
+from typing import Any
+
+from rlplug.api.run import Run
+from rlplug.api.storage import load
+from rlplug.contracts.task import Task
+from rlplug.mdp.model import Model
+
+
+def as_run(given: Any, plugins: Any = ()) -> Run:
+    return given if isinstance(given, Run) else load(given, plugins=plugins)
+
+
+def action_names(task: Task, model: Model | None) -> list[str]:
+    if model and model.action_names:
+        return list(model.action_names)
+    return [str(task.actions.action(index)) for index in range(task.n_actions)]

@@ -1,0 +1,125 @@
+"""A run's learning curve and, for a grid world, its values and policy."""
+
+import io
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from rlplug.api.offers import Sources
+from rlplug.api.run import Run
+from rlplug.errors import RlplugError
+from rlplug.mdp.model import Model
+from rlplug.runs.files import write_atomically
+from rlplug.training.exact import situation
+from rlplug.views.naming import action_names, as_run
+from rlplug.views.text import shown
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+_ARROWS = {
+    "left": "←",
+    "right": "→",
+    "up": "↑",
+    "down": "↓",
+    "west": "←",
+    "east": "→",
+    "north": "↑",
+    "south": "↓",
+}
+_LABELLED_CELLS = 400
+
+
+def literal(text: str) -> str:
+    """Keep matplotlib from reading a label as mathematics."""
+    return shown(text).replace("$", r"\$")
+
+
+def tidy(axes: Any, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if x_label == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise RlplugError(f"Cannot save a picture as .{kind}. Use .png, .pdf or .svg.")
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=150)
+    return content.getvalue()
+
+
+def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources = ()) -> Figure:
+    """Draw a run, and save the picture if `file` is given."""
+    opened = as_run(run, plugins)
+    model = None
+    if opened.summary.get("optimal_value") is not None:
+        with opened.problem() as problem:
+            model = problem.model if problem.model and problem.model.grid else None
+    wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))
+    figure = Figure(figsize=(9, 7) if wide else (12, 5) if model else (7.5, 4.5), layout="constrained")
+    axes = figure.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
+    summary = opened.summary
+    how = f"{summary['agent']}, {summary['exploration']}" if summary["exploration"] else summary["agent"]
+    figure.suptitle(literal(f"{how} on {summary['env']}"))
+    _curve(axes[0], opened)
+    if model:
+        _grid(axes[1], opened, model)
+    if file is not None:
+        write_atomically(Path(file), figure_bytes(figure, Path(file).suffix.lower().lstrip(".") or "png"))
+    return figure
+
+
+def _curve(axes: Any, run: Run) -> None:
+    for column, label, colour in (
+        ("mean_return", "training", COLOURS[0]),
+        ("eval_return", "greedy", COLOURS[1]),
+    ):
+        if points := [(row["step"], row[column]) for row in run.metrics if row[column] is not None]:
+            axes.plot(
+                *zip(*points), "o-" if len(points) < 50 else "-", color=colour, label=label, ms=3, lw=1.2
+            )
+    if run.summary.get("mean_return") is not None:
+        axes.plot(run.steps, run.summary["mean_return"], "D", color=COLOURS[1], label="greedy, at the end")
+    tidy(axes, "steps", "return")
+    if axes.lines:
+        axes.legend(frameon=False)
+
+
+def _grid(axes: Any, run: Run, model: Model) -> None:
+    agent: Any = run.agent
+    grid, names = model.grid or [], action_names(agent.task, model)
+    values, arrows = np.full((len(grid), len(grid[0])), np.nan), {}
+    entered = {*model.start_state.tolist(), *np.unique(model.next_state).tolist()}
+    for state in entered - {-1}:
+        obs, mask = situation(model, state)
+        cell = divmod(int(obs), len(grid[0]))
+        index = agent.task.actions.index(agent.act(obs, mask))
+        arrows[cell] = _ARROWS.get(names[index], names[index])
+        values[cell] = agent.q_values(obs)[index] if hasattr(agent, "q_values") else np.nan
+    image = axes.imshow(values, cmap="viridis")
+    axes.set(title="greedy policy", xticks=[], yticks=[], facecolor="#e6e6e6")
+    if not np.isnan(values).all():
+        axes.figure.colorbar(image, ax=axes, shrink=0.8, label="learned value")
+    if values.size > _LABELLED_CELLS:
+        return
+    for (row, column), value in np.ndenumerate(values):
+        dark = not np.isnan(value) and image.norm(value) < 0.55
+        text = arrows.get((row, column), grid[row][column])
+        if not np.isnan(value) and values.size <= 100:
+            text += f"\n{value:.3g}"
+        axes.text(
+            column,
+            row,
+            text,
+            parse_math=False,
+            ha="center",
+            va="center",
+            size=9,
+            color="white" if dark else "black",
+        )

@@ -1,0 +1,128 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlplug
+from helpers import STRATEGIES, Scripted
+from rlplug_tabular.q_learning import TabularQ
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *STRATEGIES,
+        "tabular-q",
+        "dqn",
+        "random",
+        "value-iteration",
+        "sb3-ppo",
+        "breakfastcoffee",
+        "breakfast",
+        "breakfastclock",
+        "Taxi-v4",
+        "FrozenLake-v1",
+        "CartPole-v1",
+    ],
+)
+def test_built_ins_pass(name):
+    report = rlplug.check(name)
+    assert report, str(report)
+    assert sum(finding.result == "ok" for finding in report.findings) >= 3
+
+
+def mangling(**changes):
+    class Mangling(TabularQ):
+        def observe(self, t):
+            super().observe(dataclasses.replace(t, **{key: change(t) for key, change in changes.items()}))
+
+    return Mangling
+
+
+class Undiscounted(TabularQ):
+    def __init__(self, task, config):
+        super().__init__(task, config.model_copy(update={"gamma": 1.0}))
+
+
+class Unmasked(TabularQ):
+    def explore(self, obs, mask=None):
+        return super().explore(obs, [True, True])
+
+
+class Restless(TabularQ):
+    def act(self, obs, mask=None):
+        self.explorer.rule.rng[0] += 1
+        return super().act(obs, mask)
+
+
+class Amnesiac(TabularQ):
+    def load_state_dict(self, state):
+        pass
+
+
+def strategy(select):
+    return type("Broken", (rlplug.Exploration,), {"select": select})
+
+
+def first_legal(choice, skip):
+    return int(np.flatnonzero(choice.mask)[skip % choice.mask.sum()])
+
+
+def counting(self, choice):
+    self.count = getattr(self, "count", 0) + 1
+    return first_legal(choice, self.count // 7)
+
+
+class Overflowing(rlplug.Exploration):
+    def probabilities(self, choice):
+        return np.exp(choice.q)
+
+
+class Reusing(Scripted):
+    def __init__(self):
+        super().__init__(spaces.Box(0, 1, (1,)), script=lambda env, action: {"obs": env.obs})
+        self.obs = np.zeros(1, np.float32)
+
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        return self.obs, {}
+
+
+class Lying(type(rlplug.make_env("breakfastcoffee").unwrapped)):
+    def exact_model(self, max_states):
+        return rlplug.make_env("breakfastcoffee", dawdle_chance=0.25).unwrapped.exact_model()
+
+
+@pytest.mark.parametrize(
+    ("check", "broken"),
+    [
+        ("learns from reward", mangling(action_index=lambda t: 1 - t.action_index if t.mask.all() else 1)),
+        ("looks ahead", mangling(terminated=lambda t: True)),
+        ("discounts", Undiscounted),
+        ("bootstraps after truncation", mangling(terminated=lambda t: t.terminated or t.truncated)),
+        ("stops at termination", mangling(terminated=lambda t: False)),
+        ("masks in targets", mangling(next_mask=lambda t: None)),
+        ("masks in choices", Unmasked),
+        ("repeatable", mangling(reward=lambda t: t.reward + 1e-6 * np.random.default_rng().random())),
+        ("act leaves training alone", Restless),
+        ("state round trip", Amnesiac),
+        ("legal choices", strategy(lambda self, choice: int(choice.q.argmax()))),
+        ("extreme values", Overflowing),
+        ("repeatable", strategy(lambda self, choice: first_legal(choice, np.random.randint(4)))),
+        ("state round trip", strategy(counting)),
+        ("Gymnasium's checker", lambda: Scripted(script=lambda env, action: {"info": None})),
+        (
+            "valid steps and masks",
+            lambda: Scripted(mask=[1, 0], script=lambda env, action: {"info": {"action_mask": [0, 0]}}),
+        ),
+        ("seeding", lambda: Scripted(script=lambda env, action: {"reward": float(env.steps > 600)})),
+        ("fresh arrays", Reusing),
+        ("model matches step", Lying),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_check_catches_its_bug(check, broken):
+    report = rlplug.check(broken)
+    assert not report
+    assert check in report.failed, str(report)

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, cli, python, write
+
+TRAIN = ["train", "--env", "breakfastcoffee", "--agent", "tabular-q", "--steps", "2e4"]
+
+
+@pytest.mark.parametrize("words", [["--help"], ["list"], ["list", "envs"], TRAIN], ids=" ".join)
+def test_light_commands_never_import_torch(words):
+    imported = [
+        line.rpartition("|")[2].strip()
+        for line in python("-X", "importtime", "-m", "rlplug", *words).stderr.splitlines()
+    ]
+    assert "typer" in imported
+    assert "torch" not in imported
+
+
+def test_train_saves_to_fresh_folders_that_the_other_commands_open():
+    first, second = cli(*TRAIN), json.loads(cli(*TRAIN, "--set", "agent.learning_rate=0.1", "--json").stdout)
+    assert first.stderr == ""
+    assert "regret" in first.stdout
+    assert sorted(map(str, Path("runs").iterdir()))[1] == second["path"]
+    assert (
+        json.loads(cli("eval", second["path"], "--episodes", 20, "--json").stdout)["mean_return"]
+        == second["mean_return"]
+    )
+    assert cli("table", second["path"], "--csv").stdout.startswith("state,action,Q,visits,Q*,greedy\n")
+    assert Path(json.loads(cli("plot", second["path"], "--json").stdout)["path"]).is_file()
+    assert "tabular-q (2)" in cli("compare", "runs").stdout
+
+
+def test_describe_and_solve():
+    described = cli("describe", "DQN").stdout
+    assert all(
+        words in described for words in ("rlplug 0.", "MultiDiscrete", "train_freq: 4", "between updates")
+    )
+    assert "is_slippery: true" in cli("describe", "FrozenLake-v1").stdout
+    assert (
+        "The optimal value is 7.93, at gamma 1, within 200 steps"
+        in cli("solve", "taxi", "--within-limit").stdout
+    )
+    assert json.loads(cli("solve", "taxi", "--json").stdout)["q"][1][1] is None  # north, from the top row
+
+
+def test_a_mistake_exits_2_without_a_traceback():
+    done = cli("train", "--env", "breakfast", "--agent", "dqm", "--json", code=2)
+    assert (done.stdout, done.stderr) == ("", "error: There is no agent named 'dqm'. Did you mean dqn?\n")
+
+
+def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_traceback():
+    source = """
+        import gymnasium
+        from gymnasium.envs.toy_text import FrozenLakeEnv
+
+        class Chatty(FrozenLakeEnv):
+            def step(self, action):
+                print("stepping", 1 / self.nrow if self.nrow == 4 else 1 / 0)
+                return super().step(action)
+
+        gymnasium.register("Chatty-v0", Chatty, max_episode_steps=5)
+    """
+    words = [
+        "train",
+        "--plugin",
+        write("my envs/chatty.py", source),
+        "--env",
+        "chatty",
+        "--agent",
+        "random",
+        "--json",
+    ]
+    assert json.loads(cli(*words).stdout)["steps"] == 1000
+    assert 'chatty.py", line 7, in step' in cli(*words, "--set", "env.map_name=8x8", code=1).stderr
+
+
+@pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-dqn", "sb3-ppo"])
+def test_one_config_runs_under_each_agent(agent):
+    summary = json.loads(
+        cli("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").stdout
+    )
+    assert (summary["agent"], summary["steps"], summary["env"]) == (agent, 2048, "rlplug/Breakfast-v0")

@@ -1,0 +1,193 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlplug
+from helpers import STRATEGIES, Scripted, cli, python, quick, same_agents, without_timings, write
+from rlplug import RlplugError
+from rlplug.authoring.sameness import same
+from rlplug.runs.folder import RunFolder
+
+
+def stored(path):
+    state = RunFolder(Path(path)).read_checkpoint(resumable=True)
+    rows = [line.rpartition(",")[0] for line in Path(path, "metrics.csv").read_text().splitlines()]
+    return state["agent"], state["explorer"], state["rng"], rows
+
+
+def test_a_run_resumed_in_a_new_process_ends_bit_for_bit_like_an_unbroken_one():
+    small = {"name": "dqn", "net_arch": [16, 16], "batch_size": 16}
+    cases = [
+        {"env": env, "agent": agent, "exploration": strategy}
+        for strategy in STRATEGIES
+        for env, agent in [("Taxi-v4", "tabular-q"), ("CartPole-v1", "tabular-q"), ("CartPole-v1", small)]
+    ]
+    cases += [
+        {
+            "env": "Taxi-v4",
+            "agent": {**small, "prioritized": True, "buffer_size": 700, "tau": 0.3},
+            "eval_every": 300,
+        },
+        {"env": "Blackjack-v1", "agent": {**small, "replay": False}},
+        {"env": "FrozenLake-v1", "agent": {"name": "tabular-q", "double": True, "initial_q": "random"}},
+        {"env": "CartPole-v1", "agent": "random"},
+    ]
+    for number, case in enumerate(cases):
+        rlplug.train(**case, steps=2000, eval_episodes=1, out=f"straight/{number}")
+        paused = rlplug.train(**case, steps=2000, eval_episodes=1, out=f"paused/{number}", stop_at=1000)
+        assert 1000 <= paused.steps < 2000
+    python("-c", f"import rlplug; [rlplug.resume(f'paused/{{n}}') for n in range({len(cases)})]")
+    for number, case in enumerate(cases):
+        assert same(stored(f"straight/{number}"), stored(f"paused/{number}")), case
+        assert rlplug.load(f"paused/{number}").summary["notes"] == []
+
+
+def test_a_pixel_run_resumes_exactly_and_rewrites_only_what_changed(monkeypatch):
+    monkeypatch.setattr("rlplug_dqn.observations._BLOCK_SLOTS", 256)
+    settings = {
+        "env": lambda: Scripted(spaces.Box(0, 255, (36, 36), np.uint8), length=20),
+        "wrappers": [{"name": "FrameStackObservation", "stack_size": 2}],
+        "agent": quick("dqn", train_freq=40),
+        "exploration": "ucb",
+        "steps": 800,
+        "eval_episodes": 0,
+    }
+    rlplug.train(**settings, out="straight")
+    rlplug.train(**settings, out="paused", stop_at=600)
+    before = {path: path.stat().st_mtime_ns for path in Path("paused/checkpoints/pieces").iterdir()}
+    rlplug.resume("paused", env=settings["env"])
+    assert same(stored("straight"), stored("paused"))
+    assert len(before) >= 2
+    assert all(path.stat().st_mtime_ns == written for path, written in before.items())
+
+
+def start_training(out, steps):
+    words = ["train", "--env", "CartPole-v1", "--agent", "tabular-q", "--steps", str(steps), "--out", out]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "rlplug", *words, "--set", "checkpoint_seconds=0.001"],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    while not Path(out, "metrics.csv").exists():
+        assert process.poll() is None
+        time.sleep(0.005)
+    return process
+
+
+def test_a_killed_run_resumes_to_the_same_end():
+    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=20_000, out="straight")
+    for number, delay in enumerate(np.random.default_rng(0).uniform(0, 0.15, 3)):
+        with start_training(f"killed{number}", 20_000) as process:
+            time.sleep(delay)
+            process.kill()
+        assert rlplug.load(f"killed{number}").steps < 20_000
+        rlplug.resume(f"killed{number}")
+        assert same(stored("straight"), stored(f"killed{number}"))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals to one process")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_says_how_to_go_on(number):
+    with start_training("my run", 10**8) as process:
+        with pytest.raises(RlplugError, match="in use by another process"):
+            rlplug.resume("my run")
+        process.send_signal(number)
+        assert "To go on: rlplug resume 'my run'" in process.communicate()[0]
+    assert process.returncode == 130
+    run = rlplug.resume("my run", stop_at=1)
+    assert (run.summary["status"], run.summary["notes"]) == ("stopped", [])
+
+
+def test_the_compiled_loop_answers_ctrl_c():
+    def interrupt(step, budget, recent):
+        if step:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(rlplug.Interrupted) as caught:
+        rlplug.train(env="Taxi-v4", agent="tabular-q", steps=10**11, progress=interrupt)
+    assert caught.value.run.summary["loop"] == "compiled"
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(monkeypatch):
+    paused = rlplug.train(env="CartPole-v1", agent="tabular-q", steps=2000, stop_at=500, out="run")
+    sync = os.fsync
+
+    def full(descriptor):
+        if os.fstat(descriptor).st_size > 5000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(RlplugError, match="No space left"):
+        rlplug.resume("run")
+    assert same_agents(rlplug.load("run"), paused)
+    assert not list(Path("run").rglob("*.partial"))
+
+
+def test_the_last_good_checkpoint_outlives_a_broken_environment():
+    env = Scripted(script=lambda env, action: {"reward": np.nan} if env.steps == 900 else None)
+    with pytest.raises(RlplugError, match="At step 900"):
+        rlplug.train(env=env, agent="tabular-q", checkpoint_seconds=1e-6, out="run")
+    assert 0 < rlplug.load("run").steps < 900
+
+
+@pytest.mark.parametrize("rate", [None, {"start": 0.01, "end": 0}])
+def test_extending_keeps_the_finished_policy_explores_no_more_and_learns_on(rate):
+    finished = rlplug.train(env="CartPole-v1", agent=quick("dqn", learning_rate=rate), steps=1000, out="run")
+    with pytest.raises(RlplugError, match="give a new total"):
+        rlplug.resume("run")
+    extended = rlplug.resume("run", steps=3000)
+    assert extended.steps == 3000
+    assert extended.config["exploration"] == finished.config["exploration"]
+    assert without_timings(extended.metrics)[0] == without_timings(finished.metrics)[0]
+    weights = [run.agent.state_dict()["network"]["online"]["weight0"] for run in (finished, extended)]
+    assert np.abs(weights[0] - weights[1]).max() > 0.01
+    obs = np.zeros(4)
+    assert same(
+        rlplug.load("run", checkpoint="finished-1000").agent.q_values(obs), finished.agent.q_values(obs)
+    )
+
+
+@pytest.mark.parametrize("agent", ["sb3-dqn", "sb3-ppo", "sb3-sac"])
+def test_sb3_keeps_its_optimiser_replay_count_and_schedules(agent):
+    env = "Pendulum-v1" if agent == "sb3-sac" else "CartPole-v1"
+    options = quick(agent, learning_rate={"start": 1e-3, "end": 1e-4})
+    paused = rlplug.train(
+        env=env, agent=options, steps=512, stop_at=256, eval_episodes=0, out="run"
+    ).agent.model
+    run = rlplug.resume("run", stop_at=384)
+    model = run.agent.model
+    assert run.steps == model.num_timesteps == 384
+    assert "because the agent runs its own loop" in run.summary["notes"][0]
+    optimiser = model.critic.optimizer if agent == "sb3-sac" else model.policy.optimizer
+    assert optimiser.param_groups[0]["lr"] == pytest.approx(1e-3 - 0.75 * 9e-4)
+    assert next(iter(optimiser.state.values()))["step"] == model._n_updates > paused._n_updates
+    if agent != "sb3-ppo":
+        assert model.replay_buffer.size() == 384
+        assert same(model.replay_buffer.observations[:256], paused.replay_buffer.observations[:256])
+    if agent == "sb3-dqn":
+        assert rlplug.resume("run", steps=10**6, stop_at=400).agent.model.exploration_rate == 0.05
+
+
+def test_an_inexact_resume_says_so():
+    rlplug.train(env="CartPole-v1", agent=quick("dqn", n_envs=3), steps=600, stop_at=300, out="run")
+    assert "several copies" in rlplug.resume("run").summary["notes"][0]
+
+
+def test_a_resume_records_changed_code():
+    source = "import gymnasium\nfrom gymnasium.envs.toy_text import FrozenLakeEnv\nclass Mine(FrozenLakeEnv): pass\ngymnasium.register('Mine-v0', Mine)\n"
+    write("mine.py", source)
+    rlplug.train(
+        env="mine", plugins="mine.py", agent="tabular-q", steps=200, stop_at=100, eval_episodes=0, out="run"
+    )
+    write("mine.py", source + "# edited\n")
+    assert "this changed: the code of the env" in cli("resume", "run", "--plugin", "mine.py").stdout

@@ -1,0 +1,162 @@
+import gymnasium
+import numpy as np
+import pytest
+import sb3_contrib
+import stable_baselines3 as sb3
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import rlplug
+from helpers import Scripted, quick
+from rlplug import RlplugError
+from rlplug.authoring.sameness import same
+from rlplug_sb3 import Sb3Agent, as_sb3, from_sb3
+
+pytestmark = pytest.mark.filterwarnings("ignore:Evaluation environment is not wrapped")
+
+
+def plain(algorithm, env, steps, policy="MlpPolicy", **options):
+    model = algorithm(policy, env, **options)
+    model.set_logger(Logger(None, []))
+    return model.learn(steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "env", "options"),
+    [
+        ("sb3-ppo", sb3.PPO, "CartPole-v1", {"n_steps": 128, "n_epochs": 2}),
+        ("sb3-ppo", sb3.PPO, "Pendulum-v1", {"n_steps": 256, "n_epochs": 1}),
+        ("sb3-dqn", sb3.DQN, "CartPole-v1", {"target_update_interval": 50}),
+        ("sb3-dqn", sb3.DQN, "FrozenLake-v1", {"buffer_size": 200}),
+        ("sb3-sac", sb3.SAC, "Pendulum-v1", {"learning_starts": 490, "batch_size": 8}),
+    ],
+)
+def test_the_weights_are_those_of_plain_sb3(name, algorithm, env, options):
+    ours = rlplug.train(
+        env=env, agent={"name": name, **options}, steps=500, seed=3, eval_every=200, eval_episodes=1
+    )
+    theirs = plain(algorithm, env, 500, seed=3, **options)
+    assert ours.steps == theirs.num_timesteps
+    assert same(ours.agent.model.policy.state_dict(), theirs.policy.state_dict())
+
+
+def test_a_zoo_presets_values_carry_over():
+    preset = {
+        "policy": "MlpPolicy",
+        "n_envs": 2,
+        "normalize": {"norm_obs": True, "norm_reward": False},
+        "learning_rate": "lin_0.001",
+        "clip_range": "lin_0.2",
+        "policy_kwargs": {
+            "net_arch": {"pi": [8], "vf": [4]},
+            "activation_fn": "nn.ELU",
+            "optimizer_class": "AdamW",
+        },
+    }
+    rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", **preset), steps=100, out="run")
+    model = rlplug.load("run").agent.model
+    assert isinstance(model.policy.mlp_extractor.policy_net[1], torch.nn.ELU)
+    assert (model.n_envs, model.get_vec_normalize_env().norm_reward) == (2, False)
+    assert model.policy.optimizer.param_groups[0]["lr"] == 0  # not negative, though the rollout overshot
+    noisy = quick("sb3-td3", noise_type="ornstein-uhlenbeck", noise_std=0.3, train_freq=[1, "episode"])
+    assert (
+        rlplug.train(
+            env="Pendulum-v1", agent=noisy, steps=10, eval_episodes=0
+        ).agent.model.action_noise._sigma
+        == 0.3
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent": {"name": "sb3-dqn", "exploration_fraction": 0.1}, "exploration": "ucb"}, "Keep one"),
+        ({"agent": {"name": "sb3-ppo", "policy_kwargs": "dict(net_arch=[8])"}}, "not code"),
+        ({"agent": {"name": "sb3-ppo", "policy_kwargs": {"activation_fn": "Relux"}}}, "is not known"),
+        ({"agent": {"name": "sb3-ppo", "batch_size": 1}}, "PPO refuses its options"),
+        ({"agent": {"name": "sb3-ppo", "policy": "MlpPolcy"}}, "Did you mean MlpPolicy"),
+    ],
+)
+def test_bad_options_are_refused(settings, message):
+    with pytest.raises(RlplugError, match=message):
+        rlplug.train(env="CartPole-v1", **settings)
+
+
+def test_an_authors_subclass_takes_a_few_lines():
+    class LoudPpo(sb3.PPO):
+        def __init__(self, *arguments, volume: int = 3, **options):
+            super().__init__(*arguments, **options)
+            self.volume = volume
+
+    class Loud(Sb3Agent):
+        algorithm = LoudPpo
+
+    rlplug.register("agent", "loud", Loud)
+    rlplug.train(env="CartPole-v1", agent={"name": "loud", "volume": 11, "n_steps": 64}, steps=64, out="run")
+    assert rlplug.load("run").agent.model.volume == 11
+
+
+def test_sbx_trains_saves_and_loads():
+    sbx = pytest.importorskip("sbx")
+
+    class SbxDqn(Sb3Agent):
+        algorithm, actions = sbx.DQN, "enumerated"
+
+    run = rlplug.train(env="CartPole-v1", agent={"name": SbxDqn, "learning_rate": 0.01}, steps=400, out="run")
+    loaded = rlplug.load("run", agent=SbxDqn)
+    assert same(loaded.agent.model.policy.qf_state.params, run.agent.model.policy.qf_state.params)
+    assert loaded.evaluate(3).returns == run.evaluate(3).returns
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [
+        ("CliffWalking-v1", "tabular-q"),
+        ("Taxi-v4", "dqn"),
+        ("Blackjack-v1", "tabular-q"),
+        ("CartPole-v1", "sb3-recurrent-ppo"),
+    ],
+)
+def test_sb3s_evaluate_policy_scores_our_agents(env, agent):
+    trained = rlplug.train(
+        env=env, agent=quick(agent), steps=64 if "sb3" in agent else 3000, eval_episodes=0
+    ).agent
+
+    def build():
+        return gymnasium.make(env, max_episode_steps=50)
+
+    vector = DummyVecEnv([build] * 3)
+    vector.seed(7)
+    theirs, _ = evaluate_policy(as_sb3(trained), vector, n_eval_episodes=3, return_episode_rewards=True)
+    ours = []
+    for seed in (7, 8, 9):
+        single, policy, ended = build(), trained.policy(None), False
+        (obs, info), total = single.reset(seed=seed), 0
+        while not ended:
+            obs, reward, terminated, truncated, info = single.step(policy(obs, info.get("action_mask")))
+            total, ended = total + reward, terminated or truncated
+        ours.append(total)
+    assert sorted(theirs) == sorted(ours)
+
+
+def test_a_trained_model_is_evaluated_played_and_compared(capsys):
+    model = plain(sb3.PPO, "FrozenLake-v1", 64, n_steps=64, seed=0)
+    agent, solution = from_sb3(model), rlplug.solve("FrozenLake-v1")
+    value = solution.value_of(model.predict(np.arange(16), deterministic=True)[0])
+    assert rlplug.evaluate(agent, "FrozenLake-v1", episodes=2).value == pytest.approx(value)
+    rlplug.play(agent, "FrozenLake-v1")
+    assert "action: " in capsys.readouterr().out
+    rows = rlplug.compare(
+        envs="FrozenLake-v1", agents=[{"name": agent, "label": "mine"}], seeds=1, workers=1, eval_episodes=2
+    ).rows
+    assert (rows[0]["agent"], rows[0]["value"]) == ("mine", pytest.approx(value))
+
+
+def test_a_trained_image_or_recurrent_model_acts_on_its_environment():
+    env = Scripted(spaces.Box(0, 255, (40, 40, 3), np.uint8))
+    for algorithm, policy in ((sb3.PPO, "CnnPolicy"), (sb3_contrib.RecurrentPPO, "CnnLstmPolicy")):
+        model = plain(algorithm, env, 8, policy, n_steps=8, batch_size=8, n_epochs=1)
+        assert rlplug.evaluate(from_sb3(model), env, episodes=1).lengths == [5]
