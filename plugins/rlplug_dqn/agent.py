@@ -54,6 +54,8 @@ class Dqn(QAgent):
         self._single = SingleInput(task)
         self._acts_with_target = config.act_with_target and config.target_network
         self._no_preference = np.zeros(task.n_actions)
+        self._cuts_returns = config.greedy_returns and config.n_steps > 1
+        self._consulted: tuple[Any, np.ndarray] = None, self._no_preference
         self._latest: list[int] = []
 
         self.steps = self.updates = self._normalized = 0
@@ -63,8 +65,17 @@ class Dqn(QAgent):
         return self._q(obs, self._acts_with_target)
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        # In the warm-up all actions tie, so that every strategy tries them evenly.
-        return self._q(obs, False) if self.steps >= self._warm_up else self._no_preference
+        # Until the first update all actions tie, so that every strategy tries them evenly.
+        self._consulted = obs, (q := self._q(obs, False) if self.updates else self._no_preference)
+        return q
+
+    def _strayed(self, transition: Transition) -> bool:
+        """Whether the action was not the greedy one."""
+        obs, q = self._consulted
+        if obs is not transition.obs:
+            q = self.exploring_q_values(transition.obs)
+        legal = q if transition.mask is None else q[transition.mask]
+        return q[transition.action_index] < max(legal.tolist())
 
     def _q(self, obs: Any, target: bool) -> np.ndarray:
         q = np.empty(self._n_actions)
@@ -81,7 +92,7 @@ class Dqn(QAgent):
 
     def observe(self, transition: Transition) -> None:
         config = self.config
-        slot = self.replay.add(transition)
+        slot = self.replay.add(transition, self._cuts_returns and self._strayed(transition))
         if not config.replay:
             self._latest = [*self._latest, slot][-self._period :]
         if reward := transition.reward:  # zeros are left out, so that sparse rewards are not blown up

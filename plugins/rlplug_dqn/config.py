@@ -30,6 +30,7 @@ class DqnConfig(QAgent.Config):
     n_steps: Count = Field(
         3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
     )
+    greedy_returns: bool = Field(True, description="An n-step return stops before an exploratory action.")
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
     dueling: bool = Field(False, description="The network gives a state's value and each action's advantage.")

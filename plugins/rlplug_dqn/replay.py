@@ -39,13 +39,13 @@ class Replay:
         self.written = 0
         self._n_actions = task.n_actions
         self._action, self._reward = np.zeros(0, np.int64), np.zeros(0)
-        self._after = np.zeros(0, np.int64)
+        self._after, self._strayed = np.zeros(0, np.int64), np.zeros(0, np.bool_)
         self._tree = priorities.new_tree(1 if prioritized else 0)
         self._rng, self._masked, self._prioritized = rng, task.masked, prioritized
         self._open: dict[int, tuple[Any, int]] = {}  # each copy's latest observation, and its slot's number
 
-    def add(self, transition: Transition) -> int:
-        """Store a transition, and return its slot."""
+    def add(self, transition: Transition, strayed: bool = False) -> int:
+        """Store a transition, and return its slot. An n-step return stops before a step that `strayed`."""
         obs, number = self._open.get(transition.env_index, (None, -self.capacity))
         slot = number % self.capacity
         goes_on = self.written - number < self.capacity and (
@@ -63,6 +63,8 @@ class Replay:
             transition.reward,
             after,
         )
+        if strayed:
+            self._strayed[slot] = True
         if self._prioritized:
             priorities.mark_new(self._tree, slot)
         if transition.terminated or transition.truncated:
@@ -77,7 +79,7 @@ class Replay:
             self._grow()
         self.written += 1
         self.observations.put(slot, obs, previous)
-        self._after[slot] = NOTHING_YET
+        self._after[slot], self._strayed[slot] = NOTHING_YET, False
         if self._masked:
             self.masks[slot] = True if mask is None else mask
         if self._prioritized:
@@ -89,6 +91,7 @@ class Replay:
         self.observations.grow(size)
         self.masks, self._action = grown(self.masks, size), grown(self._action, size)
         self._reward, self._after = grown(self._reward, size), grown(self._after, size)
+        self._strayed = grown(self._strayed, size)
         if self._prioritized:
             self._tree = priorities.grown_tree(self._tree, size)
 
@@ -97,20 +100,20 @@ class Replay:
         if self._prioritized:
             priorities.draw(self._tree, self._rng, correction, batch.slot, batch.weight)
         filled = 0 if self._prioritized else min(self.written, self.capacity)
-        _fill(self._action, self._reward, self._after, filled, self._rng, n_steps, gamma, *batch[:5])
+        _fill(self._action, self._reward, self._after, self._strayed, filled, self._rng, n_steps, gamma, *batch[:5])
 
     def take(self, slots: list[int], n_steps: int, gamma: float) -> Batch:
         """The transitions that start at `slots`."""
         batch = new_batch(len(slots))
         batch.slot[:] = slots
-        _fill(self._action, self._reward, self._after, 0, self._rng, n_steps, gamma, *batch[:5])
+        _fill(self._action, self._reward, self._after, self._strayed, 0, self._rng, n_steps, gamma, *batch[:5])
         return batch
 
     def reprioritize(self, batch: Batch, errors: np.ndarray, exponent: float) -> None:
         priorities.update(self._tree, batch.slot, errors, exponent)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        return {"action": self._action, "reward": self._reward, "after": self._after, "masks": self.masks}
+        return {"action": self._action, "reward": self._reward, "after": self._after, "strayed": self._strayed, "masks": self.masks}
 
     def state_dict(self) -> dict[str, Any]:
         filled = min(self.written, self.capacity)
@@ -149,6 +152,7 @@ def _fill(
     actions: np.ndarray,
     rewards: np.ndarray,
     after: np.ndarray,
+    strayed: np.ndarray,
     draw_below: int,
     rng: np.ndarray,
     n_steps: int,
@@ -167,8 +171,9 @@ def _fill(
                 break
         here, total, weight = slot[row], 0.0, 1.0
         action[row] = actions[here]
-        for _ in range(n_steps):
-            if after[here] == NOTHING_YET:  # a truncation, or the present: bootstrap from here
+        for taken in range(n_steps):
+            # Bootstrap from here after a truncation, at the present, or if the agent explored here.
+            if after[here] == NOTHING_YET or (taken and strayed[here]):
                 break
             total += weight * rewards[here]
             if after[here] == TERMINATED:

@@ -49,6 +49,8 @@ class Sb3Agent(Agent):
     algorithm: ClassVar[Any]
     actions: ClassVar[Actions] = "any"
     """What the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""
+    takes_multi_spaces: ClassVar[bool] = True
+    """False if it fails on MultiDiscrete observations or MultiBinary actions, which are then translated."""
 
     def __init_subclass__(cls) -> None:
         if "algorithm" in vars(cls) and "Config" not in vars(cls):
@@ -66,8 +68,8 @@ class Sb3Agent(Agent):
             raise RlplugError(
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
-        self._observations = Observations(task)
-        self._actions = ActionsFor(task, self.actions == "enumerated" or (task.masked and self.uses_masks))
+        self._observations = Observations(task, self.takes_multi_spaces)
+        self._actions = ActionsFor(task, self.actions == "enumerated" or (task.masked and self.uses_masks), self.takes_multi_spaces)
         self._first_budget = task.steps
         self._loaded: dict[str, Any] | None = None
         self._build(replay_size=config.n_envs)

@@ -24,6 +24,7 @@ class RecurrentPpo(Sb3Agent):
     """`act` has no memory. For an episode, take `policy`."""
 
     algorithm = sb3_contrib.RecurrentPPO
+    takes_multi_spaces = False
 
     def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
         memory = None

@@ -13,7 +13,9 @@ Actions = Literal["any", "finite", "enumerated", "continuous"]
 _SMALLEST_IMAGE = 36  # what SB3's convolutions need
 
 
-def _is_native(space: Any) -> bool:
+def _is_native(space: Any, multi: bool) -> bool:
+    if isinstance(space, spaces.MultiDiscrete) and not multi:
+        return False
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return len(space.shape or ()) <= 1 and not np.any(space.start)
     if isinstance(space, spaces.MultiBinary):
@@ -24,7 +26,7 @@ def _is_native(space: Any) -> bool:
 class Observations:
     """Images go channels-first to a convolutional network, and whatever else SB3 refuses is flattened."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, multi: bool) -> None:
         self._coder = coder = task.observations
         space = task.observation_space
         self._images = [
@@ -36,7 +38,7 @@ class Observations:
             self._images = []
         flat = isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces)
         members = space.values() if isinstance(space, spaces.Dict) and flat else [space]
-        self._native = not coder.images and all(map(_is_native, members))
+        self._native = not coder.images and all(_is_native(member, multi) for member in members)
         self._n_others = coder.n_numbers + coder.n_categories
         self.space: Any = space
         if self._images:
@@ -93,13 +95,13 @@ def why_actions_do_not_fit(task: Task, wanted: Actions) -> str | None:
 
 
 class ActionsFor:
-    def __init__(self, task: Task, enumerated: bool) -> None:
+    def __init__(self, task: Task, enumerated: bool, multi: bool) -> None:
         self._coder, self._outer = task.actions, task.action_space
         self._enumerated = enumerated or isinstance(self._outer, spaces.Discrete)
         self.space: Any
         if self._enumerated:
             self.space = spaces.Discrete(task.n_actions)
-        elif isinstance(self._outer, spaces.MultiBinary):
+        elif isinstance(self._outer, spaces.MultiBinary) and multi:
             self.space = spaces.MultiBinary(len(self._coder.sizes))
         elif self._coder.count is not None:
             self.space = spaces.MultiDiscrete(self._coder.sizes)

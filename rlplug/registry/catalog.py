@@ -52,7 +52,8 @@ class Catalog:
         exact = [entry for entry in entries if normal_name(entry.name) == wanted]
         if exact or kind != "env":
             return exact
-        return [entry for entry in entries if wanted in _short_forms(entry.name)]
+        any_version = [entry for entry in entries if wanted == _VERSION.sub("", normal_name(entry.name))]
+        return any_version or [entry for entry in entries if wanted in _short_forms(entry.name)]
 
     def unambiguous_name(self, entry: Entry) -> str:
         return entry.name if len(self.matches(entry.kind, entry.name)) == 1 else entry.qualified_name
@@ -68,7 +69,7 @@ class Catalog:
         elif versions := self.matches(kind, _VERSION.sub("", normal_name(bare))):
             lines[0] += f" The current version is {versions[-1].name}."
         else:
-            full_names = {form: full for full in names for form in _short_forms(full)}
+            full_names = {form: full for full in sorted(names, key=len, reverse=True) for form in _short_forms(full)}
             if close := dict.fromkeys(full_names[form] for form in closest(bare, full_names)):
                 lines[0] += f" Did you mean {' or '.join(close)}?"
             lines.append(f"If a package or file registers it, write MODULE:{bare} or add --plugin MODULE.")

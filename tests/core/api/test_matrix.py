@@ -61,7 +61,7 @@ def test_spaces_that_do_not_start_at_zero_are_learned(agent, mask):
         lambda env, action: {"reward": action == -2},
         mask,
     )
-    options = {} if agent == "tabular-q" else {"learning_rate": 0.02}
+    options = {} if agent == "tabular-q" else {"learning_rate": 0.003}
     assert rlplug.train(env=env, agent=quick(agent, **options), steps=1200).summary["mean_return"] == 1
 
 
