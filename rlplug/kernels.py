@@ -4,6 +4,8 @@ Handing a NumPy generator to compiled code costs microseconds, so kernels draw f
 holds the state of a SplitMix64 generator.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit, types
 
@@ -13,6 +15,10 @@ _floats = types.float64[::1]
 
 STRATEGY = types.int64(_floats, types.boolean[::1], _floats, _floats, _floats, types.uint64[::1])
 """A strategy's kernel: `(q, mask, counts, options, memory, rng) -> action index`."""
+
+LEAN: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
+lean = njit(forceinline=True, **LEAN)
+"""`njit` for a kernel that allocates no array. Without reference counts it runs about twice as fast."""
 
 interpolate = njit(cache=True, inline="always")(schedule.interpolate)
 
@@ -33,31 +39,33 @@ def uniform(rng: np.ndarray) -> float:
 
 @njit(cache=True, inline="always")
 def random_legal(mask: np.ndarray, rng: np.ndarray) -> int:
-    count = 0
-    for action in range(len(mask)):
-        count += mask[action]
-    skip = int(uniform(rng) * count)
-    # Counting, rather than leaving the loop early, spares the processor a branch that it cannot predict.
-    chosen = seen = 0
-    for action in range(len(mask)):
-        seen += mask[action]
-        chosen += seen <= skip
-    return chosen
+    return _random_among(mask, mask, True, rng)
 
 
 @njit(cache=True, inline="always")
 def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
     """The legal action with the highest score. Ties are broken at random."""
-    best = -np.inf
+    best, first, last = -np.inf, -1, -1
     for action in range(len(mask)):
-        best = max(best, scores[action] if mask[action] else -np.inf)
-    ties = 0
+        score = scores[action]
+        score = score if mask[action] else -np.inf
+        first = action if score > best else first
+        last = action if score >= best else last
+        best = score if score > best else best
+    if first < 0:  # no score is above minus infinity, or none is a number
+        return random_legal(mask, rng)
+    return first if first == last else _random_among(mask, scores, best, rng)
+
+
+@njit(cache=True, inline="always")
+def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.ndarray) -> int:
+    count = 0
     for action in range(len(mask)):
-        ties += mask[action] & (scores[action] == best)
-    skip = int(uniform(rng) * ties)
+        count += mask[action] & (values[action] == wanted)
+    skip = int(uniform(rng) * count)
+    # Counting, rather than leaving the loop early, spares the processor a branch that it cannot predict.
     chosen = seen = 0
     for action in range(len(mask)):
-        seen += mask[action] & (scores[action] == best)
+        seen += mask[action] & (values[action] == wanted)
         chosen += seen <= skip
-    # Scores that are not numbers tie with nothing.
-    return chosen if ties else random_legal(mask, rng)
+    return chosen

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from rlplug import Normalizer, QAgent, Schedule, Task, Training, Transition
-from rlplug.kernels import new_rng
+from rlplug.kernels import LEAN, lean, new_rng
 from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.networks import build_network, why_network_does_not_fit
 from rlplug_dqn.observations import SingleInput, bytes_per_slot
@@ -19,7 +19,7 @@ _NORMALIZER_PERIOD = 256  # steps
 class Dqn(QAgent):
     Config = DqnConfig  # type: ignore[assignment]
     config: DqnConfig
-    default_exploration = "ez-greedy"
+    default_exploration = {"name": "ez-greedy", "epsilon": {"start": 1.0, "end": 0.01, "fraction": 0.2}}
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.005, "high": 0.2, "log": True},
@@ -34,7 +34,7 @@ class Dqn(QAgent):
     def __init__(self, task: Task, config: DqnConfig) -> None:
         super().__init__(task, config)
         pixels = bool(task.observations.images)
-        falling = Schedule(start=2.5e-4 if pixels else 2e-3, end=0, steps=max(task.steps, 1), fraction=None)
+        falling = Schedule(start=2.5e-4 if pixels else 3e-3, end=0, steps=max(task.steps, 1), fraction=None)
         self._learning_rate = (config.learning_rate or falling).function()
         self._correction = config.priority_correction.function()
         self._warm_up = (
@@ -42,8 +42,9 @@ class Dqn(QAgent):
         )
         self.n_envs = config.n_envs
         self._period = config.train_freq * config.n_envs
+        self._target_period, self._replays = config.target_update_interval, config.replay
         self._n_updates = self._period if config.gradient_steps == -1 else config.gradient_steps
-        self._batch = new_batch(config.batch_size or (32 if pixels else 128))
+        self._batch = new_batch(config.batch_size or (32 if pixels else 64))
 
         self._n_actions = task.n_actions
         self.normalizer = Normalizer(task.observations.n_numbers)
@@ -53,34 +54,35 @@ class Dqn(QAgent):
         self.replay = Replay(task, capacity, new_rng(self.rng), config.prioritized)
         self._single = SingleInput(task)
         self._acts_with_target = config.act_with_target and config.target_network
-        self._no_preference = np.zeros(task.n_actions)
+        self._exploring_q = np.zeros(task.n_actions)
         self._cuts_returns = config.greedy_returns and config.n_steps > 1
-        self._consulted: tuple[Any, np.ndarray] = None, self._no_preference
+        self._consulted: Any = None
+        self._gradient, self._errors, self._scratch = np.empty(0), np.empty(0), np.empty(task.n_actions)
         self._latest: list[int] = []
 
         self.steps = self.updates = self._normalized = 0
         self._rewards_seen, self._reward_squares, self._unit = 0, 0.0, 1.0
 
     def q_values(self, obs: Any) -> np.ndarray:
-        return self._q(obs, self._acts_with_target)
+        q = np.empty(self._n_actions)
+        _combine(self.network.values(self._single.of(obs), self._acts_with_target), 0, self._unit, q)
+        return q
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        # Until the first update all actions tie, so that every strategy tries them evenly.
-        self._consulted = obs, (q := self._q(obs, False) if self.updates else self._no_preference)
-        return q
+        self._consulted = obs
+        if self.updates:  # until then all actions tie, so that every strategy tries them evenly
+            _combine(self.network.values(self._single.of(obs), False), 0, self._unit, self._exploring_q)
+        return self._exploring_q
 
     def _strayed(self, transition: Transition) -> bool:
         """Whether the action was not the greedy one."""
-        obs, q = self._consulted
-        if obs is not transition.obs:
-            q = self.exploring_q_values(transition.obs)
+        q = (
+            self._exploring_q
+            if self._consulted is transition.obs
+            else self.exploring_q_values(transition.obs)
+        )
         legal = q if transition.mask is None else q[transition.mask]
         return q[transition.action_index] < max(legal.tolist())
-
-    def _q(self, obs: Any, target: bool) -> np.ndarray:
-        q = np.empty(self._n_actions)
-        _combine(self.network.values(self._single.of(obs), target), 0, self._unit, q)
-        return q
 
     def learn(self, training: Training) -> None:
         stacked = training.envs()[0].has_wrapper_attr("stack_size")
@@ -91,9 +93,8 @@ class Dqn(QAgent):
             super().learn(training)
 
     def observe(self, transition: Transition) -> None:
-        config = self.config
         slot = self.replay.add(transition, self._cuts_returns and self._strayed(transition))
-        if not config.replay:
+        if not self._replays:
             self._latest = [*self._latest, slot][-self._period :]
         if reward := transition.reward:  # zeros are left out, so that sparse rewards are not blown up
             self._rewards_seen += 1
@@ -103,8 +104,8 @@ class Dqn(QAgent):
             self._update_scales()
             for _ in range(self._n_updates):
                 self._update(self._next_batch())
-        if steps % config.target_update_interval == 0 and config.target_network and self.updates:
-            self.network.move_target(config.tau)
+        if steps % self._target_period == 0 and self.config.target_network and self.updates:
+            self.network.move_target(self.config.tau)
 
     def _next_batch(self) -> Batch:
         config = self.config
@@ -122,14 +123,15 @@ class Dqn(QAgent):
             network.values(after, False) if config.double and config.target_network else next_values
         )
         outputs = network.values_to_learn(inputs(batch.slot))
-        gradient, errors = np.zeros_like(outputs), np.empty(len(outputs))
+        if len(outputs) != len(self._errors):
+            self._gradient, self._errors = np.empty_like(outputs), np.empty(len(outputs))
         loss_gradient(
             outputs, next_values, next_choices, self.replay.masks, *batch[1:],
-            self._n_actions, self._unit, config.loss == "huber", gradient, errors,
+            self._unit, config.loss == "huber", self._scratch, self._gradient, self._errors,
         )  # fmt: skip
-        network.step(gradient, self._learning_rate(self.steps))
+        network.step(self._gradient, self._learning_rate(self.steps))
         if config.prioritized:
-            self.replay.reprioritize(batch, errors, config.priority_exponent)
+            self.replay.reprioritize(batch, self._errors, config.priority_exponent)
         self.updates += 1
 
     def _update_scales(self) -> None:
@@ -173,7 +175,7 @@ class Dqn(QAgent):
             self._latest, self._normalized = resume["latest"], resume["normalized"]
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always", **LEAN)
 def _combine(outputs: np.ndarray, row: int, unit: float, q: np.ndarray) -> None:
     """One row's Q-values. A dueling network has one more output, the state's value."""
     shift = 0.0
@@ -185,7 +187,7 @@ def _combine(outputs: np.ndarray, row: int, unit: float, q: np.ndarray) -> None:
         q[action] = (outputs[row, action] + shift) * unit
 
 
-@njit(cache=True, error_model="numpy")
+@lean
 def loss_gradient(
     outputs: np.ndarray,
     next_values: np.ndarray,
@@ -196,14 +198,15 @@ def loss_gradient(
     next_slot: np.ndarray,
     discount: np.ndarray,
     weight: np.ndarray,
-    n_actions: int,
     unit: float,
     huber: bool,
+    q: np.ndarray,
     gradient: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Add the mean loss's gradient by the outputs to `gradient`, and give each row's error."""
-    q = np.empty(n_actions)
+    """Give the mean loss's gradient by the outputs, and each row's error. `q` is room for one row."""
+    n_actions = len(q)
+    gradient[:] = 0
     for row in range(len(outputs)):
         target = reward[row] / unit
         if discount[row]:

@@ -13,10 +13,10 @@ _RISING_CORRECTION: Any = {"start": 0.4, "end": 1.0, "fraction": 1.0}
 
 class DqnConfig(QAgent.Config):
     learning_rate: Schedule | None = Field(
-        None, description="Adam's step size. By default it falls to 0 from 2e-3, or from 2.5e-4 with images."
+        None, description="Adam's step size. By default it falls to 0 from 3e-3, or from 2.5e-4 with images."
     )
     batch_size: Count | None = Field(
-        None, ge=1, le=2**16, description="Transitions in each update: 128, or 32 with images."
+        None, ge=1, le=2**16, description="Transitions in each update: 64, or 32 with images."
     )
     buffer_size: Count = Field(1_000_000, ge=1, description="How many steps the replay holds.")
     learning_starts: Count | None = Field(
@@ -33,10 +33,8 @@ class DqnConfig(QAgent.Config):
     greedy_returns: bool = Field(True, description="An n-step return stops before an exploratory action.")
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
-    dueling: bool = Field(False, description="The network gives a state's value and each action's advantage.")
-    layer_norm: bool = Field(
-        False, description="Scale each hidden layer's activations to a mean square of 1."
-    )
+    dueling: bool = Field(True, description="The network gives a state's value and each action's advantage.")
+    layer_norm: bool = Field(True, description="Scale each hidden layer's activations to a mean square of 1.")
     prioritized: bool = Field(False, description="Replay large errors more often.")
     priority_exponent: float = Field(
         0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors."

@@ -57,7 +57,7 @@ class ObservationStore:
     def put(self, slot: int, obs: Any, previous: int) -> None:
         coder = self._coder
         if coder.n_numbers:
-            self._numbers[slot] = coder.numbers(obs)
+            self._numbers[slot] = obs if coder.is_vector else coder.numbers(obs)
         if coder.n_codes:
             self._codes[slot] = coder.codes(obs)
         if coder.images:
@@ -100,12 +100,14 @@ class ObservationStore:
                 ]
 
     def inputs(self, slots: np.ndarray) -> Inputs:
-        images = []
-        for stored, (_, layout) in zip(self._frames, self._coder.images):
-            joined = bytearray().join([frame for slot in slots.tolist() for frame in stored[slot]])
-            images.append(np.frombuffer(joined, layout.dtype).reshape(-1, *layout.shape))
+        images = [*self._images(slots)] if self._frames else []
         numbers = self._numbers.take(slots, 0).astype(np.float32, copy=False)
         return Inputs(numbers, self._codes.take(slots, 0), images)
+
+    def _images(self, slots: np.ndarray) -> Iterator[np.ndarray]:
+        for stored, (_, layout) in zip(self._frames, self._coder.images):
+            joined = bytearray().join([frame for slot in slots.tolist() for frame in stored[slot]])
+            yield np.frombuffer(joined, layout.dtype).reshape(-1, *layout.shape)
 
 
 def _frame_blocks(slots: list[tuple[bytes, ...]]) -> Iterator[dict[str, np.ndarray]]:
@@ -134,9 +136,9 @@ class SingleInput:
     def of(self, obs: Any) -> Inputs:
         coder = self._coder
         if coder.n_numbers:
-            self._numbers[:] = coder.numbers(obs)
+            self._numbers[...] = obs if coder.is_vector else coder.numbers(obs)
         if coder.n_codes:
-            self._codes[:] = coder.codes(obs)
+            self._codes[...] = coder.codes(obs)
         if coder.images:
             for image, (leaf, _) in zip(self._inputs.images, coder.images):
                 image[0] = leaf.of(obs)

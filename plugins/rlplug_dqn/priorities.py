@@ -5,9 +5,8 @@ priorities. Node 0 is not part of the tree: it holds the highest priority so far
 """
 
 import numpy as np
-from numba import njit
 
-from rlplug.kernels import uniform
+from rlplug.kernels import lean, uniform
 
 _FLOOR = 1e-3  # in units of a typical reward, so that no transition drops out for good
 
@@ -28,7 +27,7 @@ def grown_tree(tree: np.ndarray, slots: int) -> np.ndarray:
     return larger
 
 
-@njit(cache=True)
+@lean
 def assign(tree: np.ndarray, slot: int, priority: float) -> None:
     node = len(tree) // 2 + slot
     tree[node] = priority
@@ -37,12 +36,12 @@ def assign(tree: np.ndarray, slot: int, priority: float) -> None:
         tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@njit(cache=True)
+@lean
 def mark_new(tree: np.ndarray, slot: int) -> None:
     assign(tree, slot, tree[0])
 
 
-@njit(cache=True)
+@lean
 def update(tree: np.ndarray, slots: np.ndarray, errors: np.ndarray, exponent: float) -> None:
     for row in range(len(slots)):
         priority = (abs(errors[row]) + _FLOOR) ** exponent
@@ -50,7 +49,7 @@ def update(tree: np.ndarray, slots: np.ndarray, errors: np.ndarray, exponent: fl
         assign(tree, slots[row], priority)
 
 
-@njit(cache=True)
+@lean
 def draw(
     tree: np.ndarray, rng: np.ndarray, correction: float, slots: np.ndarray, weights: np.ndarray
 ) -> None:
@@ -64,4 +63,6 @@ def draw(
                 rest -= tree[node]
                 node += 1
         slots[row], weights[row] = node - leaves, tree[node] ** -correction
-    weights /= weights.max()
+    largest = weights.max()
+    for row in range(len(weights)):
+        weights[row] /= largest

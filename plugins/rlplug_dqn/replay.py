@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from rlplug import Task, Transition
-from rlplug.kernels import uniform
+from rlplug.kernels import lean, uniform
 from rlplug_dqn import priorities
 from rlplug_dqn.observations import ObservationStore, grown
 
@@ -100,20 +99,38 @@ class Replay:
         if self._prioritized:
             priorities.draw(self._tree, self._rng, correction, batch.slot, batch.weight)
         filled = 0 if self._prioritized else min(self.written, self.capacity)
-        _fill(self._action, self._reward, self._after, self._strayed, filled, self._rng, n_steps, gamma, *batch[:5])
+        _fill(
+            self._action,
+            self._reward,
+            self._after,
+            self._strayed,
+            filled,
+            self._rng,
+            n_steps,
+            gamma,
+            *batch[:5],
+        )
 
     def take(self, slots: list[int], n_steps: int, gamma: float) -> Batch:
         """The transitions that start at `slots`."""
         batch = new_batch(len(slots))
         batch.slot[:] = slots
-        _fill(self._action, self._reward, self._after, self._strayed, 0, self._rng, n_steps, gamma, *batch[:5])
+        _fill(
+            self._action, self._reward, self._after, self._strayed, 0, self._rng, n_steps, gamma, *batch[:5]
+        )
         return batch
 
     def reprioritize(self, batch: Batch, errors: np.ndarray, exponent: float) -> None:
         priorities.update(self._tree, batch.slot, errors, exponent)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        return {"action": self._action, "reward": self._reward, "after": self._after, "strayed": self._strayed, "masks": self.masks}
+        return {
+            "action": self._action,
+            "reward": self._reward,
+            "after": self._after,
+            "strayed": self._strayed,
+            "masks": self.masks,
+        }
 
     def state_dict(self) -> dict[str, Any]:
         filled = min(self.written, self.capacity)
@@ -147,7 +164,7 @@ def new_batch(size: int) -> Batch:
     return Batch(slot, action, np.zeros(size), next_slot, np.zeros(size), np.ones(size))
 
 
-@njit(cache=True)
+@lean
 def _fill(
     actions: np.ndarray,
     rewards: np.ndarray,

@@ -2,29 +2,26 @@
 
 import math
 
-from numba import njit
 from numpy import ndarray
 
-from rlplug.kernels import best_legal, random_legal, uniform
-
-rule = njit(cache=True, error_model="numpy")
+from rlplug.kernels import best_legal, lean, random_legal, uniform
 
 
-@rule
+@lean
 def greedy(
     q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
 ) -> int:
     return best_legal(q, mask, rng)
 
 
-@rule
+@lean
 def epsilon_greedy(
     q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
 ) -> int:
     return random_legal(mask, rng) if uniform(rng) < options[0] else best_legal(q, mask, rng)
 
 
-@rule
+@lean
 def ez_greedy(
     q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
 ) -> int:
@@ -43,7 +40,7 @@ def ez_greedy(
     return held
 
 
-@rule
+@lean
 def softmax(
     q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
 ) -> int:
@@ -62,7 +59,7 @@ def softmax(
     return best
 
 
-@rule
+@lean
 def ucb(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray) -> int:
     k, logarithmic = options[0], options[1]
     visits = 0.0

@@ -68,13 +68,16 @@ class Softmax(Exploration):
         return _shared(np.exp((q - q.max()) / temperature))
 
 
-class Optimistic(Greedy):
-    class Config(Exploration.Config):
+class Optimistic(EpsilonGreedy):
+    class Config(EpsilonGreedy.Config):
+        epsilon: UnitSchedule = Field(_ramp(0, 0, 1), description="The chance of a random action.")
         initial_value: float | None = Field(
             None,
             description="Q of an untried action. By default the highest value that the model's rewards allow, "
             "or without a model 1 / (1 - gamma), which suits rewards up to 1.",
         )
+
+    search_space = {"epsilon": [0.0, 0.01, 0.1, _ramp(0.3, 0.05, 1.0)]}
 
     def initial_q(self) -> float:
         if self.config.initial_value is not None:

@@ -69,7 +69,9 @@ class Sb3Agent(Agent):
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
         self._observations = Observations(task, self.takes_multi_spaces)
-        self._actions = ActionsFor(task, self.actions == "enumerated" or (task.masked and self.uses_masks), self.takes_multi_spaces)
+        self._actions = ActionsFor(
+            task, self.actions == "enumerated" or (task.masked and self.uses_masks), self.takes_multi_spaces
+        )
         self._first_budget = task.steps
         self._loaded: dict[str, Any] | None = None
         self._build(replay_size=config.n_envs)

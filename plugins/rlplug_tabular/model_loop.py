@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba import njit, typeof, types
+from numba import njit, typeof, types, uint64
 
 from rlplug import RlplugError, Training
-from rlplug.kernels import STRATEGY, interpolate
+from rlplug.kernels import LEAN, STRATEGY, interpolate
 from rlplug_tabular.rule import update
 
 if TYPE_CHECKING:
@@ -27,12 +27,14 @@ def learn_on_model(agent: "TabularQ", training: Training) -> None:
         np.cumsum(model.start_probability), model.start_state, model.offsets, model.probability,
         model.next_state, model.reward, masks, rows,
     )  # fmt: skip
+    choice = np.zeros(model.n_actions), np.zeros(model.n_actions), np.ones(model.n_actions, np.bool_)
     episode = np.array([-1.0, 0.0, 0.0])  # its state, return and length
     ends, returns, lengths = np.empty((3, _STRIDE))
     while training.sync():
         steps = training.stride(_STRIDE)
         ended = _run(
-            rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng, agent.explorer.strategy().needs_counts,
+            rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
+            choice, model.mask is not None, agent.explorer.strategy().needs_counts,
             world, generator, training.time_limit or -1,
             table.q, table.visits, config.gamma, agent.rate_terms, config.exponent, agent.trace,
             agent.steps, steps, episode, ends, returns, lengths,
@@ -45,6 +47,21 @@ def learn_on_model(agent: "TabularQ", training: Training) -> None:
         training.record(steps, ends[:ended], returns[:ended], lengths[:ended])
 
 
+@njit(inline="always", **LEAN)
+def _copy_row(table: Any, row: int, out: Any) -> None:
+    for column in range(len(out)):
+        out[column] = table[uint64(row), column]
+
+
+@njit(inline="always", **LEAN)
+def _first_above(totals: Any, draw: float) -> int:
+    low, size = 0, len(totals)
+    while size > 1:
+        half = size // 2
+        low, size = low + half * (totals[low + half - 1] <= draw), size - half
+    return low
+
+
 _f8, _i8, _f8s, _i4s, _i8s = (
     types.float64,
     types.int64,
@@ -53,56 +70,56 @@ _f8, _i8, _f8s, _i4s, _i8s = (
     types.int64[::1],
 )
 _grid = types.float64[:, ::1]
+_CHOICE = types.Tuple((_f8s, _f8s, types.boolean[::1]))
 _WORLD = types.Tuple((_f8s, _i4s, _i8s, _f8s, _i4s, _f8s, types.boolean[:, ::1], _i8s))
 # With the strategy declared as a function type, this one cached loop serves every plugin's kernel.
 _SIGNATURE = _i8(
-    types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1], types.boolean,
+    types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1], _CHOICE, types.boolean, types.boolean,
     _WORLD, typeof(np.random.default_rng()), _i8,
     types.float64[:, :, ::1], _grid, _f8, types.UniTuple(_f8, 4), _f8, _grid,
     _i8, _i8, _f8s, _f8s, _f8s, _f8s,
 )  # fmt: skip
 
 
-@njit(_SIGNATURE, cache=True, error_model="numpy")
+@njit(_SIGNATURE, **LEAN)
 def _run(
-    strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any, counts_wanted: bool,
+    strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any, choice: Any, masked: bool, counted: bool,
     world: Any, generator: Any, time_limit: int,
     q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float, trace: Any,
     first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any,
 ) -> int:  # fmt: skip
     """Take `steps` steps. Returns how many episodes ended, or -1 if the strategy chose an illegal action."""
     start_totals, start_state, offsets, probability, next_state, rewards, masks, rows = world
-    n_actions = masks.shape[1]
-    values, counts, mask = np.zeros(n_actions), np.zeros(n_actions), np.ones(n_actions, np.bool_)
-    masked = not masks.all()
+    values, counts, mask = choice
+    # Indices are unsigned, or numba would test each of them for being negative.
+    n_actions, double = uint64(masks.shape[1]), q.shape[1] == 2
     state, total, length, ended = int(episode[0]), episode[1], int(episode[2]), 0
     for step in range(first_step, first_step + steps):
         if state < 0:
-            state = start_state[np.searchsorted(start_totals[:-1], generator.random(), side="right")]
-        row = rows[state]
+            state = start_state[_first_above(start_totals, generator.random())]
+            _copy_row(masks, state, mask)
+        row = uint64(rows[uint64(state)])
         for a in range(n_actions):
-            values[a] = (q[row, 0, a] + q[row, -1, a]) / 2
-            if masked:
-                mask[a] = masks[state, a]
-            if counts_wanted:
-                counts[a] = visits[row, a]
+            values[a] = (q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]
+        if counted:
+            _copy_row(visits, row, counts)
         for i in range(len(options)):
             options[i] = interpolate(schedules[i, 0], schedules[i, 1], schedules[i, 2], schedules[i, 3], step)
-        action = strategy(values, mask, counts, options, memory, rng)
-        if not (0 <= action < n_actions and masks[state, action]):
+        action = uint64(strategy(values, mask, counts, options, memory, rng))
+        if action >= n_actions or not mask[action]:
             return -1
 
-        draw, chance = generator.random(), 0.0
-        outcome = offsets[state * n_actions + action]
-        for passed in range(outcome, offsets[state * n_actions + action + 1] - 1):
+        draw, chance, pair = generator.random(), 0.0, uint64(state) * n_actions + action
+        outcome = uint64(offsets[pair])
+        for passed in range(outcome, uint64(offsets[pair + uint64(1)] - 1)):
             chance += probability[passed]
-            outcome += chance <= draw
-        state, reward = next_state[outcome], rewards[outcome]
-        if masked and state >= 0:
-            for a in range(n_actions):
-                mask[a] = masks[state, a]
+            outcome += uint64(chance <= draw)
+        state, reward, next_row = next_state[outcome], rewards[outcome], -1
+        if state >= 0:
+            next_row = rows[uint64(state)]
+            if masked:
+                _copy_row(masks, state, mask)
         rate = interpolate(rate_terms[0], rate_terms[1], rate_terms[2], rate_terms[3], step)
-        next_row = rows[state] if state >= 0 else -1
         update(q, visits, row, action, reward, next_row, mask, gamma, rate, exponent, trace, step)
 
         total, length = total + reward, length + 1

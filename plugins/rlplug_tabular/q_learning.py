@@ -24,6 +24,7 @@ from rlplug_tabular.rule import BY_VISITS, TRACE_COLUMNS, update
 from rlplug_tabular.table import QTable, keys_from_array
 
 COMPILED_STEPS = 20_000_000
+_STEPS_FOR_OPTIMISM = 100  # for each state and action
 
 
 class TabularQ(QAgent):
@@ -31,9 +32,10 @@ class TabularQ(QAgent):
         learning_rate: UnitSchedule | Literal["visits"] = Field(
             "visits", description="A number, a schedule, or visits: 1 / N[s,a]^exponent."
         )
-        exponent: float = Field(0.6, gt=0, le=1, description="For visits. 1 is the textbook's, and is slow.")
+        exponent: float = Field(0.5, gt=0, le=1, description="For visits. 1 is the textbook's, and is slow.")
         initial_q: float | Literal["random"] | list[list[float]] | None = Field(
-            None, description="A number, random (from 0 to 1), or a row for each state. By default 0."
+            None,
+            description="A number, random (from 0 to 1), or a row for each state. By default 0, or what the strategy asks for.",
         )
         double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
         bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous number.")
@@ -50,6 +52,17 @@ class TabularQ(QAgent):
     default_exploration = {"name": "epsilon-greedy", "epsilon": {"start": 1.0, "end": 0.1, "fraction": 0.8}}
     default_steps = 200_000
     search_space = {"exponent": {"low": 0.3, "high": 0.9}, "double": [False, True]}
+
+    @classmethod
+    def default_strategy(cls, task: Task, config: Config) -> Any:
+        # Optimism finds rewards that random actions miss, but pays only if it has the steps to fade.
+        if (
+            config.initial_q is None
+            and task.n_states
+            and (task.steps or COMPILED_STEPS) >= _STEPS_FOR_OPTIMISM * task.n_states * task.n_actions
+        ):
+            return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05}}
+        return cls.default_exploration
 
     @classmethod
     def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
@@ -87,10 +100,6 @@ class TabularQ(QAgent):
 
     def _initial_values(self) -> Callable[[Any], Any]:
         given, wanted = self.config.initial_q, self.explorer.initial_q
-        if given is not None and wanted is not None:
-            raise RlplugError(
-                "Both the strategy and initial_q set the first Q-values. Leave one of them out."
-            )
         if given == "random":
             # Drawn from the key, so that the order in which states are met makes no difference.
             seed, n = self.task.seed, self.task.n_actions
@@ -101,7 +110,7 @@ class TabularQ(QAgent):
             space: Any = self.task.observation_space
             rows = np.reshape(given, (*_sizes(space), -1))
             return lambda key: rows[tuple(key - np.ravel(space.start))]
-        return lambda key: given or wanted or 0.0
+        return lambda key: (wanted or 0.0) if given is None else given
 
     def _row(self, obs: Any) -> int:
         latest, row = self._latest

@@ -1,13 +1,15 @@
 """The Q-learning update, which the Python loop and the compiled loop both call."""
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
+
+from rlplug.kernels import LEAN
 
 BY_VISITS = -1.0
 TRACE_COLUMNS = 7
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always", **LEAN)
 def update(
     q: np.ndarray,
     visits: np.ndarray,
@@ -25,18 +27,19 @@ def update(
     """`next_row` is negative after a termination. A negative `rate` stands for 1 / visits ** exponent."""
     visits[row, action] = count = visits[row, action] + 1
     # Double Q-learning's estimators take turns: one picks the next action, and the other values it.
-    learner = judge = 0
+    learner = judge = uint64(0)
     if q.shape[1] == 2:
-        judge = int(count) & 1
-        learner, count = 1 - judge, (count + judge) / 2
+        judge = uint64(int(count) & 1)
+        learner, count = uint64(1) - judge, (count + judge) / 2
     next_value, best = 0.0, -np.inf
     if next_row >= 0:
         for candidate in range(q.shape[2]):
-            better = next_mask[candidate] & (q[next_row, learner, candidate] > best)
-            best = q[next_row, learner, candidate] if better else best
-            next_value = q[next_row, judge, candidate] if better else next_value
+            score, value = q[uint64(next_row), learner, candidate], q[uint64(next_row), judge, candidate]
+            score = score if next_mask[candidate] else -np.inf
+            next_value = value if score > best else next_value
+            best = score if score > best else best
     if rate < 0:
-        rate = count**-exponent
+        rate = 1 / np.sqrt(count) if exponent == 0.5 else count**-exponent  # a root is much quicker
     old = q[row, learner, action]
     q[row, learner, action] = new = (1 - rate) * old + rate * (reward + gamma * next_value)
     if step < len(trace):

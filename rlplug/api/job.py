@@ -34,7 +34,9 @@ class Job:
 
     def __init__(self, problem: Problem, setup: RunConfig) -> None:
         self.problem = problem
-        self.plan = plan = Plan(problem.task(setup.seed), problem.name, setup.agent, setup.exploration)
+        self.plan = plan = Plan(
+            problem.task(setup.seed, setup.steps), problem.name, setup.agent, setup.exploration
+        )
         observers = [(resolve("observer", item.target), item.options) for item in setup.observers]
         self._observers = [
             (found, found.cls.Config.parse(options, found.name)) for found, options in observers

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.plan import Plan
+from rlplug.api.plan import Plan, resolve
 from rlplug.api.problem import Problem
 from rlplug.api.recipes import Env, Recipe
 from rlplug.api.run import check_episodes
@@ -39,8 +39,9 @@ def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) 
     use_plugins(plugins)
     setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
     with Problem(setup.env, setup) as problem:
-        plan = Plan(problem.task(setup.seed), problem.name, setup.agent, setup.exploration)
-        built = plan.build(setup.steps or plan.agent.cls.default_steps, setup.seed)
+        steps = setup.steps or resolve("agent", setup.agent.target).cls.default_steps
+        plan = Plan(problem.task(setup.seed, steps), problem.name, setup.agent, setup.exploration)
+        built = plan.build(steps, setup.seed)
         problem.tell_masks(built.task)
     return built
 

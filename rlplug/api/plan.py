@@ -80,21 +80,16 @@ class Plan:
         cls = self.agent.cls
         if given and not cls.uses_exploration:
             raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
-        default = Component.parse(cls.default_exploration) if cls.default_exploration else None
-        chosen = given if given and given.target is not None else default
-        if chosen is None:
-            if given:
-                raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
-            return None, None
-        strategy = resolve("exploration", chosen.target)
-        # Naming an agent's default strategy keeps the options that the agent gives it.
-        is_default = default and any(
-            entry.name == strategy.name for entry in catalog().matches("exploration", str(default.target))
-        )
-        inherited = default.options if default and (is_default or chosen is default) else {}
-        return strategy, strategy.cls.Config.parse(
-            {**inherited, **(given.options if given else {})}, strategy.name
-        )
+        if given is None or given.target is None:
+            default = cls.default_strategy(self._task, self._config)
+            if default is None:
+                if given:
+                    raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
+                return None, None
+            default = Component.parse(default)
+            given = Component(default.target, default.options | (given.options if given else {}))
+        strategy = resolve("exploration", given.target)
+        return strategy, strategy.cls.Config.parse(given.options, strategy.name)
 
     @property
     def default_steps(self) -> int:

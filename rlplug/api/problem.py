@@ -142,14 +142,16 @@ class Problem:
         except NoFiniteValue:
             return None
 
-    def task(self, seed: int) -> Task:
+    def task(self, seed: int, steps: int | None = None) -> Task:
         return Task(
             self.env.observation_space,
             self.env.action_space,
             gamma=self.gamma,
+            steps=steps or 0,
             seed=seed,
             mask_source=self.mask_source,
             value_bound=self.model.value_bound(self.gamma) if self.model else None,
+            n_states=self.model.n_states if self.model else None,
             lookup=lookup,
         )
 

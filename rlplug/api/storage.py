@@ -21,7 +21,7 @@ from rlplug.runs.folder import RunFolder
 from rlplug.spaces.storage import space_from_state, space_state
 from rlplug.training.curve import Curve
 
-_TASK_FIELDS = ("gamma", "steps", "seed", "mask_source", "value_bound")
+_TASK_FIELDS = ("gamma", "steps", "seed", "mask_source", "value_bound", "n_states")
 
 
 def config_as_data(config: RunConfig) -> tuple[dict[str, Any], list[str]]:

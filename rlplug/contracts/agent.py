@@ -49,6 +49,11 @@ class Agent(ABC):
         return None
 
     @classmethod
+    def default_strategy(cls, task: Task, config: Any) -> Any:
+        """For a default that depends on the task. `task.steps` is 0 if the budget is the default too."""
+        return cls.default_exploration
+
+    @classmethod
     def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
         return cls.default_steps
 
@@ -151,20 +156,13 @@ class StepAgent(Agent):
                 action, index = choose(obs, mask, env_index)
                 next_obs, reward, terminated, truncated, _ = env.step(action)
                 latest[env_index] = None if terminated or truncated else next_obs
-                observe(
-                    Transition(
-                        obs=obs,
-                        mask=mask,
-                        action=action,
-                        action_index=index,
-                        reward=reward,  # type: ignore[arg-type]
-                        next_obs=next_obs,
-                        next_mask=env.mask,
-                        terminated=terminated,
-                        truncated=truncated,
-                        env_index=env_index,
-                    )
-                )
+                # Setting the slots takes a third of the time of a call with ten keywords.
+                made = object.__new__(Transition)
+                made.obs, made.mask, made.action = obs, mask, action
+                made.action_index, made.reward, made.env_index = index, reward, env_index  # type: ignore[assignment]
+                made.next_obs, made.next_mask = next_obs, env.mask
+                made.terminated, made.truncated = terminated, truncated
+                observe(made)
 
 
 class QAgent(StepAgent):
@@ -208,7 +206,8 @@ class QAgent(StepAgent):
     def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
         if type(self).explore is not QAgent.explore:
             return super()._chooser()
-        select, q_values, action_of = self.explorer.select, self.exploring_q_values, self.task.actions.action
+        select, q_values, actions = self.explorer.select, self.exploring_q_values, self.task.actions
+        action_of = int if actions.are_indices else actions.action
 
         def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
             index = select(obs, mask, q_values, env_index)

@@ -47,12 +47,16 @@ class KernelRule:
         self.memory = np.zeros(memory)
         self.rng = np.zeros(1, np.uint64)
         self._q = np.zeros(n_actions)
-        self._ramps = [(place, option.function()) for place, option in enumerate(options) if option.steps]
+        self._ramps = [
+            (place, option.function(), option.steps, option.end)
+            for place, option in enumerate(options)
+            if option.steps
+        ]
 
     def select(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> int:
-        for place, value_at in self._ramps:
-            self.options[place] = value_at(step)
-        self._q[:] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
+        for place, value_at, steps, end in self._ramps:
+            self.options[place] = value_at(step) if step < steps else end
+        self._q[...] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
         return self.kernel(self._q, mask, counts, self.options, self.memory, self.rng)
 
     def frequencies(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:

@@ -24,6 +24,7 @@ class Explorer:
         self._task, self._strategy, self._config = task, strategy, config
         self._compiled = strategy.is_compiled()
         self._copies: list[Exploration] = []
+        self._rules: dict[int, KernelRule] = {}
         self._in_episode: set[int] = set()
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
@@ -39,13 +40,15 @@ class Explorer:
             copy = self._strategy(self._task, self._config)
             if copy.rule:
                 copy.rule.rng[:] = self.rng.integers(2**64, dtype=np.uint64)
+                if self._compiled:
+                    self._rules[len(self._copies)] = copy.rule
             self._copies.append(copy)
         return self._copies[env_index]
 
     @property
     def rule(self) -> KernelRule | None:
         """What a compiled loop calls in place of `select`, if the strategy allows it."""
-        return self.strategy().rule if self._compiled else None
+        return self._rules.get(0)
 
     @property
     def watches(self) -> bool:
@@ -64,15 +67,16 @@ class Explorer:
         counts = self._no_counts
         if self._cells or self._counts_of:
             counts, q_values = self._counted(obs, q_values)
-        strategy = self._copies[env_index] if env_index < len(self._copies) else self.strategy(env_index)
-        if self._compiled and strategy.rule:
-            index = strategy.rule.select(q_values(obs), mask, counts, self.step)
+        if rule := self._rules.get(env_index):
+            index = rule.select(q_values(obs), mask, counts, self.step)
         else:
+            strategy = self.strategy(env_index)
             if env_index not in self._in_episode:
                 self._in_episode.add(env_index)
                 strategy.reset()
             index = strategy.select(self._choice(obs, mask, q_values, counts))
-        if not (isinstance(index, int | np.integer) and 0 <= index < len(mask) and mask[index]):
+            index = int(index) if isinstance(index, np.integer) else index
+        if not (isinstance(index, int) and 0 <= index < len(mask) and mask[index]):
             raise RlplugError(
                 f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
                 f"a legal action. The mask is {mask.tolist()}."
@@ -80,7 +84,7 @@ class Explorer:
         if self._cells:
             counts[index] += 1
         self.step += 1
-        return int(index)
+        return index
 
     def probabilities(
         self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0

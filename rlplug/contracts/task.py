@@ -33,7 +33,8 @@ class Task:
     seed: int = 0
     mask_source: str | None = None
     value_bound: float | None = None
-    """A value that no state exceeds. It is known where the environment has an exact model."""
+    """A value that no state exceeds. Like `n_states`, it is known where there is an exact model."""
+    n_states: int | None = None
     explorer: "Explorer | None" = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""

@@ -69,7 +69,9 @@ class Catalog:
         elif versions := self.matches(kind, _VERSION.sub("", normal_name(bare))):
             lines[0] += f" The current version is {versions[-1].name}."
         else:
-            full_names = {form: full for full in sorted(names, key=len, reverse=True) for form in _short_forms(full)}
+            full_names = {
+                form: full for full in sorted(names, key=len, reverse=True) for form in _short_forms(full)
+            }
             if close := dict.fromkeys(full_names[form] for form in closest(bare, full_names)):
                 lines[0] += f" Did you mean {' or '.join(close)}?"
             lines.append(f"If a package or file registers it, write MODULE:{bare} or add --plugin MODULE.")

@@ -22,6 +22,7 @@ class ActionCoder:
         self.sizes = [size for part in parts if part for size in part[1]]
         self.count = math.prod(self.sizes) if all(parts) else None
         self._discrete = isinstance(space, spaces.Discrete)
+        self.are_indices = self._discrete and self.lows == [0]
 
     def why_not_enumerable(self) -> str | None:
         if self.count is None:

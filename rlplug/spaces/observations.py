@@ -44,7 +44,7 @@ class ObservationCoder:
         self._shifts = np.array(shifts, np.int64)
         pixels = sum(math.prod(layout.shape) for _, layout in self.images)
         self.n_features = self.n_numbers + self.n_categories + pixels
-        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
 
     def why_not_encodable(self) -> str | None:
         for leaf in self.leaves:
@@ -55,7 +55,7 @@ class ObservationCoder:
 
     def numbers(self, obs: Any) -> np.ndarray:
         """The Box and MultiBinary parts other than images, as one vector."""
-        if self._is_vector:
+        if self.is_vector:
             return obs
         return _joined(self._numeric, obs)
 

@@ -46,9 +46,9 @@ def test_every_combination_of_options_gives_autograds_gradient(huber, double, du
         rows,
         discount,
         weight,
-        4,
         2.0,
         huber,
+        np.zeros(4),
         gradient,
         errors,
     )

@@ -22,7 +22,7 @@ class Network(Protocol):
     backend: str
 
     def values(self, inputs: Inputs, target: bool) -> np.ndarray:
-        """One row of outputs for each observation."""
+        """One row of outputs for each observation. The next call with the same `target` may overwrite them."""
 
     def values_to_learn(self, inputs: Inputs) -> np.ndarray:
         """The online network's outputs, for a `step` to follow."""

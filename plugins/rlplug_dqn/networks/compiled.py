@@ -14,18 +14,27 @@ from numpy import float32, ndarray
 from threadpoolctl import threadpool_limits
 
 from rlplug import Normalizer
+from rlplug.kernels import LEAN
 from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.networks.layers import NORM_FLOOR, initial_layers
 from rlplug_dqn.observations import Inputs
 
 ONLINE, TARGET, MEAN, SQUARE, GRADIENT = range(5)
 _SAVED = {"online": ONLINE, "target": TARGET, "mean": MEAN, "square": SQUARE}
+_LINE = 16  # numbers in a cache line
+_LEARNING = 2  # a workspace apart from the two that `values` uses
 _CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
 
 # Full fastmath would also delete the tests for NaN.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 kernel = njit(cache=True, fastmath=_FAST, error_model="numpy")
 inlined = njit(cache=True, fastmath=_FAST, error_model="numpy", inline="always")
+
+
+def _aligned(size: int, at: int = 0) -> ndarray:
+    """Zeros whose entry `at` starts a cache line, since a vector that straddles two loads at half speed."""
+    spare = np.zeros(size + _LINE, float32)
+    return spare[-(spare.ctypes.data // 4 + at) % _LINE :][:size]
 
 
 class CompiledMlp:
@@ -44,9 +53,10 @@ class CompiledMlp:
         layers = initial_layers(sizes, categories, codes, rng)
         self._shapes = {name: layer.shape for name, layer in layers.items()}
         flat = np.concatenate([layer.ravel() for layer in layers.values()])
-        self._buffer = np.zeros((5, len(flat)), float32)
-        self._buffer[ONLINE] = self._buffer[TARGET] = flat
-        self._sizes, self._width = np.array(sizes), sum(sizes) + len(sizes)
+        padded = len(flat) + -len(flat) % _LINE
+        self._buffer = _aligned(5 * padded).reshape(5, padded)
+        self._buffer[: TARGET + 1, : len(flat)] = flat
+        self._sizes = np.array(sizes)
         self._layer_norm = config.layer_norm
         self._affine = normalizer.affine if config.normalize else np.zeros((0, 0), float32)
         self._max_norm, self._threads = config.max_grad_norm or math.inf, threads
@@ -54,14 +64,20 @@ class CompiledMlp:
         # moves so far, and then the network's count and its tau.
         self._moves = np.zeros(categories + 2)
         self._steps = 0
-        self._scratch = self._learning = np.zeros(0, float32)
-        self._codes = np.zeros((0, 0), np.int32)
+        self._workspaces: dict[tuple[int, int], tuple[ndarray, ndarray]] = {}
+        self._learning, self._codes = np.zeros(0, float32), np.zeros((0, 0), np.int32)
 
-    def values(self, inputs: Inputs, target: bool) -> ndarray:
+    def _workspace(self, rows: int, use: int) -> tuple[ndarray, ndarray]:
+        """Room for a forward and a backward pass, and the part of it that holds the outputs."""
+        work = _aligned(2 * rows * (self._sizes.sum() + len(self._sizes)) + _LINE, at=rows * self._sizes[0])
+        outputs = work[rows * self._sizes[:-1].sum() : rows * self._sizes.sum()].reshape(rows, -1)
+        return self._workspaces.setdefault((rows, use), (work, outputs))
+
+    def values(self, inputs: Inputs, target: bool, use: int = 0) -> ndarray:
         numbers, codes, _ = inputs
-        if len(self._scratch) < len(numbers) * self._width:
-            self._scratch = np.zeros(len(numbers) * self._width, float32)
-        return forward(
+        key = len(numbers), use + target
+        work, outputs = self._workspaces.get(key) or self._workspace(*key)
+        (forward_one if key[0] == 1 else forward_many)(
             self._buffer,
             target,
             self._layer_norm,
@@ -70,24 +86,14 @@ class CompiledMlp:
             self._affine,
             numbers,
             codes,
-            self._scratch,
+            work,
         )
+        return outputs
 
     def values_to_learn(self, inputs: Inputs) -> ndarray:
-        numbers, self._codes, _ = inputs
-        if len(self._learning) < 2 * len(numbers) * self._width:
-            self._learning = np.zeros(2 * len(numbers) * self._width, float32)
-        return forward(
-            self._buffer,
-            False,
-            self._layer_norm,
-            self._sizes,
-            self._moves,
-            self._affine,
-            numbers,
-            self._codes,
-            self._learning,
-        )
+        outputs = self.values(inputs, False, _LEARNING)
+        self._learning, self._codes = self._workspaces[len(outputs), _LEARNING][0], inputs.codes
+        return outputs
 
     def step(self, gradient: ndarray, learning_rate: float) -> None:
         self._steps += 1
@@ -105,7 +111,7 @@ class CompiledMlp:
         return threadpool_limits(self._threads, "blas")
 
     def _named(self, flat: ndarray) -> dict[str, ndarray]:
-        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1])
+        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes.values()]))
         return {name: part.reshape(shape) for (name, shape), part in zip(self._shapes.items(), parts)}
 
     def state_dict(self) -> dict[str, Any]:
@@ -144,8 +150,50 @@ def _table_start(sizes: ndarray) -> int:
     return start
 
 
+@inlined
+def _table(flat: ndarray, sizes: ndarray, moves: ndarray) -> ndarray:
+    start, categories = _table_start(sizes), len(moves) - 2
+    return flat[start : start + categories * sizes[1]].reshape(categories, sizes[1])
+
+
+@inlined
+def _by_blas(x: ndarray, weight: ndarray, y: ndarray) -> None:
+    if x.size:
+        np.dot(x, weight, y)
+    else:
+        y[:] = 0
+
+
+@inlined
+def _by_loops(x: ndarray, weight: ndarray, y: ndarray) -> None:
+    """For one row, skipping the inputs that ReLU has zeroed beats BLAS."""
+    y[:] = 0
+    for i in range(len(weight)):
+        active = x[0, i]
+        if active != 0:
+            for j in range(y.shape[1]):
+                y[0, j] += active * weight[i, j]
+
+
 @kernel
-def forward(
+def forward_many(
+    buffer: ndarray, target: bool, layer_norm: bool, sizes: ndarray, moves: ndarray, affine: ndarray,
+    numbers: ndarray, codes: ndarray, work: ndarray,
+) -> None:  # fmt: skip
+    _forward(_by_blas, buffer, target, layer_norm, sizes, moves, affine, numbers, codes, work)
+
+
+@njit(fastmath=_FAST, **LEAN)
+def forward_one(
+    buffer: ndarray, target: bool, layer_norm: bool, sizes: ndarray, moves: ndarray, affine: ndarray,
+    numbers: ndarray, codes: ndarray, work: ndarray,
+) -> None:  # fmt: skip
+    _forward(_by_loops, buffer, target, layer_norm, sizes, moves, affine, numbers, codes, work)
+
+
+@inlined
+def _forward(
+    multiply: Any,
     buffer: ndarray,
     target: bool,
     layer_norm: bool,
@@ -155,8 +203,8 @@ def forward(
     numbers: ndarray,
     codes: ndarray,
     work: ndarray,
-) -> ndarray:
-    """The outputs. Every layer's activations are left in `work`, one layer after the other, then their norms."""
+) -> None:
+    """Leave every layer's activations in `work`, one layer after the other, then their norms."""
     rows, parameters = len(numbers), buffer[TARGET] if target else buffer[ONLINE]
     x: ndarray = work[: numbers.size].reshape(numbers.shape)
     for row in range(rows):
@@ -171,15 +219,7 @@ def forward(
         weight = parameters[at : at + n_in * n_out].reshape(n_in, n_out)
         bias = parameters[at + n_in * n_out : at + (n_in + 1) * n_out]
         y = work[used : used + rows * n_out].reshape(rows, n_out)
-        if rows > 1 and n_in:
-            np.dot(x, weight, y)
-        else:  # for one row, skipping the inputs that ReLU has zeroed beats BLAS
-            y[:] = 0
-            for i in range(n_in):
-                active = x[0, i]
-                if active != 0:
-                    for j in range(n_out):
-                        y[0, j] += active * weight[i, j]
+        multiply(x, weight, y)
         if layer == 0 and codes.size:
             _add_table_rows(buffer, target, sizes, moves, codes, y)
         floor = float32(0 if layer < len(sizes) - 2 else -np.inf)
@@ -197,15 +237,17 @@ def forward(
                 for j in range(n_out):
                     y[row, j] *= shrink
         x, at, used = y, at + (n_in + 1) * n_out, used + y.size
-    return x.copy()
 
 
-@kernel
+@njit(fastmath=_FAST, **LEAN)
 def _add_table_rows(
     buffer: ndarray, target: bool, sizes: ndarray, moves: ndarray, codes: ndarray, y: ndarray
 ) -> None:
-    start, width = _table_start(sizes), sizes[1]
-    online, lagging = buffer[ONLINE, start:].reshape(-1, width), buffer[TARGET, start:].reshape(-1, width)
+    online, lagging, width = (
+        _table(buffer[ONLINE], sizes, moves),
+        _table(buffer[TARGET], sizes, moves),
+        sizes[1],
+    )
     for row in range(len(codes)):
         for code in codes[row]:
             # Reading leaves the buffer as it is, so that an evaluation cannot change the training.
@@ -270,7 +312,7 @@ def descend(
     """Back-propagate `delta` through the activations in `work`, clip the gradient, and take an Adam step."""
     rows, start, gradient = len(delta), _table_start(sizes), buffer[GRADIENT]
     norms = rows * sizes.sum()
-    half, at, used = norms + rows * len(sizes), start, norms - delta.size
+    half, at, used = (norms + rows * len(sizes) + _LINE - 1) // _LINE * _LINE, start, norms - delta.size
     for layer in range(len(sizes) - 2, -1, -1):
         n_in, n_out = sizes[layer], sizes[layer + 1]
         at, used = at - (n_in + 1) * n_out, used - rows * n_in
@@ -297,11 +339,12 @@ def descend(
             delta = below
 
     width, touched = sizes[1], np.unique(codes) if codes.size else np.empty(0, codes.dtype)
-    by_table = gradient[start:].reshape(-1, width)
+    by_table = _table(gradient, sizes, moves)
     for code in touched:
         by_table[code] = 0
     for row in range(rows):
-        for code in codes[row]:
+        for place in range(codes.shape[1]):
+            code = codes[row, place]
             for j in range(width):
                 by_table[code, j] += delta[row, j]
     squares = _sum_of_squares(gradient[:start])
