@@ -28,7 +28,7 @@ class DqnConfig(QAgent.Config):
     tau: float = Field(0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy.")
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
     n_steps: Count = Field(
-        3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+        5, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
     )
     greedy_returns: bool = Field(True, description="An n-step return stops before an exploratory action.")
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")

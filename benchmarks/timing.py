@@ -1,0 +1,42 @@
+"""What the benchmarks share. Each prints ratios to a peer that is timed in the same run."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def medians(*contenders: Callable[[], Any], repeats: int = 3) -> list[float]:
+    """The contenders take turns, so that a slow spell of the machine falls on all of them."""
+    rounds = [[seconds(work) for work in contenders] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*rounds)]
+
+
+def python(*words: Any, **options: Any) -> str:
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def header(*columns: str) -> None:
+    print()
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: Any) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def chosen(parts: Sequence[Callable[[], None]]) -> None:
+    """Run the parts that the command line names, or all of them."""
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
