@@ -5,6 +5,10 @@ seeds: 5
 agents:
   - tabular-q
   - dqn
-  - {name: sb3-dqn, learning_rate: 1e-3, target_update_interval: 500, exploration_fraction: 0.3}
+  - name: sb3-dqn  # SB3's own defaults are meant for millions of steps
+    learning_rate: {start: 2e-3, end: 0}
+    n_steps: 3
+    target_update_interval: 250
+    exploration_fraction: 0.3
   - sb3-ppo
   - random

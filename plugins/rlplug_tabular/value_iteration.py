@@ -20,6 +20,8 @@ class ValueIteration(Agent):
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
+        if task.observations.images:
+            return "a table has no row for each image"
         if not task.has_model:
             return "it needs an exact model, and there is none for this environment with these wrappers"
         return task.actions.why_not_enumerable() or task.observations.why_not_encodable()

@@ -18,6 +18,9 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
+# loky would take the import of torch for a leak, and restart the worker with a warning.
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+
 Results = Iterator[tuple[int, Outcome]]
 
 
@@ -68,7 +71,7 @@ class _Processes:
         import loky
 
         self._most = workers or loky.cpu_count()
-        self._new = partial(loky.ProcessPoolExecutor, 1, env=_ONE_THREAD)
+        self._new = partial(loky.ProcessPoolExecutor, 1, env=_ONE_THREAD | _NO_RESTARTS)
         self._idle: list[Any] = []
         self._busy: dict[Future[Outcome], tuple[int, Any]] = {}
 

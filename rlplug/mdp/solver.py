@@ -9,7 +9,7 @@ from numba import njit
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import END, Model
 
-TOLERANCE = 1e-10  # of a value, relative to the largest
+TOLERANCE = 1e-9  # of a value, relative to the largest
 MAX_SWEEPS = 100_000
 _SLOW_WORK = 10**8  # outcomes swept, after which a linear solver is worth its import
 _OPTIMISE = np.zeros((0, 0))
@@ -80,17 +80,25 @@ def _values(model: Model, gamma: float, horizon: int | None, weights: np.ndarray
             if _sweep(arrays, gamma, weights, values.copy(), values, False) == 0:
                 break
         return values
-    # Sweeping in place, in both directions, carries a reward across many states at once. Where the
-    # process keeps cycling that is not enough, and the current policy's equations are solved directly.
-    precision = TOLERANCE * max(1 - gamma, 1e-4)
-    size = len(model.reward)
+    if gamma < 1:  # from a lower bound, a sweep in the right direction carries a reward all the way
+        _sweep(arrays, 0.0, weights, values, values, False)
+        values[:] = min(0.0, values.min()) / (1 - gamma)
+    precision, size = TOLERANCE * max(1 - gamma, 1e-3), len(model.reward)
+    next_solve, last_change, solves = min(_SLOW_WORK // size, MAX_SWEEPS // 10), np.inf, 0
     for sweep in range(1, MAX_SWEEPS if gamma < 1 else max(2_000, min(MAX_SWEEPS, 10**9 // size))):
         change = _sweep(arrays, gamma, weights, values, values, sweep % 2 == 1)
         if change <= precision * np.abs(values).max():
             return values
-        if sweep % 8 == 0 and gamma < 1 and (sweep * size > _SLOW_WORK or sweep > MAX_SWEEPS // 10):
+        if sweep % 8:
+            continue
+        # Where the process keeps cycling, sweeps are slow, and the current policy's equations are solved
+        # directly. Ever more sweeps come between, so that this cannot hold up a model that it does not help.
+        if gamma < 1 and sweep >= next_solve and change > 0.8 * last_change:
             policy = weights if weights.size else _one_hot(model, _q_values(arrays, gamma, values).argmax(1))
             values = _solved_linearly(model, gamma, policy, values)
+            solves += 1
+            next_solve = sweep + solves**2 // 2
+        last_change = change
     raise NoFiniteValue(
         f"The values do not settle at gamma = {gamma:g}: some episodes never end. "
         "Lower gamma, or solve within the time limit."
@@ -131,7 +139,7 @@ def _backup(arrays: Any, gamma: float, values: np.ndarray, pair: int) -> float:
     return total
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)  # it allocates nothing, and reference counts would double its time
 def _sweep(
     arrays: Any, gamma: float, weights: np.ndarray, source: np.ndarray, values: np.ndarray, backwards: bool
 ) -> float:

@@ -1,7 +1,10 @@
 """The learning curve: episodes pooled into a bounded number of rows."""
 
 import math
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +42,28 @@ class Curve:
     def leave_out(self, seconds: float) -> None:
         """Take time that was not spent on training off the clock."""
         self._began += seconds
+
+    @contextmanager
+    def leaving_out_compilation(self) -> Iterator[None]:
+        """Else a worker's first run would seem seconds slower than its others."""
+        if "numba" not in sys.modules:
+            yield
+            return
+        from numba.core import event
+
+        leave_out, starts = self.leave_out, []
+
+        class Stopwatch(event.Listener):
+            def on_start(self, event: Any) -> None:
+                starts.append(time.perf_counter())
+
+            def on_end(self, event: Any) -> None:
+                if len(starts) == 1:
+                    leave_out(time.perf_counter() - starts[0])
+                del starts[-1:]
+
+        with event.install_listener("numba:compiler_lock", Stopwatch()):
+            yield
 
     def add(self, step: int, episodes: int, returns: float, lengths: int) -> _Pool:
         """Add the totals of episodes in one stretch, the last of which ended at `step`."""

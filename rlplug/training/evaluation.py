@@ -37,7 +37,7 @@ class Evaluation:
         if self.value is None or self.optimal_value is None:
             return None
         gap = self.optimal_value - self.value
-        return 0.0 if abs(gap) < 1e-8 * abs(self.optimal_value) else gap  # within the solver's tolerance
+        return 0.0 if abs(gap) < 1e-7 * abs(self.optimal_value) else gap  # within the solver's tolerance
 
     def summary(self) -> dict[str, Any]:
         played = {
@@ -89,7 +89,9 @@ class Player:
     def episode(self, number: int) -> Iterator[Moment]:
         env = self._env
         obs, info = env.reset(seed=stream_seed(self._seed, "evaluation", number))
-        policy = self._agent.policy(np.random.default_rng(stream_seed(self._seed, "policy", number)))
+        policy = self._agent.policy(
+            np.random.default_rng(stream_seed(self._seed, f"policy {self._agent.task.seed}", number))
+        )
         ended = False
         while not ended and env.episode_length != self._cap:
             action = policy(obs, env.mask)

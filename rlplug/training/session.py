@@ -86,7 +86,8 @@ class Session:
             if self._saved:
                 set_global_states(self._saved["resume"]["globals"])
             if self.step < self._budget:
-                self._agent.learn(self)
+                with self.curve.leaving_out_compilation():
+                    self._agent.learn(self)
             self._next_check = 0
             self._attend()
             self._tell_metrics(self.step)
@@ -150,9 +151,9 @@ class Session:
         services = self._services
         self._next_evaluation = self._after(services.eval_every)
         self._guard.check(self._envs, self.step)
-        began = time.perf_counter()
+        began = self.curve.seconds
         mean_return = services.evaluate()
-        self.curve.leave_out(time.perf_counter() - began)
+        self.curve.leave_out(self.curve.seconds - began)
         self.curve.add_evaluation(self.step, mean_return)
         if self.best is None or mean_return >= self.best[0]:
             self.best = mean_return, self.step

@@ -131,7 +131,8 @@ class TorchNetwork:
             self._descend(self._forward(self.online, *tensors), delta, learning_rate)
 
     def _descend(self, outputs: Tensor, delta: Tensor, learning_rate: Any) -> None:
-        found = torch.autograd.grad(outputs, list(self._weights.values()), delta, allow_unused=True)
+        with torch.autograd.set_multithreading_enabled(False):  # a GPU's own thread only adds a handover
+            found = torch.autograd.grad(outputs, list(self._weights.values()), delta, allow_unused=True)
         with torch.no_grad():
             dense, sparse = {}, {}
             for (name, weight), gradient in zip(self._weights.items(), found):

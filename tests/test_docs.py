@@ -1,0 +1,73 @@
+"""Runs the examples of each page in order, in a folder of their own."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import rlplug
+from helpers import ROOT, pip_install, python, write
+from rlplug.cli.main import main
+from rlplug.registry.catalog import catalog
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+)
+def test_the_examples_run(page, monkeypatch):
+    program = ""
+    for language, code in BLOCK.findall(text_of(page)):
+        if file := re.match(r"# (\w+\.(py|yaml))\n", code):
+            write(file[1], code)
+        elif language == "python":
+            program += code
+        else:
+            for words in map(shlex.split, code.splitlines()):
+                if words[0] == "pip":
+                    sys.path.append(pip_install("site", words[-1])["PYTHONPATH"])
+                    catalog.cache_clear()
+                    continue
+                monkeypatch.setattr(sys, "argv", words)
+                with pytest.raises(SystemExit) as ended:
+                    main()
+                assert ended.value.code == 0, words
+    python(write("page.py", program))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text_of(page))):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            assert anchor in [
+                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", text_of(target), re.M)
+            ]
+
+
+@pytest.mark.parametrize("name", ["demo", "strategies", "dqn-ablation", "textbook-dqn", "tune"])
+def test_the_example_configs_run(name):
+    config, brief = Path(ROOT, "examples", f"{name}.yaml"), {"steps": 64, "eval_episodes": 1}
+    if name == "tune":
+        assert rlplug.tune(config, **brief, overrides=["tune.trials=2"], workers=0).trials["complete"] == 2
+    else:
+        assert not rlplug.compare(config, **brief, seeds=1, workers=0).failures
+
+
+def test_the_breakfast_page_has_the_solvers_figures():
+    rows = re.findall(
+        r"\| `(Breakfast\w*-v0)` \|.*\| ([\d,]+) \| ([\d.]+) \|", text_of(ROOT / "docs/breakfast.md")
+    )
+    assert len(rows) == 4
+    for name, states, value in rows:
+        solution = rlplug.solve(name)
+        assert (f"{solution.model.n_states:,}", f"{solution.start_value:.4g}") == (states, value)
