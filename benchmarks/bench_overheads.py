@@ -25,7 +25,7 @@ def adapter() -> None:
         ours(steps=200)
         times = medians(
             partial(ours, steps=10_240),
-            lambda: algorithm("MlpPolicy", "CartPole-v1", seed=0).learn(10_240),
+            lambda algorithm=algorithm: algorithm("MlpPolicy", "CartPole-v1", seed=0).learn(10_240),
             repeats=5,
         )
         row(name, *(f"{part:.2f}" for part in times), f"{times[0] / times[1]:.3f}")
@@ -93,7 +93,8 @@ def workers() -> None:
     overhead = time.perf_counter() - began - sum(run.summary["seconds"] for run in found.runs)
     size = Path("many/report.html").stat().st_size
     print(
-        f"1,000 short runs, saved, on one worker: {overhead:.1f} ms a run besides training. Report: {size / 1e3:.0f} kB"
+        f"1,000 short runs, saved, on one worker: {overhead:.1f} ms a run besides training. "
+        f"Report: {size / 1e3:.0f} kB"
     )
 
 
@@ -108,7 +109,8 @@ def plugins() -> None:
     listing = partial(python, "-m", "rlplug", "list", env=os.environ | {"PYTHONPATH": "site"})
     ours, theirs = medians(listing, partial(python, "-c", "import torch"), repeats=7)
     print(
-        f"\nrlplug list with 200 plugins: {ours:.2f} s. Importing torch: {theirs:.2f} s. Ratio: {ours / theirs:.2f}"
+        f"\nrlplug list with 200 plugins: {ours:.2f} s. "
+        f"Importing torch: {theirs:.2f} s. Ratio: {ours / theirs:.2f}"
     )
 
 

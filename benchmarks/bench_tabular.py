@@ -1,5 +1,7 @@
 """tabular-q against a plain NumPy loop, its regret, and the solver on a million states."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -7,7 +9,7 @@ import gymnasium
 import numpy as np
 import psutil
 from gymnasium import spaces
-from timing import chosen, header, medians, row, seconds
+from timing import chosen, header, medians, row
 
 import rlplug
 
@@ -103,29 +105,17 @@ class Scramble(Field):
 
 
 def solver() -> None:
-    import threading
-
     header("Model", "States", "Outcomes", "Build and solve, s", "Peak memory, GB")
     rlplug.solve("FrozenLake-v1")
     for env in (Field, Scramble):
-        found: list[Any] = []
-        worker = threading.Thread(
-            target=lambda: found.append(seconds(lambda: found.append(rlplug.solve(env))))
-        )
-        worker.start()
-        peak = 0
-        while worker.is_alive():
-            peak = max(peak, psutil.Process().memory_info().rss)
-            worker.join(0.05)
-        model = found[0].model
-        row(
-            env.__doc__,
-            f"{model.n_states:,}",
-            f"{len(model.reward):,}",
-            f"{found[1]:.1f}",
-            f"{peak / 1e9:.2f}",
-        )
-        del model
+        began, peak = time.perf_counter(), 0
+        with ThreadPoolExecutor(1) as thread:
+            solving = thread.submit(rlplug.solve, env)
+            while not wait([solving], 0.05).done:
+                peak = max(peak, psutil.Process().memory_info().rss)
+        sizes = f"{solving.result().model.n_states:,}", f"{len(solving.result().model.reward):,}"
+        row(env.__doc__, *sizes, f"{time.perf_counter() - began:.1f}", f"{peak / 1e9:.2f}")
+        del solving
 
 
 if __name__ == "__main__":

@@ -2,5 +2,5 @@
 env: breakfast
 agent: tabular-q
 explorations: [greedy, epsilon-greedy, ez-greedy, softmax, optimistic, ucb]
-steps: 2e6
+steps: 2e7
 seeds: 10

@@ -19,7 +19,7 @@ _NORMALIZER_PERIOD = 256  # steps
 class Dqn(QAgent):
     Config = DqnConfig  # type: ignore[assignment]
     config: DqnConfig
-    default_exploration = {"name": "ez-greedy", "epsilon": {"start": 1.0, "end": 0.01, "fraction": 0.2}}
+    default_exploration = "ez-greedy"
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.005, "high": 0.2, "log": True},
@@ -81,7 +81,7 @@ class Dqn(QAgent):
             if self._consulted is transition.obs
             else self.exploring_q_values(transition.obs)
         )
-        legal = q if transition.mask is None else q[transition.mask]
+        legal = q if transition.mask is None else q[np.asarray(transition.mask, np.bool_)]
         return q[transition.action_index] < max(legal.tolist())
 
     def learn(self, training: Training) -> None:
@@ -93,6 +93,8 @@ class Dqn(QAgent):
             super().learn(training)
 
     def observe(self, transition: Transition) -> None:
+        if not 0 <= transition.action_index < self._n_actions:  # tested here first, to spare a call
+            self.task.actions.check_index(transition.action_index)
         slot = self.replay.add(transition, self._cuts_returns and self._strayed(transition))
         if not self._replays:
             self._latest = [*self._latest, slot][-self._period :]
@@ -139,7 +141,7 @@ class Dqn(QAgent):
             self._unit = math.sqrt(self._reward_squares / self._rewards_seen)
         written = self.replay.written
         due = min(_NORMALIZER_PERIOD, self.replay.capacity, self._normalized + 1)
-        if written - self._normalized >= due and self.config.normalize and len(self.normalizer.shift):
+        if written - self._normalized >= due and self.config.normalize and self.normalizer.affine.size:
             first = max(self._normalized, written - self.replay.capacity)
             self.normalizer.update(self.replay.observations.numbers_between(first, written))
             self._normalized = written

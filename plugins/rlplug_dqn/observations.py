@@ -131,7 +131,7 @@ class SingleInput:
         self._inputs = Inputs(
             np.zeros((1, coder.n_numbers), np.float32), np.zeros((1, coder.n_codes), np.int32), images
         )
-        self._numbers, self._codes = self._inputs.numbers[0], self._inputs.codes[0]
+        self._numbers, self._codes, _ = self._inputs
 
     def of(self, obs: Any) -> Inputs:
         coder = self._coder

@@ -54,7 +54,7 @@ def draw(
     tree: np.ndarray, rng: np.ndarray, correction: float, slots: np.ndarray, weights: np.ndarray
 ) -> None:
     """Draw one slot from each equal share of the total, with the weights that undo the bias."""
-    leaves = len(tree) // 2
+    leaves, largest = len(tree) // 2, 0.0
     for row in range(len(slots)):
         node, rest = 1, (row + uniform(rng)) / len(slots) * tree[1]
         while node < leaves:
@@ -63,6 +63,6 @@ def draw(
                 rest -= tree[node]
                 node += 1
         slots[row], weights[row] = node - leaves, tree[node] ** -correction
-    largest = weights.max()
+        largest = max(largest, weights[row])
     for row in range(len(weights)):
         weights[row] /= largest

@@ -30,7 +30,7 @@ class Greedy(Exploration):
 
 class EpsilonGreedy(Exploration):
     class Config(Exploration.Config):
-        epsilon: UnitSchedule = Field(_ramp(1.0, 0.05, 0.5), description="The chance of a random action.")
+        epsilon: UnitSchedule = Field(_ramp(1.0, 0.1, 0.8), description="The chance of a random action.")
 
     kernel = rules.epsilon_greedy
     kernel_options = ("epsilon",)
@@ -43,7 +43,7 @@ class EpsilonGreedy(Exploration):
 
 class EzGreedy(Exploration):
     class Config(Exploration.Config):
-        epsilon: UnitSchedule = Field(_ramp(1.0, 0.01, 0.3), description="The chance of starting a hold.")
+        epsilon: UnitSchedule = Field(_ramp(1.0, 0.01, 0.2), description="The chance of starting a hold.")
         exponent: float = Field(2.0, gt=1, description="A hold of n steps has a chance of about n^-exponent.")
         max_duration: Count = Field(100, ge=1, description="The longest hold, in steps.")
 

@@ -46,6 +46,7 @@ class _Sync(BaseCallback):
 class Sb3Agent(Agent):
     """Subclass it, and set `algorithm` to an SB3-compatible class. Its constructor gives the options."""
 
+    step_sizes = ("learning_rate", "clip_range", "clip_range_vf")
     algorithm: ClassVar[Any]
     actions: ClassVar[Actions] = "any"
     """What the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""

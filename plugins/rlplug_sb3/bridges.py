@@ -67,6 +67,7 @@ class _Trained(Agent):
             Task(model.observation_space, model.action_space, gamma=model.gamma),
             self.Config(gamma=model.gamma),
         )
+        del self.act  # the check that it adds would refuse images whose channels SB3 has moved
         self.model = model
 
     def learn(self, training: Training) -> None:

@@ -12,7 +12,6 @@ from rlplug import (
     Count,
     Exploration,
     QAgent,
-    RlplugError,
     Schedule,
     Task,
     Training,
@@ -21,7 +20,7 @@ from rlplug import (
     Update,
 )
 from rlplug_tabular.rule import BY_VISITS, TRACE_COLUMNS, update
-from rlplug_tabular.table import QTable, keys_from_array
+from rlplug_tabular.table import QTable
 
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
@@ -35,7 +34,7 @@ class TabularQ(QAgent):
         exponent: float = Field(0.5, gt=0, le=1, description="For visits. 1 is the textbook's, and is slow.")
         initial_q: float | Literal["random"] | list[list[float]] | None = Field(
             None,
-            description="A number, random (from 0 to 1), or a row for each state. By default 0, or what the strategy asks for.",
+            description="A number, random (0 to 1), or a row for each state. By default 0, or the strategy's.",
         )
         double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
         bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous number.")
@@ -49,7 +48,6 @@ class TabularQ(QAgent):
             return given.tolist() if isinstance(given, np.ndarray) else given
 
     config: Config
-    default_exploration = {"name": "epsilon-greedy", "epsilon": {"start": 1.0, "end": 0.1, "fraction": 0.8}}
     default_steps = 200_000
     search_space = {"exponent": {"low": 0.3, "high": 0.9}, "double": [False, True]}
 
@@ -129,18 +127,19 @@ class TabularQ(QAgent):
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
         row = self._row(obs)
-        return self.q_values(obs) if self.config.double else self.table.q[row, 0]
+        return self.table.values(self.key(obs)) if self.config.double else self.table.q[row, 0]
 
     def observe(self, transition: Transition) -> None:
         row = self._row(transition.obs)
         next_row = -1 if transition.terminated else self._row(transition.next_obs)
         mask, config, table = transition.next_mask, self.config, self.table
         if not self._remembers:  # the transition is a user's own, and the kernel checks nothing
-            mask = None if mask is None else self.task.mask_for(transition.next_obs, mask)
-            if not 0 <= transition.action_index < len(self._all_legal):
-                raise RlplugError(
-                    f"action_index = {transition.action_index}: there are {len(self._all_legal)} actions."
-                )
+            mask = (
+                None
+                if mask is None or transition.terminated
+                else self.task.mask_for(transition.next_obs, mask)
+            )
+            self.task.actions.check_index(transition.action_index)
         update(
             table.q, table.visits, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
@@ -165,7 +164,12 @@ class TabularQ(QAgent):
 
     def rows(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
         state = self.table.state_dict()
-        return dict(zip(keys_from_array(state["keys"]), zip(state["q"].mean(axis=1), state["visits"])))
+        return dict(
+            zip(
+                self.task.observations.keys_from_array(state["keys"]),
+                zip(state["q"].mean(axis=1), state["visits"]),
+            )
+        )
 
     def first_updates(self) -> list[Update]:
         keys = list(self.table.rows)
@@ -177,13 +181,17 @@ class TabularQ(QAgent):
 
     def state_dict(self) -> dict[str, Any]:
         table, trace = self.table.state_dict(), self.trace.copy()
-        saved_rows = {key: row for row, key in enumerate(keys_from_array(table["keys"]))}
+        saved_rows = {
+            key: row for row, key in enumerate(self.task.observations.keys_from_array(table["keys"]))
+        }
         trace[: self.steps, 0] = [saved_rows[traced.key] for traced in self.first_updates()]
         return {"steps": self.steps, "table": table, "trace": trace}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.trace[:] = state["steps"], state["trace"]
-        self.table.load_state_dict(state["table"])
+        self.table.load_state_dict(
+            state["table"], self.task.observations.keys_from_array(state["table"]["keys"])
+        )
 
 
 # The compiled loop stands in for these, so a subclass that changes one gets the Python loop.

@@ -6,10 +6,6 @@ from typing import Any
 import numpy as np
 
 
-def keys_from_array(array: np.ndarray) -> list[Any]:
-    return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]
-
-
 class QTable:
     """`q` is indexed by row, estimator and action: double Q-learning has two estimators."""
 
@@ -45,8 +41,8 @@ class QTable:
         rows = [self.rows[key] for key in keys]
         return {"keys": np.array(keys, np.int64), "q": self.q[rows], "visits": self.visits[rows]}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows = {key: row for row, key in enumerate(keys_from_array(state["keys"]))}
+    def load_state_dict(self, state: dict[str, Any], keys: list[Any]) -> None:
+        self.rows = {key: row for row, key in enumerate(keys)}
         # Kernels do not check their indices, so the shapes are forced here.
         self.q = np.array(state["q"], np.float64).reshape(len(state["keys"]), *self.q.shape[1:])
         self.visits = np.array(state["visits"], np.float64).reshape(len(self.q), self.visits.shape[1])

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from rlplug import Agent, RlplugError, Task, Training
-from rlplug_tabular.table import keys_from_array
 
 
 class ValueIteration(Agent):
@@ -53,5 +52,7 @@ class ValueIteration(Agent):
         return {"keys": np.array(list(self._rows), np.int64), "q": self._q, "policy": self._policy}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rows = {key: row for row, key in enumerate(keys_from_array(state["keys"]))}
+        self._rows = {
+            key: row for row, key in enumerate(self.task.observations.keys_from_array(state["keys"]))
+        }
         self._q, self._policy = state["q"], state["policy"]

@@ -12,7 +12,7 @@ from rlplug.api.recipes import env_spec
 from rlplug.api.signatures import keyword_parameters
 from rlplug.config.options import Options
 from rlplug.config.run import Component, ProblemConfig
-from rlplug.errors import closest
+from rlplug.errors import RlplugError, closest
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import KINDS
@@ -40,6 +40,10 @@ def find_any(name: str) -> Entry:
             return catalog().find(kind, name)
     kinds = {entry.name: kind for kind in KINDS for entry in catalog().entries(kind)}
     close = closest(name, kinds)
+    if not close and ":" not in name and not name.endswith(".py"):
+        raise RlplugError(
+            f"Nothing is named {name!r}. Install the package that offers it, or add --plugin FILE."
+        )
     return catalog().find(kinds[close[0]] if close and ":" not in name else "env", name)
 
 

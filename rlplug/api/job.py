@@ -5,7 +5,7 @@ from typing import Any
 
 from rlplug.api.plan import Plan, Resolved, resolve
 from rlplug.api.problem import Problem
-from rlplug.api.provenance import source_fingerprint, versions
+from rlplug.api.provenance import registration_fingerprint, source_fingerprint, versions
 from rlplug.api.recipes import Env
 from rlplug.api.run import Run
 from rlplug.api.storage import agent_state, config_as_data, naming_damage, restore_agent
@@ -66,20 +66,21 @@ class Job:
         if not isinstance(recipe.creator, type) and recipe.instance is None:
             code["env factory"] = recipe.creator
         code |= {name: self.problem.task(0).lookup(*key) for name, key in plan.looked_up.items()}
+        sources = {role: source_fingerprint(target) for role, target in code.items()}
         return {
             "model": self.problem.fingerprint,
-            "sources": {role: source_fingerprint(target) for role, target in code.items()},
+            "sources": {**sources, "registration": registration_fingerprint(self.problem.env)},
             "versions": versions(code.values()),
         }
 
-    def new_record(self, imports: list[str], provenance: dict[str, Any] | None = None) -> dict[str, Any]:
+    def new_record(self, imports: list[str]) -> dict[str, Any]:
         return {
             "config": self.config,
             "summary": {},
             "python_objects": self.python_objects,
             "imports": [*imports, *filter(None, [self.problem.recipe.module])],
             "resumes": [],
-            **(provenance or self.provenance),
+            **self.provenance,
         }
 
     def run(

@@ -11,7 +11,6 @@ from rlplug.api.run import check_episodes
 from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.mdp.model import MAX_STATES
-from rlplug.spaces.masks import FROM_OBS
 from rlplug.spaces.outline import check_spaces
 from rlplug.training.evaluation import Evaluation
 
@@ -70,10 +69,9 @@ def evaluate(
 
 
 def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:
-    """`env` with the discount and the mask's key that a trained agent is used to."""
+    """`env` with the discount and the masks that a trained agent is used to."""
     if isinstance(agent, Agent):
-        source = agent.task.mask_source or ""
-        usual = {"gamma": agent.task.gamma, "masks": source.partition(FROM_OBS)[2] or None}
+        usual = {"gamma": agent.task.gamma, "masks": agent.task.masks}
         settings = usual | {key: value for key, value in settings.items() if value is not None}
     setup = _env_config((), env=env, **settings)
     problem = Problem(setup.env, setup, **build_options)

@@ -50,6 +50,14 @@ def resolve(kind: str, target: Any) -> Resolved:
         raise RlplugError(f"{origin} is not a subclass of rlplug.{_BASES[kind].__name__}.")
     if missing := sorted(getattr(cls, "__abstractmethods__", ())):
         raise RlplugError(f"{origin} does not define {' or '.join(missing)}.")
+    if (
+        issubclass(cls, Exploration)
+        and cls.kernel is None
+        and all(
+            getattr(cls, method) is getattr(Exploration, method) for method in ("select", "probabilities")
+        )
+    ):
+        raise RlplugError(f"{origin} defines neither select(choice) nor probabilities(choice).")
     if not issubclass(cls.Config, _BASES[kind].Config):  # type: ignore[attr-defined]
         raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
     return Resolved(name, cls, stored, source)
@@ -88,7 +96,13 @@ class Plan:
                 return None, None
             default = Component.parse(default)
             given = Component(default.target, default.options | (given.options if given else {}))
-        strategy = resolve("exploration", given.target)
+            strategy = resolve("exploration", given.target)
+            if default.options:  # so it is not what its bare name would give
+                strategy = dataclasses.replace(
+                    strategy, name=f"{strategy.name} with {', '.join(default.options)}"
+                )
+        else:
+            strategy = resolve("exploration", given.target)
         return strategy, strategy.cls.Config.parse(given.options, strategy.name)
 
     @property

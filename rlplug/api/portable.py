@@ -24,7 +24,7 @@ class Surroundings:
             for source in catalog().plugins.sources
         ]
         names = [name for name in env_names if isinstance(name, str)]
-        self._modules = [name.rpartition(":")[0] for name in names if ":" in name]
+        self._modules = [name.rpartition(":")[0].removesuffix(".py") for name in names if ":" in name]
         entries = [catalog().find("env", name) for name in names]
         specs = [env_spec(entry) for entry in entries if entry.plugin == "gymnasium"]
         self._registrations = dumps((catalog().registered, specs))

@@ -19,7 +19,7 @@ from rlplug.mdp.model import Model, ModelTooLarge
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.masks import find_mask_source
-from rlplug.training.evaluation import EPISODE_CAP, Evaluation, Player
+from rlplug.training.evaluation import EPISODE_CAP, FINITE_EPISODE_CAP, Evaluation, Player
 from rlplug.training.exact import exact_value
 from rlplug.training.recorder import checked_reset, layers
 from rlplug.training.remote import RemoteEnv
@@ -34,7 +34,7 @@ class Problem:
 
     def __init__(self, env: Component, config: ProblemConfig, **build_options: Any) -> None:
         self.recipe = Recipe(env, config.wrappers)
-        self.gamma, self._info_keys = config.gamma, config.info
+        self.gamma, self._masks, self._info_keys = config.gamma, config.masks, config.info
         self.env = self.recipe.build(**build_options)
         self._built = [] if self.recipe.instance is not None else [self.env]
         with own_global_generators(0):
@@ -149,6 +149,7 @@ class Problem:
             gamma=self.gamma,
             steps=steps or 0,
             seed=seed,
+            masks=self._masks,
             mask_source=self.mask_source,
             value_bound=self.model.value_bound(self.gamma) if self.model else None,
             n_states=self.model.n_states if self.model else None,
@@ -156,8 +157,9 @@ class Problem:
         )
 
     def player(self, agent: Agent, env: Env, seed: int, max_steps: int | None = None) -> Player:
-        cap = max_steps or (None if self.time_limit else EPISODE_CAP)
-        return Player(agent, env, self.task(seed), seed, cap)
+        task = self.task(seed)
+        usual = FINITE_EPISODE_CAP if task.observations.is_finite else EPISODE_CAP
+        return Player(agent, env, task, seed, max_steps or (None if self.time_limit else usual))
 
     def score(
         self, agent: Agent, env: Env, episodes: int, seed: int, max_steps: int | None = None

@@ -12,7 +12,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlplug.registry.catalog import catalog
+from rlplug.training.recorder import layers
 
 _LIBRARIES = ("gymnasium", "numpy", "numba", "scipy", "torch", "stable-baselines3", "sb3-contrib")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -51,7 +54,10 @@ def _module_of(target: Any) -> Any:
 
 
 def source_fingerprint(target: Any) -> str | None:
-    """A hash of the code behind a class or function. None if it has no file, as in a notebook."""
+    """A hash of the code behind a class or function. None if that is unknown.
+
+    It is unknown in a notebook, and where a file was edited after it may have been imported.
+    """
     files: set[Path] = set()
     for part in inspect.getmro(target) if isinstance(target, type) else [target]:
         module = _module_of(part)
@@ -61,8 +67,29 @@ def source_fingerprint(target: Any) -> str | None:
         if file and (part is target or not file.startswith(_INSTALLED)):
             package = sys.modules.get(module.__name__.partition(".")[0])
             _collect(Path(getattr(package, "__file__", None) or file), files)
+    started, imported = _process_start(), catalog().plugins.imported_at
+    if any(path.stat().st_mtime > imported.get(str(path), started) for path in files):
+        return None
     digests = sorted(_file_digest(path, path.stat().st_mtime_ns) for path in files)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+
+
+def registration_fingerprint(env: Any) -> str | None:
+    """A hash of the arguments and wrappers that an environment was built with, wherever they were given."""
+    spec = env.unwrapped.spec
+    stack = [(type(layer).__name__, getattr(layer, "_saved_kwargs", None)) for layer in layers(env)]
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        text = repr([spec.kwargs if spec else None, stack])
+    # An object that prints as its address cannot be told from another one.
+    return None if " at 0x" in text else hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@cache
+def _process_start() -> float:
+    import psutil
+
+    # Linux can report this up to a second early. The registry was surely loaded after the start.
+    return min(psutil.Process().create_time() + 1, catalog().plugins.started_at)
 
 
 def _collect(file: Path, files: set[Path]) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from pydantic import Field
 
-from rlplug.api.signatures import check_options
+from rlplug.api.signatures import checked_options
+from rlplug.config.options import Count, Options
 from rlplug.config.run import Component
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.errors import RlplugError
@@ -76,8 +78,8 @@ class Recipe:
                 f"{target.__name__} keeps statistics that cannot be saved with the agent. "
                 "Use the agent's option normalize instead."
             )
-        check_options(target, wrapper.options, object_name(target), skip=1)
-        self.wrappers.append(wrapper)
+        options = checked_options(target, wrapper.options, object_name(target), skip=1)
+        self.wrappers.append(Component(wrapper.target, options))
         self.wrapper_classes.append(target)
 
     def build(self, **extra: Any) -> Env:
@@ -98,14 +100,14 @@ class Recipe:
         return env
 
     def _construct(self, options: dict[str, Any]) -> Env:
-        limit = options.pop("max_episode_steps") if self._takes_limit(options) else None
+        limit = self._pop_limit(options)
         if self._spec is None:
-            check_options(self.env.target, options, self.name)
-            env = self.env.target(**options)
+            env = self.env.target(**checked_options(self.env.target, options, self.name))
             if not isinstance(env, gymnasium.Env):
                 raise RlplugError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env. {OLD_API}")
             return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
-        check_options(self._spec.entry_point, {**self._spec.kwargs, **options}, self.name)
+        checked = checked_options(self._spec.entry_point, {**self._spec.kwargs, **options}, self.name)
+        options = {name: checked[name] for name in options}
         try:
             # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
             spec = dataclasses.replace(self._spec, order_enforce=False)
@@ -113,15 +115,16 @@ class Recipe:
         except gymnasium.error.DependencyNotInstalled as error:
             raise RlplugError(f"{self.name} needs a package that is not installed: {error}") from None
 
-    def _takes_limit(self, options: dict[str, Any]) -> bool:
-        """Whether `max_episode_steps` is given, and is meant as in `gymnasium.make`."""
-        if "max_episode_steps" not in options:
-            return False
-        if self._spec is None and "max_episode_steps" in inspect.signature(self.env.target).parameters:
-            return False
-        limit = options["max_episode_steps"]
-        if not isinstance(limit, int) or not (limit > 0 or (limit == -1 and self._spec)):
-            raise RlplugError(
-                f"{self.name}: max_episode_steps = {limit!r}: should be a whole number above 0."
-            )
-        return True
+    def _pop_limit(self, options: dict[str, Any]) -> int | None:
+        """`max_episode_steps` as `gymnasium.make` means it, unless a class takes that option itself."""
+        name = "max_episode_steps"
+        if name not in options or (
+            self._spec is None and name in inspect.signature(self.env.target).parameters
+        ):
+            return None
+        limit = _Limit.parse({name: options.pop(name)}, self.name).max_episode_steps
+        return limit or (-1 if self._spec else None)
+
+
+class _Limit(Options):
+    max_episode_steps: Count | None = Field(ge=1)

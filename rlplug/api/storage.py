@@ -21,7 +21,7 @@ from rlplug.runs.folder import RunFolder
 from rlplug.spaces.storage import space_from_state, space_state
 from rlplug.training.curve import Curve
 
-_TASK_FIELDS = ("gamma", "steps", "seed", "mask_source", "value_bound", "n_states")
+_TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound", "n_states")
 
 
 def config_as_data(config: RunConfig) -> tuple[dict[str, Any], list[str]]:
@@ -170,7 +170,7 @@ class StoredConfig:
             return component
         if imports := self._record["imports"]:
             flags = " ".join(f"--plugin {source}" for source in imports)
-            fix = f"It was trained with {flags}. If you trust that code, name it again."
+            fix = f"It was trained with {flags}. If you trust that code, name it again (plugins= in Python)."
         else:
             fix = "Install or register its plugin. 'rlplug list plugins' shows any that failed."
         raise RlplugError(

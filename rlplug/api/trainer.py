@@ -7,6 +7,7 @@ from typing import Any
 
 from rlplug.api.job import Job
 from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plan import resolve
 from rlplug.api.problem import Problem
 from rlplug.api.run import Run
 from rlplug.api.storage import StoredConfig, naming_damage, stored_task
@@ -61,7 +62,11 @@ def train(
     first end of an episode from that step on.
     """
     imports, stop_at = use_plugins(plugins), _limits(stop_at=stop_at).stop_at
-    setup = RunConfig.parse(merged_settings(config, settings, overrides), "config")
+    data = merged_settings(config, settings, overrides)
+    if plural := sorted(data.keys() & {"envs", "agents", "explorations", "seeds"}):
+        raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
+    data.pop("tune", None)  # a config for tune trains its untuned start
+    setup = RunConfig.parse(data, "config")
     with Problem(setup.env, setup) as problem:
         job = Job(problem, setup)
         path = out_path(out, problem.name, job.plan.agent.name)
@@ -101,7 +106,7 @@ def resume(
                     f"The run has taken {done:,} steps already. steps is the new total, so give more."
                 )
             setup = _with_total(setup, limits.steps, drop_target=status == "reached target")
-        elif status in _DONE and record["summary"].get("status") == status:
+        elif record["summary"].get("status") in _DONE:
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
@@ -110,10 +115,8 @@ def resume(
             if saved:
                 with naming_damage(folder.path):
                     check_spaces(stored_task(saved), problem.env, problem.name)
-            if saved and status in _DONE and limits.steps:
-                folder.write_policy(
-                    f"finished-{done}", {**saved, "summary": record["summary"] or saved["summary"]}
-                )
+            if saved and record["summary"].get("status") in _DONE:
+                folder.write_policy(f"finished-{done}", {**saved, "summary": record["summary"]})
             record = _resumed_record(job, record, saved)
             return job.run(
                 problem.env, folder, record, saved=saved, stop_at=limits.stop_at, progress=progress
@@ -121,11 +124,11 @@ def resume(
 
 
 def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:
-    """Schedules stay as they are, except a learning rate that would be zero for the rest of the run."""
+    """Schedules stay as they are, except a step size that would be zero for the rest of the run."""
     options = dict(setup.agent.options)
-    rate = options.get("learning_rate")
-    if isinstance(rate, dict) and rate.get("end") == 0:
-        options["learning_rate"] = {**rate, "steps": total}
+    for name in resolve("agent", setup.agent.target).cls.step_sizes:
+        if isinstance(schedule := options.get(name), dict) and schedule.get("end") == 0:
+            options[name] = {**schedule, "steps": total}
     target = None if drop_target else setup.target_return
     return setup.model_copy(
         update={"steps": total, "agent": Component(setup.agent.target, options), "target_return": target}
@@ -135,7 +138,7 @@ def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig
 def _resumed_record(job: Job, record: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
     now = job.provenance
     changed = [
-        f"the code of the {role}"
+        f"the {role}" if role == "registration" else f"the code of the {role}"
         for role, mark in now["sources"].items()
         if record["sources"].get(role) != mark
     ]
@@ -154,4 +157,4 @@ def _resumed_record(job: Job, record: dict[str, Any], saved: dict[str, Any] | No
         "inexact": inexact,
         "changed": changed,
     }
-    return {**record, **now, "config": job.config, "resumes": [*record["resumes"], entry]}
+    return {**record, **now, "config": job.config, "summary": {}, "resumes": [*record["resumes"], entry]}

@@ -33,6 +33,12 @@ def check(target: Any, *, plugins: Sources = (), overrides: Iterable[str] = ()) 
         name = object_name(target)
     if kind not in ("agent", "exploration", "env"):
         raise RlplugError(f"{name} is a {kind}. There are checks for agents, strategies and environments.")
+    overrides = [
+        text
+        if "." in text.partition("=")[0] or text.partition("=")[0] in RunConfig.model_fields
+        else f"{kind}.{text}"
+        for text in overrides
+    ]
     config = RunConfig.parse(merged_settings({"env": "", "agent": "", kind: target}, {}, overrides), "check")
     if kind == "agent":
         return Report(name, AgentChecks(config.agent, config.exploration).findings())

@@ -68,7 +68,8 @@ class EnvChecks:
         if not same(list(self._walk(_STEPS)), list(self._walk(_STEPS))):
             raise Fault(
                 "the same seed and actions gave other episodes. Call super().reset(seed=seed), draw from "
-                "self.np_random, and keep nothing from one episode to the next."
+                "self.np_random, and keep nothing from one episode to the next. "
+                "rlplug copes with the global generators, but other tools do not."
             )
 
     def _copies(self) -> None:
@@ -103,7 +104,8 @@ class EnvChecks:
                 raise Fault(f"the observation {obs!r} is no state of the model.")
             if model.mask is not None and not same(mask, model.mask[state]):
                 raise Fault(
-                    f"in state {model.states[state]!r} the mask is {mask}, but the model's is {model.mask[state]}."
+                    f"in state {model.states[state]!r} the mask is {mask}, "
+                    f"but the model's is {model.mask[state]}."
                 )
             after = END if terminated else states.get(task.key(next_obs))
             seen[state * model.n_actions + task.actions.index(action)][after, round(reward, 6)] += 1
@@ -122,6 +124,7 @@ class EnvChecks:
                 if strays or (counts[result] and not chances[result]):
                     state, action = divmod(pair, model.n_actions)
                     raise Fault(
-                        f"action {action} in state {model.states[state]!r} gave one result, with reward {result[1]:g}, in "
+                        f"action {action} in state {model.states[state]!r} gave one result, "
+                        f"with reward {result[1]:g}, in "
                         f"{counts[result]} of {total} steps, but the model gives it probability {chances[result]:.3g}."
                     )

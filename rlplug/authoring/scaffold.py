@@ -11,6 +11,11 @@ from rlplug.errors import RlplugError, normal_name, suggest
 from rlplug.registry.catalog import catalog
 from rlplug.runs.files import write_atomically
 
+_SUMMARIES = {
+    "agent": "Q-learning with a table.",
+    "exploration": "Greedy on noisy Q-values.",
+    "env": "A slippery corridor.",
+}
 _TRAINING = {
     "agent": "--env FrozenLake-v1 --agent {name}",
     "exploration": "--env breakfast --agent tabular-q --exploration {name}",
@@ -36,6 +41,7 @@ def new(kind: str, name: str, out: str | PathLike[str] | None = None) -> Path:
         "name": name,
         "module": module,
         "cls": cls + kind.title() * keyword.iskeyword(cls),
+        "summary": _SUMMARIES[kind],
         "offered": f"{name}/{name}-v0" if kind == "env" else name,
         "training": _TRAINING[kind].format(name=name),
     }

@@ -58,9 +58,12 @@ class StrategyChecks:
         try:
             self._choices(self._explorer(), _STEPS, masked=True)
         except RlplugError as error:
+            if "legal action" not in str(error):
+                raise
             raise Fault(f"{error} Probably it ignores choice.mask.") from None
 
     def _extremes(self) -> None:
+        self._choices(self._explorer(), 1)  # a fault that any value shows is not about extremes
         for scale in (0.0, 1e-12, 1e4, 1e12):
             try:
                 with warnings.catch_warnings():
@@ -70,7 +73,9 @@ class StrategyChecks:
                 suspicion = (
                     "exp overflows: subtract the largest Q first" if scale > 1 else "it divides by zero"
                 )
-                raise Fault(f"with Q-values of about {scale:g}: {error}. Probably {suspicion}.") from None
+                raise Fault(
+                    f"with Q-values of about {scale:g}: {str(error).rstrip('.')}. Probably {suspicion}."
+                ) from None
 
     def _repeats(self) -> None:
         if self._choices(self._explorer(), _STEPS) != self._choices(self._explorer(), _STEPS):

@@ -17,9 +17,9 @@ def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
     pairs: list[tuple[str, Any]] = []
     if summary.get("mean_return") is not None:
         spread = f"{shown(summary['mean_return'])} ± {shown(summary['std_return'])}"
-        pairs.append(("return", f"{spread} over {summary['eval_episodes']} greedy episodes"))
+        pairs.append(("return", f"{spread} over {summary['eval_episodes']} greedy episodes, undiscounted"))
     if summary.get("value") is not None:
-        pairs.append(("value", f"{shown(summary['value'])} exactly, at gamma {gamma:g}"))
+        pairs.append(("value", f"{shown(summary['value'])} exactly, discounted by gamma {gamma:g}"))
     pairs += [("optimum", summary.get("optimal_value")), ("regret", summary.get("regret"))]
     return pairs + [
         (key, "not in info" if value is None else value) for key, value in summary.get("info", {}).items()
@@ -28,7 +28,7 @@ def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
 
 def run_text(run: Any, plugins: list[str]) -> str:
     summary = run.summary
-    how = f"{summary['agent']} with {summary['exploration']}" if summary["exploration"] else summary["agent"]
+    how = f"{summary['agent']} ({summary['exploration']})" if summary["exploration"] else summary["agent"]
     took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"
     best = summary["best"] and f"{shown(summary['best']['return'])} at step {summary['best']['step']:,}"
     pairs = [
@@ -120,7 +120,10 @@ def tuning_text(tuning: Any) -> str:
         ("tuned wins", f"{tuning.chance:.0%} of pairs of runs"),
     ]
     command = shlex.join(["rlplug", "train", str(tuning.path / "best.yaml")])
-    options = _fields([(name, _as_yaml(value)) for name, value in tuning.options.items()])
-    return (
-        f"Trials: {trials}. The best:\n{options}\n{verdict}\n{_fields(scores)}\nTo train with them: {command}"
+    advice = (
+        f"To train with them: {command}"
+        if tuning.tuned > tuning.untuned
+        else f"Keep the untuned config. To try them all the same: {command}"
     )
+    options = _fields([(name, _as_yaml(value)) for name, value in tuning.options.items()])
+    return f"Trials: {trials}. The best:\n{options}\n{verdict}\n{_fields(scores)}\n{advice}"

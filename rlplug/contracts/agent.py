@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +32,8 @@ class Agent(ABC):
     default_exploration: ClassVar[Any] = None
     """A strategy's name, or its name with options."""
     default_steps: ClassVar[int] = 100_000
+    step_sizes: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    """Schedules that would stop learning at zero. Extending a run stretches those that end there."""
     search_space: ClassVar[dict[str, Any]] = {}
     """What `tune` tries by default: for each option, a list of choices or {"low", "high", "log"}."""
     learns: ClassVar[bool] = True
@@ -40,8 +43,11 @@ class Agent(ABC):
         self.task = task
         self.config = config
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
-        if task.masked and not self.uses_masks:
-            self.act = self.kept_legal(self.act)  # type: ignore[method-assign,assignment]
+        # Wrapped here so that no author can forget it, and by partials so that a deep copy gets its own.
+        act = self.act if self.uses_masks else self.kept_legal(self.act)
+        vars(self)["act"] = partial(_checked, task, act)
+        if hasattr(self, "q_values"):
+            vars(self)["q_values"] = partial(_checked, task, self.q_values)
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -96,16 +102,22 @@ class Agent(ABC):
 
     def kept_legal(self, act: Policy) -> Policy:
         """`act`, with illegal choices swapped as the recorder swaps them. `self.act` is wrapped already."""
-        actions = self.task.actions
-        if not self.task.masked:
-            return act
+        return partial(_swapping, self.task, act) if self.task.masked else act
 
-        def legal_act(obs: Any, mask: Any = None) -> Any:
-            legal = self.task.mask_for(obs, mask)
-            assert legal is not None
-            return actions.action(nearest_legal(actions.index(act(obs, legal)), legal))
 
-        return legal_act
+def _checked(task: Task, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
+    return method(task.checked(obs), *more, **named)
+
+
+def _swapping(task: Task, act: Policy, obs: Any, mask: Any = None) -> Any:
+    legal = task.mask_for(obs, mask)
+    assert legal is not None
+    return task.actions.action(nearest_legal(task.actions.index(act(obs, legal)), legal))
+
+
+def _telling(explorer: Any, observe: Any, transition: Transition) -> None:
+    explorer.observe(transition)
+    observe(transition)
 
 
 class StepAgent(Agent):
@@ -117,13 +129,7 @@ class StepAgent(Agent):
         super().__init__(task, config)
         if task.explorer and task.explorer.watches:
             # Joined here, so that neither the agent's author nor a user's own loop can forget the strategy.
-            tell_explorer, tell_agent = task.explorer.observe, self.observe
-
-            def observe(transition: Transition) -> None:
-                tell_explorer(transition)
-                tell_agent(transition)
-
-            self.observe = observe  # type: ignore[method-assign]
+            vars(self)["observe"] = partial(_telling, task.explorer, self.observe)
 
     @abstractmethod
     def observe(self, transition: Transition) -> None: ...
@@ -200,6 +206,7 @@ class QAgent(StepAgent):
         return float((q if mask is None else q[mask]).max())
 
     def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
+        obs = self.task.checked(obs)
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
         return self.task.actions.action(index)
 

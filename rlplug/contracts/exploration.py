@@ -23,18 +23,28 @@ class Choice:
     obs: Any
     mask: np.ndarray
     """True for a legal action. Without masks it is all true."""
-    counts: np.ndarray
-    """How often each action was taken here. All zero unless the strategy declares `needs_counts`."""
     step: int
     progress: float
     """The share of the budget that is spent, from 0 to 1."""
     rng: np.random.Generator
     compute_q: Callable[[], np.ndarray]
+    counted: np.ndarray | None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each action was taken here."""
+        if self.counted is None:
+            raise RlplugError("A strategy that reads choice.counts must set needs_counts = True.")
+        return self.counted
 
     @cached_property
     def q(self) -> np.ndarray:
         """The agent's Q-values, computed when they are first read."""
         return self.compute_q()
+
+
+def _counts_or_zeros(choice: Choice) -> np.ndarray:
+    return np.zeros(len(choice.mask)) if choice.counted is None else choice.counted
 
 
 class KernelRule:
@@ -111,7 +121,7 @@ class Exploration:
     def select(self, choice: Choice) -> int:
         """The zero-based index of a legal action."""
         if self.rule:
-            return self.rule.select(choice.q, choice.mask, choice.counts, choice.step)
+            return self.rule.select(choice.q, choice.mask, _counts_or_zeros(choice), choice.step)
         chances = np.where(choice.mask, self.probabilities(choice), 0.0)
         totals = np.cumsum(chances)
         if not (0 < totals[-1] < np.inf and chances.min() >= 0):
@@ -121,7 +131,7 @@ class Exploration:
     def probabilities(self, choice: Choice) -> np.ndarray:
         """Each action's probability. The core drops the illegal ones, rescales and samples."""
         if self.rule:
-            return self.rule.frequencies(choice.q, choice.mask, choice.counts, choice.step)
+            return self.rule.frequencies(choice.q, choice.mask, _counts_or_zeros(choice), choice.step)
         raise RlplugError(f"{type(self).__name__} does not define probabilities(choice).")
 
     def initial_q(self) -> float | None:

@@ -109,7 +109,7 @@ class Explorer:
         return Choice(
             obs=obs,
             mask=mask.copy(),
-            counts=counts.copy(),
+            counted=counts.copy() if self._strategy.needs_counts else None,
             step=self.step,
             progress=min(1.0, self.step / max(self._task.steps, 1)),
             rng=self.rng,

@@ -6,19 +6,18 @@ import numpy as np
 
 
 class Normalizer:
-    """Maps x to `clip((x - shift) * scale, -CLIP, CLIP)`. `shift` and `scale` change in place, in `update`."""
+    """Standardises and clips numbers. `affine` holds the shift and the scale, and changes in place."""
 
     CLIP = 10.0
 
     def __init__(self, size: int) -> None:
         self.affine = np.array([np.zeros(size), np.ones(size)], np.float32)
-        self.shift, self.scale = self.affine
         self._count = 0
         self._mean = np.zeros(size)
         self._squares = np.zeros(size)
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
-        return np.clip((numbers - self.shift) * self.scale, -self.CLIP, self.CLIP, dtype=np.float32)
+        return np.clip((numbers - self.affine[0]) * self.affine[1], -self.CLIP, self.CLIP, dtype=np.float32)
 
     def update(self, batch: np.ndarray) -> None:
         """Take in a batch of rows."""
@@ -34,8 +33,8 @@ class Normalizer:
         deviation = np.sqrt(self._squares / max(self._count, 1))
         # The test for "constant so far" is relative, so that the observations' unit does not matter.
         varies = deviation > 1e-7 * np.abs(self._mean) + 1e-30
-        self.shift[:] = self._mean
-        self.scale[:] = 1 / np.where(varies, deviation, 1)
+        self.affine[0] = self._mean
+        self.affine[1] = 1 / np.where(varies, deviation, 1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self._count, "mean": self._mean, "squares": self._squares}

@@ -11,7 +11,7 @@ from gymnasium import Space
 from rlplug.contracts.mask_memory import MaskMemory
 from rlplug.errors import RlplugError
 from rlplug.spaces.actions import ActionCoder
-from rlplug.spaces.guards import BadValue
+from rlplug.spaces.guards import BadValue, Guard, guard_for
 from rlplug.spaces.masks import FROM_INFO, FROM_OBS, as_mask
 from rlplug.spaces.observations import Key, ObservationCoder
 
@@ -31,6 +31,8 @@ class Task:
     steps: int = 0
     """The training budget."""
     seed: int = 0
+    masks: str = "auto"
+    """The config's setting, and below it where masks were found."""
     mask_source: str | None = None
     value_bound: float | None = None
     """A value that no state exceeds. Like `n_states`, it is known where there is an exact model."""
@@ -83,8 +85,24 @@ class Task:
             if mask is None:
                 where = 'info["action_mask"]' if self.mask_source == FROM_INFO else "env.action_masks()"
                 raise RlplugError(f"This agent was trained with action masks. Call act(obs, {where}).")
+        if mask is None:
+            return None
         try:
-            return None if mask is None else as_mask(mask, self.actions)
+            legal = as_mask(mask, self.actions)
+        except BadValue as fault:
+            raise RlplugError(f"In this call, {fault}.") from None
+        if 1 not in legal.tobytes():
+            raise RlplugError("In this call, the action mask allows nothing.")
+        return legal
+
+    @cached_property
+    def _guard(self) -> Guard:
+        return guard_for(self.observation_space)
+
+    def checked(self, obs: Any) -> Any:
+        """A user's observation, held to the same rules as the environment's were in training."""
+        try:
+            return self._guard(obs)
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None
 

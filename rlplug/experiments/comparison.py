@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -17,13 +18,13 @@ from rlplug.api.trainer import Out, out_path
 from rlplug.config.reader import ConfigSource, read_config
 from rlplug.config.run import merged_settings
 from rlplug.errors import RlplugError
-from rlplug.experiments.finished import read_finished, results_of
+from rlplug.experiments.finished import is_finished, read_finished, results_of
 from rlplug.experiments.grid import Cell, GridConfig, cells, with_plural_keys
 from rlplug.experiments.pools import open_pool
 from rlplug.experiments.results import Comparison, Result
 from rlplug.experiments.worker import Order
 from rlplug.runs.files import locked, slug
-from rlplug.runs.folder import RECORD
+from rlplug.runs.folder import RECORD, RunFolder
 from rlplug.training.session import Progress
 
 
@@ -55,11 +56,7 @@ def compare(
             return _concluded(results, folder)
     imports = use_plugins(plugins)
     data = merged_settings(with_plural_keys(read_config(config)), with_plural_keys(settings))
-    plural = [
-        f"{key}s.{rest}" if key in ("env", "agent", "exploration") else text
-        for text in overrides
-        for key, _, rest in [text.partition(".")]
-    ]
+    plural = [re.sub(r"^\s*(env|agent|exploration)(?=\s*[.=])", r"\1s", text) for text in overrides]
     grid = GridConfig.parse(merged_settings(data, {}, plural), "config")
     found = cells(grid)
     with _claimed(out, "compare", found[0].env) as folder:
@@ -131,11 +128,14 @@ def _plan(
 
 
 def _reused(result: Result, path: Path) -> Result:
-    try:
-        record, metrics = read_finished(path)
-    except RlplugError:
-        shutil.rmtree(path)  # this very run, cut short by an earlier call
-        return result
-    if record["config"] != result.config:
-        raise RlplugError(f"{path} was extended or edited, so it no longer fits the grid. Move it elsewhere.")
-    return replace(result, summary=record["summary"], metrics=metrics, reused=True)
+    with locked(path):
+        record = RunFolder(path).read_record() if (path / RECORD).exists() else None
+        if record and record["config"] != result.config:
+            raise RlplugError(
+                f"{path} was extended or edited, so it no longer fits the grid. Move it elsewhere."
+            )
+        if record and (is_finished(record) or record["resumes"]):
+            record, metrics = read_finished(path)
+            return replace(result, summary=record["summary"], metrics=metrics, reused=True)
+    shutil.rmtree(path)  # this very run, cut short by an earlier call
+    return result

@@ -79,6 +79,7 @@ def _curves(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any
         axes.set_xscale("log")
         axes.set_xlim(left=max(axes.get_xlim()[0], min(ends) / 100))
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("" if axes.get_xlim()[1] > 10 * axes.get_xlim()[0] else "{x:g}")
 
 
 def _averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:

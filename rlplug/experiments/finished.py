@@ -15,13 +15,17 @@ from rlplug.runs.folder import RECORD, RunFolder
 _PROBLEM_KEYS = ("env", "wrappers", "gamma", "masks")
 
 
+def is_finished(record: dict[str, Any]) -> bool:
+    return (
+        record["summary"].get("status") in ("finished", "reached target")
+        and "mean_return" in record["summary"]
+    )
+
+
 def read_finished(path: Path) -> tuple[dict[str, Any], list[Any]]:
     folder = RunFolder(path)
     record = folder.read_record()
-    if (
-        record["summary"].get("status") not in ("finished", "reached target")
-        or "mean_return" not in record["summary"]
-    ):
+    if not is_finished(record):
         raise RlplugError(f"The run in {path} is not finished. 'rlplug resume' finishes it.")
     with naming_damage(path):
         return record, run_metrics(folder.read_checkpoint())
@@ -34,7 +38,8 @@ def results_of(paths: Iterable[Any], threshold: float | None) -> list[Result]:
         inside = sorted([*path.glob(f"*/{RECORD}"), *path.glob(f"runs/*/{RECORD}")])
         for folder in [found.parent for found in inside] or [path]:
             folders.setdefault(folder.resolve(), folder)
-    results, seen = [], set()
+    results = []
+    seen: dict[str, list[Any]] = defaultdict(list)
     variants: dict[Any, list[str]] = defaultdict(list)
 
     def numbered(name: str, within: Any, settings: Any) -> str:
@@ -49,14 +54,22 @@ def results_of(paths: Iterable[Any], threshold: float | None) -> list[Result]:
         if summary["mean_return"] is None:
             raise RlplugError(f"The run in {folder} has no score: it was trained with eval_episodes: 0.")
         with naming_damage(folder):
-            problem = [*map(config.get, _PROBLEM_KEYS), record["model"], record["sources"]["env"]]
+            sources = record["sources"]
+            problem = [
+                *map(config.get, _PROBLEM_KEYS),
+                record["model"],
+                sources["env"],
+                sources.get("registration"),
+            ]
             env = numbered(summary["env"], None, problem)
-            method = [*map(config.get, ("agent", "exploration", "steps")), record["sources"]]
-            agent = numbered(summary["agent"], (env, summary["exploration"]), method)
+            method = [*map(config.get, ("agent", "exploration", "steps", "target_return")), sources]
+            # If one seed gave two results, they differ in something that was not stored, such as a closure.
+            scores = [summary["mean_return"], summary["training_return"]]
+            earlier = seen[json.dumps([env, method, summary["seed"]], sort_keys=True)]
+            if scores in earlier:
+                continue  # a repeat is no new evidence
+            agent = numbered(summary["agent"], (env, summary["exploration"]), [method, len(earlier)])
+            earlier.append(scores)
             result = Result(env, agent, summary["exploration"], summary["seed"], config, summary, metrics)
-        if (
-            identity := (env, agent, result.exploration, result.seed)
-        ) not in seen:  # a repeat is no new evidence
-            seen.add(identity)
-            results.append(replace(result, threshold=threshold, path=folder, reused=True))
+        results.append(replace(result, threshold=threshold, path=folder, reused=True))
     return results

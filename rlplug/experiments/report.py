@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 
 REPORT = "report.html"
 _CAPTIONS = {
-    "step": "By steps. Lines are interquartile means, bands hold the middle half of the seeds, and baselines are level.",
+    "step": "By steps. Lines are interquartile means, "
+    "bands hold the middle half of the seeds, and baselines are level.",
     "seconds": "The same runs by training time, on a logarithmic axis.",
-    "scores": "Final scores. Each dot is a seed, the tick is their interquartile mean, and the bar is its 95% interval.",
+    "scores": "Final scores. Each dot is a seed, the tick is their interquartile mean, "
+    "and the bar is its 95% interval.",
 }
 
 

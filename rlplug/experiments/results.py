@@ -233,6 +233,20 @@ class Comparison:
         if close and seeds[0] >= MIN_SEEDS:
             listed = "; ".join(f"{pair['first']} from {pair['second']}" for pair in close[:5])
             notes.append(f"These seeds do not tell {listed}{'; and others' * (len(close) > 5)}.")
+        for contender in contenders:
+            summaries = [run.summary for run in contender.finished]
+            if capped := sum(summary["capped"] for summary in summaries):
+                played = sum(summary["eval_episodes"] for summary in summaries)
+                notes.append(
+                    f"{contender.label}: {capped:,} of {played:,} episodes did not end, and were cut off."
+                )
+            if (
+                any(other.agent.startswith(f"{summaries[0]['agent']} (") for other in contenders)
+                and contender.runs[0].path
+            ):
+                notes.append(
+                    f"{contender.label} is {contender.runs[0].path}{' and others' * (len(summaries) > 1)}."
+                )
         idle = [c.label for c in contenders if any(run.summary.get("updates") == 0 for run in c.finished)]
         notes += [f"{label} made no update: its runs ended within the warm-up." for label in idle]
         failed = [(c.label, run) for c in self.ranking[env] for run in c.runs if run.error]
@@ -240,7 +254,7 @@ class Comparison:
         return notes + [f"FAILED: {len(failed) - 10} more runs."] * (len(failed) > 10)
 
     def run_table(self) -> Table:
-        keys = ("mean_return", "value", "regret", "training_return", "steps", "seconds")
+        keys = ("mean_return", "value", "regret", "training_return", "steps", "seconds", "capped")
         infos = list(dict.fromkeys(key for run in self.runs for key in run.summary.get("info", {})))
         rows = [
             [

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -271,7 +272,12 @@ def _confirmed(study: Any, space: _Space, search: Search, pool: Pool, folder: Pa
         folder,
     )
     if folder:
-        write_atomically(folder / BEST, _yaml(config))
+        best, text = folder / BEST, _yaml(config)
+        if best.exists() and best.read_bytes() != text.encode():
+            best.rename(
+                next(path for n in count(1) if not (path := folder / f"best-earlier-{n}.yaml").exists())
+            )
+        write_atomically(best, text)
         write_json(folder / "tuning.json", {**vars(tuning), "path": str(folder)})
     return tuning
 

@@ -36,7 +36,7 @@ class Catalog:
     def find(self, kind: str, name: str) -> Entry:
         if kind == "env" and ":" in name:
             module, _, name = name.partition(":")
-            import_module(module.strip())
+            import_module(module.strip().removesuffix(".py"))
         matches = self.matches(kind, name)
         if not matches:
             raise RlplugError(self._unknown(kind, name))
@@ -74,7 +74,16 @@ class Catalog:
             }
             if close := dict.fromkeys(full_names[form] for form in closest(bare, full_names)):
                 lines[0] += f" Did you mean {' or '.join(close)}?"
-            lines.append(f"If a package or file registers it, write MODULE:{bare} or add --plugin MODULE.")
+            if bare.endswith(".py"):
+                lines.append(
+                    f"For a file that calls gymnasium.register, write --plugin {bare} and the id it gives."
+                )
+            elif self.plugins.sources and not close:
+                lines.append('A plugin file must register it, as in gymnasium.register("MyEnv-v0", MyEnv).')
+            else:
+                lines.append(
+                    f"If a package or file registers it, write MODULE:{bare} or add --plugin MODULE."
+                )
         lines += [f"The plugin {name} is switched off by {DISABLE}." for name in self.plugins.disabled]
         failed = [plugin for plugin in self.plugins.loaded.values() if plugin.failure]
         lines += [f"The plugin {p.name} ({p.package}) may offer it, but failed: {p.failure}" for p in failed]

@@ -38,6 +38,9 @@ class Plugins:
         self.manager.add_hookspecs(hooks)
         self.loaded: dict[str, Plugin] = {}
         self.sources: list[str] = []
+        self.started_at = time.time()
+        self.imported_at: dict[str, float] = {}
+        """For the files that `add_source` has imported."""
         self.disabled: list[str] = []
         unwanted = {normal_name(name) for name in os.environ.get(DISABLE, "").split(",")}
         for point in sorted(entry_points(group="rlplug"), key=lambda point: (point.name, point.value)):
@@ -51,7 +54,14 @@ class Plugins:
 
     def add_source(self, source: str | Path) -> None:
         """Import a Python file or a module. Its own exceptions keep their traceback."""
+        known, now = set(sys.modules), time.time()
         module = _import(str(source))
+        files = [
+            vars(sys.modules[name]).get("__file__")
+            for name in sys.modules.keys() - known
+            if sys.modules[name]
+        ]
+        self.imported_at |= dict.fromkeys(filter(None, files), now)
         if not self.manager.is_registered(module):
             name = module.__name__ if module.__name__ not in self.loaded else str(source)
             plugin = self._add(Plugin(name, str(source)), lambda: module)

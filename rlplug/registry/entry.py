@@ -25,7 +25,8 @@ class Entry:
     def summary(self) -> str:
         if self.offer.summary or isinstance(self.offer.target, str):
             return self.offer.summary
-        return first_line(self.offer.target)
+        target = getattr(self.offer.target, "entry_point", self.offer.target)  # Gymnasium's are specs
+        return "" if isinstance(target, str) else first_line(target)
 
     @property
     def missing(self) -> list[str]:

@@ -50,6 +50,8 @@ class RunFolder:
         if not path.is_file():
             inside = sorted([*self.path.glob(f"*/{RECORD}"), *self.path.glob(f"runs/*/{RECORD}")])
             hint = f" Did you mean {inside[0].parent}?" if inside else ""
+            if (self.path / COMPARISON).exists():
+                hint = f" It holds a comparison, whose report and figures are there already.{hint}"
             raise RlplugError(f"{self.path} holds no run: it has no {RECORD}.{hint}")
         try:
             record = json.loads(path.read_bytes())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlplug.errors import RlplugError
 from rlplug.spaces.leaves import assemble, leaves, ranges
 
 MAX_ACTIONS = 100_000
@@ -30,6 +31,10 @@ class ActionCoder:
         if self.count > MAX_ACTIONS:
             return f"it lists every action, and there are {self.count:,} (the limit is {MAX_ACTIONS:,})"
         return None
+
+    def check_index(self, index: int) -> None:
+        if not 0 <= index < (self.count or 0):
+            raise RlplugError(f"action_index = {index}, but {self.count} actions count from 0.")
 
     def action(self, index: int) -> Any:
         if self._discrete:

@@ -62,8 +62,7 @@ def as_mask(given: Any, actions: ActionCoder, *, by_entry: bool = False) -> np.n
         return reduce(np.logical_and.outer, entries).ravel()
     if given is not None and mask.size == actions.count:
         return mask
-    complaint = f"but there are {actions.count} actions. To ignore masks, set masks: off"
-    raise BadValue("the action mask", given, complaint)
+    raise BadValue("the action mask", given, f"but there are {actions.count} actions")
 
 
 def nearest_legal(index: int, mask: np.ndarray) -> int:

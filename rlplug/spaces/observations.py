@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import islice
+from operator import add, contains
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,18 @@ _NUMERIC = (spaces.Box, spaces.MultiBinary)
 _UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
 
 
+def keys_to_array(keys: Iterable[Key]) -> np.ndarray:
+    return np.array(list(keys), np.int64)
+
+
+def keys_from_array(array: np.ndarray) -> list[Key]:
+    return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]
+
+
 class ObservationCoder:
     """Splits an observation into numbers, codes (the places of its one-hot ones) and images."""
+
+    keys_from_array = staticmethod(keys_from_array)
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
@@ -34,14 +46,15 @@ class ObservationCoder:
         self.n_numbers = sum(math.prod(leaf.space.shape) for leaf in self._numeric)
         self.number_dtype = np.result_type(np.bool_, *(leaf.space.dtype for leaf in self._numeric))
 
-        shifts: list[int] = []
+        self._shifts: list[int] = []
+        self._ranges: list[range] = []
         self.n_categories = 0
         for leaf in self._categorical:
             for low, size in zip(*ranges(leaf.space) or ()):
-                shifts.append(self.n_categories - low)
+                self._shifts.append(self.n_categories - low)
+                self._ranges.append(range(low, low + size))
                 self.n_categories += size
-        self.n_codes = len(shifts)
-        self._shifts = np.array(shifts, np.int64)
+        self.n_codes = len(self._shifts)
         pixels = sum(math.prod(layout.shape) for _, layout in self.images)
         self.n_features = self.n_numbers + self.n_categories + pixels
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
@@ -59,9 +72,13 @@ class ObservationCoder:
             return obs
         return _joined(self._numeric, obs)
 
-    def codes(self, obs: Any) -> np.ndarray:
+    def codes(self, obs: Any) -> list[int]:
         """Where the ones would stand if the Discrete and MultiDiscrete parts were one-hot."""
-        return _joined(self._categorical, obs) + self._shifts
+        values = _joined(self._categorical, obs).tolist()
+        # Compiled kernels index tables by these, and check nothing themselves.
+        if len(values) != self.n_codes or not all(map(contains, self._ranges, values)):
+            raise RlplugError(f"The observation {obs!r:.200} is not in its space, {self.space}.")
+        return [*map(add, values, self._shifts)]
 
     def features(self, obs: Any, *, pixels: bool = True) -> np.ndarray:
         """One flat float32 vector: the numbers, then the one-hots, then the scaled pixels."""
@@ -69,11 +86,26 @@ class ObservationCoder:
         if self.n_numbers:
             features[: self.n_numbers] = self.numbers(obs)
         if self.n_codes:
-            features[self.n_numbers + self.codes(obs)] = 1
+            features[self.n_numbers :][np.array(self.codes(obs), np.intp)] = 1
         if self.images and pixels:
             scaled = [np.ravel(leaf.of(obs)) * np.float32(layout.scale) for leaf, layout in self.images]
             features[self.n_numbers + self.n_categories :] = np.concatenate(scaled)
         return features
+
+    def key_name(self, key: Key) -> str:
+        entries, words = iter(key if isinstance(key, tuple) else [key]), []
+        for leaf in self.leaves:
+            values = " ".join(map(str, islice(entries, math.prod(leaf.space.shape))))
+            words.append(
+                " ".join(
+                    [
+                        *map(str, leaf.path[-1:] if leaf.path and isinstance(leaf.path[-1], str) else ()),
+                        *["bin"] * (leaf.space.dtype.kind == "f"),
+                        values,
+                    ]
+                )
+            )
+        return ", ".join(words)
 
     @cached_property
     def is_finite(self) -> bool:
@@ -120,11 +152,3 @@ def _binner(low: float, high: float, bins: int) -> Callable[[float], int]:
     per_unit = bins / (high - low) if high > low else 0.0
     # Values past the declared bounds get bins of their own; only the top bound itself joins the last bin.
     return lambda x: bins - 1 if x == high else math.floor((x - low) * per_unit)
-
-
-def keys_to_array(keys: Iterable[Key]) -> np.ndarray:
-    return np.array(list(keys), np.int64)
-
-
-def keys_from_array(array: np.ndarray) -> list[Key]:
-    return array.tolist() if array.ndim == 1 else [*map(tuple, array.tolist())]

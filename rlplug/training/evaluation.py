@@ -1,5 +1,6 @@
 """Plays episodes with an agent's policy, always in the real environment."""
 
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,8 @@ from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.training.recorder import Recorder
 
-EPISODE_CAP = 10_000  # steps, for an environment that has no time limit
+# Steps, for an environment that has no time limit. With few states, so long an episode is a loop.
+EPISODE_CAP, FINITE_EPISODE_CAP = 10_000, 1_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Evaluation:
         played = {
             "eval_episodes": len(self.returns),
             "mean_return": self.mean_return,
-            "std_return": float(np.std(self.returns or [0])),
+            "std_return": statistics.pstdev(self.returns or [0.0]),
             "mean_discounted_return": _mean(self.discounted_returns),
             "mean_length": _mean(self.lengths),
             "capped": self.capped,

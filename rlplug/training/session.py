@@ -53,7 +53,7 @@ class Session:
         self.model, self.time_limit = services.model, services.time_limit
         self._agent, self._services, self._budget = agent, services, agent.task.steps
         self._envs: list[Recorder] = []
-        self._guard = DivergenceGuard(agent)
+        self._guard = DivergenceGuard(agent, services.model)
         self.curve = Curve(self._budget)
         self.step = self.swapped_actions = 0
         self.best: tuple[float, int] | None = None
@@ -66,6 +66,7 @@ class Session:
                 saved["best"],
             )
             self.curve.load_state_dict(saved["curve"])
+            self._guard.first_value = saved["resume"]["first_value"]
         self._episode_ended_at = self._told_until = self.step
         self._stop_at = services.stop_at or _NEVER
         self._interrupted_at: float | None = None
@@ -137,7 +138,7 @@ class Session:
     def _attend(self) -> None:
         services = self._services
         if self.step >= self._next_check:
-            self._next_check = self.step + _CHECK_PERIOD
+            self._next_check = self.step + (_CHECK_PERIOD if self.step else 1)
             self._guard.check(self._envs, self.step)
         if self.step >= self._next_evaluation:
             self._evaluate()
@@ -192,7 +193,7 @@ class Session:
         return None if self.step == self._episode_ended_at else _MID_EPISODE
 
     def stride(self, most: int) -> int:
-        if self._pause_wanted_at is not None:
+        if self._pause_wanted_at is not None or self.step == 0:  # the guard wants to see the first values
             return 1
         return min(most, min(self._budget, self._next_evaluation, self._stop_at) - self.step)
 
@@ -219,6 +220,7 @@ class Session:
                 if isinstance(generator, np.random.Generator)
                 else None,
                 "globals": global_states(),
+                "first_value": self._guard.first_value,
                 "largest_reward": max((env.largest_reward for env in self._envs), default=0.0),
             },
         }

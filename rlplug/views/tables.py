@@ -33,7 +33,11 @@ def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
     states = {key_of(model.observation(state)): state for state in range(model.n_states)} if model else {}
 
     def name(key: Any) -> str:
-        return model.state_name(model.states[states[key]]) if model and key in states else str(key)
+        return (
+            model.state_name(model.states[states[key]])
+            if model and key in states
+            else agent.task.observations.key_name(key)
+        )
 
     if trace:
         return _trace(agent, name, actions)

@@ -89,7 +89,7 @@ def test_each_option_has_an_effect_beside_the_others(option):
             spaces.Box(0, 5, (2,)),
             spaces.Discrete(3),
             mask=[1, 0, 1],
-            script=lambda env, action: {"reward": 9.0 * action},
+            script=lambda env, action: {"reward": env.np_random.normal(0, 9)},
         )
         agent = quick("dqn", **{"prioritized": True, "dueling": True, "layer_norm": True, **options})
         return rlplug.train(env=env, agent=agent, steps=300, eval_episodes=0).agent.q_values(np.ones(2))

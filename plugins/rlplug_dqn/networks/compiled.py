@@ -67,6 +67,9 @@ class CompiledMlp:
         self._workspaces: dict[tuple[int, int], tuple[ndarray, ndarray]] = {}
         self._learning, self._codes = np.zeros(0, float32), np.zeros((0, 0), np.int32)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workspaces": {}}  # a copy of a view would be a view no more
+
     def _workspace(self, rows: int, use: int) -> tuple[ndarray, ndarray]:
         """Room for a forward and a backward pass, and the part of it that holds the outputs."""
         work = _aligned(2 * rows * (self._sizes.sum() + len(self._sizes)) + _LINE, at=rows * self._sizes[0])

@@ -129,3 +129,15 @@ def test_any_bytes_end_in_a_config_or_in_our_error(content, suffix):
     Path(f"any.{suffix}").write_bytes(content)
     with contextlib.suppress(RlplugError):
         assert isinstance(RunConfig.parse(read_config(f"any.{suffix}"), "config"), RunConfig)
+
+
+@pytest.mark.parametrize("no", ["no", '"false"', "False"])
+def test_an_environments_options_arrive_as_what_was_meant(no):
+    config = write(
+        "a.yaml",
+        f"env: {{name: FrozenLake-v1, is_slippery: {no}, max_episode_steps: 1e1}}\nagent: value-iteration",
+    )
+    run = rlplug.train(config)
+    assert (run.summary["mean_return"], run.make_env().spec.max_episode_steps) == (1, 10)
+    with pytest.raises(RlplugError, match="is_slippery = 'a bit': should be of type bool"):
+        rlplug.train(config, overrides=["env.is_slippery=a bit"])

@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -100,3 +102,65 @@ def test_the_normalizer_matches_numpy_at_any_scale(sizes, scale):
     for batch in np.split(rows, np.cumsum(sizes)):
         normalizer.update(batch)
     assert normalizer(rows) == pytest.approx((rows - rows.mean(axis=0)) / rows.std(axis=0), abs=1e-3)
+
+
+def test_values_outside_their_spaces_never_reach_a_kernel():
+    agent = rlplug.make_agent("dqn", "FrozenLake-v1")
+    for obs in (16, -1, 10**8):
+        with pytest.raises(RlplugError, match="not in Discrete"):
+            agent.act(obs)
+    for name, index in (("dqn", 7), ("dqn", -1), ("tabular-q", 4)):
+        step = Transition(
+            obs=0, action=0, action_index=index, reward=0, next_obs=1, terminated=False, truncated=False
+        )
+        with pytest.raises(RlplugError, match=f"action_index = {index}"):
+            rlplug.make_agent(name, "FrozenLake-v1").observe(step)
+
+
+def test_an_agent_that_ignored_masks_is_evaluated_without_them():
+    run = rlplug.train(env="Taxi-v4", agent="tabular-q", masks="off", steps=500)
+    assert rlplug.evaluate(run.agent, "Taxi-v4", 20).returns == run.evaluate(20).returns
+
+
+@pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-ppo"])
+def test_a_trained_agent_checks_what_it_is_given(agent):
+    space = spaces.Dict(stock=spaces.Box(0, 9, (3,)), day=spaces.Discrete(7))
+    trained = rlplug.train(env=Scripted(space, mask=[1, 1]), agent=quick(agent), steps=64).agent
+    good = {"stock": [3, 0, 0], "day": 2}
+    for obs in (
+        good | {"stock": [np.nan, 0, 0]},
+        good | {"stock": 3},
+        good | {"day": 7},
+        good | {"day": 2.5},
+        (good, {}),
+        {},
+    ):
+        with pytest.raises(RlplugError, match="In this call, obs"):
+            trained.act(obs, [1, 1])
+    with pytest.raises(RlplugError, match="allows nothing"):
+        trained.act(good, [0, 0])
+    assert trained.act(good, mask=[0, 1]) == 1
+
+
+def test_reading_counts_without_declaring_them_is_an_error():
+    class Forgetful(rlplug.Exploration):
+        def select(self, choice):
+            return int(choice.counts.argmin())
+
+    with pytest.raises(RlplugError, match="needs_counts = True"):
+        rlplug.train(env="FrozenLake-v1", agent="tabular-q", exploration=Forgetful)
+
+
+@pytest.mark.parametrize("name", ["tabular-q", "dqn"])
+def test_a_deep_copy_is_an_agent_of_its_own(name):
+    agent = rlplug.train(env="CartPole-v1", agent=quick(name), exploration="ez-greedy", steps=200).agent
+    snapshot, obs = copy.deepcopy(agent), np.full(4, 0.01, np.float32)
+    before = agent.q_values(obs).tolist()
+    assert snapshot.q_values(obs).tolist() == before
+    for _ in range(8):
+        snapshot.observe(
+            Transition(
+                obs=obs, action=0, action_index=0, reward=9.0, next_obs=obs, terminated=True, truncated=False
+            )
+        )
+    assert agent.q_values(obs).tolist() == before != snapshot.q_values(obs).tolist()

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import rlplug
@@ -272,3 +273,45 @@ def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin(tmp_pat
         )
         assert "Some workers cannot run this" in done.stderr
         assert "mine@only_here" in done.stderr
+
+
+def test_a_run_that_its_user_extended_is_never_deleted():
+    grid = {
+        "envs": "CartPole-v1",
+        "agents": "tabular-q",
+        "seeds": 1,
+        "steps": 200,
+        "workers": 0,
+        "out": "out",
+    }
+    path = rlplug.compare(**grid).runs[0].path
+    steps = rlplug.resume(path, steps=5000, stop_at=1000).steps
+    with pytest.raises(RlplugError, match="was extended"):
+        rlplug.compare(**grid)
+    assert rlplug.load(path).steps == steps
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_a_changed_registration_is_no_reuse():
+    for limit in (3, 5):
+        gymnasium.register("Pole-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=limit)
+        found = rlplug.compare(envs="Pole-v0", overrides=["agent=random"], seeds=1, workers=0, out="out")
+        assert found.rows[0]["return"] == limit
+
+
+def test_code_that_was_edited_after_its_import_leaves_nothing_to_reuse():
+    write("coin.py", COIN)
+    write("prize.py", "PRIZE = 1.0")
+    rlplug.available("envs", plugins="coin.py")
+    time.sleep(0.02)
+    write("prize.py", "PRIZE = 77.0")
+    assert rlplug.compare(envs="coin", agents="random", seeds=1, workers=0, out="out").rows[0]["return"] == 1
+    words = ["--plugin", "coin.py", "--env", "coin", "--agent", "random", "--seeds", 1, "--workers", 0]
+    assert json.loads(cli("compare", *words, "--out", "out", "--json").stdout)["rows"][0]["return"] == 77
+
+
+def test_finished_runs_of_different_problems_are_not_pooled():
+    for seed, gravity in enumerate((9.8, 1.0)):
+        env = gymnasium.make("Pendulum-v1", g=gravity)
+        rlplug.train(env=env, agent="random", steps=1, seed=seed, eval_episodes=1, out=f"all/{seed}")
+    assert [row["env"] for row in rlplug.compare(runs="all").rows] == ["Pendulum-v1", "Pendulum-v1 (2)"]

@@ -191,3 +191,35 @@ def test_a_resume_records_changed_code():
     )
     write("mine.py", source + "# edited\n")
     assert "this changed: the code of the env" in cli("resume", "run", "--plugin", "mine.py").stdout
+
+
+def test_an_extension_that_died_before_its_first_checkpoint_resumes():
+    def die(step, budget, recent):
+        raise KeyboardInterrupt
+
+    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=500, out="run")
+    with pytest.raises(KeyboardInterrupt):
+        rlplug.resume("run", steps=5000, progress=die)
+    assert rlplug.resume("run").steps == 5000
+    assert rlplug.load("run", checkpoint="finished-500").summary["mean_return"] > 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "env": {"name": "breakfastcoffee", "dish_reward": 5e8},
+            "agent": "tabular-q",
+            "exploration": "softmax",
+        },
+        {"env": "CartPole-v1", "agent": {"name": "tabular-q", "initial_q": 1e7}},
+    ],
+)
+def test_large_but_honest_values_are_no_divergence(settings):
+    rlplug.train(**settings, steps=8000, stop_at=3000, out="run")
+    assert rlplug.resume("run").summary["status"] == "finished"
+
+
+def test_extending_ppo_stretches_a_clip_range_that_ends_at_zero():
+    rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", clip_range="lin_0.2"), steps=64, out="run")
+    assert rlplug.resume("run", steps=128).config["agent"]["clip_range"]["steps"] == 128

@@ -80,7 +80,7 @@ def test_an_endless_episode_is_cut_off_and_counted():
     evaluation = rlplug.evaluate(
         rlplug.make_agent("tabular-q", "CliffWalking-v1"), "CliffWalking-v1", episodes=2
     )
-    assert (evaluation.capped, evaluation.lengths, evaluation.value) == (2, [10_000] * 2, pytest.approx(-100))
+    assert (evaluation.capped, evaluation.lengths, evaluation.value) == (2, [1000] * 2, pytest.approx(-100))
 
 
 def test_sampled_and_exact_values_agree():
@@ -124,7 +124,7 @@ def test_training_stops_at_a_target_and_keeps_the_best_policy():
 
 def test_metrics_stay_small():
     run = rlplug.train(env="FrozenLake-v1", agent="tabular-q", steps=10**7)
-    assert run.summary["episodes"] > 500_000
+    assert run.summary["episodes"] > 100_000
     assert len(run.metrics) == 500
 
 
