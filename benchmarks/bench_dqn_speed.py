@@ -63,7 +63,7 @@ def measure(
         else:
             shared |= {
                 "policy": "MlpPolicy",
-                "policy_kwargs": {"n_units": hidden[0]} if side == "sbx" else {"net_arch": hidden},
+                "policy_kwargs": {"net_arch": hidden},
             }
         models = [
             algorithm(
@@ -132,10 +132,20 @@ def pixels(
     sides: tuple[str, ...] = ("sb3", "sbx", "rlplug", "rlplug-float32"),
 ) -> None:
     header(f"Pong on {device}", "steps/s", "Ratio to the faster peer", "Memory growth a step, kB")
-    results = {side: best(side, ("Pong", [512], 32, 4), steps, device) for side in sides}
+    results = {
+        side: best(side, ("Pong", [512], 32, 4), steps // 5 if side == "sbx" else steps, device)
+        for side in sides
+    }
     peer = max(speed for side, (speed, _) in results.items() if not side.startswith("rlplug"))
-    for side, (speed, memory) in results.items():
-        row(side, f"{speed:,.0f}", f"{speed / peer:.2f}", f"{memory / 1e3:.0f}")
+    for side, (speed, _) in results.items():
+        # Memory is measured in a longer run with few updates, so that only the replay grows.
+        filling = json.dumps([side, "Pong", [512], 32, 100, 10_000, 1, device])
+        memory = (
+            json.loads(python(__file__, "measure", filling).splitlines()[-1])[1]
+            if side in ("sb3", "rlplug") and device == "cpu"
+            else None
+        )
+        row(side, f"{speed:,.0f}", f"{speed / peer:.2f}", f"{memory / 1e3:.0f}" if memory else "")
 
 
 def gpu() -> None:

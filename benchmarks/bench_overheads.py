@@ -100,7 +100,7 @@ def workers() -> None:
 
 def plugins() -> None:
     for number in range(200):
-        offer = f"import rlplug\n@rlplug.hookimpl\ndef rlplug_agents():\n    return {{'agent{number}': 'nowhere:Agent'}}\n"
+        offer = f"import rlplug\n@rlplug.hookimpl\ndef rlplug_agents():\n    return {{'a{number}': 'b:C'}}\n"
         info = Path(f"site/light{number}-1.0.dist-info")
         info.mkdir(parents=True)
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: light{number}\nVersion: 1.0\n")
@@ -120,7 +120,8 @@ def commands() -> None:
         "--help", "list", "describe dqn",
         "train --env breakfast --agent tabular-q --out runs/t{}", "train --env breakfastchaos --agent tabular-q",
         "train --env CartPole-v1 --agent dqn --out runs/d{}", "resume runs/d{} --steps 110000",
-        "eval runs/t0", "table runs/t0", "plot runs/t0", "play runs/t0 --gif a.gif", "solve breakfast", "solve breakfastchaos",
+        "eval runs/t0", "table runs/t0", "plot runs/t0", "play runs/t0 --gif a.gif",
+        "solve breakfast", "solve breakfastchaos",
         "compare --env Taxi-v4 --agent tabular-q random", "tune --env FrozenLake-v1 --agent tabular-q --steps 1e5",
         "new agent mine{}", "check tabular-q",
     ]):  # fmt: skip

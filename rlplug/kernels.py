@@ -7,7 +7,7 @@ holds the state of a SplitMix64 generator.
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import njit, typeof, types
 
 from rlplug.config import schedule
 
@@ -21,6 +21,13 @@ lean = njit(forceinline=True, **LEAN)
 """`njit` for a kernel that allocates no array. Without reference counts it runs about twice as fast."""
 
 interpolate = njit(cache=True, inline="always")(schedule.interpolate)
+
+
+def direct(kernel: Any, *arguments: Any) -> Any:
+    """Call `kernel`, and give a quicker callable for later calls, which must have the very same types."""
+    result = kernel(*arguments)
+    overload = kernel.overloads.get(tuple(map(typeof, arguments)))
+    return result, overload.entry_point if overload else kernel
 
 
 def new_rng(generator: np.random.Generator) -> np.ndarray:
@@ -59,6 +66,9 @@ def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
 
 @njit(cache=True, inline="always")
 def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.ndarray) -> int:
+    guess = int(uniform(rng) * len(mask))  # often right, and fair whether or not it is
+    if mask[guess] & (values[guess] == wanted):
+        return guess
     count = 0
     for action in range(len(mask)):
         count += mask[action] & (values[action] == wanted)

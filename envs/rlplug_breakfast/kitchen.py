@@ -16,7 +16,7 @@ ASLEEP = NOT_STARTED = NO_FLY = 0
 BEDROOM = 3  # the stages of the walk from which the owner can still fall back into bed
 FLY_PLACES = ("none", "at the window", "circling", "on the counter")
 FLY_ON_COUNTER = len(FLY_PLACES) - 1
-_CACHED_PAIRS = 100_000
+_CACHED_PAIRS = 10_000  # more would slow Python's garbage collector by more than they save
 
 
 def _moves(*moves: tuple[float, int]) -> Moves:

@@ -1,6 +1,7 @@
 """Tabular Q-learning."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from rlplug import (
     UnitSchedule,
     Update,
 )
+from rlplug.kernels import direct
 from rlplug_tabular.rule import BY_VISITS, TRACE_COLUMNS, update
 from rlplug_tabular.table import QTable
 
@@ -94,7 +96,9 @@ class TabularQ(QAgent):
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._loop = "env.step"
         self._remembers = False
-        self._latest: tuple[Any, int] = (None, 0)
+        self._latest_obs, self._latest_row = None, 0
+        self._update: Any = None
+        self._gamma, self._exponent, self._double = config.gamma, config.exponent, config.double
 
     def _initial_values(self) -> Callable[[Any], Any]:
         given, wanted = self.config.initial_q, self.explorer.initial_q
@@ -111,41 +115,41 @@ class TabularQ(QAgent):
         return lambda key: (wanted or 0.0) if given is None else given
 
     def _row(self, obs: Any) -> int:
-        latest, row = self._latest
-        if obs is not latest:
-            row = self.table.row(self.key(obs))
-            if self._remembers:
-                self._latest = obs, row
+        key = self.key(obs)
+        row = self.table.rows.get(key) or self.table.row(key)
+        if self._remembers:
+            self._latest_obs, self._latest_row = obs, row
         return row
 
     def _visits(self, obs: Any) -> np.ndarray:
-        row = self._row(obs)
+        row = self._latest_row if obs is self._latest_obs else self._row(obs)
         return self.table.visits[row]
 
     def q_values(self, obs: Any) -> np.ndarray:
         return self.table.values(self.key(obs))
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        row = self._row(obs)
-        return self.table.values(self.key(obs)) if self.config.double else self.table.q[row, 0]
+        row = self._latest_row if obs is self._latest_obs else self._row(obs)
+        return self.table.values(self.key(obs)) if self._double else self.table.q[row, 0]
 
     def observe(self, transition: Transition) -> None:
-        row = self._row(transition.obs)
-        next_row = -1 if transition.terminated else self._row(transition.next_obs)
-        mask, config, table = transition.next_mask, self.config, self.table
+        obs, mask, table, steps = transition.obs, transition.next_mask, self.table, self.steps
         if not self._remembers:  # the transition is a user's own, and the kernel checks nothing
-            mask = (
-                None
-                if mask is None or transition.terminated
-                else self.task.mask_for(transition.next_obs, mask)
-            )
             self.task.actions.check_index(transition.action_index)
-        update(
+            mask = None if mask is None or transition.terminated else self.task.mask_for(obs, mask)
+        row = self._latest_row if obs is self._latest_obs else self._row(obs)
+        next_row = -1 if transition.terminated else self._row(transition.next_obs)
+        _, last_rate, ramp, _ = self.rate_terms
+        arguments = (
             table.q, table.visits, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
-            config.gamma, self._rate(self.steps), config.exponent, self.trace, self.steps,
+            self._gamma, self._rate(steps) if steps < ramp else last_rate, self._exponent, self.trace, steps,
         )  # fmt: skip
-        self.steps += 1
+        if self._update:
+            self._update(*arguments)
+        else:
+            self._update = direct(update, *arguments)[1]
+        self.steps = steps + 1
 
     def learn(self, training: Training) -> None:
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
@@ -160,16 +164,11 @@ class TabularQ(QAgent):
         try:
             super().learn(training)
         finally:
-            self._remembers, self._latest = False, (None, 0)
+            self._remembers, self._latest_obs = False, None
 
     def rows(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
-        state = self.table.state_dict()
-        return dict(
-            zip(
-                self.task.observations.keys_from_array(state["keys"]),
-                zip(state["q"].mean(axis=1), state["visits"]),
-            )
-        )
+        keys, rows = self.table.visited()
+        return dict(zip(keys, zip(self.table.q[rows].mean(axis=1), self.table.visits[rows])))
 
     def first_updates(self) -> list[Update]:
         keys = list(self.table.rows)
@@ -180,11 +179,9 @@ class TabularQ(QAgent):
         return {"updates": self.steps, "states": int(self.table.visits.any(axis=1).sum()), "loop": self._loop}
 
     def state_dict(self) -> dict[str, Any]:
-        table, trace = self.table.state_dict(), self.trace.copy()
-        saved_rows = {
-            key: row for row, key in enumerate(self.task.observations.keys_from_array(table["keys"]))
-        }
-        trace[: self.steps, 0] = [saved_rows[traced.key] for traced in self.first_updates()]
+        (keys, rows), trace = self.table.visited(), self.trace.copy()
+        trace[: self.steps, 0] = [bisect_left(keys, traced.key) for traced in self.first_updates()]
+        table = {"keys": np.array(keys, np.int64), "q": self.table.q[rows], "visits": self.table.visits[rows]}
         return {"steps": self.steps, "table": table, "trace": trace}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

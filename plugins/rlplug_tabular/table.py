@@ -34,12 +34,11 @@ class QTable:
             return np.zeros(self.q.shape[2]) + self._initial(key)
         return (self.q[row, 0] + self.q[row, -1]) / 2
 
-    def state_dict(self) -> dict[str, Any]:
-        """The visited rows, in the order of their keys."""
-        visited = self.visits.sum(axis=1).tolist()
-        keys = sorted(key for key, row in self.rows.items() if visited[row])
-        rows = [self.rows[key] for key in keys]
-        return {"keys": np.array(keys, np.int64), "q": self.q[rows], "visits": self.visits[rows]}
+    def visited(self) -> tuple[list[Any], list[int]]:
+        """The keys that were updated, in order, and their rows."""
+        visits = self.visits.sum(axis=1).tolist()
+        keys = sorted(key for key, row in self.rows.items() if visits[row])
+        return keys, [self.rows[key] for key in keys]
 
     def load_state_dict(self, state: dict[str, Any], keys: list[Any]) -> None:
         self.rows = {key: row for row, key in enumerate(keys)}

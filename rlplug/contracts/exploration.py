@@ -57,6 +57,7 @@ class KernelRule:
         self.memory = np.zeros(memory)
         self.rng = np.zeros(1, np.uint64)
         self._q = np.zeros(n_actions)
+        self._direct: Any = None
         self._ramps = [
             (place, option.function(), option.steps, option.end)
             for place, option in enumerate(options)
@@ -67,7 +68,12 @@ class KernelRule:
         for place, value_at, steps, end in self._ramps:
             self.options[place] = value_at(step) if step < steps else end
         self._q[...] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
-        return self.kernel(self._q, mask, counts, self.options, self.memory, self.rng)
+        if self._direct:
+            return self._direct(self._q, mask, counts, self.options, self.memory, self.rng)
+        from rlplug.kernels import direct
+
+        index, self._direct = direct(self.kernel, self._q, mask, counts, self.options, self.memory, self.rng)
+        return index
 
     def frequencies(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
         """An unbiased estimate of the kernel's probabilities, which leaves its state as it was."""

@@ -38,6 +38,8 @@ def _discrete_guard(space: Any, field: str) -> Guard:
     low, high = int(space.start), int(space.start + space.n)
 
     def guard(value: Any) -> int:
+        if type(value) is int and low <= value < high:
+            return value
         try:
             number = int(value)
             if number == value and low <= number < high:

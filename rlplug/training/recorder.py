@@ -124,7 +124,7 @@ class Recorder(RecordedEnv):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         tally = self._tally
-        if self._discrete:
+        if type(action) is not int and self._discrete:
             action = int(action)
         if self.mask is not None and not self.mask[index := self._actions.index(action)]:
             action = self._actions.action(nearest_legal(index, self.mask))
@@ -138,7 +138,7 @@ class Recorder(RecordedEnv):
         try:
             obs = self._guard(obs)
             if type(reward) is not float or not isfinite(reward):
-                reward = _as_reward(reward)
+                reward = float(reward) if type(reward) is int else _as_reward(reward)
             ended = terminated or truncated
             if self._read_mask:
                 self.mask = self._last_mask(obs, info) if terminated else self._read_mask(obs, info)

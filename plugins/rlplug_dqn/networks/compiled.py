@@ -6,6 +6,7 @@ that a batch uses are stepped, as torch's SparseAdam does, so a large Discrete s
 
 import math
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy import float32, ndarray
 from threadpoolctl import threadpool_limits
 
 from rlplug import Normalizer
-from rlplug.kernels import LEAN
+from rlplug.kernels import LEAN, direct
 from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.networks.layers import NORM_FLOOR, initial_layers
 from rlplug_dqn.observations import Inputs
@@ -64,38 +65,29 @@ class CompiledMlp:
         # moves so far, and then the network's count and its tau.
         self._moves = np.zeros(categories + 2)
         self._steps = 0
-        self._workspaces: dict[tuple[int, int], tuple[ndarray, ndarray]] = {}
+        self._passes: dict[tuple[int, int], tuple[Any, ndarray, ndarray]] = {}
         self._learning, self._codes = np.zeros(0, float32), np.zeros((0, 0), np.int32)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workspaces": {}}  # a copy of a view would be a view no more
+        return {**vars(self), "_passes": {}}  # a copy of a view would be a view no more
 
-    def _workspace(self, rows: int, use: int) -> tuple[ndarray, ndarray]:
-        """Room for a forward and a backward pass, and the part of it that holds the outputs."""
-        work = _aligned(2 * rows * (self._sizes.sum() + len(self._sizes)) + _LINE, at=rows * self._sizes[0])
-        outputs = work[rows * self._sizes[:-1].sum() : rows * self._sizes.sum()].reshape(rows, -1)
-        return self._workspaces.setdefault((rows, use), (work, outputs))
-
-    def values(self, inputs: Inputs, target: bool, use: int = 0) -> ndarray:
-        numbers, codes, _ = inputs
-        key = len(numbers), use + target
-        work, outputs = self._workspaces.get(key) or self._workspace(*key)
-        (forward_one if key[0] == 1 else forward_many)(
-            self._buffer,
-            target,
-            self._layer_norm,
-            self._sizes,
-            self._moves,
-            self._affine,
-            numbers,
-            codes,
-            work,
-        )
+    def values(self, inputs: Inputs, target: bool, learning: bool = False) -> ndarray:
+        key = len(inputs[0]), _LEARNING if learning else target
+        if known := self._passes.get(key):
+            known[0](inputs[0], inputs[1])
+            return known[1]
+        # Each size and use of a batch keeps its own room for a forward and a backward pass.
+        rows, sizes = key[0], self._sizes
+        work = _aligned(2 * rows * (sizes.sum() + len(sizes)) + _LINE, at=rows * sizes[0])
+        fixed = self._buffer, target, self._layer_norm, sizes, self._moves, self._affine, work
+        _, forward = direct(forward_one if rows == 1 else forward_many, *fixed, inputs.numbers, inputs.codes)
+        outputs = work[rows * sizes[:-1].sum() : rows * sizes.sum()].reshape(rows, -1)
+        self._passes[key] = partial(forward, *fixed), outputs, work
         return outputs
 
     def values_to_learn(self, inputs: Inputs) -> ndarray:
-        outputs = self.values(inputs, False, _LEARNING)
-        self._learning, self._codes = self._workspaces[len(outputs), _LEARNING][0], inputs.codes
+        outputs = self.values(inputs, False, True)
+        self._learning, self._codes = self._passes[len(outputs), _LEARNING][2], inputs[1]
         return outputs
 
     def step(self, gradient: ndarray, learning_rate: float) -> None:
@@ -181,7 +173,7 @@ def _by_loops(x: ndarray, weight: ndarray, y: ndarray) -> None:
 @kernel
 def forward_many(
     buffer: ndarray, target: bool, layer_norm: bool, sizes: ndarray, moves: ndarray, affine: ndarray,
-    numbers: ndarray, codes: ndarray, work: ndarray,
+    work: ndarray, numbers: ndarray, codes: ndarray,
 ) -> None:  # fmt: skip
     _forward(_by_blas, buffer, target, layer_norm, sizes, moves, affine, numbers, codes, work)
 
@@ -189,7 +181,7 @@ def forward_many(
 @njit(fastmath=_FAST, **LEAN)
 def forward_one(
     buffer: ndarray, target: bool, layer_norm: bool, sizes: ndarray, moves: ndarray, affine: ndarray,
-    numbers: ndarray, codes: ndarray, work: ndarray,
+    work: ndarray, numbers: ndarray, codes: ndarray,
 ) -> None:  # fmt: skip
     _forward(_by_loops, buffer, target, layer_norm, sizes, moves, affine, numbers, codes, work)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 from torch.optim._functional import sparse_adam
 from torch.optim.adam import adam
@@ -33,6 +34,9 @@ class TorchNetwork:
         threads: int | None,
         rng: np.random.Generator,
     ) -> None:
+        # Each update frees tensors of megabytes, which glibc would hand back to the system and then fault
+        # in again, at a third of the update's time. Once it has freed a block of this size, it keeps them.
+        np.empty(31 * 2**20, np.uint8)
         kind = network_kind(task, config)
         built_in = kind in CONVOLUTIONS
         self.backend, self._device = f"torch on {device}", torch.device(device)
@@ -119,10 +123,7 @@ class TorchNetwork:
         # For one observation, casting the weights would take longer than it saves.
         halved = self._bfloat16 and len(numbers) > 1
         dtype = torch.bfloat16 if halved else torch.float32
-        pixels = [
-            _channels_last(image, layout.axes).to(dtype) * layout.scale
-            for image, layout in zip(images, self._layouts)
-        ]
+        pixels = [_pixels(image, layout, dtype) for image, layout in zip(images, self._layouts)]
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
             return module(numbers, codes, pixels)
 
@@ -192,10 +193,28 @@ class TorchNetwork:
                 tensor.copy_(torch.tensor(saved[part][name].reshape(tensor.shape)))
 
 
-def _channels_last(images: Tensor, axes: str) -> Tensor:
-    """The batch as (batch, channels, height, width), with the channels innermost in memory."""
-    if axes == "HW":
+def _pixels(images: Tensor, layout: Any, dtype: torch.dtype) -> Tensor:
+    """The scaled batch as (batch, channels, height, width), with the channels innermost in memory."""
+    if layout.axes == "HW":
         images = images[:, None]
-    elif axes.endswith("HWC"):
+    elif layout.axes.endswith("HWC"):
         images = images.movedim(-1, -3)
-    return images.flatten(1, -3).contiguous(memory_format=torch.channels_last)
+    images = images.flatten(1, -3)
+    if images.is_cpu and not images.is_contiguous(memory_format=torch.channels_last):
+        images = torch.from_numpy(_interleaved(images.contiguous().numpy())).permute(0, 3, 1, 2)
+    return images.to(dtype, memory_format=torch.channels_last, copy=True).mul_(layout.scale)
+
+
+@njit(cache=True)
+def _interleaved(images: np.ndarray) -> np.ndarray:
+    """Moves the channels last, several times faster than torch does for so few of them."""
+    rows, channels, height, width = images.shape
+    planes, moved = (
+        images.reshape(rows, channels, -1),
+        np.empty((rows, height * width, channels), images.dtype),
+    )
+    for row in range(rows):
+        for channel in range(channels):
+            for pixel in range(height * width):
+                moved[row, pixel, channel] = planes[row, channel, pixel]
+    return moved.reshape(rows, height, width, channels)
