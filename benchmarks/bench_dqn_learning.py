@@ -34,7 +34,7 @@ def _scores(comparison: Any) -> list[float]:
 
 
 def against_zoo() -> None:
-    header("Environment", "Steps", "dqn: seeds that pass", "IQM", "s", "SB3: three seeds", "IQM", "s")
+    header("Environment", "Steps", "dqn: seeds that pass", "IQM", "s", "SB3: four seeds", "IQM", "s")
     totals = [0.0, 0.0]
     for env, (steps, threshold, values) in _ZOO.items():
         preset = {
@@ -42,7 +42,7 @@ def against_zoo() -> None:
             "policy_kwargs": {"net_arch": [256, 256]},
             **dict(zip(_ZOO_KEYS, values)),
         }
-        ours, theirs = runs(env, "dqn", steps, 10), runs(env, preset, steps, 3)
+        ours, theirs = runs(env, "dqn", steps, 10), runs(env, preset, steps, 4)
         took = [statistics.mean(run.summary["seconds"] for run in side.runs) for side in (ours, theirs)]
         totals = [total + part for total, part in zip(totals, took)]
         row(

@@ -45,9 +45,9 @@ class Agent(ABC):
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
         # Wrapped here so that no author can forget it, and by partials so that a deep copy gets its own.
         act = self.act if self.uses_masks else self.kept_legal(self.act)
-        vars(self)["act"] = partial(_checked, task, act)
+        self.act = partial(_checked, task, act)  # type: ignore[method-assign]
         if hasattr(self, "q_values"):
-            vars(self)["q_values"] = partial(_checked, task, self.q_values)
+            self.q_values: Any = partial(_checked, task, self.q_values)
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -129,7 +129,7 @@ class StepAgent(Agent):
         super().__init__(task, config)
         if task.explorer and task.explorer.watches:
             # Joined here, so that neither the agent's author nor a user's own loop can forget the strategy.
-            vars(self)["observe"] = partial(_telling, task.explorer, self.observe)
+            self.observe = partial(_telling, task.explorer, self.observe)  # type: ignore[method-assign]
 
     @abstractmethod
     def observe(self, transition: Transition) -> None: ...
