@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit, typeof, types
 
+import rlplug.compiling  # noqa: F401
 from rlplug.config import schedule
 
 _floats = types.float64[::1]

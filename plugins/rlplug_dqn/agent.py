@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from rlplug import Normalizer, QAgent, Schedule, Task, Training, Transition
+from rlplug import Normalizer, QAgent, RlplugError, Schedule, Task, Training, Transition
 from rlplug.kernels import LEAN, lean, new_rng
 from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.networks import build_network, why_network_does_not_fit
@@ -85,6 +85,9 @@ class Dqn(QAgent):
         return q[transition.action_index] < max(legal.tolist())
 
     def learn(self, training: Training) -> None:
+        device = self.config.device
+        if device not in ("auto", "cpu") and device not in self.network.backend and training.step == 0:
+            raise RlplugError(f"device = {device!r}, but torch finds no such device. Use auto or cpu.")
         stacked = training.envs()[0].has_wrapper_attr("stack_size")
         self.task.require_replay_memory(
             min(self.replay.capacity, self.task.steps), bytes_per_slot(self.task, stacked)

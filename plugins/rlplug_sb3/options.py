@@ -15,7 +15,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from rlplug import Agent, Count, Options, RlplugError, Schedule
 
-MAX_WEIGHTS = 200_000_000
+MAX_WEIGHTS, MAX_WIDTH = 200_000_000, 8192
 _NOT_OPTIONS = {"self", "policy", "env", "seed", "gamma", "verbose", "tensorboard_log", "action_noise"}
 OWN_EXPLORATION = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 _POSITIVE = {"batch_size", "buffer_size", "n_steps", "n_epochs", "target_update_interval", "policy_delay"}
@@ -53,6 +53,8 @@ def _no_code(given: Any) -> Any:
 def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
     """Check the names, and give one to each of the known classes, so that the config can be stored."""
     named = dict(given or {})
+    if huge := [key for key, value in named.items() if isinstance(value, int) and value > MAX_WIDTH]:
+        raise ValueError(f"{huge[0]} is past the limit of {MAX_WIDTH:,}")
     layers = named.get("net_arch") or []
     for sizes in layers.values() if isinstance(layers, dict) else [layers]:
         if not (isinstance(sizes, list) and all(isinstance(size, int) and size > 0 for size in sizes)):

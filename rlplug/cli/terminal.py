@@ -48,7 +48,6 @@ def working(unit: str = "") -> Iterator[Any]:
         with redirect_stdout(sys.stderr):
             yield None
         return
-    from numba.core import event
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -60,12 +59,4 @@ def working(unit: str = "") -> Iterator[Any]:
             note = "" if recent is None else f", recent return {shown(recent)}"
             bar.update(task, completed=done, total=total, description=f"{done:,} of {total:,} {unit}{note}")
 
-        class Compiling(event.Listener):
-            def on_start(self, event: Any) -> None:
-                bar.update(task, description="compiling, which only a first run has to do")
-
-            def on_end(self, event: Any) -> None:
-                pass
-
-        with event.install_listener("numba:compile", Compiling()):
-            yield report
+        yield report

@@ -21,7 +21,8 @@ from rlplug.errors import RlplugError
 from rlplug.experiments.finished import is_finished, read_finished, results_of
 from rlplug.experiments.grid import Cell, GridConfig, cells, with_plural_keys
 from rlplug.experiments.pools import open_pool
-from rlplug.experiments.results import Comparison, Result
+from rlplug.experiments.ranking import Comparison
+from rlplug.experiments.results import Result
 from rlplug.experiments.worker import Order
 from rlplug.runs.files import locked, slug
 from rlplug.runs.folder import RECORD, RunFolder

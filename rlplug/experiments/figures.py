@@ -10,7 +10,8 @@ from scipy import stats
 from rlplug.views.plots import COLOURS, literal, tidy
 
 if TYPE_CHECKING:
-    from rlplug.experiments.results import Comparison, Contender
+    from rlplug.experiments.ranking import Comparison
+    from rlplug.experiments.results import Contender
 
 MAX_CURVES = 14
 _POINTS = 80

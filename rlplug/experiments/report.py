@@ -15,7 +15,7 @@ from rlplug.views.plots import figure_bytes
 from rlplug.views.text import Table
 
 if TYPE_CHECKING:
-    from rlplug.experiments.results import Comparison
+    from rlplug.experiments.ranking import Comparison
 
 REPORT = "report.html"
 _CAPTIONS = {

@@ -9,48 +9,25 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
 
-from rlplug.api.job import Job
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.problem import Problem
 from rlplug.api.storage import config_as_data
 from rlplug.api.trainer import Out, out_path
-from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource
-from rlplug.config.run import Component, RunConfig, merged_settings, with_value
+from rlplug.config.run import RunConfig, merged_settings
 from rlplug.errors import RlplugError
 from rlplug.experiments.comparison import identity
 from rlplug.experiments.pools import Pool, open_pool
+from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, interquartile_mean
-from rlplug.experiments.worker import Order
 from rlplug.runs.files import locked, write_atomically, write_json
 from rlplug.training.session import Progress
 
 BEST = "best.yaml"
-
-
-class Range(Options):
-    low: int | float
-    high: int | float
-    log: bool = False
-
-    @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
-        if not self.low < self.high or (self.log and self.low <= 0):
-            raise ValueError("low should be below high, and above 0 for log")
-        return self
-
-
-class Search(Options):
-    trials: Count = Field(20, ge=1, le=100_000, description="Candidates to try, in all.")
-    seeds: Count = Field(3, ge=1, le=100, description="Seeds for each candidate that is not pruned.")
-    confirm_seeds: Count = Field(5, ge=1, le=1000, description="Fresh seeds for the winner and the start.")
-    batch: Count = Field(4, ge=1, description="Candidates that run side by side.")
-    ranges: dict[str, Range | Annotated[list[Any], Field(min_length=1)]] = {}
 
 
 @dataclass(frozen=True)
@@ -93,7 +70,7 @@ def tune(
     search = Search.parse(data.pop("tune", None) or {}, "tune")
     setup = RunConfig.parse(data, "config")
     with Problem(setup.env, setup) as problem:
-        space = _Space(problem, setup, search)
+        space = Space(problem, setup, search)
     folder = out_path(out, "tune", problem.name, space.start.plan.agent.name)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -109,79 +86,7 @@ def tune(
         optuna.logging.set_verbosity(verbosity)
 
 
-class _Space:
-    def __init__(self, problem: Problem, setup: RunConfig, search: Search) -> None:
-        self.start, self._problem, self.token = Job(problem, setup), problem, uuid.uuid4().hex
-        if not setup.eval_episodes:
-            raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
-        self._setup = setup.model_copy(update={"steps": self.start.steps, "env": self.start.setup.env})
-        plan, ranges = self.start.plan, search.ranges
-        if not ranges:
-            # An option that the config sets is the user's decision.
-            for key, found, given in (
-                ("agent", plan.agent, setup.agent),
-                ("exploration", plan.strategy, setup.exploration),
-            ):
-                declared = found.cls.search_space if found else {}
-                ranges = ranges | {
-                    f"{key}.{k}": v for k, v in declared.items() if not (given and k in given.options)
-                }
-        self.ranges = Search.parse({"ranges": ranges}, "tune").ranges
-        if not self.ranges:
-            raise RlplugError(f"{plan.agent.name} declares nothing to tune. Give tune.ranges in the config.")
-        for name, choices in self.ranges.items():
-            if name.partition(".")[0] not in ("agent", "exploration") or "." not in name:
-                raise RlplugError(
-                    f"tune.ranges: {name!r} should look like agent.learning_rate or exploration.k."
-                )
-            for value in choices if isinstance(choices, list) else (choices.low, choices.high):
-                self.job({name: value})
-
-    def setup(self, options: dict[str, Any]) -> RunConfig:
-        data: Any = dict(self._setup)
-        for key in ("agent", "exploration"):
-            if isinstance(part := data[key], Component):
-                data[key] = {**({} if part.target is None else {"name": part.target}), **part.options}
-        for name, value in options.items():
-            data = with_value(data, name.split("."), value, name)
-        return RunConfig.parse(data, "tune")
-
-    def job(self, options: dict[str, Any]) -> Job:
-        return Job(self._problem, self.setup(options))
-
-    def suggest(self, trial: Any) -> dict[str, Any]:
-        options = {}
-        for name, choices in self.ranges.items():
-            if isinstance(choices, list):
-                options[name] = choices[trial.suggest_categorical(name, range(len(choices)))]
-            elif (
-                isinstance(choices.low, int)
-                and isinstance(choices.high, int)
-                and choices.high - choices.low > 1
-            ):
-                options[name] = trial.suggest_int(name, choices.low, choices.high, log=choices.log)
-            else:
-                options[name] = float(
-                    f"{trial.suggest_float(name, choices.low, choices.high, log=choices.log):.4g}"
-                )
-        return options
-
-    def scores(self, pool: Pool, runs: list[tuple[RunConfig, int]]) -> list[Any]:
-        """Each run's score, or the text of its error."""
-        outcomes = dict(pool([Order(setup, seed, self.token) for setup, seed in runs]))
-        summaries = [outcomes[number].summary or outcomes[number].error for number in range(len(runs))]
-        exact = self._problem.model is not None and self._setup.gamma < 1
-        return [
-            s
-            if not isinstance(s, dict)
-            else s["value"]
-            if exact and s["value"] is not None
-            else s["mean_return"]
-            for s in summaries
-        ]
-
-
-def _study(optuna: Any, space: _Space, search: Search, folder: Path | None) -> Any:
+def _study(optuna: Any, space: Space, search: Search, folder: Path | None) -> Any:
     # A changed config, range or source is a new study, so its scores never mix with the old ones.
     name = json.dumps(
         [identity(space.start), space.start.setup.seed, search.model_dump(include={"seeds", "ranges"})],
@@ -208,7 +113,7 @@ def _tried(study: Any) -> int:
 
 
 def _search(
-    optuna: Any, study: Any, space: _Space, search: Search, pool: Pool, progress: Progress | None
+    optuna: Any, study: Any, space: Space, search: Search, pool: Pool, progress: Progress | None
 ) -> None:
     """Batches run in step, seed by seed, so the result does not depend on the number of workers."""
     states, first_seed = optuna.trial.TrialState, space.start.setup.seed
@@ -242,7 +147,7 @@ def _search(
                 alive.remove(entry)
 
 
-def _confirmed(study: Any, space: _Space, search: Search, pool: Pool, folder: Path | None) -> Tuning:
+def _confirmed(study: Any, space: Space, search: Search, pool: Pool, folder: Path | None) -> Tuning:
     """The best score of a search is flattered by luck, so the winner runs again on seeds it has not seen."""
     states = [trial.state.name.lower() for trial in study.trials]
     if "complete" not in states:

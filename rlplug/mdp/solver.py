@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+import rlplug.compiling  # noqa: F401
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import END, Model
 

@@ -124,16 +124,17 @@ class Session:
             if stopping:
                 self.status = "stopped" if self._interrupted_at is None else "interrupted"
                 return False
-            assert self._services.save
-            self._guard.check(self._envs, self.step)
-            self._services.save("last")
-            took = time.monotonic() - now
-            self._next_save = (
-                now
-                + took
-                + max(self._services.save_every, took / _SAVE_SHARE * (self._services.save_every > 1))
-            )
+            self._save_periodically(now)
         return True
+
+    def _save_periodically(self, began: float) -> None:
+        assert self._services.save
+        self._guard.check(self._envs, self.step)
+        self._services.save("last")
+        now, wait = time.monotonic(), self._services.save_every
+        if wait > 1:  # whoever asks for less wants every checkpoint, at any cost
+            wait = max(wait, (now - began) / _SAVE_SHARE)
+        self._next_save = now + wait
 
     def _attend(self) -> None:
         services = self._services

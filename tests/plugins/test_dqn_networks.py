@@ -196,3 +196,8 @@ def test_a_large_discrete_space_changes_only_the_rows_that_were_seen():
     before, after = rlplug.make_agent(**settings), rlplug.train(**settings).agent
     tables = [agent.state_dict()["network"]["online"]["table"] for agent in (before, after)]
     assert 0 < (tables[0] != tables[1]).any(axis=1).sum() <= 200
+
+
+def test_training_on_a_device_that_is_not_there_is_refused():
+    with pytest.raises(RlplugError, match="no such device"):
+        rlplug.train(env="CartPole-v1", agent={"name": "dqn", "device": "cuda:99"})

@@ -5,19 +5,14 @@ from typing import Any
 
 import torch
 
-from rlplug import RlplugError
-
 _WARM_UP_CALLS = 3
 
 
 def usable_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
+    """The CPU stands in for a device that is not there, so that a run from a GPU opens anywhere."""
+    device = torch.device("cuda" if name == "auto" else name)
     present = torch.cuda.device_count() if device.type == "cuda" else torch.backends.mps.is_available()
-    if (device.index or 0) >= present:
-        raise RlplugError(f"device = {name!r}, but torch finds no such device. Use auto or cpu.")
-    return name
+    return str(device) if (device.index or 0) < present else "cpu"
 
 
 def has_bfloat16() -> bool:
