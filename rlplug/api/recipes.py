@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -35,11 +36,17 @@ def env_spec(entry: Entry) -> EnvSpec:
         return EnvSpec(entry.name, target, max_episode_steps=entry.offer.max_episode_steps)
     if not isinstance(target.entry_point, str):
         return target
-    try:
+    with _naming_missing_packages(entry.name):
         creator: Any = load_env_creator(target.entry_point)
-        return dataclasses.replace(target, entry_point=creator)
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise RlplugError(f"{entry.name} needs a package that is not installed: {error}") from None
+    return dataclasses.replace(target, entry_point=creator)
+
+
+@contextmanager
+def _naming_missing_packages(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        raise RlplugError(f"{name} needs a package that is not installed: {error}") from error
 
 
 class Recipe:
@@ -84,7 +91,7 @@ class Recipe:
 
     def build(self, **extra: Any) -> Env:
         # A constructor that draws from a global generator builds the same problem each time.
-        with own_global_generators(0):
+        with own_global_generators(0), _naming_missing_packages(self.name):
             env = (
                 self.instance if self.instance is not None else self._construct({**self.env.options, **extra})
             )
@@ -108,12 +115,9 @@ class Recipe:
             return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
         checked = checked_options(self._spec.entry_point, {**self._spec.kwargs, **options}, self.name)
         options = {name: checked[name] for name in options}
-        try:
-            # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
-            spec = dataclasses.replace(self._spec, order_enforce=False)
-            return gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **options)
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise RlplugError(f"{self.name} needs a package that is not installed: {error}") from None
+        # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
+        spec = dataclasses.replace(self._spec, order_enforce=False)
+        return gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **options)
 
     def _pop_limit(self, options: dict[str, Any]) -> int | None:
         """`max_episode_steps` as `gymnasium.make` means it, unless a class takes that option itself."""

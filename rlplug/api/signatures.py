@@ -40,6 +40,8 @@ def _as_declared(parameter: inspect.Parameter, value: Any, owner: str) -> Any:
     """YAML reads `no` and a quoted "0.5" as text, and `1e3` as a float. The constructor gets what was meant."""
     annotated = parameter.annotation is not parameter.empty
     declared = parameter.annotation if annotated else type(parameter.default)
+    if isinstance(value, list) and "tuple" in str(declared).lower() and "list" not in str(declared).lower():
+        return tuple(value)  # no config format has tuples
     kind = getattr(declared, "__name__", str(declared)).removesuffix(" | None")
     if kind not in _SIMPLE or not (isinstance(value, str) or (isinstance(value, float) and kind == "int")):
         return value

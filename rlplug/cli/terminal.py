@@ -44,6 +44,17 @@ def _finite(data: Any) -> Any:
 @contextmanager
 def working(unit: str = "") -> Iterator[Any]:
     """Whatever a user's code prints goes to standard error. On a terminal, a `unit` gets a progress bar."""
+    try:
+        with _progress(unit) as report:
+            yield report
+    except KeyboardInterrupt as interruption:
+        for note in getattr(interruption, "__notes__", ()):
+            print(note, file=sys.stderr)
+        raise
+
+
+@contextmanager
+def _progress(unit: str) -> Iterator[Any]:
     if not (unit and sys.stderr.isatty()):
         with redirect_stdout(sys.stderr):
             yield None

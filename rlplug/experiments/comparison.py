@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -88,7 +89,13 @@ def _claimed(out: Out, *names: str) -> Iterator[Path | None]:
     if (folder / RECORD).exists():
         raise RlplugError(f"{folder} holds a run. Name another folder for the comparison.")
     with locked(folder):
-        yield folder
+        try:
+            yield folder
+        except KeyboardInterrupt as interruption:
+            interruption.add_note(
+                f"Finished runs are kept. To go on, repeat this with --out {shlex.quote(str(folder))}"
+            )
+            raise
 
 
 def _concluded(results: list[Result], folder: Path | None) -> Comparison:

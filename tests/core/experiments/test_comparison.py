@@ -315,3 +315,14 @@ def test_finished_runs_of_different_problems_are_not_pooled():
         env = gymnasium.make("Pendulum-v1", g=gravity)
         rlplug.train(env=env, agent="random", steps=1, seed=seed, eval_episodes=1, out=f"all/{seed}")
     assert [row["env"] for row in rlplug.compare(runs="all").rows] == ["Pendulum-v1", "Pendulum-v1 (2)"]
+
+
+def test_an_interrupted_comparison_says_how_to_go_on():
+    def interrupt(done, total, recent):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    grid = {"envs": "CartPole-v1", "agents": "random", "eval_episodes": 1, "workers": 0, "out": "out"}
+    with pytest.raises(KeyboardInterrupt, match="--out out"):
+        rlplug.compare(**grid, progress=interrupt)
+    assert [run.reused for run in rlplug.compare(**grid).runs] == [True, True, False, False, False]
