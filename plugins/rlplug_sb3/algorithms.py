@@ -5,6 +5,20 @@ import stable_baselines3 as sb3
 from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
 
 _RATES = {"low": 1e-4, "high": 3e-3, "log": True}
+SMALL = {
+    "learning_starts": 300,
+    "batch_size": 64,
+    "tau": 0.05,
+    "learning_rate": 1e-3,
+    "policy_kwargs": {"net_arch": [32, 32]},
+}
+# By SB3's defaults, TD3 and DDPG do not explore at all after their warm-up.
+_WITH_NOISE = SMALL | {
+    "noise_type": "normal",
+    "noise_std": 1.0,
+    "learning_rate": 3e-3,
+    "policy_kwargs": {"net_arch": {"pi": [], "qf": [32, 32]}},
+}
 
 
 class Dqn(Sb3QAgent):
@@ -29,11 +43,14 @@ class _Continuous(Sb3Agent):
 
 class Sac(_Continuous):
     algorithm = sb3.SAC
+    check_options = SMALL
 
 
 class Td3(_Continuous):
     algorithm = sb3.TD3
+    check_options = _WITH_NOISE
 
 
 class Ddpg(_Continuous):
     algorithm = sb3.DDPG
+    check_options = _WITH_NOISE

@@ -8,6 +8,7 @@ import sb3_contrib
 import torch
 
 from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
+from rlplug_sb3.algorithms import SMALL
 
 
 class MaskablePpo(Sb3Agent):
@@ -25,6 +26,7 @@ class RecurrentPpo(Sb3Agent):
 
     algorithm = sb3_contrib.RecurrentPPO
     takes_multi_spaces = False
+    check_options = {"learning_rate": 3e-3, "n_epochs": 4, "policy_kwargs": {"lstm_hidden_size": 16}}
 
     def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
         memory = None
@@ -39,6 +41,7 @@ class RecurrentPpo(Sb3Agent):
 
 class QrDqn(Sb3QAgent):
     algorithm = sb3_contrib.QRDQN
+    check_options = SMALL | {"tau": 1, "target_update_interval": 100, "policy_kwargs": {"n_quantiles": 8}}
 
     def _q_tensor(self, inputs: Any) -> torch.Tensor:
         return self.model.quantile_net(inputs).mean(dim=1)
@@ -50,3 +53,4 @@ class Trpo(Sb3Agent):
 
 class Tqc(Sb3Agent):
     algorithm, actions, default_steps = sb3_contrib.TQC, "continuous", 20_000
+    check_options = SMALL

@@ -26,6 +26,7 @@ _BUDGETS = (3_000, 30_000)  # a slow learner gets the second before it is blamed
 class AgentChecks:
     def __init__(self, agent: Component, exploration: Any) -> None:
         self._cls = resolve("agent", agent.target).cls
+        agent = Component(agent.target, self._cls.check_options | agent.options)
         self._settings: Any = {"agent": agent, "exploration": exploration, "gamma": GAMMA, "eval_episodes": 0}
         config, probe = self._cls.Config.parse(agent.options, "agent"), Probe()
         discrete = not self._cls.unfit(Task(probe.observation_space, probe.action_space), config)

@@ -51,6 +51,8 @@ def working(unit: str = "") -> Iterator[Any]:
         for note in getattr(interruption, "__notes__", ()):
             print(note, file=sys.stderr)
         raise
+    except BrokenPipeError as error:  # typer would take it for a closed standard output, and exit in silence
+        raise RuntimeError("A pipe or a connection broke.") from error
 
 
 @contextmanager

@@ -36,6 +36,8 @@ class Agent(ABC):
     """Schedules that would stop learning at zero. Extending a run stretches those that end there."""
     search_space: ClassVar[dict[str, Any]] = {}
     """What `tune` tries by default: for each option, a list of choices or {"low", "high", "log"}."""
+    check_options: ClassVar[dict[str, Any]] = {}
+    """Options for `rlplug check`, if the defaults could not learn a tiny problem in a few thousand steps."""
     learns: ClassVar[bool] = True
     """False for a baseline, which then has no say in a comparison's shared budget."""
 
