@@ -4,6 +4,7 @@ The defaults were chosen on seeds from 100 up. These runs use seeds from 0, one 
 """
 
 import statistics
+from pathlib import Path
 from typing import Any
 
 from timing import chosen, header, row
@@ -79,5 +80,9 @@ def regret() -> None:
         row(env, agent, f"{statistics.median(shares):.2%}", f"{max(shares):.2%}")
 
 
+def ablation() -> None:
+    print(rlplug.compare(Path(__file__).parent.parent / "examples/dqn-ablation.yaml"))
+
+
 if __name__ == "__main__":
-    chosen([against_zoo, lunar_lander, regret])
+    chosen([against_zoo, lunar_lander, regret, ablation])
