@@ -81,6 +81,7 @@ class Dqn(QAgent):
             if self._consulted is transition.obs
             else self.exploring_q_values(transition.obs)
         )
+        self._consulted = None  # equal integers are one object, and these values will be stale next time
         legal = q if transition.mask is None else q[np.asarray(transition.mask, np.bool_)]
         return q[transition.action_index] < max(legal.tolist())
 

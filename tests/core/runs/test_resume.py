@@ -223,3 +223,18 @@ def test_large_but_honest_values_are_no_divergence(settings):
 def test_extending_ppo_stretches_a_clip_range_that_ends_at_zero():
     rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", clip_range="lin_0.2"), steps=64, out="run")
     assert rlplug.resume("run", steps=128).config["agent"]["clip_range"]["steps"] == 128
+
+
+def test_dqn_resumes_exactly_under_a_strategy_that_seldom_reads_q():
+    class Blind(rlplug.Exploration):
+        def select(self, choice):
+            return int(choice.rng.integers(2))
+
+    def env():
+        return Scripted(spaces.Discrete(1), script=lambda env, action: {"reward": float(action)})
+
+    settings = {"env": env, "agent": quick("dqn"), "exploration": Blind, "steps": 400, "eval_episodes": 0}
+    rlplug.train(**settings, out="straight")
+    rlplug.train(**settings, out="paused", stop_at=200)
+    rlplug.resume("paused", env=env, exploration=Blind)
+    assert same(stored("straight"), stored("paused"))
