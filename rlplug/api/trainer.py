@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from rlplug.api.job import Job
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import resolve
@@ -18,24 +20,14 @@ from rlplug.errors import RlplugError
 from rlplug.runs.files import fresh_folder, locked
 from rlplug.runs.folder import RunFolder
 from rlplug.spaces.outline import check_spaces
-from rlplug.training.session import Progress
+from rlplug.training.session import DONE, Progress
 
 Out = str | PathLike[str] | bool | None
 
-_DONE = ("finished", "reached target")
-
 
 class _Limits(Options):
-    steps: Count | None = None
-    stop_at: Count | None = None
-
-
-def _limits(**given: Any) -> _Limits:
-    limits = _Limits.parse(given, "arguments")
-    for name, value in limits:
-        if value is not None and value < 1:
-            raise RlplugError(f"{name} = {value}: should be 1 or more.")
-    return limits
+    steps: Count | None = Field(None, ge=1)
+    stop_at: Count | None = Field(None, ge=1)
 
 
 def out_path(out: Out, *names: str) -> Path | None:
@@ -61,7 +53,7 @@ def train(
     `out` is a folder to save to, or True for a fresh one under `runs/`. `stop_at` pauses the run at the
     first end of an episode from that step on.
     """
-    imports, stop_at = use_plugins(plugins), _limits(stop_at=stop_at).stop_at
+    imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
     data = merged_settings(config, settings, overrides)
     if plural := sorted(data.keys() & {"envs", "agents", "explorations", "seeds"}):
         raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
@@ -91,7 +83,7 @@ def resume(
     `objects` and `plugins` are as for `load`.
     """
     use_plugins(plugins)
-    limits = _limits(steps=steps, stop_at=stop_at)
+    limits = _Limits.parse({"steps": steps, "stop_at": stop_at}, "resume")
     folder = RunFolder(Path(path).expanduser())
     folder.read_record()  # before the lock, which would create the folder
     with locked(folder.path):
@@ -106,7 +98,7 @@ def resume(
                     f"The run has taken {done:,} steps already. steps is the new total, so give more."
                 )
             setup = _with_total(setup, limits.steps, drop_target=status == "reached target")
-        elif record["summary"].get("status") in _DONE:
+        elif record["summary"].get("status") in DONE:
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
@@ -115,7 +107,7 @@ def resume(
             if saved:
                 with naming_damage(folder.path):
                     check_spaces(stored_task(saved), problem.env, problem.name)
-            if saved and record["summary"].get("status") in _DONE:
+            if saved and record["summary"].get("status") in DONE:
                 folder.write_policy(f"finished-{done}", {**saved, "summary": record["summary"]})
             record = _resumed_record(job, record, saved)
             return job.run(

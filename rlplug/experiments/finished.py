@@ -11,15 +11,13 @@ from rlplug.api.storage import naming_damage, run_metrics
 from rlplug.errors import RlplugError
 from rlplug.experiments.results import Result
 from rlplug.runs.folder import RECORD, RunFolder
+from rlplug.training.session import DONE
 
 _PROBLEM_KEYS = ("env", "wrappers", "gamma", "masks")
 
 
 def is_finished(record: dict[str, Any]) -> bool:
-    return (
-        record["summary"].get("status") in ("finished", "reached target")
-        and "mean_return" in record["summary"]
-    )
+    return record["summary"].get("status") in DONE and "mean_return" in record["summary"]
 
 
 def read_finished(path: Path) -> tuple[dict[str, Any], list[Any]]:

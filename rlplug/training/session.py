@@ -21,6 +21,9 @@ from rlplug.training.recorder import Recorder
 Progress = Callable[[int, int, float | None], None]
 """Told the steps done, the steps in all, and the recent mean return, a few times a second."""
 
+DONE = ("finished", "reached target")
+"""The statuses of a run that has nothing left to do."""
+
 _NEVER = 2**62
 _CHECK_PERIOD = 2_000  # steps between checks for divergence
 _SAVE_SHARE = 0.01  # of the time, at most, for periodic checkpoints
