@@ -4,7 +4,11 @@ A state is a tuple: the owner, each dish, then the fly and the minute if the opt
 moves by itself, so a minute's outcomes are all the combinations of the parts' moves.
 """
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from operator import add, getitem
 from typing import Any
 
 from rlplug_breakfast.options import KitchenOptions
@@ -16,11 +20,23 @@ ASLEEP = NOT_STARTED = NO_FLY = 0
 BEDROOM = 3  # the stages of the walk from which the owner can still fall back into bed
 FLY_PLACES = ("none", "at the window", "circling", "on the counter")
 FLY_ON_COUNTER = len(FLY_PLACES) - 1
-_CACHED_PAIRS = 10_000  # more would slow Python's garbage collector by more than they save
+_CACHED_STATES = 250_000
+_CACHED_PAIRS = 1_000  # more would slow Python's garbage collector by more than they save
 
 
 def _moves(*moves: tuple[float, int]) -> Moves:
     return [move for move in moves if move[0] > 0]
+
+
+def _columns(moves: Moves) -> tuple[Any, ...]:
+    """The chances, and the values that they lead to."""
+    return tuple(zip(*moves))
+
+
+@lru_cache(1024)
+def _joint(chances: tuple[tuple[float, ...], ...]) -> list[tuple[float]]:
+    """The chance of each combination of the parts' moves, as the start of an outcome."""
+    return [(math.prod(combination),) for combination in product(*chances)]
 
 
 @dataclass(frozen=True)
@@ -85,10 +101,14 @@ class Kitchen:
         if options.leaves_at:
             parts.append((options.leaves_at + 1, lambda minute, _: [(1.0, minute + 1)]))
         self.sizes = [size for size, _ in parts]
-        self._idle = [[moves(value, False) for value in range(size)] for size, moves in parts]
-        self._worked = [[moves(value, True) for value in range(size)] for size, moves in parts]
+        self._idle = [[_columns(moves(value, False)) for value in range(size)] for size, moves in parts]
+        self._worked = [[_columns(moves(value, True)) for value in range(size)] for size, moves in parts]
         self._heats = [[dish.heat(stage) for stage in range(dish.ruined + 1)] for dish in self.dishes]
+        self._arrivals: dict[State, tuple[State, float, bool]] = {}
         self._cache: dict[tuple[State, int], list[Any]] = {}
+
+    def __deepcopy__(self, memo: Any) -> "Kitchen":
+        return self  # nothing in it changes but the caches
 
     def _owner_moves(self, stage: int, woken: bool) -> Moves:
         if stage in (ASLEEP, self.at_table):
@@ -115,14 +135,21 @@ class Kitchen:
             action = 0
         outcomes = self._cache.get((state, action))
         if outcomes is None:
-            futures: list[tuple[float, State]] = [(1.0, ())]
-            for part, value in enumerate(state):
-                moves = (self._worked if part == action - 1 else self._idle)[part][value]
-                futures = [(p * chance, (*so_far, to)) for p, so_far in futures for chance, to in moves]
+            moves = [*map(getitem, self._idle, state)]
+            if action:
+                moves[action - 1] = self._worked[action - 1][state[action - 1]]
+            chances, values = zip(*moves)
+            arrivals = [self._arrivals.get(after) or self._arrive(after) for after in product(*values)]
             if len(self._cache) >= _CACHED_PAIRS:
                 self._cache.clear()
-            outcomes = self._cache[state, action] = [(p, after, *self._payoff(after)) for p, after in futures]
+            outcomes = self._cache[state, action] = [*map(add, _joint(chances), arrivals)]
         return outcomes
+
+    def _arrive(self, state: State) -> tuple[State, float, bool]:
+        if len(self._arrivals) >= _CACHED_STATES:
+            self._arrivals.clear()
+        arrival = self._arrivals[state] = state, *self._payoff(state)
+        return arrival
 
     def _payoff(self, state: State) -> tuple[float, bool]:
         """The reward for reaching `state`, and whether the morning ends there."""
@@ -144,14 +171,8 @@ class Kitchen:
         return ready and state[0] == self.at_table
 
     def describe(self, state: State) -> dict[str, str]:
-        stage = state[0]
-        owner = (
-            "asleep"
-            if stage == ASLEEP
-            else "at table"
-            if stage == self.at_table
-            else f"walking {stage}/{self.at_table}"
-        )
+        resting = {ASLEEP: "asleep", self.at_table: "at table"}
+        owner = resting.get(state[0], f"walking {state[0]}/{self.at_table}")
         words = {"owner": owner, **{dish.name: dish.describe(s) for dish, s in zip(self.dishes, state[1:])}}
         if self.has_fly:
             words["fly"] = FLY_PLACES[self.fly(state)]

@@ -15,7 +15,7 @@ from rlplug.contracts.model_env import ModelEnv
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.mdp.model import Model, ModelTooLarge
+from rlplug.mdp.model import Model, ModelTooLarge, NoFiniteValue
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.masks import find_mask_source
@@ -64,9 +64,8 @@ class Problem:
         return self.mask_source is not None
 
     def another_env(self, purpose: str, *, remote: bool = False) -> Env:
-        if (
-            self.model and not remote
-        ):  # then all of its state is plain data, and a copy is surely the same problem
+        # With a model, all of its state is plain data, and a copy is surely the same problem.
+        if self.model and not remote:
             return copy.deepcopy(self.env)
         if self.recipe.instance is not None:
             raise RlplugError(
@@ -135,10 +134,8 @@ class Problem:
     def optimal_value(self) -> float | None:
         if self.model is None:
             return None
-        from rlplug.mdp.solver import NoFiniteValue, solve_model
-
         try:
-            return solve_model(self.model, self.gamma).start_value
+            return self.model.solve(self.gamma).start_value
         except NoFiniteValue:
             return None
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -72,23 +73,20 @@ class ModelEnv(Env[Any, Any], ABC):
         coder = ActionCoder(self.action_space)
         if tuple(own_methods) != (ModelEnv.step, ModelEnv.reset) or coder.why_not_enumerable():
             return None
-        actions, outcomes, starts = (
-            [*map(coder.action, range(coder.count or 0))],
-            self.outcomes,
-            self.starts(),
-        )
+        actions, starts = [*map(coder.action, range(coder.count or 0))], self.starts()
         masked = len(starts) > 0 and self.legal_actions(starts[0][1]) is not None
+        outcomes, legal_in = self.outcomes, lru_cache(1)(self.legal_actions)
 
         def outcomes_of(state: Any, index: int) -> Sequence[Outcome]:
             # `outcomes` need not cope with an action that `legal_actions` rules out.
-            legal = self.legal_actions(state) if masked else None
+            legal = legal_in(state) if masked else None
             return outcomes(state, actions[index]) if legal is None or legal[index] else ()
 
         return Model.explore(
             starts,
-            outcomes_of,
+            outcomes if coder.are_indices and not masked else outcomes_of,
             len(actions),
-            mask_of=self.legal_actions if masked else None,
+            mask_of=legal_in if masked else None,
             max_states=max_states,
             observation_of=self.observation,
             state_name=self.state_name,

@@ -19,10 +19,15 @@ Outcome = tuple[float, Any, float, bool]
 END = -1
 MAX_STATES = 3_000_000
 MAX_OUTCOMES = 60_000_000
+_PAIRS_AT_ONCE = 64  # of a state and an action. Their outcomes are stored column by column, which is quicker
 _BYTES_PER_STATE, _BYTES_PER_OUTCOME = 300, 20
 
 
 class ModelTooLarge(RlplugError):
+    pass
+
+
+class NoFiniteValue(RlplugError):
     pass
 
 
@@ -61,6 +66,10 @@ class Model:
     def observation(self, number: int) -> Any:
         return self.observation_of(self.states[number])
 
+    def keyed(self, key: Callable[[Any], Any]) -> dict[Any, int]:
+        """Each state's number, under the `key` of its observation. States that share a key leave one entry."""
+        return {key(self.observation_of(state)): number for number, state in enumerate(self.states)}
+
     def solve(self, gamma: float, horizon: int | None = None) -> "Solution":
         """The optimum, with no time limit or within `horizon` steps."""
         from rlplug.mdp.solver import solve_model  # it imports numba, which a model alone does not need
@@ -90,22 +99,32 @@ class Model:
         `states` are numbered first, in their order, whether or not they can be reached.
         """
         found = _Numbering(states)
+        starts = list(starts)
+        _raise_if_malformed([(chance, state, 0, False) for chance, state in starts])
         start_pairs = [(float(chance), found[state]) for chance, state in starts]
         offsets, probability, next_state, reward = array("q", [0]), array("d"), array("i"), array("d")
         masks = bytearray()
-        everything = [True] * n_actions
         max_outcomes = MAX_OUTCOMES * max_states // MAX_STATES
-        for done, state in enumerate(found.states):  # the list grows while it is walked
+        done, actions, stride = 0, range(n_actions), max(1, _PAIRS_AT_ONCE // n_actions)
+        while batch := found.states[done : done + stride]:  # the list grows while it is walked
             if len(found) > max_states or len(reward) > max_outcomes:
                 raise _too_large(len(found), len(reward) / max(done, 1), max_states, max_outcomes)
-            legal = everything if mask_of is None else [bool(flag) for flag in mask_of(state)]
-            masks.extend(legal)
-            for action in range(n_actions):
-                for chance, after, payment, terminated in outcomes(state, action):
-                    probability.append(chance)
-                    next_state.append(END if terminated else found[after])
-                    reward.append(payment)
-                offsets.append(len(reward))
+            listed: list[Outcome] = []
+            done, before = done + len(batch), len(reward)
+            for state in batch:
+                if mask_of:
+                    masks.extend(_flags(mask_of(state), n_actions, state))
+                for action in actions:
+                    listed += outcomes(state, action)
+                    offsets.append(before + len(listed))
+            try:
+                chances, afters, payments, ends = zip(*listed, strict=True) if listed else [()] * 4
+                probability.fromlist([*chances])
+                reward.fromlist([*payments])
+                next_state.fromlist([END if end else found[after] for after, end in zip(afters, ends)])
+            except (TypeError, ValueError):
+                _raise_if_malformed(listed)
+                raise
         model = cls(
             found.states,
             n_actions,
@@ -158,6 +177,31 @@ class _Numbering(dict[Any, int]):
         self[state] = number = len(self.states)
         self.states.append(state)
         return number
+
+
+def _raise_if_malformed(outcomes: list[Outcome]) -> None:
+    for outcome in outcomes:
+        try:
+            chance, state, reward, _ = outcome
+            array("d", [chance, reward])
+        except (TypeError, ValueError):
+            raise RlplugError(
+                "outcomes should give a list of (probability, next state, reward, terminated), "
+                f"but one entry is {outcome!r:.120}."
+            ) from None
+        try:
+            hash(state)
+        except TypeError:
+            raise RlplugError(
+                f"The state {state!r:.120} cannot be hashed. Use tuples, not lists or arrays."
+            ) from None
+
+
+def _flags(mask: Any, n_actions: int, state: Any) -> list[bool]:
+    flags = [*map(bool, mask)]
+    if len(flags) != n_actions:
+        raise RlplugError(f"The mask of state {state!r} has {len(flags)} flags for {n_actions} actions.")
+    return flags
 
 
 def _too_large(states: int, outcomes_each: float, max_states: int, max_outcomes: int) -> ModelTooLarge:

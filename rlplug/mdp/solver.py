@@ -8,16 +8,12 @@ from numba import njit
 
 import rlplug.compiling  # noqa: F401
 from rlplug.errors import RlplugError
-from rlplug.mdp.model import END, Model
+from rlplug.mdp.model import END, Model, NoFiniteValue
 
 TOLERANCE = 1e-9  # of a value, relative to the largest
 MAX_SWEEPS = 100_000
 _SLOW_WORK = 10**8  # outcomes swept, after which a linear solver is worth its import
 _OPTIMISE = np.zeros((0, 0))
-
-
-class NoFiniteValue(RlplugError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.mdp.model import END, Model
+from rlplug.mdp.model import END, Model, NoFiniteValue
 from rlplug.spaces.masks import nearest_legal
 
 _PROBES = 64
@@ -13,7 +13,7 @@ _PROBES = 64
 
 def exact_value(agent: Agent, model: Model, gamma: float) -> float | None:
     """None if the policy has memory or hidden randomness, or if its value is not finite."""
-    from rlplug.mdp.solver import NoFiniteValue, policy_values, start_value
+    from rlplug.mdp.solver import policy_values, start_value
 
     weights = policy_weights(agent, model)
     if weights is None:

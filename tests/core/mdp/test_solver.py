@@ -89,3 +89,36 @@ def test_what_cannot_be_solved_says_why():
         Endless(stride=1).exact_model(max_states=1000)
     with pytest.raises(RlplugError, match="No plugin has an exact model of CartPole-v1"):
         rlplug.solve("CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("start", "outcomes", "mask", "message"),
+    [
+        (0, (1.0, 0, 0.0, True), None, "should give a list of .* but one entry is 1.0"),
+        (0, [(0.5, 0, 0.0, True), (0.5, 0, 0.0)], None, r"one entry is \(0.5, 0, 0.0\)"),
+        (0, [(1.0, 0, None, True)], None, "one entry is .*None"),
+        (0, [(1.0, [0, 1], 0.0, False)], None, r"state \[0, 1\] cannot be hashed"),
+        (np.zeros(2), [(1.0, 0, 0.0, True)], None, "cannot be hashed"),
+        (0, [(1.0, 0, 0.0, True)], [True], "has 1 flags for 2 actions"),
+    ],
+)
+def test_a_malformed_model_is_named(start, outcomes, mask, message):
+    with pytest.raises(RlplugError, match=message):
+        Model.explore([(1.0, start)], lambda *_: outcomes, 2, mask_of=mask and (lambda _: mask))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 100))
+def test_a_model_holds_each_reachable_outcome_in_its_order(seed, n_actions):
+    def outcomes(state, action):
+        rng = np.random.default_rng([seed, state, action])
+        chances = rng.dirichlet([1] * rng.integers(1, 4))
+        return [(chance, int(rng.integers(9)), rng.normal(), rng.random() < 0.3) for chance in chances]
+
+    model = Model.explore([(1.0, 3)], outcomes, n_actions)
+    assert len(set(model.states)) == model.n_states == (len(model.offsets) - 1) / n_actions
+    for pair, (first, last) in enumerate(zip(model.offsets, model.offsets[1:])):
+        wanted = outcomes(model.states[pair // n_actions], pair % n_actions)
+        held = zip(model.probability[first:last], model.next_state[first:last], model.reward[first:last])
+        assert [(p, None if after < 0 else model.states[after], r) for p, after, r in held] == [
+            (p, None if ends else after, r) for p, after, r, ends in wanted
+        ]
