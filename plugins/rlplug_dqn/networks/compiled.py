@@ -64,6 +64,7 @@ class CompiledMlp:
         # Target rows of the table catch up only when they are used. This holds each row's count of
         # moves so far, and then the network's count and its tau.
         self._moves = np.zeros(categories + 2)
+        self._notes = np.zeros((2, categories), np.int32)  # room for `descend` to list the rows of a batch
         self._steps = 0
         self._passes: dict[tuple[int, int], tuple[Any, ndarray, ndarray]] = {}
         self._learning, self._codes = np.zeros(0, float32), np.zeros((0, 0), np.int32)
@@ -93,8 +94,8 @@ class CompiledMlp:
     def step(self, gradient: ndarray, learning_rate: float) -> None:
         self._steps += 1
         descend(
-            self._buffer, self._layer_norm, self._sizes, self._moves, self._codes, self._learning, gradient,
-            learning_rate, self._max_norm, self._steps,
+            self._buffer, self._layer_norm, self._sizes, self._moves, self._codes, self._notes, self._learning,
+            gradient, learning_rate, self._max_norm, self._steps,
         )  # fmt: skip
 
     def move_target(self, tau: float) -> None:
@@ -298,6 +299,7 @@ def descend(
     sizes: ndarray,
     moves: ndarray,
     codes: ndarray,
+    notes: ndarray,
     work: ndarray,
     delta: ndarray,
     learning_rate: float,
@@ -333,23 +335,26 @@ def descend(
                     below[row, i] = passed if x[row, i] > 0 else float32(0)
             delta = below
 
-    width, touched = sizes[1], np.unique(codes) if codes.size else np.empty(0, codes.dtype)
-    by_table = _table(gradient, sizes, moves)
-    for code in touched:
-        by_table[code] = 0
+    width, by_table, count = sizes[1], _table(gradient, sizes, moves), 0
+    touched, is_touched = notes[0], notes[1]
     for row in range(rows):
         for place in range(codes.shape[1]):
             code = codes[row, place]
+            again = is_touched[code]
+            if not again:
+                touched[count], is_touched[code], count = code, 1, count + 1
             for j in range(width):
-                by_table[code, j] += delta[row, j]
+                by_table[code, j] = delta[row, j] + (by_table[code, j] if again else float32(0))
     squares = _sum_of_squares(gradient[:start])
-    for code in touched:
-        squares += _sum_of_squares(by_table[code])
+    for place in range(count):
+        squares += _sum_of_squares(by_table[touched[place]])
 
     clip = float32(min(1.0, max_norm / (math.sqrt(squares) + 1e-6)))
     rate, unbias = float32(learning_rate / (1 - 0.9**steps)), float32(1 / math.sqrt(1 - 0.999**steps))
     _adam(buffer, 0, start, clip, rate, unbias)
-    for code in touched:
+    for place in range(count):
+        code = touched[place]
+        is_touched[code] = 0
         _settle_row(buffer, start + code * width, width, moves, code)
         _adam(buffer, start + code * width, start + (code + 1) * width, clip, rate, unbias)
 
