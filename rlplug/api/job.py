@@ -4,7 +4,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from rlplug.api.plan import Plan, Resolved, resolve
-from rlplug.api.problem import Problem
+from rlplug.api.problem import Problem, lookup
 from rlplug.api.provenance import registration_fingerprint, source_fingerprint, versions
 from rlplug.api.recipes import Env
 from rlplug.api.run import Run
@@ -37,6 +37,7 @@ class Job:
         self.plan = plan = Plan(
             problem.task(setup.seed, setup.steps), problem.name, setup.agent, setup.exploration
         )
+        self.strategy_name = plan.strategy.name if plan.strategy else None
         observers = [(resolve("observer", item.target), item.options) for item in setup.observers]
         self._observers = [
             (found, found.cls.Config.parse(options, found.name)) for found, options in observers
@@ -65,7 +66,7 @@ class Job:
             code["exploration"] = plan.strategy.source
         if not isinstance(recipe.creator, type) and recipe.instance is None:
             code["env factory"] = recipe.creator
-        code |= {name: self.problem.task(0).lookup(*key) for name, key in plan.looked_up.items()}
+        code |= {name: lookup(*key) for name, key in plan.looked_up.items()}
         sources = {role: source_fingerprint(target) for role, target in code.items()}
         return {
             "model": self.problem.fingerprint,
@@ -162,7 +163,7 @@ class Job:
         return {
             "env": self.problem.name,
             "agent": self.plan.agent.name,
-            "exploration": self.plan.strategy.name if self.plan.strategy else None,
+            "exploration": self.strategy_name,
             "seed": self.setup.seed,
             "gamma": self.setup.gamma,
             "status": session.status,

@@ -107,6 +107,8 @@ def resume(
             if saved:
                 with naming_damage(folder.path):
                     check_spaces(stored_task(saved), problem.env, problem.name)
+                    if objects.get("exploration") is None:  # a default's name says more than the config does
+                        job.strategy_name = saved["summary"]["exploration"]
             if saved and record["summary"].get("status") in DONE:
                 folder.write_policy(f"finished-{done}", {**saved, "summary": record["summary"]})
             record = _resumed_record(job, record, saved)

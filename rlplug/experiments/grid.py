@@ -141,6 +141,7 @@ def cells(config: GridConfig) -> list[Cell]:
                 steps = (setup.steps or min(learning)) if cls.learns else min(job.steps, cls.default_steps)
                 job = Job(problem, setup.model_copy(update={"steps": steps}))
                 job.plan.build(steps, config.seed)  # some options are refused only when the agent is built
-                default = job.plan.strategy.name if job.plan.strategy else None
-                found.append(Cell(env_label, agent_label, strategy_label or default, job, threshold))
+                found.append(
+                    Cell(env_label, agent_label, strategy_label or job.strategy_name, job, threshold)
+                )
     return found

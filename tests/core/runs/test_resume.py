@@ -238,3 +238,13 @@ def test_dqn_resumes_exactly_under_a_strategy_that_seldom_reads_q():
     rlplug.train(**settings, out="paused", stop_at=200)
     rlplug.resume("paused", env=env, exploration=Blind)
     assert same(stored("straight"), stored("paused"))
+
+
+def test_a_resumed_run_stays_in_one_row_with_the_other_seeds():
+    settings = {"env": "FrozenLake-v1", "agent": "tabular-q", "steps": 20_000}
+    straight = rlplug.train(**settings, seed=0, out="runs/0")
+    rlplug.train(**settings, seed=1, stop_at=5_000, out="runs/1")
+    rlplug.resume("runs/1")
+    rows = rlplug.compare(runs="runs").rows
+    assert straight.summary["exploration"] == "optimistic with epsilon"
+    assert [(row["exploration"], row["seeds"]) for row in rows] == [("optimistic with epsilon", 2)]
