@@ -93,7 +93,7 @@ def python(*words, code=0, env=None, **options):
     done = subprocess.run(
         [sys.executable, *map(str, words)],
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         env=os.environ | (env or {}),
         **options,
     )

@@ -1,6 +1,6 @@
 """The commands."""
 
-import shlex
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,7 +26,7 @@ from rlplug.cli.terminal import (
     working,
 )
 from rlplug.errors import RlplugError
-from rlplug.views.text import Table, printable
+from rlplug.views.text import Table, printable, quoted
 
 app = typer.Typer(
     help="Reinforcement learning with agents, exploration strategies and environments swapped by name.",
@@ -48,6 +48,9 @@ Csv = Annotated[bool, Option("--csv", help="Print every row as CSV.")]
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most letters
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(_with_repeated_flags(sys.argv[1:]), prog_name="rlplug")
     except RlplugError as error:
@@ -332,8 +335,7 @@ def tune(
             progress=progress,
             **given,
         )
-    flags = "".join(f" --plugin {shlex.quote(source)}" for source in plugin or ())
-    emit(vars(tuning), reports.tuning_text(tuning) + flags, as_json)
+    emit(vars(tuning), reports.tuning_text(tuning, plugin or []), as_json)
 
 
 @app.command()
@@ -345,7 +347,7 @@ def new(
 ) -> None:
     """Write a plugin package that works at once."""
     path = rlplug.new(kind, name, out)
-    place = shlex.quote(str(path) if path.is_absolute() else f"./{path}")
+    place = quoted(path) if path.is_absolute() else f"./{quoted(path)}"
     emit({"path": path}, f"Wrote {path}. Next:\n  pip install -e {place}\n  rlplug check {name}", as_json)
 
 

@@ -1,16 +1,21 @@
 """Results in words."""
 
 import json
-import shlex
 import textwrap
+from pathlib import Path
 from typing import Any
 
-from rlplug.views.text import Table, shown
+from rlplug.views.text import Table, quoted, shown
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> str:
     width = max((len(name) for name, value in pairs if value is not None), default=0)
     return "\n".join(f"  {name:{width}}  {shown(value)}" for name, value in pairs if value is not None)
+
+
+def _command(verb: str, path: Path, plugins: list[str]) -> str:
+    flags = [word for source in plugins for word in ("--plugin", quoted(source))]
+    return " ".join(["rlplug", verb, quoted(path), *flags])
 
 
 def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
@@ -39,8 +44,7 @@ def run_text(run: Any, plugins: list[str]) -> str:
     ]
     lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary["notes"]]
     if summary["status"] in ("stopped", "interrupted"):
-        flags = [word for source in plugins for word in ("--plugin", source)]
-        lines.append(f"To go on: {shlex.join(['rlplug', 'resume', str(run.path), *flags])}")
+        lines.append(f"To go on: {_command('resume', run.path, plugins)}")
     return "\n".join(lines)
 
 
@@ -76,19 +80,9 @@ def offers_text(kind: str, offers: list[dict[str, Any]]) -> str:
 
 
 def description_text(description: dict[str, Any]) -> str:
-    facts = {
-        key: value for key, value in description.items() if key not in ("name", "kind", "summary", "options")
-    }
+    apart = ("name", "kind", "summary", "options")
     pairs = [
-        (
-            key.replace("_", " "),
-            ", ".join(value)
-            if isinstance(value, list)
-            else _as_yaml(value)
-            if isinstance(value, dict)
-            else value,
-        )
-        for key, value in facts.items()
+        (key.replace("_", " "), _in_line(value)) for key, value in description.items() if key not in apart
     ]
     lines = [f"{description['name']} ({description['kind']})", description["summary"], _fields(pairs)]
     lines.append("\nOptions:" if description["options"] else "\nIt has no options.")
@@ -100,11 +94,17 @@ def description_text(description: dict[str, Any]) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _in_line(value: Any) -> Any:
+    if isinstance(value, list):
+        return ", ".join(value)
+    return _as_yaml(value) if isinstance(value, dict) else value
+
+
 def _as_yaml(value: Any) -> str:
     return json.dumps(value).replace('"', "")
 
 
-def tuning_text(tuning: Any) -> str:
+def tuning_text(tuning: Any, plugins: list[str]) -> str:
     trials = ", ".join(
         f"{count} {state.replace('fail', 'failed')}" for state, count in tuning.trials.items() if count
     )
@@ -119,7 +119,7 @@ def tuning_text(tuning: Any) -> str:
         ("untuned", tuning.untuned),
         ("tuned wins", f"{tuning.chance:.0%} of pairs of runs"),
     ]
-    command = shlex.join(["rlplug", "train", str(tuning.path / "best.yaml")])
+    command = _command("train", tuning.path / "best.yaml", plugins)
     advice = (
         f"To train with them: {command}"
         if tuning.tuned > tuning.untuned

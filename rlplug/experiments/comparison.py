@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import shlex
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -28,6 +27,7 @@ from rlplug.experiments.worker import Order
 from rlplug.runs.files import locked, slug
 from rlplug.runs.folder import RECORD, RunFolder
 from rlplug.training.session import Progress
+from rlplug.views.text import quoted
 
 
 def compare(
@@ -93,7 +93,7 @@ def _claimed(out: Out, *names: str) -> Iterator[Path | None]:
             yield folder
         except KeyboardInterrupt as interruption:
             interruption.add_note(
-                f"Finished runs are kept. To go on, repeat this with --out {shlex.quote(str(folder))}"
+                f"Finished runs are kept. To go on, repeat this with --out {quoted(folder)}"
             )
             raise
 

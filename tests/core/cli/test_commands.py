@@ -82,3 +82,8 @@ def test_one_config_runs_under_each_agent(agent):
         cli("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").stdout
     )
     assert (summary["agent"], summary["steps"], summary["env"]) == (agent, 2048, "rlplug/Breakfast-v0")
+
+
+def test_a_pipe_gets_every_letter_whatever_its_code_page():
+    done = cli(*TRAIN, "--out", "朝食 1", "--stop-at", 100, env={"PYTHONIOENCODING": "cp1252"})
+    assert "To go on: rlplug resume '朝食 1'" in done.stdout
