@@ -36,21 +36,21 @@ class A2c(Sb3Agent):
     search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
 
 
-class _Continuous(Sb3Agent):
+class Continuous(Sb3Agent):
     actions, default_steps = "continuous", 20_000
     search_space = {"learning_rate": _RATES, "tau": [0.005, 0.02]}
 
 
-class Sac(_Continuous):
+class Sac(Continuous):
     algorithm = sb3.SAC
     check_options = SMALL
 
 
-class Td3(_Continuous):
+class Td3(Continuous):
     algorithm = sb3.TD3
     check_options = _WITH_NOISE
 
 
-class Ddpg(_Continuous):
+class Ddpg(Continuous):
     algorithm = sb3.DDPG
     check_options = _WITH_NOISE

@@ -8,7 +8,7 @@ import sb3_contrib
 import torch
 
 from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
-from rlplug_sb3.algorithms import SMALL
+from rlplug_sb3.algorithms import SMALL, Continuous
 
 
 class MaskablePpo(Sb3Agent):
@@ -51,6 +51,6 @@ class Trpo(Sb3Agent):
     algorithm = sb3_contrib.TRPO
 
 
-class Tqc(Sb3Agent):
-    algorithm, actions, default_steps = sb3_contrib.TQC, "continuous", 20_000
+class Tqc(Continuous):
+    algorithm = sb3_contrib.TQC
     check_options = SMALL

@@ -22,15 +22,19 @@ class _EnvConfig(ProblemConfig):
     env: Named
 
 
-def _env_config(plugins: Sources, overrides: Iterable[str] = (), **settings: Any) -> _EnvConfig:
-    use_plugins(plugins)
+def _env_config(overrides: Iterable[str] = (), **settings: Any) -> _EnvConfig:
     return _EnvConfig.parse(merged_settings(None, settings, overrides), "config")
 
 
 def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options: Any) -> Env:
     """Build an environment as a run would. `options` go to its constructor."""
-    setup = _env_config(plugins, env=env, wrappers=wrappers)
-    return Recipe(setup.env, setup.wrappers).build(**options)
+    use_plugins(plugins)
+    return recipe_for(env, wrappers).build(**options)
+
+
+def recipe_for(env: Any, wrappers: Any = None) -> Recipe:
+    setup = _env_config(env=env, wrappers=wrappers)
+    return Recipe(setup.env, setup.wrappers)
 
 
 def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:
@@ -73,7 +77,7 @@ def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings:
     if isinstance(agent, Agent):
         usual = {"gamma": agent.task.gamma, "masks": agent.task.masks}
         settings = usual | {key: value for key, value in settings.items() if value is not None}
-    setup = _env_config((), env=env, **settings)
+    setup = _env_config(env=env, **settings)
     problem = Problem(setup.env, setup, **build_options)
     if isinstance(agent, Agent):
         check_spaces(agent.task, problem.env, problem.name)
@@ -97,7 +101,8 @@ def solve(
     """
     if gamma is None and within_limit:
         gamma = 1.0
-    setup = _env_config(plugins, overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
+    use_plugins(plugins)
+    setup = _env_config(overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
     with Problem(setup.env, setup) as problem:
         horizon = problem.time_limit if within_limit else None
         return problem.build_model(MAX_STATES).solve(setup.gamma, horizon)

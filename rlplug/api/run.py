@@ -32,8 +32,11 @@ class Run:
 
     def make_env(self, **options: Any) -> Env:
         """The run's environment, with its options and wrappers."""
+        return self.recipe().build(**options)
+
+    def recipe(self) -> Recipe:
         setup = self._setup()
-        return Recipe(setup.env, setup.wrappers).build(**options)
+        return Recipe(setup.env, setup.wrappers)
 
     def problem(self, **options: Any) -> Problem:
         setup = self._setup()

@@ -15,7 +15,7 @@ from rlplug.api.run import Run
 from rlplug.config.run import Component, RunConfig
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, suggest
 from rlplug.registry.catalog import catalog
 from rlplug.runs.folder import RunFolder
 from rlplug.spaces.storage import space_from_state, space_state
@@ -133,7 +133,7 @@ class StoredConfig:
 
     def __init__(self, path: Path, record: dict[str, Any], given: dict[str, Any]) -> None:
         for key in given.keys() - self._KINDS.keys():
-            raise RlplugError(f"Unknown argument {key!r}. {RlplugError.suggest(key, self._KINDS)}")
+            raise RlplugError(f"Unknown argument {key!r}. {suggest(key, self._KINDS)}")
         self._path, self._record = path, record
         self._given = {key: value for key, value in given.items() if value is not None}
 

@@ -33,15 +33,15 @@ def check(target: Any, *, plugins: Sources = (), overrides: Iterable[str] = ()) 
         name = object_name(target)
     if kind not in ("agent", "exploration", "env"):
         raise RlplugError(f"{name} is a {kind}. There are checks for agents, strategies and environments.")
-    overrides = [
-        text
-        if "." in text.partition("=")[0] or text.partition("=")[0] in RunConfig.model_fields
-        else f"{kind}.{text}"
-        for text in overrides
-    ]
+    overrides = [text if _names_its_owner(text) else f"{kind}.{text}" for text in overrides]
     config = RunConfig.parse(merged_settings({"env": "", "agent": "", kind: target}, {}, overrides), "check")
     if kind == "agent":
         return Report(name, AgentChecks(config.agent, config.exploration).findings())
     if kind == "exploration" and config.exploration:
         return Report(name, StrategyChecks(config.exploration).findings())
     return Report(name, EnvChecks(config.env, config).findings())
+
+
+def _names_its_owner(setting: str) -> bool:
+    key = setting.partition("=")[0]
+    return "." in key or key in RunConfig.model_fields

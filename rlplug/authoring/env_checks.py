@@ -17,7 +17,7 @@ from rlplug.config.run import Component, ProblemConfig
 from rlplug.mdp.model import END
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
-from rlplug.training.recorder import Recorder
+from rlplug.training.recorder import Recorder, Tally
 
 _STEPS, _MODEL_STEPS = 500, 20_000
 
@@ -25,10 +25,6 @@ _STEPS, _MODEL_STEPS = 500, 20_000
 class EnvChecks:
     def __init__(self, env: Component, config: ProblemConfig) -> None:
         self._problem = Problem(env, config)
-        self.step = self.swapped_actions = 0
-
-    def end_episode(self, episode_return: float, length: int) -> None:
-        pass
 
     def findings(self) -> list[Finding]:
         checks = {
@@ -43,8 +39,8 @@ class EnvChecks:
 
     def _walk(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
         """Random legal play through the recorder: the observation, its mask, the action and the step's result."""
-        task, rng, self.step = self._problem.task(0), np.random.default_rng(0), 0
-        env = Recorder(self._problem.env, task, self, seed=1)
+        task, rng = self._problem.task(0), np.random.default_rng(0)
+        env = Recorder(self._problem.env, task, Tally(), seed=1)
         space = copy.deepcopy(env.action_space)
         space.seed(0)
         obs, _ = env.reset()
@@ -95,7 +91,7 @@ class EnvChecks:
         model, task = self._problem.model, self._problem.task(0)
         if model is None:
             raise Skip("it has no exact model")
-        states = {task.key(model.observation(state)): state for state in range(model.n_states)}
+        states = model.keyed(task.key)
         if len(states) < model.n_states:
             raise Skip("its observations do not tell its states apart")
         seen: dict[int, Counter[Any]] = defaultdict(Counter)

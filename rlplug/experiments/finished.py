@@ -10,7 +10,7 @@ from typing import Any
 from rlplug.api.storage import naming_damage, run_metrics
 from rlplug.errors import RlplugError
 from rlplug.experiments.results import Result
-from rlplug.runs.folder import RECORD, RunFolder
+from rlplug.runs.folder import RunFolder, runs_within
 from rlplug.training.session import DONE
 
 _PROBLEM_KEYS = ("env", "wrappers", "gamma", "masks")
@@ -33,8 +33,7 @@ def results_of(paths: Iterable[Any], threshold: float | None) -> list[Result]:
     """Runs share a row only if they differ in nothing but their seed."""
     folders: dict[Path, Path] = {}
     for path in map(Path, paths):
-        inside = sorted([*path.glob(f"*/{RECORD}"), *path.glob(f"runs/*/{RECORD}")])
-        for folder in [found.parent for found in inside] or [path]:
+        for folder in runs_within(path) or [path]:
             folders.setdefault(folder.resolve(), folder)
     results = []
     seen: dict[str, list[Any]] = defaultdict(list)

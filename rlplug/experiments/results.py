@@ -30,18 +30,20 @@ class Result:
     error: str | None = None
     details: str | None = field(default=None, repr=False)
 
+    @property
+    def _was_evaluated(self) -> bool:
+        return any(row["eval_return"] is not None for row in self.metrics)
+
     def curve(self, x: str) -> tuple[str, np.ndarray, np.ndarray]:
         """The greedy curve if the run has one, else the training curve."""
-        greedy = any(row["eval_return"] is not None for row in self.metrics)
-        column = "eval_return" if greedy else "mean_return"
-        points = np.array([(row[x], row[column]) for row in self.metrics if row[column] is not None]).reshape(
-            -1, 2
-        )
-        return "greedy" if greedy else "training", points[:, 0], points[:, 1]
+        kind, column = ("greedy", "eval_return") if self._was_evaluated else ("training", "mean_return")
+        points = [(row[x], row[column]) for row in self.metrics if row[column] is not None]
+        xs, ys = np.reshape(points, (-1, 2)).T
+        return kind, xs, ys
 
     def reached_threshold(self) -> tuple[float, float]:
         """The steps and seconds until an evaluation, or the last 20 training episodes, reached it."""
-        greedy = any(row["eval_return"] is not None for row in self.metrics)
+        greedy = self._was_evaluated
         recent: deque[tuple[int, float]] = deque()
         for row in self.metrics if self.threshold is not None else ():
             level = row["eval_return"]

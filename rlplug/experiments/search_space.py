@@ -11,7 +11,7 @@ from rlplug.config.options import Count, Options
 from rlplug.config.run import Component, RunConfig, with_value
 from rlplug.errors import RlplugError
 from rlplug.experiments.pools import Pool
-from rlplug.experiments.worker import Order
+from rlplug.experiments.worker import Order, Outcome
 
 
 class Range(Options):
@@ -94,13 +94,10 @@ class Space:
     def scores(self, pool: Pool, runs: list[tuple[RunConfig, int]]) -> list[Any]:
         """Each run's score, or the text of its error."""
         outcomes = dict(pool([Order(setup, seed, self.token) for setup, seed in runs]))
-        summaries = [outcomes[number].summary or outcomes[number].error for number in range(len(runs))]
-        exact = self._problem.model is not None and self._setup.gamma < 1
-        return [
-            s
-            if not isinstance(s, dict)
-            else s["value"]
-            if exact and s["value"] is not None
-            else s["mean_return"]
-            for s in summaries
-        ]
+        return [self._score(outcomes[number]) for number in range(len(runs))]
+
+    def _score(self, outcome: Outcome) -> Any:
+        if outcome.summary is None:
+            return outcome.error
+        exact = self._setup.gamma < 1 and outcome.summary["value"] is not None
+        return outcome.summary["value" if exact else "mean_return"]

@@ -18,6 +18,11 @@ COMPARISON = "comparison.json"
 _RECORD_KEYS = {"config": dict, "summary": dict, "python_objects": list, "imports": list, "resumes": list}
 
 
+def runs_within(path: Path) -> list[Path]:
+    """The runs in a folder of runs, or in a comparison's folder."""
+    return sorted(found.parent for found in [*path.glob(f"*/{RECORD}"), *path.glob(f"runs/*/{RECORD}")])
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,8 +53,8 @@ class RunFolder:
     def read_record(self) -> dict[str, Any]:
         path = self.path / RECORD
         if not path.is_file():
-            inside = sorted([*self.path.glob(f"*/{RECORD}"), *self.path.glob(f"runs/*/{RECORD}")])
-            hint = f" Did you mean {inside[0].parent}?" if inside else ""
+            inside = runs_within(self.path)
+            hint = f" Did you mean {inside[0]}?" if inside else ""
             if (self.path / COMPARISON).exists():
                 hint = f" It holds a comparison, whose report and figures are there already.{hint}"
             raise RlplugError(f"{self.path} holds no run: it has no {RECORD}.{hint}")

@@ -67,5 +67,7 @@ def as_mask(given: Any, actions: ActionCoder, *, by_entry: bool = False) -> np.n
 
 def nearest_legal(index: int, mask: np.ndarray) -> int:
     """The rule for agents that cannot use masks: the next legal action, going round after the last."""
+    if 0 <= index < len(mask) and mask[index]:
+        return index
     legal = np.flatnonzero(mask)
     return int(legal[np.searchsorted(legal, index) % len(legal)])

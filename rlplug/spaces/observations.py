@@ -96,15 +96,8 @@ class ObservationCoder:
         entries, words = iter(key if isinstance(key, tuple) else [key]), []
         for leaf in self.leaves:
             values = " ".join(map(str, islice(entries, math.prod(leaf.space.shape))))
-            words.append(
-                " ".join(
-                    [
-                        *map(str, leaf.path[-1:] if leaf.path and isinstance(leaf.path[-1], str) else ()),
-                        *["bin"] * (leaf.space.dtype.kind == "f"),
-                        values,
-                    ]
-                )
-            )
+            name = [part for part in leaf.path[-1:] if isinstance(part, str)]
+            words.append(" ".join([*name, *["bin"] * (leaf.space.dtype.kind == "f"), values]))
         return ", ".join(words)
 
     @cached_property

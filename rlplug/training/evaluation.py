@@ -11,7 +11,7 @@ from gymnasium import Env
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
-from rlplug.training.recorder import Recorder
+from rlplug.training.recorder import Recorder, Tally
 
 # Steps, for an environment that has no time limit. With few states, so long an episode is a loop.
 EPISODE_CAP, FINITE_EPISODE_CAP = 10_000, 1_000
@@ -80,13 +80,8 @@ class Player:
     """Episode number n starts from the same seed for every agent, apart from all training seeds."""
 
     def __init__(self, agent: Agent, env: Env[Any, Any], task: Task, seed: int, cap: int | None) -> None:
-        self.step = 0
-        self.swapped_actions = 0
         self._agent, self._seed, self._cap, self._gamma = agent, seed, cap, task.gamma
-        self._env = Recorder(env, task, self, seed)
-
-    def end_episode(self, episode_return: float, length: int) -> None:
-        pass
+        self._env = Recorder(env, task, Tally(), seed)
 
     def episode(self, number: int) -> Iterator[Moment]:
         env = self._env

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from math import isfinite
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from gymnasium import Env, Wrapper, spaces
@@ -39,11 +39,13 @@ def checked_reset(env: Env[Any, Any], **arguments: Any) -> tuple[Any, dict[str, 
     return result
 
 
-class Tally(Protocol):
-    step: int
-    swapped_actions: int
+class Tally:
+    """What recorders count into."""
 
-    def end_episode(self, episode_return: float, length: int) -> None: ...
+    step = swapped_actions = 0
+
+    def end_episode(self, episode_return: float, length: int) -> None:
+        pass
 
 
 class RewardTap(Wrapper[Any, Any, Any, Any]):

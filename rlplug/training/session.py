@@ -16,7 +16,7 @@ from rlplug.training.audience import Audience
 from rlplug.training.curve import Curve
 from rlplug.training.divergence import DivergenceGuard
 from rlplug.training.interrupts import deferring_signals
-from rlplug.training.recorder import Recorder
+from rlplug.training.recorder import Recorder, Tally
 
 Progress = Callable[[int, int, float | None], None]
 """Told the steps done, the steps in all, and the recent mean return, a few times a second."""
@@ -24,6 +24,7 @@ Progress = Callable[[int, int, float | None], None]
 DONE = ("finished", "reached target")
 """The statuses of a run that has nothing left to do."""
 
+_MID_EPISODE = "it was saved within an episode"
 _NEVER = 2**62
 _CHECK_PERIOD = 2_000  # steps between checks for divergence
 _SAVE_SHARE = 0.01  # of the time, at most, for periodic checkpoints
@@ -49,7 +50,7 @@ class Services:
     stop_at: int | None
 
 
-class Session:
+class Session(Tally):
     """Implements the `Training` contract."""
 
     def __init__(self, agent: Agent, services: Services, saved: dict[str, Any] | None = None) -> None:
@@ -63,11 +64,8 @@ class Session:
         self.status = "training"
         self._saved = saved
         if saved:
-            self.step, self.swapped_actions, self.best = (
-                saved["step"],
-                saved["swapped_actions"],
-                saved["best"],
-            )
+            self.step, self.swapped_actions = saved["step"], saved["swapped_actions"]
+            self.best = saved["best"]
             self.curve.load_state_dict(saved["curve"])
             self._guard.first_value = saved["resume"]["first_value"]
         self._episode_ended_at = self._told_until = self.step
@@ -228,6 +226,3 @@ class Session:
                 "largest_reward": max((env.largest_reward for env in self._envs), default=0.0),
             },
         }
-
-
-_MID_EPISODE = "it was saved within an episode"

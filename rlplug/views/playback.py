@@ -11,8 +11,9 @@ from typing import Any
 import gymnasium
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.parts import problem_for
+from rlplug.api.parts import problem_for, recipe_for
 from rlplug.api.problem import Problem
+from rlplug.api.recipes import Recipe
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.errors import RlplugError
@@ -44,30 +45,31 @@ def play(
         raise RlplugError("To play an agent, name an environment too.")
     agent = opened.agent if opened else run
 
-    def problem(**options: Any) -> Problem:
-        return opened.problem(**options) if opened and env is None else problem_for(agent, env, options)
-
-    wanted = "rgb_array" if gif or window else "ansi"
-    with problem() as plain:
-        built = plain.recipe.instance is not None
-        renders = (
-            plain.env.render_mode == wanted if built else wanted in plain.env.metadata.get("render_modes", ())
-        )
-        enumerable = (
-            not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
-        )
-        names = action_names(agent.task, plain.model) if enumerable else []
+    own_run = opened if env is None else None
+    recipe, wanted = (
+        own_run.recipe() if own_run else recipe_for(env),
+        "rgb_array" if gif or window else "ansi",
+    )
+    renders = _renders(recipe, wanted)
     if wanted == "rgb_array" and not renders:
-        raise RlplugError(f"{plain.name} draws no pictures: that needs the render mode rgb_array.")
-    with (
-        problem(**{"render_mode": wanted} if renders and not built else {}) as shown_problem,
-        own_global_generators(seed),
-    ):
-        steps = _steps(agent, shown_problem, names, renders, seed, max_steps)
-        pause = 1 / shown_problem.env.metadata.get("render_fps", 4)
+        raise RlplugError(f"{recipe.name} draws no pictures: that needs the render mode rgb_array.")
+    options = {"render_mode": wanted} if renders and recipe.instance is None else {}
+    problem = own_run.problem(**options) if own_run else problem_for(agent, env, options)
+    with problem, own_global_generators(seed):
+        few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
+        names = action_names(agent.task, problem.model) if few else []
+        steps = _steps(agent, problem, names, renders, seed, max_steps)
+        pause = 1 / problem.env.metadata.get("render_fps", 4)
         if wanted == "ansi":
             return _in_terminal(steps, pause)
         return _in_pictures(steps, len(names), pause, gif, window)
+
+
+def _renders(recipe: Recipe, mode: str) -> bool:
+    if recipe.instance is not None:
+        return recipe.instance.render_mode == mode
+    with closing(recipe.build()) as env:
+        return mode in env.metadata.get("render_modes", ())
 
 
 Step = tuple[Any, list[str], dict[str, float | None], str | None, Moment]
@@ -100,15 +102,8 @@ def _steps(
 def _in_terminal(steps: Iterator[Step], pause: float) -> float:
     for scene, title, q, _, moment in steps:  # noqa: B007  the last moment gives the return
         values = "  ".join(f"{name} {shown(value)}" for name, value in q.items() if value is not None)
-        print(
-            title[0],
-            str(scene).rstrip(),
-            *[f"Q: {values}"] * bool(q),
-            title[1],
-            sep="\n",
-            end="\n\n",
-            flush=True,
-        )
+        lines = [title[0], str(scene).rstrip(), *[f"Q: {values}"] * bool(q), title[1]]
+        print("\n".join(lines), end="\n\n", flush=True)
         if sys.stdout.isatty():
             time.sleep(pause)
     return moment.episode_return

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -58,7 +59,8 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     """Draw a run, and save the picture if `file` is given."""
     opened = as_run(run, plugins)
     model = None
-    if opened.summary.get("optimal_value") is not None:
+    numbered = isinstance(opened.agent.task.observation_space, Discrete)  # as a grid's cells are
+    if numbered and opened.summary.get("optimal_value") is not None:
         with opened.problem() as problem:
             model = problem.model if problem.model and problem.model.grid else None
     wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))

@@ -30,7 +30,7 @@ def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
         raise RlplugError("A table needs a tabular agent, or an agent with Q-values on an exact model.")
     actions = action_names(agent.task, model)
     key_of = agent.key if tabular else agent.task.key
-    states = {key_of(model.observation(state)): state for state in range(model.n_states)} if model else {}
+    states = model.keyed(key_of) if model else {}
 
     def name(key: Any) -> str:
         return (
