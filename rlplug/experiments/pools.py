@@ -20,6 +20,7 @@ _ONE_THREAD = dict.fromkeys(
 
 # loky would take the import of torch for a leak, and restart the worker with a warning.
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+_NO_NOTICE = {"RLPLUG_COMPILING_ADVICE": ""}  # one worker is enough to say that they are compiling
 
 Results = Iterator[tuple[int, Outcome]]
 
@@ -71,7 +72,7 @@ class _Processes:
         import loky
 
         self._most = workers or loky.cpu_count()
-        self._new = partial(loky.ProcessPoolExecutor, 1, env=_ONE_THREAD | _NO_RESTARTS)
+        self._start = partial(loky.ProcessPoolExecutor, 1)
         self._idle: list[Any] = []
         self._busy: dict[Future[Outcome], tuple[int, Any]] = {}
 
@@ -82,12 +83,15 @@ class _Processes:
         for worker in [*self._idle, *(worker for _, worker in self._busy.values())]:
             worker.shutdown(kill_workers=True)
 
+    def _new_worker(self) -> Any:
+        return self._start(env=_ONE_THREAD | _NO_RESTARTS | (_NO_NOTICE if self._busy else {}))
+
     def __call__(self, orders: Sequence[Order]) -> Results:
         waiting = deque(enumerate(orders))
         while waiting or self._busy:
             while waiting and len(self._busy) < self._most:
                 number, order = waiting.popleft()
-                worker = self._idle.pop() if self._idle else self._new()
+                worker = self._idle.pop() if self._idle else self._new_worker()
                 self._busy[worker.submit(carry_out, order)] = number, worker
             for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
                 number, worker = self._busy.pop(future)
