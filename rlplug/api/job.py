@@ -160,12 +160,14 @@ class Job:
 
     def _summary(self, agent: Agent, session: Session) -> dict[str, Any]:
         episodes, training_return = session.curve.totals()
+        heeds_masks = agent.uses_masks and not session.swapped_actions
         return {
             "env": self.problem.name,
             "agent": self.plan.agent.name,
             "exploration": self.strategy_name,
             "seed": self.setup.seed,
             "gamma": self.setup.gamma,
+            "threshold": self.problem.recipe.reward_threshold,
             "status": session.status,
             "learns": agent.learns,
             "steps": session.step,
@@ -173,7 +175,7 @@ class Job:
             "seconds": session.curve.seconds,
             "training_return": training_return,
             "best": dict(zip(("return", "step"), session.best)) if session.best else None,
-            "masks": ("used" if agent.uses_masks else "swapped") if self.problem.masked else None,
+            "masks": ("used" if heeds_masks else "swapped") if self.problem.masked else None,
             "swapped_actions": session.swapped_actions,
             **agent.summary(),
         }

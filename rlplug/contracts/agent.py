@@ -114,7 +114,8 @@ def _checked(task: Task, method: Any, obs: Any, *more: Any, **named: Any) -> Any
 def _swapping(task: Task, act: Policy, obs: Any, mask: Any = None) -> Any:
     legal = task.mask_for(obs, mask)
     assert legal is not None
-    return task.actions.action(nearest_legal(task.actions.index(act(obs, legal)), legal))
+    index = task.actions.index(task.checked_action(act(obs, legal)))
+    return task.actions.action(nearest_legal(index, legal))
 
 
 def _telling(explorer: Any, observe: Any, transition: Transition) -> None:
@@ -142,10 +143,12 @@ class StepAgent(Agent):
 
     def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
         """The loop's form of `explore`: it takes the copy's number too, and adds the action's index."""
-        actions = self.task.actions
+        actions, checked = self.task.actions, self.task.checked_action
+        # `self.act` may swap an illegal choice, which here is left to the recorder, so that it is counted.
+        explore = partial(type(self).act, self) if type(self).explore is StepAgent.explore else self.explore
 
         def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
-            action = self.explore(obs, mask)
+            action = checked(explore(obs, mask))
             return action, actions.index(action) if actions.count else 0
 
         return choose

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent, Policy, StepAgent
+from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 
 
@@ -14,10 +15,15 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
     class Baseline(StepAgent):
         learns = False
         default_steps = 1_000
-        uses_masks = isinstance(given, Agent) and given.uses_masks
+        uses_masks = given.uses_masks if isinstance(given, Agent) else True
+
+        def __init__(self, task: Task, config: Any) -> None:
+            super().__init__(task, config)
+            if not isinstance(given, Agent):  # a function is shown the mask, but may not heed it
+                self.act = self.kept_legal(self.act)  # type: ignore[method-assign,assignment]
 
         def act(self, obs: Any, mask: Any = None) -> Any:
-            return act(obs, mask)
+            return self.task.checked_action(act(obs, mask))
 
         def observe(self, transition: Transition) -> None:
             pass

@@ -106,6 +106,16 @@ class Task:
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None
 
+    @cached_property
+    def _action_guard(self) -> Guard:
+        return guard_for(self.action_space, "the action")
+
+    def checked_action(self, action: Any) -> Any:
+        try:
+            return self._action_guard(action)
+        except BadValue as fault:
+            raise RlplugError(f"The agent chose what the environment does not take: {fault}.") from None
+
     def require_replay_memory(self, steps: int, bytes_each: int) -> None:
         """Refuse a replay that could not fit in this machine's memory."""
         import psutil

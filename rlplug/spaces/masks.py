@@ -53,21 +53,33 @@ def as_mask(given: Any, actions: ActionCoder, *, by_entry: bool = False) -> np.n
     """
     if isinstance(given, tuple) and len(actions.sizes) > 1 and np.ndim(given[0]):
         given, by_entry = np.concatenate([np.ravel(part) for part in given]), True
-    mask = np.array(given, np.bool_)
+    mask = _flags(given)
     if mask.shape == (actions.count,) and not (by_entry and len(actions.sizes) > 1):
         return mask
     mask = mask.ravel()
-    if given is not None and mask.size == sum(actions.sizes) and (by_entry or mask.size != actions.count):
+    if mask.size == sum(actions.sizes) and (by_entry or mask.size != actions.count):
         entries = np.split(mask, np.cumsum(actions.sizes)[:-1])
         return reduce(np.logical_and.outer, entries).ravel()
-    if given is not None and mask.size == actions.count:
+    if mask.size == actions.count:
         return mask
     raise BadValue("the action mask", given, f"but there are {actions.count} actions")
 
 
+def _flags(given: Any) -> np.ndarray:
+    """Words, a list of the legal actions, or penalties of -inf would all pass for flags if merely converted."""
+    try:
+        values = np.asarray(given)
+        mask = values.astype(np.bool_)
+        if values.dtype.kind == "b" or values.tolist() == mask.tolist():
+            return mask
+    except (TypeError, ValueError):
+        pass
+    raise BadValue("the action mask", given, "but it should hold a 1 or a 0, or a boolean, for each action")
+
+
 def nearest_legal(index: int, mask: np.ndarray) -> int:
     """The rule for agents that cannot use masks: the next legal action, going round after the last."""
-    if 0 <= index < len(mask) and mask[index]:
+    if mask[index]:
         return index
     legal = np.flatnonzero(mask)
     return int(legal[np.searchsorted(legal, index) % len(legal)])

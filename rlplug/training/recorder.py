@@ -92,7 +92,10 @@ class Recorder(RecordedEnv):
         self._guard = guard_for(env.observation_space)
         self._read_mask = mask_reader(env, task.mask_source, task.actions) if task.mask_source else None
         self._tap = find_tap(env)
-        self._discrete = isinstance(env.action_space, spaces.Discrete)
+        self._checked_action, space = task.checked_action, env.action_space
+        self._discrete = (
+            range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
+        )
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -126,8 +129,8 @@ class Recorder(RecordedEnv):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         tally = self._tally
-        if type(action) is not int and self._discrete:
-            action = int(action)
+        if self._discrete and (type(action) is not int or action not in self._discrete):
+            action = self._checked_action(action)
         if self.mask is not None and not self.mask[index := self._actions.index(action)]:
             action = self._actions.action(nearest_legal(index, self.mask))
             tally.swapped_actions += 1

@@ -135,3 +135,45 @@ def test_a_return_is_the_reward_before_any_wrapper():
     env.reset()
     assert isinstance(env, gymnasium.wrappers.ClipReward)
     assert env.step(0)[1] == -0.5
+
+
+@pytest.mark.parametrize("mask", [["true", "false"], [2, 0], [0.0, -np.inf], [1, None], [[1], [1, 0]], None])
+def test_only_flags_pass_for_a_mask(mask):
+    env = Scripted(mask=[1, 1], script=lambda env, action: {"info": {"action_mask": mask}})
+    with pytest.raises(RlplugError, match="At step 1, the action mask is .* a 1 or a 0"):
+        rlplug.train(env=env, agent="random")
+    agent = rlplug.make_agent("tabular-q", Scripted(mask=[1, 1]))
+    assert [agent.act(0, flags) for flags in ([0.0, 1.0], (False, True), np.array([1, 0]))] == [1, 1, 0]
+    with pytest.raises(RlplugError, match="mask"):
+        agent.act(0, mask)
+
+
+@pytest.mark.parametrize("mask", [None, [1, 1]])
+@pytest.mark.parametrize("action", [2, -1, 0.5, None, "left"])
+def test_an_action_outside_its_space_never_arrives(action, mask):
+    class OwnLoop(rlplug.Agent):
+        def learn(self, training):
+            env = training.envs()[0]
+            env.reset()
+            env.step(action)
+
+        def act(self, obs, mask=None):
+            return 0
+
+    env = Scripted(mask=mask)
+    for agent in (lambda obs, mask: action, OwnLoop):
+        with pytest.raises(RlplugError, match=rf"the action is {action!r}, which is not in Discrete\(2\)"):
+            rlplug.train(env=env, agent=agent)
+    with pytest.raises(RlplugError, match="not in Discrete"):
+        rlplug.evaluate(lambda obs, mask: action, env)
+    assert env.steps == 0
+
+
+def test_a_rule_that_ignores_its_mask_is_told_from_one_that_heeds_it():
+    heeding, ignoring = (
+        rlplug.train(env=Scripted(mask=[0, 1]), agent=rule, steps=30)
+        for rule in (lambda obs, mask: mask.argmax(), lambda obs, mask: 0)
+    )
+    assert (heeding.summary["masks"], heeding.summary["swapped_actions"]) == ("used", 0)
+    assert (ignoring.summary["masks"], ignoring.summary["swapped_actions"]) == ("swapped", 30)
+    assert ignoring.agent.act(0, [0, 1]) == 1
