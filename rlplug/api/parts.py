@@ -7,9 +7,10 @@ from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import Plan, resolve
 from rlplug.api.problem import Problem
 from rlplug.api.recipes import Env, Recipe
-from rlplug.api.run import check_episodes
+from rlplug.api.run import Run, check_episodes
 from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
 from rlplug.spaces.outline import check_spaces
 from rlplug.training.evaluation import Evaluation
@@ -64,6 +65,10 @@ def evaluate(
 ) -> Evaluation:
     """Score an agent, or a function `policy(obs, mask)`, on `env`."""
     check_episodes(episodes, seed)
+    if isinstance(agent, Run):
+        raise RlplugError(
+            "evaluate takes an agent, such as run.agent. For its own problem, call run.evaluate()."
+        )
     use_plugins(plugins)
     with problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma, info=info) as problem:
         if not isinstance(agent, Agent):

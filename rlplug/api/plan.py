@@ -1,6 +1,7 @@
 """Resolves and checks an agent and its strategy against a task, before anything is trained."""
 
 import dataclasses
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,14 @@ def resolve(kind: str, target: Any) -> Resolved:
         raise RlplugError(f"{origin} defines neither select(choice) nor probabilities(choice).")
     if not issubclass(cls.Config, _BASES[kind].Config):  # type: ignore[attr-defined]
         raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
+    arguments = ["config"] if kind == "observer" else ["task", "config"]
+    try:
+        inspect.signature(cls).bind(*arguments)
+    except TypeError:
+        listed = ", ".join(arguments)
+        raise RlplugError(
+            f"{origin} needs __init__(self, {listed}), which should call super().__init__({listed})."
+        ) from None
     return Resolved(name, cls, stored, source)
 
 

@@ -1,17 +1,21 @@
 """A trained agent, together with the problem that it was trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rlplug.api.problem import Problem
 from rlplug.api.recipes import Env, Recipe
-from rlplug.config.run import RunConfig
+from rlplug.config.reader import read_setting
+from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
+from rlplug.spaces.outline import check_spaces
 from rlplug.training.curve import Row
 from rlplug.training.evaluation import Evaluation
+
+_SCORING_KEYS = ("env", "wrappers", "info")
 
 
 @dataclass(eq=False)
@@ -49,10 +53,27 @@ class Run:
             )
         return problem
 
-    def evaluate(self, episodes: int = 100, seed: int = 0, max_steps: int | None = None) -> Evaluation:
+    def evaluate(
+        self,
+        episodes: int = 100,
+        seed: int = 0,
+        max_steps: int | None = None,
+        *,
+        overrides: Iterable[str] = (),
+    ) -> Evaluation:
+        """Score the agent on the run's problem, or on a variant of it that `overrides` such as "env.size=9" give."""
         check_episodes(episodes, seed)
-        with self.problem() as problem:
+        overrides = list(overrides)
+        with self._variant(overrides) if overrides else self.problem() as problem:
+            check_spaces(self.agent.task, problem.env, problem.name)
             return problem.score(self.agent, problem.env, episodes, seed, max_steps)
+
+    def _variant(self, overrides: list[str]) -> Problem:
+        for setting in overrides:
+            if read_setting(setting)[0][0] not in _SCORING_KEYS:
+                raise RlplugError(f"Cannot apply {setting!r}: scoring takes only {', '.join(_SCORING_KEYS)}.")
+        setup = RunConfig.parse(merged_settings(dict(self._setup()), {}, overrides), "config")
+        return Problem(setup.env, setup)
 
 
 def check_episodes(episodes: int, seed: int) -> None:

@@ -21,8 +21,9 @@ def _command(verb: str, path: Path, plugins: list[str]) -> str:
 def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
     pairs: list[tuple[str, Any]] = []
     if summary.get("mean_return") is not None:
-        spread = f"{shown(summary['mean_return'])} ± {shown(summary['std_return'])}"
-        pairs.append(("return", f"{spread} over {summary['eval_episodes']} greedy episodes, undiscounted"))
+        played = f"over {summary['eval_episodes']} greedy episodes, undiscounted"
+        spread = f"standard deviation {shown(summary['std_return'])}"
+        pairs.append(("return", f"{shown(summary['mean_return'])} {played} ({spread})"))
     if summary.get("value") is not None:
         pairs.append(("value", f"{shown(summary['value'])} exactly, discounted by gamma {gamma:g}"))
     pairs += [("optimum", summary.get("optimal_value")), ("regret", summary.get("regret"))]

@@ -1,11 +1,11 @@
 """The base of every validated set of options."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from rlplug.errors import RlplugError, suggest
+from rlplug.errors import RlplugError, closest, suggest
 
 
 class Options(BaseModel):
@@ -14,6 +14,8 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True
     )
+
+    advice_on_unknown: ClassVar[str] = ""
 
     @classmethod
     def parse(cls: "type[AnyOptions]", given: Mapping[str, Any], owner: str) -> "AnyOptions":
@@ -65,7 +67,11 @@ def _explain(root: type[BaseModel], fault: Any) -> tuple[str, str]:
     if unknown:
         key = str(fault["loc"][-1])
         known = model.model_fields if model else ()
-        return f"unknown option {'.'.join([*path, key])!r}. ", suggest(key, known)
+        advice = "" if closest(key, known) else getattr(model, "advice_on_unknown", "")
+        return (
+            f"unknown option {'.'.join([*path, key])!r}. ",
+            f"{suggest(key, known)} {advice.format(key)}".strip(),
+        )
     message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not path:
         return "", f"{message}."

@@ -41,6 +41,8 @@ Named = Annotated[Component, PlainValidator(Component.parse)]
 class ProblemConfig(Options):
     """The settings that hold for any agent."""
 
+    advice_on_unknown = "An option goes under its owner, as in agent.{0}, exploration.{0} or env.{0}."
+
     wrappers: list[Named] = Field([], description="Wrappers around the environment, innermost first.")
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
     gamma: float = Field(0.99, ge=0, le=1, description="The problem's discount.")
@@ -102,6 +104,8 @@ def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
         return value
     if isinstance(entry, list):  # compare's agents, say: each of them gets the option
         return [with_value(item, path, value, setting) for item in entry]
+    if isinstance(entry, Component):
+        entry = {"name": entry.target, **entry.options} if entry.target is not None else entry.options
     if isinstance(entry, str):
         entry = {"name": entry}
     if entry is not None and not isinstance(entry, Mapping):

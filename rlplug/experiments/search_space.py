@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from rlplug.api.job import Job
 from rlplug.api.problem import Problem
 from rlplug.config.options import Count, Options
-from rlplug.config.run import Component, RunConfig, with_value
+from rlplug.config.run import RunConfig, with_value
 from rlplug.errors import RlplugError
 from rlplug.experiments.pools import Pool
 from rlplug.experiments.worker import Order, Outcome
@@ -64,9 +64,6 @@ class Space:
 
     def setup(self, options: dict[str, Any]) -> RunConfig:
         data: Any = dict(self._setup)
-        for key in ("agent", "exploration"):
-            if isinstance(part := data[key], Component):
-                data[key] = {**({} if part.target is None else {"name": part.target}), **part.options}
         for name, value in options.items():
             data = with_value(data, name.split("."), value, name)
         return RunConfig.parse(data, "tune")

@@ -66,6 +66,10 @@ class Catalog:
             lines[0] += f" Did you mean {' or '.join(entry.qualified_name for entry in others)}?"
         elif kind != "env":
             lines[0] += f" {suggest(bare, names)}"
+            if self.plugins.sources and not closest(bare, names):
+                lines.append(
+                    f'A plugin file must name its own, as in rlplug.register("{kind}", "mine", mine).'
+                )
         elif versions := self.matches(kind, _VERSION.sub("", normal_name(bare))):
             lines[0] += f" The current version is {versions[-1].name}."
         else:

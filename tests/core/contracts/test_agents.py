@@ -164,3 +164,20 @@ def test_a_deep_copy_is_an_agent_of_its_own(name):
             )
         )
     assert agent.q_values(obs).tolist() == before != snapshot.q_values(obs).tolist()
+
+
+def test_usual_slips_are_met_with_the_fix():
+    class Mine(rlplug.Exploration):
+        def __init__(self, config):
+            pass
+
+        def select(self, choice):
+            return 0
+
+    settings = {"env": "FrozenLake-v1", "agent": "tabular-q", "steps": 10}
+    with pytest.raises(RlplugError, match=r"Mine needs __init__\(self, task, config\)"):
+        rlplug.train(**settings, exploration=Mine)
+    with pytest.raises(RlplugError, match="exploration.epsilon"):
+        rlplug.train(**settings, epsilon=0.2)
+    with pytest.raises(RlplugError, match="such as run.agent"):
+        rlplug.evaluate(rlplug.train(**settings), "FrozenLake-v1")
