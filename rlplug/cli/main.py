@@ -153,6 +153,9 @@ def evaluate(
     episodes: Annotated[int, Option(min=1)] = 100,
     seed: Seed = None,
     max_steps: Annotated[int | None, Option(min=1, help="Cut episodes off here.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Score on a variant, as in env.size=9.")
+    ] = None,
     checkpoint: Checkpoint = "last",
     plugin: Plugins = None,
     as_json: Json = False,
@@ -160,7 +163,7 @@ def evaluate(
     """Score a saved run's greedy policy."""
     with working():
         run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
-        summary = run.evaluate(episodes, seed or 0, max_steps).summary()
+        summary = run.evaluate(episodes, seed or 0, max_steps, overrides=settings or ()).summary()
     emit(summary, reports.evaluation_text(run, summary), as_json)
 
 
@@ -298,6 +301,8 @@ def compare(
     kept = (
         f"{reused:,} of {len(comparison.runs):,} runs were there already. " if reused and not finished else ""
     )
+    if comparison.earlier:
+        kept += f"The earlier report had other runs, and is now in {comparison.earlier}.\n"
     emit(
         comparison.as_data(),
         f"{comparison}\n\n{kept}Report: {Path(comparison.path or '', 'report.html')}",

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,11 @@ def compare(
     """Train every combination of `envs`, `agents` and `explorations` with several `seeds`.
 
     The other settings are as for `train`. With `out`, runs that are already there are not repeated, and a
-    report is written. `runs` names finished run folders to compare instead. `workers` defaults to one for
+    report is written. `runs` names finished runs, or saved comparisons, to read instead. `workers` defaults to one for
     each core, and 0 stays in this process.
     """
+    if runs is None and isinstance(config, str | PathLike) and Path(config).is_dir():
+        config, runs = None, [config]
     if runs is not None:
         threshold = settings.pop("threshold", None)
         if config is not None or overrides or any(value is not None for value in settings.values()):

@@ -84,11 +84,11 @@ def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]
             swept = dict(zip(sweep, values))
             found.append((label, swept, Component(entry.target, options | swept)))
     names = [str(label or _name(kind, component.target)) for label, _, component in found]
-    labels = [" ".join([name, *_settings(swept)]) for name, (_, swept, _) in zip(names, found)]
+    labels = [" ".join([name, *setting_words(swept)]) for name, (_, swept, _) in zip(names, found)]
     counts = Counter(labels)
     # Entries of one name are told apart by their options.
     labels = [
-        " ".join([name, *_settings(component.options)]) if counts[label] > 1 else label
+        " ".join([name, *setting_words(component.options)]) if counts[label] > 1 else label
         for name, label, (_, _, component) in zip(names, labels, found)
     ]
     if twice := [label for label, count in Counter(labels).items() if count > 1]:
@@ -102,7 +102,7 @@ def _name(kind: str, target: Any) -> str:
     return catalog().unambiguous_name(catalog().find(kind, target))
 
 
-def _settings(options: Mapping[str, Any]) -> list[str]:
+def setting_words(options: Mapping[str, Any]) -> list[str]:
     return [
         f"{k}={v if isinstance(v, str) else json.dumps(v, default=object_name)}" for k, v in options.items()
     ]

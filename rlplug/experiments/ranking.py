@@ -20,6 +20,8 @@ class Comparison:
 
     def __init__(self, runs: list[Result], path: Path | None = None) -> None:
         self.runs, self.path = runs, path
+        self.earlier: Path | None = None
+        """Where the folder's previous report was moved to, if it had runs that this one lacks."""
         cells = defaultdict(list)
         for run in runs:
             cells[run.env, run.agent, run.exploration].append(run)
@@ -175,6 +177,7 @@ class Comparison:
             "path": str(self.path) if self.path else None,
             "rows": self.rows,
             "pairs": self.pairs,
+            "thresholds": {run.env: run.threshold for run in self.runs},
             "notes": {env: self.notes(env) for env in self.ranking},
             "runs": self.run_table().records(),
         }

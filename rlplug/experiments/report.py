@@ -2,6 +2,7 @@
 
 import base64
 import json
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from rlplug.experiments.figures import MAX_CURVES, PANELS, comparison_figure
+from rlplug.experiments.listing import read_listing
 from rlplug.runs.files import slug, write_atomically, write_json
 from rlplug.runs.folder import COMPARISON
 from rlplug.views.plots import figure_bytes
@@ -28,6 +30,7 @@ _CAPTIONS = {
 
 
 def write_files(comparison: "Comparison", folder: Path) -> None:
+    _make_room(comparison, folder)
     write_json(folder / COMPARISON, comparison.as_data())
     columns = list(dict.fromkeys(key for row in comparison.rows for key in row))
     write_atomically(
@@ -36,9 +39,34 @@ def write_files(comparison: "Comparison", folder: Path) -> None:
     write_atomically(folder / "runs.csv", comparison.run_table().csv())
     for number, env in enumerate(comparison.ranking, 1):
         figure = comparison_figure(comparison, env)
-        for kind in ("png", "pdf"):
-            write_atomically(folder / f"figure-{number}-{slug(env)}.{kind}", figure_bytes(figure, kind))
+        for name in _figure_files(number, env):
+            write_atomically(folder / name, figure_bytes(figure, name.rpartition(".")[2]))
     write_atomically(folder / REPORT, _render(comparison, "report.html"))
+
+
+def _figure_files(number: int, env: str) -> list[str]:
+    return [f"figure-{number}-{slug(env)}.{kind}" for kind in ("png", "pdf")]
+
+
+def _make_room(comparison: "Comparison", folder: Path) -> None:
+    """An earlier report is replaced only by one that holds all of its runs. Otherwise it is moved aside."""
+    earlier = read_listing(folder)
+    if earlier is None:
+        return
+    figures = [
+        name for number, env in enumerate(earlier.thresholds, 1) for name in _figure_files(number, env)
+    ]
+    names = {run.path.name for run in comparison.runs if run.path}
+    if all(run.folder_name in names for run in earlier.runs):
+        for name in figures:
+            (folder / name).unlink(missing_ok=True)
+        return
+    aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+    aside.mkdir()
+    for name in [*figures, REPORT, "results.csv", "runs.csv", COMPARISON]:
+        if (folder / name).exists():
+            (folder / name).rename(aside / name)
+    comparison.earlier = aside
 
 
 def notebook_html(comparison: "Comparison") -> str:

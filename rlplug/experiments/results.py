@@ -58,6 +58,9 @@ class Result:
                 )
             if level is not None and level >= self.threshold:
                 return row["step"], row["seconds"]
+        final = self.summary
+        if self.threshold is not None and final["learns"] and final["mean_return"] >= self.threshold:
+            return final["steps"], final["seconds"]
         return np.inf, np.inf
 
 
@@ -93,6 +96,7 @@ class Contender:
         reached = np.median([run.reached_threshold() for run in self.finished] or [(np.inf, np.inf)], axis=0)
         steps_to, seconds_to = (None if np.isinf(value) else float(value) for value in reached)
         keys = summaries[0].get("info", {}) if summaries else ()
+        masks = {summary["masks"] for summary in summaries}
         return {
             "env": self.env,
             "agent": self.agent,
@@ -109,7 +113,7 @@ class Contender:
             "seconds": of("seconds"),
             "steps_to_threshold": steps_to and round(steps_to),
             "seconds_to_threshold": seconds_to,
-            "masks": summaries[0]["masks"] if summaries else None,
+            "masks": "swapped" if "swapped" in masks else next(iter(masks), None),
             **{
                 f"info.{key}": _mean_where_given([s.get("info", {}).get(key) for s in summaries])
                 for key in keys

@@ -21,7 +21,7 @@ def interval(scores: Sequence[float]) -> tuple[float, float] | None:
     # The plain bootstrap acts as if the spread were known. This level gives it the width of Student's t.
     level = 1 - 2 * stats.norm.sf(np.sqrt(n / (n - 1)) * stats.t.ppf((1 + LEVEL) / 2, n - 1))
     found = stats.bootstrap(
-        (np.asarray(scores, np.float64),),
+        (np.sort(np.asarray(scores, np.float64)),),  # so that their order makes no difference
         lambda sample, axis: stats.trim_mean(sample, 0.25, axis=axis),
         n_resamples=4_000,
         batch=1_000,

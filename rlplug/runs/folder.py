@@ -56,7 +56,7 @@ class RunFolder:
             inside = runs_within(self.path)
             hint = f" Did you mean {inside[0]}?" if inside else ""
             if (self.path / COMPARISON).exists():
-                hint = f" It holds a comparison, whose report and figures are there already.{hint}"
+                hint = f" It holds a comparison, which compare opens.{hint}"
             raise RlplugError(f"{self.path} holds no run: it has no {RECORD}.{hint}")
         try:
             record = json.loads(path.read_bytes())

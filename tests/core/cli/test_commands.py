@@ -29,7 +29,7 @@ def test_train_saves_to_fresh_folders_that_the_other_commands_open():
     )
     assert cli("table", second["path"], "--csv").stdout.startswith("state,action,Q,visits,Q*,greedy\n")
     assert Path(json.loads(cli("plot", second["path"], "--json").stdout)["path"]).is_file()
-    assert "tabular-q (2)" in cli("compare", "runs").stdout
+    assert "tabular-q learning_rate=0.1" in cli("compare", "runs").stdout
 
 
 def test_describe_and_solve():
@@ -87,3 +87,11 @@ def test_one_config_runs_under_each_agent(agent):
 def test_a_pipe_gets_every_letter_whatever_its_code_page():
     done = cli(*TRAIN, "--out", "朝食 1", "--stop-at", 100, env={"PYTHONIOENCODING": "cp1252"})
     assert "To go on: rlplug resume '朝食 1'" in done.stdout
+
+
+def test_eval_scores_a_variant_of_the_problem():
+    cli("train", "--env", "FrozenLake-v1", "--agent", "value-iteration", "--out", "run")
+    dry = json.loads(cli("eval", "run", "--set", "env.is_slippery=false", "--json").stdout)
+    assert dry["optimal_value"] == pytest.approx(0.99**5)  # six steps to the goal
+    assert "observation_space" in cli("eval", "run", "--set", "env.map_name=8x8", code=2).stderr
+    assert "scoring takes only" in cli("eval", "run", "--set", "agent.gamma=0.5", code=2).stderr

@@ -22,3 +22,8 @@ def test_intervals_cover_the_truth_at_about_their_rate(seeds, kind, truth):
     samples = getattr(np.random.default_rng(0), kind)(size=(400, seeds))
     covered = np.mean([low <= truth <= high for low, high in map(interval, samples)])
     assert 0.9 <= covered <= 0.99
+
+
+def test_the_order_of_the_seeds_makes_no_difference():
+    scores = np.random.default_rng(0).normal(size=12)
+    assert interval(scores) == interval(scores[::-1])

@@ -1,0 +1,39 @@
+"""Which runs a saved comparison holds. Its folder may also have older runs that it has outdated."""
+
+from pathlib import Path, PureWindowsPath
+
+from pydantic import BaseModel, ValidationError
+
+from rlplug.errors import RlplugError
+from rlplug.runs.folder import COMPARISON
+
+
+class ListedRun(BaseModel):
+    env: str
+    agent: str
+    exploration: str | None
+    seed: int
+    error: str | None
+    folder: str
+
+    @property
+    def folder_name(self) -> str:
+        return PureWindowsPath(self.folder).name  # which takes either kind of slash
+
+    def path(self, comparison: Path) -> Path:
+        """The comparison may have been moved, or be an earlier report, or be one of runs that lie elsewhere."""
+        places = (parent / "runs" / self.folder_name for parent in (comparison, comparison.resolve().parent))
+        return next((place for place in places if place.exists()), Path(self.folder))
+
+
+class Listing(BaseModel):
+    runs: list[ListedRun]
+    thresholds: dict[str, float | None]
+
+
+def read_listing(folder: Path) -> Listing | None:
+    path = folder / COMPARISON
+    try:
+        return Listing.model_validate_json(path.read_bytes()) if path.is_file() else None
+    except ValidationError as error:
+        raise RlplugError(f"{path} is damaged: {error.errors()[0]['msg']}. Move it elsewhere.") from None
