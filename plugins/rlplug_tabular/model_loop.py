@@ -94,6 +94,9 @@ def _run(
     # Indices are unsigned, or numba would test each of them for being negative.
     n_actions, double = uint64(masks.shape[1]), q.shape[1] == 2
     state, total, length, ended = int(episode[0]), episode[1], int(episode[2]), 0
+    last_change = first_step  # after it, the strategy's options stay as they are
+    for i in range(len(options)):
+        last_change = max(last_change, int(schedules[i, 2]))
     for step in range(first_step, first_step + steps):
         if state < 0:
             state = start_state[_first_above(start_totals, generator.random())]
@@ -103,8 +106,10 @@ def _run(
             values[a] = (q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]
         if counted:
             _copy_row(visits, row, counts)
-        for i in range(len(options)):
-            options[i] = interpolate(schedules[i, 0], schedules[i, 1], schedules[i, 2], schedules[i, 3], step)
+        if step <= last_change:
+            for i in range(len(options)):
+                terms = schedules[i]
+                options[i] = interpolate(terms[0], terms[1], terms[2], terms[3], step)
         action = uint64(strategy(values, mask, counts, options, memory, rng))
         if action >= n_actions or not mask[action]:
             return -1
