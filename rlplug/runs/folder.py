@@ -31,21 +31,29 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for a new run. If that fails before its first checkpoint, it is free again."""
-        with locked(self.path):
-            if any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON)):
-                raise RlplugError(
-                    f"{self.path} already holds results. Name another folder, or resume that run."
-                )
-            try:
-                yield
-            except Exception:
-                if not any(self._checkpoints.glob(f"*{SUFFIX}")):
-                    shutil.rmtree(self._checkpoints, ignore_errors=True)
-                    with suppress(OSError):
-                        (self.path / RECORD).unlink(missing_ok=True)
-                        (self.path / LOCK).unlink(missing_ok=True)
-                        self.path.rmdir()
-                raise
+        abandoned = False
+        try:
+            with locked(self.path):
+                if any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON)):
+                    raise RlplugError(
+                        f"{self.path} already holds results. Name another folder, or resume that run."
+                    )
+                try:
+                    yield
+                except Exception:
+                    if abandoned := not any(self._checkpoints.glob(f"*{SUFFIX}")):
+                        self._clear()
+                    raise
+        finally:
+            if abandoned:  # only now, since Windows keeps the lock's file while it is held
+                with suppress(OSError):
+                    self.path.rmdir()
+
+    def _clear(self) -> None:
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
+        with suppress(OSError):
+            (self.path / RECORD).unlink(missing_ok=True)
+            (self.path / LOCK).unlink(missing_ok=True)
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_json(self.path / RECORD, {**record, "format": FORMAT})
