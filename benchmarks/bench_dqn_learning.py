@@ -11,6 +11,8 @@ from timing import chosen, header, row
 
 import rlplug
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
 # The values are those of rl_zoo3 2.9.2.
 _ZOO_KEYS = (
     "learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma", "target_update_interval",
@@ -63,7 +65,7 @@ def lunar_lander() -> None:
     print(
         "\nLunarLander-v3 at 300,000 steps:",
         [round(score) for score in _scores(comparison)],
-        f"{comparison.rows[0]['seconds']:.0f} s",
+        f"IQM {comparison.rows[0]['return']:.0f}, {comparison.rows[0]['seconds']:.0f} s",
     )
 
 
@@ -80,9 +82,17 @@ def regret() -> None:
         row(env, agent, f"{statistics.median(shares):.2%}", f"{max(shares):.2%}")
 
 
+def pong_on_a_gpu() -> None:
+    import torch
+
+    if torch.cuda.is_available():
+        summary = rlplug.train(EXAMPLES / "pong.yaml", steps=600_000, eval_episodes=10).summary
+        print(f"\nPong after 600,000 steps: {summary['mean_return']:.1f}, in {summary['seconds']:.0f} s")
+
+
 def ablation() -> None:
-    print(rlplug.compare(Path(__file__).parent.parent / "examples/dqn-ablation.yaml"))
+    print(rlplug.compare(EXAMPLES / "dqn-ablation.yaml"))
 
 
 if __name__ == "__main__":
-    chosen([against_zoo, lunar_lander, regret, ablation])
+    chosen([against_zoo, lunar_lander, regret, ablation, pong_on_a_gpu])

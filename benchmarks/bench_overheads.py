@@ -1,8 +1,9 @@
-"""What rlplug itself costs: the SB3 adapter, checkpoints, workers, plugins and whole commands."""
+"""What rlplug itself costs: the SB3 adapter, checkpoints, workers and plugins."""
 
 import os
 import tempfile
 import time
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def checkpoints() -> None:
 
     Session.__init__ = timed_start  # type: ignore[method-assign,assignment]
     pong = {
-        "config": Path(__file__).parent.parent / "examples/pong.yaml",
+        "config": Path(__file__).resolve().parent.parent / "examples/pong.yaml",
         "steps": 25_000,
         "eval_episodes": 0,
     }
@@ -114,28 +115,7 @@ def plugins() -> None:
     )
 
 
-def commands() -> None:
-    header("Whole process", "Cold, s", "Warm, s")
-    for number, words in enumerate([
-        "--help", "list", "describe dqn",
-        "train --env breakfast --agent tabular-q --out runs/t{}", "train --env breakfastchaos --agent tabular-q",
-        "train --env CartPole-v1 --agent dqn --out runs/d{}", "resume runs/d{} --steps 110000",
-        "eval runs/t0", "table runs/t0", "plot runs/t0", "play runs/t0 --gif a.gif",
-        "solve breakfast", "solve breakfastchaos",
-        "compare --env Taxi-v4 --agent tabular-q random", "tune --env FrozenLake-v1 --agent tabular-q --steps 1e5",
-        "new agent mine{}", "check tabular-q",
-    ]):  # fmt: skip
-        env = os.environ | {"NUMBA_CACHE_DIR": str(Path(f"cache{number}").resolve())}
-        times = [
-            seconds(partial(python, "-m", "rlplug", *words.format(turn).split(), env=env))
-            for turn in range(3)
-        ]
-        row(f"`{words.format('').partition(' --out')[0]}`", f"{times[0]:.2f}", f"{min(times[1:]):.2f}")
-
-
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        chosen([adapter, checkpoints, scaling, workers, plugins, commands])
-        os.chdir(Path(scratch).parent)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        chosen([adapter, checkpoints, scaling, workers, plugins])
