@@ -65,7 +65,13 @@ def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Res
     labels: Any = {"env": run.env, "agent": run.agent, "exploration": run.exploration, "threshold": threshold}
     if run.error:
         return Result(**labels, seed=run.seed, config={}, path=run.path(comparison), error=run.error)
-    return replace(_read(run.path(comparison))[0], **labels)
+    result, _ = _read(run.path(comparison))
+    if result.summary["steps"] != run.steps:
+        raise RlplugError(
+            f"{result.path} was extended after the comparison in {comparison}. "
+            f"To compare the runs as they are now, name {comparison / 'runs'}."
+        )
+    return replace(result, **labels)
 
 
 def _labelled(runs: list[tuple[Result, dict[str, Any]]]) -> list[Result]:

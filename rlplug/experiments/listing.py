@@ -13,6 +13,7 @@ class ListedRun(BaseModel):
     agent: str
     exploration: str | None
     seed: int
+    steps: int | None
     error: str | None
     folder: str
 

@@ -46,10 +46,8 @@ def play(
     agent = opened.agent if opened else run
 
     own_run = opened if env is None else None
-    recipe, wanted = (
-        own_run.recipe() if own_run else recipe_for(env),
-        "rgb_array" if gif or window else "ansi",
-    )
+    recipe = own_run.recipe() if own_run else recipe_for(env)
+    wanted = "rgb_array" if gif or window else "ansi"
     renders = _renders(recipe, wanted)
     if wanted == "rgb_array" and not renders:
         raise RlplugError(f"{recipe.name} draws no pictures: that needs the render mode rgb_array.")

@@ -290,6 +290,10 @@ def test_a_run_that_its_user_extended_is_never_deleted():
     with pytest.raises(RlplugError, match="was extended"):
         rlplug.compare(**grid)
     assert rlplug.load(path).steps == steps
+    rlplug.resume(path)
+    with pytest.raises(RlplugError, match="was extended"):
+        rlplug.compare("out")
+    assert rlplug.compare("out/runs").rows[0]["steps"] == 5000
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
