@@ -35,7 +35,7 @@ def new_rng(generator: np.random.Generator) -> np.ndarray:
     return generator.integers(2**64, size=1, dtype=np.uint64)
 
 
-@njit(cache=True, inline="always")
+@lean
 def uniform(rng: np.ndarray) -> float:
     """A number from [0, 1)."""
     rng[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -65,7 +65,7 @@ def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
     return first if first == last else _random_among(mask, scores, best, rng)
 
 
-@njit(cache=True, inline="always")
+@lean
 def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.ndarray) -> int:
     guess = int(uniform(rng) * len(mask))  # often right, and fair whether or not it is
     if mask[guess] & (values[guess] == wanted):
