@@ -203,7 +203,7 @@ class QAgent(StepAgent):
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         legal = self.task.mask_for(obs, mask)
-        q = np.asarray(self.q_values(obs))
+        q = np.asarray(type(self).q_values(self, obs))  # `obs` was checked on its way into `act`
         return self.task.actions.action(int((q if legal is None else np.where(legal, q, -np.inf)).argmax()))
 
     def value_estimate(self, obs: Any, mask: Any) -> float:

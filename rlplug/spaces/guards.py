@@ -63,8 +63,8 @@ def _box_guard(space: Any, field: str) -> Guard:
         if array.shape != shape:
             raise BadValue(field, value, f"of shape {array.shape}, but its space has shape {shape}")
         if real:
-            # For a few numbers, Python's sum takes a fifth of the time of NumPy's test.
-            if not (short and math.isfinite(sum(array.tolist()))) and not np.isfinite(array).all():
+            # For a few numbers, Python's sum is quicker than NumPy's test. So are bytes than all().
+            if not (short and math.isfinite(sum(array.tolist()))) and 0 in np.isfinite(array).tobytes():
                 raise BadValue(field, value, "which is not finite")
         elif array.dtype != dtype:
             with np.errstate(invalid="ignore"):

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Env
@@ -64,8 +64,7 @@ def _mean(numbers: list[Any]) -> float:
     return sum(numbers) / len(numbers) if numbers else float("nan")
 
 
-@dataclass(frozen=True)
-class Moment:
+class Moment(NamedTuple):
     """A state of an episode, and the action taken in it. The episode's last moment has no action."""
 
     obs: Any
