@@ -59,3 +59,12 @@ def test_a_report_gives_way_only_to_one_that_holds_all_its_runs():
     write("out/comparison.json", "{")
     with pytest.raises(RlplugError, match="comparison.json is damaged"):
         rlplug.compare("out")
+
+
+def test_a_comparison_as_the_first_release_saves_it_on_windows_opens():
+    run = rlplug.train(env="CartPole-v1", agent="random", steps=50, eval_episodes=1, out="saved/runs/only")
+    listing = r"""{"thresholds": {"pole": 9.5}, "runs": [{"env": "pole", "agent": "dice", "exploration": null,
+        "seed": 0, "steps": 50, "error": null, "folder": "elsewhere\\runs\\only"}]}"""
+    write("saved/comparison.json", listing)
+    (found,) = rlplug.compare("saved").runs
+    assert (found.env, found.agent, found.threshold, found.summary) == ("pole", "dice", 9.5, run.summary)
