@@ -7,6 +7,8 @@ from pydantic import BaseModel, ValidationError
 from rlplug.errors import RlplugError
 from rlplug.runs.folder import COMPARISON
 
+EARLIER = "earlier-"
+
 
 class ListedRun(BaseModel):
     env: str
@@ -17,14 +19,11 @@ class ListedRun(BaseModel):
     error: str | None
     folder: str
 
-    @property
-    def folder_name(self) -> str:
-        return PureWindowsPath(self.folder).name  # which takes either kind of slash
-
     def path(self, comparison: Path) -> Path:
         """The comparison may have been moved, or be an earlier report, or be one of runs that lie elsewhere."""
-        places = (parent / "runs" / self.folder_name for parent in (comparison, comparison.resolve().parent))
-        return next((place for place in places if place.exists()), Path(self.folder))
+        home = comparison.resolve().parent if comparison.resolve().name.startswith(EARLIER) else comparison
+        inside = home / "runs" / PureWindowsPath(self.folder).name  # which takes either kind of slash
+        return inside if inside.exists() else Path(self.folder)
 
 
 class Listing(BaseModel):

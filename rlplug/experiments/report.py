@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from rlplug.experiments.figures import MAX_CURVES, PANELS, comparison_figure
-from rlplug.experiments.listing import read_listing
+from rlplug.experiments.listing import EARLIER, read_listing
 from rlplug.runs.files import slug, write_atomically, write_json
 from rlplug.runs.folder import COMPARISON
 from rlplug.views.plots import figure_bytes
@@ -56,12 +56,12 @@ def _make_room(comparison: "Comparison", folder: Path) -> None:
     figures = [
         name for number, env in enumerate(earlier.thresholds, 1) for name in _figure_files(number, env)
     ]
-    names = {run.path.name for run in comparison.runs if run.path}
-    if all(run.folder_name in names for run in earlier.runs):
+    kept = {run.path.resolve() for run in comparison.runs if run.path}
+    if all(run.path(folder).resolve() in kept for run in earlier.runs):
         for name in figures:
             (folder / name).unlink(missing_ok=True)
         return
-    aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+    aside = next(path for number in count(1) if not (path := folder / f"{EARLIER}{number}").exists())
     aside.mkdir()
     for name in [*figures, REPORT, "results.csv", "runs.csv", COMPARISON]:
         if (folder / name).exists():

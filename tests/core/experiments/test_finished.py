@@ -68,3 +68,11 @@ def test_a_comparison_as_the_first_release_saves_it_on_windows_opens():
     write("saved/comparison.json", listing)
     (found,) = rlplug.compare("saved").runs
     assert (found.env, found.agent, found.threshold, found.summary) == ("pole", "dice", 9.5, run.summary)
+
+
+def test_runs_of_one_name_in_different_folders_are_not_confused():
+    for seed, folder in enumerate(["runs/a", "other/a"]):
+        rlplug.train(env="CartPole-v1", agent="random", steps=50, seed=seed, eval_episodes=1, out=folder)
+    rlplug.compare(runs="other/a", out="out")
+    assert rlplug.compare("out").runs[0].summary["seed"] == 1
+    assert rlplug.compare(runs="runs/a", out="out").earlier
