@@ -198,7 +198,12 @@ def _raise_if_malformed(outcomes: list[Outcome]) -> None:
 
 
 def _flags(mask: Any, n_actions: int, state: Any) -> list[bool]:
-    flags = [*map(bool, mask)]
+    given = list(mask)
+    flags = [*map(bool, given)]
+    if flags != given:  # a list of the legal actions, say
+        raise RlplugError(
+            f"The mask of state {state!r} is {mask!r:.120}, but it should hold a 1 or a 0 for each action."
+        )
     if len(flags) != n_actions:
         raise RlplugError(f"The mask of state {state!r} has {len(flags)} flags for {n_actions} actions.")
     return flags

@@ -100,6 +100,7 @@ def test_what_cannot_be_solved_says_why():
         (0, [(1.0, [0, 1], 0.0, False)], None, r"state \[0, 1\] cannot be hashed"),
         (np.zeros(2), [(1.0, 0, 0.0, True)], None, "cannot be hashed"),
         (0, [(1.0, 0, 0.0, True)], [True], "has 1 flags for 2 actions"),
+        (0, [(1.0, 0, 0.0, True)], [0, 2], r"is \[0, 2\], but it should hold a 1 or a 0"),
     ],
 )
 def test_a_malformed_model_is_named(start, outcomes, mask, message):
