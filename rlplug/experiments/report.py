@@ -2,7 +2,6 @@
 
 import base64
 import json
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from markupsafe import Markup
 
 from rlplug.experiments.figures import MAX_CURVES, PANELS, comparison_figure
 from rlplug.experiments.listing import EARLIER, read_listing
-from rlplug.runs.files import slug, write_atomically, write_json
+from rlplug.runs.files import first_free, slug, write_atomically, write_json
 from rlplug.runs.folder import COMPARISON
 from rlplug.views.plots import figure_bytes
 from rlplug.views.text import Table
@@ -61,7 +60,7 @@ def _make_room(comparison: "Comparison", folder: Path) -> None:
         for name in figures:
             (folder / name).unlink(missing_ok=True)
         return
-    aside = next(path for number in count(1) if not (path := folder / f"{EARLIER}{number}").exists())
+    aside = first_free(folder, EARLIER + "{}")
     aside.mkdir()
     for name in [*figures, REPORT, "results.csv", "runs.csv", COMPARISON]:
         if (folder / name).exists():

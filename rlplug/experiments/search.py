@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from rlplug.experiments.comparison import identity
 from rlplug.experiments.pools import Pool, open_pool
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, interquartile_mean
-from rlplug.runs.files import locked, write_atomically, write_json
+from rlplug.runs.files import first_free, locked, write_atomically, write_json
 from rlplug.training.session import Progress
 
 BEST = "best.yaml"
@@ -179,9 +178,7 @@ def _confirmed(study: Any, space: Space, search: Search, pool: Pool, folder: Pat
     if folder:
         best, text = folder / BEST, _yaml(config)
         if best.exists() and best.read_bytes() != text.encode():
-            best.rename(
-                next(path for n in count(1) if not (path := folder / f"best-earlier-{n}.yaml").exists())
-            )
+            best.rename(first_free(folder, "best-earlier-{}.yaml"))
         write_atomically(best, text)
         write_json(folder / "tuning.json", {**vars(tuning), "path": str(folder)})
     return tuning

@@ -40,6 +40,11 @@ def slug(*names: str) -> str:
     )
 
 
+def first_free(folder: Path, pattern: str) -> Path:
+    """The first path that does not exist, with a number from 1 up in the braces of `pattern`."""
+    return next(path for number in count(1) if not (path := folder / pattern.format(number)).exists())
+
+
 def fresh_folder(*names: str) -> Path:
     """Make a new folder under `runs/`, named for what it will hold."""
     for number in count(1):
