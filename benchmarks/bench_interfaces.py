@@ -102,6 +102,9 @@ def _calls(scale: int) -> dict[str, Callable[[], Any]]:
     totals = count(2 * budget, budget)
     grid = {"env": "depot", "steps": 1_000_000}
     return {
+        "available": partial(rlplug.available, "envs"),
+        "register": partial(rlplug.register, "env", "store", own_envs.Depot),
+        "new": lambda: rlplug.new("agent", "mine", next(folders)),
         "describe": partial(rlplug.describe, "dqn"),
         "make_env": partial(rlplug.make_env, depot(scale)),
         "make_agent": partial(rlplug.make_agent, "tabular-q", depot(scale)),
