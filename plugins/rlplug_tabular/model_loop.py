@@ -44,7 +44,7 @@ def learn_on_model(agent: "TabularQ", training: Training) -> None:
                 f"The kernel of {type(agent.explorer.strategy()).__name__} chose an illegal action."
             )
         agent.explorer.step = agent.steps = agent.steps + steps
-        training.record(steps, ends[:ended], returns[:ended], lengths[:ended])
+        training.record(steps, ends[:ended], returns[:ended], lengths[:ended], episode[1])
 
 
 @njit(inline="always", **LEAN)

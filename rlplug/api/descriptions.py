@@ -4,14 +4,14 @@ import inspect
 import json
 from typing import Any
 
-from rlplug.api.fit import fitting_spaces
+from rlplug.api.fitting_spaces import fitting_spaces
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import resolve
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import env_spec
-from rlplug.api.signatures import keyword_parameters
 from rlplug.config.options import Options
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.envs.builder import env_spec
+from rlplug.envs.signatures import keyword_parameters
 from rlplug.errors import RlplugError, closest
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry

@@ -6,12 +6,12 @@ from typing import Any
 from rlplug.api.plan import Plan, Resolved, resolve
 from rlplug.api.problem import Problem, lookup
 from rlplug.api.provenance import registration_fingerprint, source_fingerprint, versions
-from rlplug.api.recipes import Env
 from rlplug.api.run import Run
 from rlplug.api.storage import agent_state, config_as_data, naming_damage, restore_agent
 from rlplug.config.options import Options
 from rlplug.config.run import Component, RunConfig
 from rlplug.contracts.agent import Agent
+from rlplug.envs.builder import Env
 from rlplug.runs.checkpoint import check_storable
 from rlplug.runs.folder import RunFolder
 from rlplug.training.audience import Audience

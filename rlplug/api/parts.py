@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import Plan, resolve
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import Env, Recipe
 from rlplug.api.run import Run, check_episodes
 from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.envs.builder import Env, EnvBuilder
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
+from rlplug.scoring.evaluation import Evaluation
 from rlplug.spaces.outline import check_spaces
-from rlplug.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
     from rlplug.mdp.solver import Solution
@@ -33,9 +33,9 @@ def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options
     return recipe_for(env, wrappers).build(**options)
 
 
-def recipe_for(env: Any, wrappers: Any = None) -> Recipe:
+def recipe_for(env: Any, wrappers: Any = None) -> EnvBuilder:
     setup = _env_config(env=env, wrappers=wrappers)
-    return Recipe(setup.env, setup.wrappers)
+    return EnvBuilder(setup.env, setup.wrappers)
 
 
 def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:

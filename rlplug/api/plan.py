@@ -5,7 +5,6 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from rlplug.api.recipes import object_name
 from rlplug.config.options import Options
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
@@ -16,6 +15,7 @@ from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.observer import Observer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
+from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.outline import check_spaces

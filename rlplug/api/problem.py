@@ -8,21 +8,21 @@ from typing import Any, Self
 
 from gymnasium import wrappers
 
-from rlplug.api.recipes import Env, Recipe
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.model_env import ModelEnv
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.task import Task
+from rlplug.envs.builder import Env, EnvBuilder
+from rlplug.envs.gym_api import checked_reset
+from rlplug.envs.layers import layers
+from rlplug.envs.remote import RemoteEnv
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model, ModelTooLarge, NoFiniteValue
 from rlplug.registry.catalog import catalog
-from rlplug.spaces.actions import ActionCoder
+from rlplug.scoring.evaluation import EPISODE_CAP, FINITE_EPISODE_CAP, Evaluation, Player
+from rlplug.scoring.exact import exact_value
 from rlplug.spaces.masks import find_mask_source
-from rlplug.training.evaluation import EPISODE_CAP, FINITE_EPISODE_CAP, Evaluation, Player
-from rlplug.training.exact import exact_value
-from rlplug.training.recorder import checked_reset, layers
-from rlplug.training.remote import RemoteEnv
 
 # Training and scoring build a model unasked, so they give up sooner than `solve` does.
 AUTOMATIC_MODEL_STATES = 500_000
@@ -33,15 +33,13 @@ class Problem:
     """Holds one copy of the environment open. Use it in a `with` block, which closes what it built."""
 
     def __init__(self, env: Component, config: ProblemConfig, **build_options: Any) -> None:
-        self.recipe = Recipe(env, config.wrappers)
+        self.recipe = EnvBuilder(env, config.wrappers)
         self.gamma, self._masks, self._info_keys = config.gamma, config.masks, config.info
         self.env = self.recipe.build(**build_options)
         self._built = [] if self.recipe.instance is not None else [self.env]
         with own_global_generators(0):
             _, info = checked_reset(self.env, seed=0)
         self.mask_source = find_mask_source(self.env, config.masks, info)
-        if self.masked and (reason := ActionCoder(self.env.action_space).why_not_enumerable()):
-            raise RlplugError(f"The masks of {self.name} cannot be used: {reason}. Set masks: off.")
         limits = [layer for layer in layers(self.env) if isinstance(layer, wrappers.TimeLimit)]
         self.time_limit: int | None = min((limit._max_episode_steps for limit in limits), default=None)
 
@@ -76,9 +74,9 @@ class Problem:
         return self._built[-1]
 
     def _remote_env(self) -> Env:
-        from rlplug.api.portable import Surroundings, dumps
+        from rlplug.envs.shipping import Registrations, dumps
 
-        surroundings, recipe = Surroundings([]), dumps(self.recipe)
+        surroundings, recipe = Registrations([]), dumps(self.recipe)
         return RemoteEnv(lambda: surroundings.unpack(recipe).build(), like=self.env)
 
     def tell_masks(self, task: Task) -> None:

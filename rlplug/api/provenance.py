@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.envs.layers import layers
 from rlplug.registry.catalog import catalog
-from rlplug.training.recorder import layers
 
 _LIBRARIES = ("gymnasium", "numpy", "numba", "scipy", "torch", "stable-baselines3", "sb3-contrib")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})

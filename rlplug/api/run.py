@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import Env, Recipe
 from rlplug.config.reader import read_setting
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.envs.builder import Env, EnvBuilder
 from rlplug.errors import RlplugError
+from rlplug.scoring.evaluation import Evaluation
 from rlplug.spaces.outline import check_spaces
 from rlplug.training.curve import Row
-from rlplug.training.evaluation import Evaluation
 
 _SCORING_KEYS = ("env", "wrappers", "info")
 
@@ -38,9 +38,9 @@ class Run:
         """The run's environment, with its options and wrappers."""
         return self.recipe().build(**options)
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> EnvBuilder:
         setup = self._setup()
-        return Recipe(setup.env, setup.wrappers)
+        return EnvBuilder(setup.env, setup.wrappers)
 
     def problem(self, **options: Any) -> Problem:
         setup = self._setup()

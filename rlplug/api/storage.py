@@ -10,11 +10,11 @@ from typing import Any
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.plan import Plan
 from rlplug.api.problem import lookup
-from rlplug.api.recipes import object_name
 from rlplug.api.run import Run
 from rlplug.config.run import Component, RunConfig
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError, suggest
 from rlplug.registry.catalog import catalog
 from rlplug.runs.folder import RunFolder

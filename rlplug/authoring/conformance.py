@@ -5,7 +5,6 @@ from typing import Any
 
 from rlplug.api.descriptions import find_any
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.recipes import object_name
 from rlplug.authoring.agent_checks import AgentChecks
 from rlplug.authoring.env_checks import EnvChecks
 from rlplug.authoring.findings import Report
@@ -13,6 +12,7 @@ from rlplug.authoring.strategy_checks import StrategyChecks
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.exploration import Exploration
+from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError
 
 

@@ -14,10 +14,11 @@ from rlplug.api.problem import Problem
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.envs.recorder import Recorder
+from rlplug.envs.tally import Tally
 from rlplug.mdp.model import END
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
-from rlplug.training.recorder import Recorder, Tally
 
 _STEPS, _MODEL_STEPS = 500, 20_000
 

@@ -76,6 +76,10 @@ class Agent(ABC):
         """A fresh callable for one episode. A random or recurrent agent overrides it."""
         return self.act
 
+    def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
+        """Like `policy`, but it draws each action from what the agent has learned. None if it cannot."""
+        return None if self.learns else self.policy(rng)
+
     def action_probabilities(self, obs: Any, mask: Any = None) -> np.ndarray | None:
         """For an agent whose `policy` is random but has no memory. With it, its exact value is reported."""
         return None

@@ -37,6 +37,8 @@ class Task:
     value_bound: float | None = None
     """A value that no state exceeds. Like `n_states`, it is known where there is an exact model."""
     n_states: int | None = None
+    wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     explorer: "Explorer | None" = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""

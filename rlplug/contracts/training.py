@@ -35,5 +35,10 @@ class Training(Protocol):
     def stride(self, most: int) -> int:
         """How many steps, up to `most`, to take before the next `sync`."""
 
-    def record(self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
-        """Report `steps` steps on the model, and the episodes that ended after `ends` of those steps."""
+    def record(
+        self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray, unfinished: float = 0.0
+    ) -> None:
+        """Report `steps` steps on the model, and the episodes that ended after `ends` of those steps.
+
+        `unfinished` is the return so far of the episode that goes on, which gives an endless task its curve.
+        """

@@ -13,9 +13,9 @@ from pydantic import Field, field_validator, model_validator
 from rlplug.api.job import Job
 from rlplug.api.plan import resolve
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import object_name
 from rlplug.config.options import Count
 from rlplug.config.run import Component, Named, ProblemConfig, RunConfig
+from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Protocol
 
 from rlplug.api.job import Job
-from rlplug.api.portable import Surroundings, dumps
 from rlplug.api.problem import Problem
+from rlplug.envs.shipping import Registrations, dumps
 from rlplug.errors import RlplugError, cause
 from rlplug.experiments.worker import Order, Outcome, carry_out, unzip
 
@@ -42,7 +42,7 @@ def open_pool(
         yield lambda orders: enumerate(map(carry_out, orders))
         return
     recipes = [job.problem.recipe for job in jobs]
-    surroundings = Surroundings(
+    surroundings = Registrations(
         {
             f"{r.module}:{r.env.target}" if r.module else r.env.target
             for r in recipes

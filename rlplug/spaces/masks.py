@@ -1,5 +1,6 @@
 """Finds an environment's action masks, and gives them one form: a boolean for each enumerated action."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -19,6 +20,13 @@ MaskReader = Callable[[Any, Mapping[str, Any]], np.ndarray]
 
 def find_mask_source(env: Env[Any, Any], setting: str, info: Mapping[str, Any]) -> str | None:
     """Where the masks are: "info", "method", "obs:" and a key, or nowhere. `info` is from a reset."""
+    source = _offered_source(env, setting, info)
+    if source and (reason := ActionCoder(env.action_space).why_not_enumerable()):
+        raise RlplugError(f"The environment's masks cannot be used: {reason}. Set masks: off.")
+    return source
+
+
+def _offered_source(env: Env[Any, Any], setting: str, info: Mapping[str, Any]) -> str | None:
     space = env.observation_space
     keys = list(space.spaces) if isinstance(space, spaces.Dict) else []
     if setting == "off":
@@ -75,6 +83,15 @@ def _flags(given: Any) -> np.ndarray:
     except (TypeError, ValueError):
         pass
     raise BadValue("the action mask", given, "but it should hold a 1 or a 0, or a boolean, for each action")
+
+
+def random_action(actions: ActionCoder, mask: Any, rng: np.random.Generator) -> Any:
+    """A legal action, drawn evenly. `mask` is a recorder's."""
+    if mask is not None:
+        return actions.action(int(rng.choice(np.flatnonzero(mask))))
+    space = copy.deepcopy(actions.space)
+    space.seed(int(rng.integers(2**32)))
+    return space.sample()
 
 
 def nearest_legal(index: int, mask: np.ndarray) -> int:

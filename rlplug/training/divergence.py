@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from rlplug.contracts.agent import Agent
+from rlplug.envs.recorder import Recorder
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
-from rlplug.training.recorder import Recorder
 
 _MARGIN = 1_000
 

@@ -11,12 +11,13 @@ from gymnasium import Env
 
 from rlplug.contracts.agent import Agent, StepAgent
 from rlplug.contracts.seeding import global_states, own_global_generators, set_global_states, stream_seed
+from rlplug.envs.recorder import Recorder
+from rlplug.envs.tally import Tally
 from rlplug.mdp.model import Model
 from rlplug.training.audience import Audience
 from rlplug.training.curve import Curve
 from rlplug.training.divergence import DivergenceGuard
 from rlplug.training.interrupts import deferring_signals
-from rlplug.training.recorder import Recorder, Tally
 
 Progress = Callable[[int, int, float | None], None]
 """Told the steps done, the steps in all, and the recent mean return, a few times a second."""
@@ -54,12 +55,12 @@ class Session(Tally):
     """Implements the `Training` contract."""
 
     def __init__(self, agent: Agent, services: Services, saved: dict[str, Any] | None = None) -> None:
+        super().__init__()
         self.model, self.time_limit = services.model, services.time_limit
         self._agent, self._services, self._budget = agent, services, agent.task.steps
         self._envs: list[Recorder] = []
         self._guard = DivergenceGuard(agent, services.model)
         self.curve = Curve(self._budget)
-        self.step = self.swapped_actions = 0
         self.best: tuple[float, int] | None = None
         self.status = "training"
         self._saved = saved
@@ -199,7 +200,9 @@ class Session(Tally):
             return 1
         return min(most, min(self._budget, self._next_evaluation, self._stop_at) - self.step)
 
-    def record(self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
+    def record(
+        self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray, unfinished: float = 0.0
+    ) -> None:
         self.curve.add_many(self.step + ends, returns, lengths)
         if len(ends):
             self._episode_ended_at = self.step + int(ends[-1])

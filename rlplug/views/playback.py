@@ -13,11 +13,11 @@ import gymnasium
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.parts import problem_for, recipe_for
 from rlplug.api.problem import Problem
-from rlplug.api.recipes import Recipe
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators
+from rlplug.envs.builder import EnvBuilder
 from rlplug.errors import RlplugError
-from rlplug.training.evaluation import Moment
+from rlplug.scoring.evaluation import Moment
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
@@ -63,7 +63,7 @@ def play(
         return _in_pictures(steps, len(names), pause, gif, window)
 
 
-def _renders(recipe: Recipe, mode: str) -> bool:
+def _renders(recipe: EnvBuilder, mode: str) -> bool:
     if recipe.instance is not None:
         return recipe.instance.render_mode == mode
     with closing(recipe.build()) as env:

@@ -15,7 +15,7 @@ from rlplug.api.run import Run
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
-from rlplug.training.exact import situation
+from rlplug.scoring.exact import situation
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
 

@@ -10,14 +10,15 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pydantic import Field
 
-from rlplug.api.signatures import checked_options
 from rlplug.config.options import Count, Options
 from rlplug.config.run import Component
 from rlplug.contracts.seeding import own_global_generators
+from rlplug.envs.gym_api import OLD_API
+from rlplug.envs.rewards import RewardTap, reward_tap
+from rlplug.envs.signatures import checked_options
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
-from rlplug.training.recorder import OLD_API, RewardTap, find_tap
 
 Env = gymnasium.Env[Any, Any]
 
@@ -49,7 +50,7 @@ def _naming_missing_packages(name: str) -> Iterator[None]:
         raise RlplugError(f"{name} needs a package that is not installed: {error}") from error
 
 
-class Recipe:
+class EnvBuilder:
     """`env` and `wrappers` hold full names, and whatever options make every copy the same problem."""
 
     def __init__(self, env: Component, wrappers: Sequence[Component]) -> None:
@@ -101,7 +102,7 @@ class Recipe:
             for wrapper, target in zip(self.wrappers, self.wrapper_classes):
                 if target is gymnasium.wrappers.TimeLimit and type(env) is target:
                     env = env.env  # a limit that the config states replaces the registered one
-                elif target is not gymnasium.wrappers.TimeLimit and not find_tap(env):
+                elif target is not gymnasium.wrappers.TimeLimit and not reward_tap(env):
                     env = RewardTap(env)
                 env = target(env, **wrapper.options)
         return env

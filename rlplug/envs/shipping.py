@@ -9,13 +9,13 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from rlplug.api.recipes import env_spec
+from rlplug.envs.builder import env_spec
 from rlplug.errors import RlplugError, cause
 from rlplug.registry.catalog import catalog
 from rlplug.registry.discovery import import_module
 
 
-class Surroundings:
+class Registrations:
     """What this process has that a fresh one lacks. The bytes pass between our own processes only."""
 
     def __init__(self, env_names: Iterable[Any]) -> None:

@@ -12,11 +12,13 @@ from rlplug.errors import RlplugError
 class RemoteEnv(Env[Any, Any]):
     """`announce` starts a step and `step` collects it, so that several copies work at the same time."""
 
+    _taps_rewards = True
+
     def __init__(self, build: Callable[[], Env[Any, Any]], like: Env[Any, Any]) -> None:
         from loky.backend import get_context  # unlike spawn, it does not run the user's script again
 
         self.observation_space, self.action_space = like.observation_space, like.action_space
-        self.own_return = 0.0
+        self.paid: float | None = 0.0
         self._mask: Any = None
         self._announced = False
         context = get_context("loky")
@@ -49,7 +51,7 @@ class RemoteEnv(Env[Any, Any]):
             raise RlplugError("The process of one copy of the environment died.") from None
         if isinstance(reply, str):
             raise RuntimeError(f"A copy of the environment raised in its process:\n{reply}")
-        result, self.own_return, self._mask = reply
+        result, self.paid, self._mask = reply
         return result
 
     def close(self) -> None:
@@ -62,19 +64,20 @@ def _serve(build: Callable[[], Env[Any, Any]], pipe: Any) -> None:
     import signal
 
     from rlplug.contracts.seeding import own_global_generators
-    from rlplug.training.recorder import RewardTap, find_tap
+    from rlplug.envs.rewards import RewardTap, reward_tap
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     try:
         env = build()
-        env = env if find_tap(env) else RewardTap(env)
-        tap = find_tap(env)
+        env = env if reward_tap(env) else RewardTap(env)
+        tap = reward_tap(env)
         masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else lambda: None
         command, argument = pipe.recv()
         with own_global_generators(argument["seed"] or 0):
             while True:
                 result = env.reset(**argument) if command == "reset" else env.step(argument)
-                pipe.send((result, tap.own_return, masks()))
+                pipe.send((result, tap.paid, masks()))
+                tap.paid = 0.0
                 command, argument = pipe.recv()
     except (EOFError, ConnectionError):
         env.close()

@@ -1,78 +1,20 @@
 """The wrapper through which every agent meets its environment."""
 
-from collections.abc import Iterator
 from math import isfinite
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper, spaces
+from gymnasium import Env, spaces
 
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import RecordedEnv
+from rlplug.envs.gym_api import raise_if_old_api
+from rlplug.envs.remote import RemoteEnv
+from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
+from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.spaces.guards import BadValue, guard_for
 from rlplug.spaces.masks import FROM_OBS, mask_reader, nearest_legal
-from rlplug.training.remote import RemoteEnv
-
-OLD_API = (
-    "The environment follows the old Gym API. Gymnasium needs\n"
-    "  reset(self, *, seed=None, options=None) -> (obs, info)\n"
-    "  step(self, action) -> (obs, reward, terminated, truncated, info)"
-)
-_OLD_API_SIGNS = ("argument 'seed'", "argument 'options'", "(expected 5, got 4)")
-
-
-def _raise_if_old_api(error: Exception) -> None:
-    # The failure may come from any wrapper on the way, so its text is all there is to go by.
-    if any(sign in str(error) for sign in _OLD_API_SIGNS):
-        raise RlplugError(OLD_API) from None
-
-
-def checked_reset(env: Env[Any, Any], **arguments: Any) -> tuple[Any, dict[str, Any]]:
-    try:
-        result = env.reset(**arguments)
-    except TypeError as error:
-        _raise_if_old_api(error)
-        raise
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise RlplugError(OLD_API)
-    return result
-
-
-class Tally:
-    """What recorders count into."""
-
-    step = swapped_actions = 0
-
-    def end_episode(self, episode_return: float, length: int) -> None:
-        pass
-
-
-class RewardTap(Wrapper[Any, Any, Any, Any]):
-    """Sits beneath a config's wrappers, and adds up the environment's own reward."""
-
-    own_return = 0.0
-
-    def reset(self, **arguments: Any) -> Any:
-        self.own_return = 0.0
-        return self.env.reset(**arguments)
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.own_return += float(result[1])
-        return result
-
-
-def layers(env: Env[Any, Any]) -> Iterator[Env[Any, Any]]:
-    """The wrappers, outermost first, and then the environment itself."""
-    while isinstance(env, Wrapper):
-        yield env
-        env = env.env
-    yield env
-
-
-def find_tap(env: Env[Any, Any]) -> Any:
-    return next((layer for layer in layers(env) if isinstance(layer, RewardTap | RemoteEnv)), None)
 
 
 class Recorder(RecordedEnv):
@@ -81,8 +23,13 @@ class Recorder(RecordedEnv):
     def __init__(self, env: Env[Any, Any], task: Task, tally: Tally, seed: int) -> None:
         super().__init__(env)
         self.episode_return = 0.0
+        """The environment's own rewards in this episode. Where there are lives, an episode is a whole game."""
         self.episode_length = 0
+        self.episode_ended = True
         self.largest_reward = 0.0
+        """The largest size of a reward that the agent was given."""
+        self.own_rewards = [0.0, 0.0]
+        """The lowest and the highest of the environment's own rewards."""
         self.situation: tuple[Any, np.ndarray | None] | None = None
         """The observation and mask at the latest reset."""
         remembers = task.masked and not str(task.mask_source).startswith(FROM_OBS) and not task.has_model
@@ -91,7 +38,7 @@ class Recorder(RecordedEnv):
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
         self._read_mask = mask_reader(env, task.mask_source, task.actions) if task.mask_source else None
-        self._tap = find_tap(env)
+        self._tap, self._lives = reward_tap(env), lives_wrapper(env)
         self._checked_action, space = task.checked_action, env.action_space
         self._discrete = (
             range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
@@ -110,9 +57,14 @@ class Recorder(RecordedEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         seed, self._seed = self._seed if seed is None else seed, None
-        obs, info = self.env.reset(seed=seed, options=options)
-        self.episode_return, self.episode_length = 0.0, 0
+        if not self._lives or self.episode_ended or seed is not None:
+            self._begin_episode()
         try:
+            self._tally.may_save = True
+            obs, info = self.env.reset(seed=seed, options=options)
+            self._tally.may_save = False
+            if self._tally.saving:
+                self._tally.wait_for_save()
             obs = self._guard(obs)
             if self._read_mask:
                 self.mask = self._playable(obs, self._read_mask(obs, info))
@@ -120,6 +72,13 @@ class Recorder(RecordedEnv):
             raise RlplugError(f"At the reset after step {self._tally.step}, {fault}.") from None
         self.situation = obs, self.mask
         return obs, info
+
+    def _begin_episode(self) -> None:
+        self.episode_return, self.episode_length, self.episode_ended = 0.0, 0, False
+        if self._tap and self._tap.paid:
+            self._tap.paid = 0.0
+        if self._lives:
+            self._lives.was_real_done = True  # else it would go on with a game that was cut off
 
     def announce(self, action: Any) -> None:
         if isinstance(self.env, RemoteEnv):
@@ -134,16 +93,22 @@ class Recorder(RecordedEnv):
         if self.mask is not None and not self.mask[index := self._actions.index(action)]:
             action = self._actions.action(nearest_legal(index, self.mask))
             tally.swapped_actions += 1
+        tally.may_save = True
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
+        except BadValue as fault:
+            raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
         except ValueError as error:
-            _raise_if_old_api(error)
+            raise_if_old_api(error)
             raise
+        tally.may_save = False
+        if tally.saving:
+            tally.wait_for_save()
         tally.step += 1
         try:
             obs = self._guard(obs)
             if type(reward) is not float or not isfinite(reward):
-                reward = float(reward) if type(reward) is int else _as_reward(reward)
+                reward = float(reward) if type(reward) is int else as_reward(reward)
             ended = terminated or truncated
             if self._read_mask:
                 self.mask = self._last_mask(obs, info) if terminated else self._read_mask(obs, info)
@@ -151,12 +116,19 @@ class Recorder(RecordedEnv):
                     self._playable(obs, self.mask)
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step}, {fault}.") from None
-        self.episode_return = self._tap.own_return if self._tap else self.episode_return + reward
+        own = reward
+        if (tap := self._tap) and tap.paid is not None:
+            own, tap.paid = tap.paid, 0.0
+        self.episode_return += own
         self.episode_length += 1
+        if not self.own_rewards[0] <= own <= self.own_rewards[1]:
+            self.own_rewards[own > 0] = own
         if abs(reward) > self.largest_reward:
             self.largest_reward = abs(reward)
         if ended:
-            tally.end_episode(self.episode_return, self.episode_length)
+            if truncated or not self._lives or self._lives.was_real_done:
+                self.episode_ended = True
+                tally.end_episode(self.episode_return, self.episode_length)
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
 
@@ -174,13 +146,3 @@ class Recorder(RecordedEnv):
             return self._read_mask(obs, info)
         except BadValue:
             return np.zeros_like(self.mask)
-
-
-def _as_reward(reward: Any) -> float:
-    try:
-        number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise BadValue("the reward", reward, "which is not a number") from None
-    if not isfinite(number):
-        raise BadValue("the reward", number, "which is not finite")
-    return number

@@ -11,7 +11,8 @@ from gymnasium import Env
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
-from rlplug.training.recorder import Recorder, Tally
+from rlplug.envs.recorder import Recorder
+from rlplug.envs.tally import Tally
 
 # Steps, for an environment that has no time limit. With few states, so long an episode is a loop.
 EPISODE_CAP, FINITE_EPISODE_CAP = 10_000, 1_000

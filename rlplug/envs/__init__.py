@@ -1,0 +1,1 @@
+"""Environments as a run meets them: built from a config, recorded, copied, and saved between episodes."""

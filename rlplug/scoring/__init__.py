@@ -1,0 +1,1 @@
+"""Scores: episodes that are played, and values that are exact."""
