@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rlplug.late_imports import after_import
+
 if TYPE_CHECKING:
+    from rlplug.api.building import evaluate as evaluate
+    from rlplug.api.building import make_agent as make_agent
+    from rlplug.api.building import make_env as make_env
+    from rlplug.api.building import solve as solve
     from rlplug.api.descriptions import describe as describe
-    from rlplug.api.job import Interrupted as Interrupted
+    from rlplug.api.loading import load as load
     from rlplug.api.offers import available as available
     from rlplug.api.offers import register as register
-    from rlplug.api.parts import evaluate as evaluate
-    from rlplug.api.parts import make_agent as make_agent
-    from rlplug.api.parts import make_env as make_env
-    from rlplug.api.parts import solve as solve
-    from rlplug.api.run import Run as Run
-    from rlplug.api.storage import load as load
-    from rlplug.api.trainer import resume as resume
-    from rlplug.api.trainer import train as train
+    from rlplug.api.training import resume as resume
+    from rlplug.api.training import train as train
     from rlplug.authoring.conformance import check as check
     from rlplug.authoring.scaffold import new as new
     from rlplug.config.options import Count as Count
@@ -35,11 +35,13 @@ if TYPE_CHECKING:
     from rlplug.contracts.training import Training as Training
     from rlplug.contracts.transition import Transition as Transition
     from rlplug.errors import RlplugError as RlplugError
-    from rlplug.experiments.comparison import compare as compare
+    from rlplug.experiments.comparing import compare as compare
     from rlplug.experiments.search import tune as tune
     from rlplug.mdp.model import Model as Model
     from rlplug.registry.hooks import Offer as Offer
     from rlplug.registry.hooks import hookimpl as hookimpl
+    from rlplug.training.run import Interrupted as Interrupted
+    from rlplug.training.run import Run as Run
     from rlplug.views.playback import play as play
     from rlplug.views.plots import plot as plot
     from rlplug.views.tables import table as table
@@ -47,12 +49,11 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that a plugin or a command pays only for what it needs.
 _MODULES = {
     "api.descriptions": "describe",
-    "api.job": "Interrupted",
     "api.offers": "available register",
-    "api.parts": "evaluate make_agent make_env solve",
-    "api.run": "Run",
-    "api.storage": "load",
-    "api.trainer": "resume train",
+    "api.building": "evaluate make_agent make_env solve",
+    "training.run": "Interrupted Run",
+    "api.loading": "load",
+    "api.training": "resume train",
     "authoring.conformance": "check",
     "authoring.scaffold": "new",
     "config.options": "Count Options",
@@ -67,7 +68,7 @@ _MODULES = {
     "contracts.training": "Training",
     "contracts.transition": "Transition",
     "errors": "RlplugError",
-    "experiments.comparison": "compare",
+    "experiments.comparing": "compare",
     "experiments.search": "tune",
     "mdp.model": "Model",
     "registry.hooks": "Offer hookimpl",
@@ -77,6 +78,13 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = list(_HOMES)
+
+
+def _watch_kernels() -> None:
+    import_module("rlplug.kernel_cache").watch_dependencies()
+
+
+after_import("numba", _watch_kernels)  # before any plugin's kernel can be taken from the cache
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rlplug.api.storage import agent_state
 from rlplug.authoring.sameness import same
+from rlplug.runs.checkpoint import agent_state
 
 ROOT = Path(__file__).parent.parent
 STRATEGIES = ["greedy", "epsilon-greedy", "ez-greedy", "softmax", "optimistic", "ucb"]

@@ -6,13 +6,13 @@ from typing import Any
 
 from rlplug.api.fitting_spaces import fitting_spaces
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.plan import resolve
-from rlplug.api.problem import Problem
 from rlplug.config.options import Options
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.envs.builder import env_spec
+from rlplug.envs.problem import Problem
 from rlplug.envs.signatures import keyword_parameters
 from rlplug.errors import RlplugError, closest
+from rlplug.plans.agent_plan import resolve
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import KINDS
@@ -76,15 +76,15 @@ def _env_details(entry: Entry) -> dict[str, Any]:
         option["default"] = spec.kwargs.get(option["name"], option["default"])
     if any(option["required"] and option["name"] not in spec.kwargs for option in options):
         return {"options": options}
-    with Problem(Component(entry.qualified_name), ProblemConfig.parse({}, "")) as problem:
-        return {
-            "observations": str(problem.env.observation_space),
-            "actions": str(problem.env.action_space),
-            "time_limit": problem.time_limit,
-            "masks": problem.masked,
-            "model_states": problem.model.n_states if problem.model else None,
-            "options": options,
-        }
+    problem = Problem(Component(entry.qualified_name), ProblemConfig.parse({}, ""))
+    return {
+        "observations": str(problem.observation_space),
+        "actions": str(problem.action_space),
+        "time_limit": problem.time_limit,
+        "masks": problem.masked,
+        "model_states": problem.model.n_states if problem.model else None,
+        "options": options,
+    }
 
 
 def _config_options(config: type[Options]) -> list[dict[str, Any]]:

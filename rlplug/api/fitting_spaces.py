@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlplug.api.problem import lookup
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.registry.catalog import lookup
 
 
 def sample_spaces() -> dict[str, spaces.Space[Any]]:

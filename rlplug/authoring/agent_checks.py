@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.api.parts import make_agent
-from rlplug.api.plan import resolve
-from rlplug.api.run import Run
-from rlplug.api.storage import load
-from rlplug.api.trainer import train
+from rlplug.api.building import make_agent
+from rlplug.api.loading import load
+from rlplug.api.training import train
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.probes import GAMMA, QUESTIONS, STATES, Corridor, Probe, Question, as_index
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
+from rlplug.plans.agent_plan import resolve
+from rlplug.training.run import Run
 
 _SHORT = 400
 _BUDGETS = (3_000, 30_000)  # a slow learner gets the second before it is blamed

@@ -9,10 +9,9 @@ from rlplug.authoring.agent_checks import AgentChecks
 from rlplug.authoring.env_checks import EnvChecks
 from rlplug.authoring.findings import Report
 from rlplug.authoring.strategy_checks import StrategyChecks
-from rlplug.config.run import RunConfig, merged_settings
+from rlplug.config.run import RunConfig, merged_settings, object_name
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.exploration import Exploration
-from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError
 
 

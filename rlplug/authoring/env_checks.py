@@ -1,21 +1,22 @@
 """Checks of an environment."""
 
-import copy
 import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlplug.api.problem import Problem
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
-from rlplug.envs.recorder import Recorder
-from rlplug.envs.tally import Tally
+from rlplug.envs.attributes import seed_generator
+from rlplug.envs.probe import SecondCopy, random_walk
+from rlplug.envs.problem import Problem
 from rlplug.mdp.model import END
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
@@ -24,6 +25,8 @@ _STEPS, _MODEL_STEPS = 500, 20_000
 
 
 class EnvChecks:
+    """Each check plays on copies of its own."""
+
     def __init__(self, env: Component, config: ProblemConfig) -> None:
         self._problem = Problem(env, config)
 
@@ -32,48 +35,59 @@ class EnvChecks:
             "Gymnasium's checker": self._gymnasium,
             "valid steps and masks": lambda: list(self._walk(_STEPS)),
             "seeding": self._repeats,
+            "copies are alike and apart": self._apart,
             "fresh arrays": self._copies,
             "model matches step": self._model,
         }
-        with self._problem:
-            return [finding(name, check) for name, check in checks.items()]
+        return [finding(name, check) for name, check in checks.items()]
 
     def _walk(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
         """Random legal play through the recorder: the observation, its mask, the action and the step's result."""
-        task, rng = self._problem.task(0), np.random.default_rng(0)
-        env = Recorder(self._problem.env, task, Tally(), seed=1)
-        space = copy.deepcopy(env.action_space)
-        space.seed(0)
-        obs, _ = env.reset()
-        for _ in range(steps):
-            mask = env.mask
-            action = (
-                space.sample() if mask is None else task.actions.action(int(rng.choice(np.flatnonzero(mask))))
-            )
-            result = env.step(action)
-            yield obs, mask, action, result[:4]
-            obs = env.reset()[0] if result[2] or result[3] else result[0]
+        with closing(self._problem.supply.open()) as env:
+            yield from islice(random_walk(env, self._problem.task(0), seed=1), steps)
 
     def _gymnasium(self) -> None:
         if self._problem.masked:
             raise Skip("it takes random actions, which the masks may rule out")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), closing(self._problem.supply.open()) as env:
             warnings.simplefilter("ignore")
-            check_env(self._problem.env.unwrapped, skip_render_check=True, skip_close_check=True)
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
 
     def _repeats(self) -> None:
-        if not same(list(self._walk(_STEPS)), list(self._walk(_STEPS))):
+        """Through the bare environment, as other tools meet it. rlplug's copies seed every generator."""
+        walks: list[Any] = []
+        for _ in range(2):
+            with closing(self._problem.supply.open()) as env:
+                for generator in env.as_built.generators():
+                    seed_generator(generator, len(walks))
+                walks.append([*islice(random_walk(env.env, self._problem.task(0), seed=1), _STEPS)])
+        if not same(*walks):
             raise Fault(
-                "the same seed and actions gave other episodes. Call super().reset(seed=seed), draw from "
-                "self.np_random, and keep nothing from one episode to the next. "
-                "rlplug copes with the global generators, but other tools do not."
+                "the same seed and actions gave other episodes. Call super().reset(seed=seed), and draw from "
+                "self.np_random. rlplug seeds the environment's other generators too, but other tools do not."
+            )
+
+    def _apart(self) -> None:
+        supply = self._problem.supply
+        if self._problem.builder.given:
+            raise Skip("it is one instance")
+        if supply.second_copy is SecondCopy.ANOTHER_PROBLEM:
+            raise Fault("two copies are different problems. Let the constructor draw from self.np_random.")
+        try:
+            shares_state = supply.second_copy is SecondCopy.UNREPEATABLE or supply.copies_interfere
+        except OSError:
+            raise Skip("only one copy can exist at a time") from None
+        if shares_state:
+            raise Fault(
+                "one copy plays otherwise after or beside another. Probably they share state in a module, a class "
+                "or a simulator. rlplug then gives further copies a process each, but other tools do not."
             )
 
     def _copies(self) -> None:
-        env = self._problem.env
-        _, _, action, _ = next(self._walk(1))
-        obs, info = env.reset(seed=1)
-        next_obs, *_, next_info = env.step(action)
+        _, _, action, _ = list(self._walk(1)).pop()
+        with closing(self._problem.supply.open()) as env:
+            obs, info = env.reset(seed=1)
+            next_obs, *_, next_info = env.step(action)
         pairs = {
             leaf.name("obs"): (leaf.of(obs), leaf.of(next_obs)) for leaf in leaves(env.observation_space)
         }

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlplug.api.plan import resolve
 from rlplug.authoring.findings import Fault, Finding, finding
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
@@ -16,7 +15,8 @@ from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
-from rlplug.runs.checkpoint import read_state, write_state
+from rlplug.plans.agent_plan import resolve
+from rlplug.runs.tensors import read_state, write_state
 
 _STEPS, _EPISODE, _ACTIONS = 600, 10, 4
 

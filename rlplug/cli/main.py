@@ -2,6 +2,7 @@
 
 import io
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from rlplug.cli.terminal import (
     Checkpoint,
     Cluster,
     Config,
+    EvalEnv,
     Folder,
     Json,
     Out,
@@ -21,12 +23,15 @@ from rlplug.cli.terminal import (
     Seed,
     Settings,
     Steps,
+    TestEnv,
     Workers,
     emit,
+    with_held_out,
     working,
 )
 from rlplug.errors import RlplugError
-from rlplug.views.text import Table, printable, quoted
+from rlplug.runs.files import command, quoted
+from rlplug.views.text import Table, printable
 
 app = typer.Typer(
     help="Reinforcement learning with agents, exploration strategies and environments swapped by name.",
@@ -54,7 +59,7 @@ def main() -> None:
     try:
         app(_with_repeated_flags(sys.argv[1:]), prog_name="rlplug")
     except RlplugError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print("error:", printable("\n".join([str(error), *getattr(error, "__notes__", ())])), file=sys.stderr)
         sys.exit(2)
 
 
@@ -102,14 +107,29 @@ def describe(name: str, plugin: Plugins = None, as_json: Json = False) -> None:
 
 
 def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
+    code = 0
     try:
         with working("steps") as progress:
             run = start(progress)
     except rlplug.Interrupted as interruption:
-        run = interruption.run
+        run, code = interruption.run, 130
+    except Exception as error:
+        _rescue(error, plugins)
+        raise
     emit({**run.summary, "path": run.path}, reports.run_text(run, plugins), as_json)
-    if run.summary["status"] == "interrupted":
-        raise typer.Exit(130)
+    raise typer.Exit(code)
+
+
+def _rescue(error: Exception, plugins: list[str]) -> None:
+    """A run that its own folder could not take would be gone with this process, so try the system's."""
+    run = getattr(error, "run", None)
+    if isinstance(run, rlplug.Run) and run.path is None:
+        try:
+            run.save(tempfile.mkdtemp(prefix="rlplug-run-"))
+            note = f"What was learned is saved elsewhere. To go on: {command('resume', run.path or Path(), plugins)}"
+        except (RlplugError, OSError) as second:
+            note = f"Nor could the run be saved elsewhere: {second}"
+        error.__notes__[-1] = note
 
 
 @app.command()
@@ -119,6 +139,8 @@ def train(
     agent: Agent = None,
     exploration: Exploration = None,
     steps: Steps = None,
+    eval_env: EvalEnv = None,
+    test_env: TestEnv = None,
     seed: Seed = None,
     settings: Settings = None,
     plugin: Plugins = None,
@@ -128,7 +150,8 @@ def train(
 ) -> None:
     """Train one agent, score it and save it."""
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "seed": seed}
-    given |= {"out": out or True, "stop_at": stop_at, "plugins": plugin or (), "overrides": settings or ()}
+    given |= {"out": out or True, "stop_at": stop_at, "plugins": plugin or ()}
+    given["overrides"] = with_held_out(settings, eval_env, test_env)
     _report_run(lambda progress: rlplug.train(config, progress=progress, **given), plugin or [], as_json)
 
 
@@ -150,21 +173,28 @@ def resume(
 @app.command("eval")
 def evaluate(
     folder: Folder,
-    episodes: Annotated[int, Option(min=1)] = 100,
-    seed: Seed = None,
+    episodes: Annotated[int | None, Option(min=1, help="By default as many as in the run's summary.")] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="Whose episodes to play. By default the run's own.")
+    ] = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Draw the policy's actions instead of the greedy ones.")
+    ] = False,
+    test_env: TestEnv = None,
     max_steps: Annotated[int | None, Option(min=1, help="Cut episodes off here.")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Score on a variant, as in env.size=9.")
     ] = None,
-    checkpoint: Checkpoint = "last",
+    checkpoint: Checkpoint = None,
     plugin: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """Score a saved run's greedy policy."""
+    """Score a saved run: on the episodes of its summary, or on others."""
+    overrides = with_held_out(settings, None, test_env)
     with working():
         run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
-        summary = run.evaluate(episodes, seed or 0, max_steps, overrides=settings or ()).summary()
-    emit(summary, reports.evaluation_text(run, summary), as_json)
+        summary = run.evaluate(episodes, seed, max_steps, sample=sample, overrides=overrides).summary()
+    emit(summary, reports.evaluation_text(run, summary, variant=bool(overrides), sampled=sample), as_json)
 
 
 @app.command()
@@ -174,7 +204,7 @@ def play(
     window: Annotated[bool, Option("--window", help="Show the episode in a window.")] = False,
     seed: Seed = None,
     max_steps: Annotated[int, Option(min=1, help="Cut the episode off here.")] = 1000,
-    checkpoint: Checkpoint = "last",
+    checkpoint: Checkpoint = None,
     plugin: Plugins = None,
 ) -> None:
     """Show one episode, with each step's Q-values."""
@@ -271,6 +301,8 @@ def compare(
     exploration: Annotated[list[str] | None, Option(help="One or more strategies.")] = None,
     seeds: Annotated[int | None, Option(help="Seeds for each combination. By default 5.")] = None,
     steps: Steps = None,
+    eval_env: EvalEnv = None,
+    test_env: TestEnv = None,
     settings: Settings = None,
     workers: Workers = None,
     cluster: Cluster = None,
@@ -289,7 +321,7 @@ def compare(
             workers=workers,
             cluster=cluster,
             plugins=plugin or (),
-            overrides=settings or (),
+            overrides=with_held_out(settings, eval_env, test_env),
             progress=progress,
             envs=env or None,
             agents=agent or None,
@@ -302,7 +334,7 @@ def compare(
         f"{reused:,} of {len(comparison.runs):,} runs were there already. " if reused and not finished else ""
     )
     if comparison.earlier:
-        kept += f"The earlier report had other runs, and is now in {comparison.earlier}.\n"
+        kept += f"The earlier report had other runs or scores, and is now in {comparison.earlier}.\n"
     emit(
         comparison.as_data(),
         f"{comparison}\n\n{kept}Report: {Path(comparison.path or '', 'report.html')}",
@@ -319,6 +351,8 @@ def tune(
     agent: Agent = None,
     exploration: Exploration = None,
     steps: Steps = None,
+    eval_env: EvalEnv = None,
+    test_env: TestEnv = None,
     trials: Annotated[int | None, Option(help="Candidates to try, in all. By default 20.")] = None,
     settings: Settings = None,
     workers: Workers = None,
@@ -328,7 +362,10 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search an agent's and a strategy's options, and write the best as a config."""
-    overrides = [*(settings or ()), *[f"tune.trials={trials}"] * (trials is not None)]
+    overrides = [
+        *with_held_out(settings, eval_env, test_env),
+        *[f"tune.trials={trials}"] * (trials is not None),
+    ]
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "out": out or True}
     with working("trials") as progress:
         tuning = rlplug.tune(

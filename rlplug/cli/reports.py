@@ -2,10 +2,10 @@
 
 import json
 import textwrap
-from pathlib import Path
 from typing import Any
 
-from rlplug.views.text import Table, quoted, shown
+from rlplug.runs.files import command
+from rlplug.views.text import Table, shown
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> str:
@@ -13,15 +13,14 @@ def _fields(pairs: list[tuple[str, Any]]) -> str:
     return "\n".join(f"  {name:{width}}  {shown(value)}" for name, value in pairs if value is not None)
 
 
-def _command(verb: str, path: Path, plugins: list[str]) -> str:
-    flags = [word for source in plugins for word in ("--plugin", quoted(source))]
-    return " ".join(["rlplug", verb, quoted(path), *flags])
-
-
-def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
+def _scores(
+    summary: dict[str, Any], gamma: float, where: str, endless: bool, kind: str = "greedy"
+) -> list[tuple[str, Any]]:
     pairs: list[tuple[str, Any]] = []
-    if summary.get("mean_return") is not None:
-        played = f"over {summary['eval_episodes']} greedy episodes, undiscounted"
+    if endless:
+        pairs.append(("reward per step", f"{shown(summary['reward_per_step'])}{where}, as no episode ends"))
+    elif summary.get("mean_return") is not None:
+        played = f"over {summary['eval_episodes']:,} {kind} episodes{where}, undiscounted"
         spread = f"standard deviation {shown(summary['std_return'])}"
         pairs.append(("return", f"{shown(summary['mean_return'])} {played} ({spread})"))
     if summary.get("value") is not None:
@@ -32,26 +31,40 @@ def _scores(summary: dict[str, Any], gamma: float) -> list[tuple[str, Any]]:
     ]
 
 
+def _where(run: Any) -> str:
+    return "" if run.config["test_env"] is None else " of test_env"
+
+
 def run_text(run: Any, plugins: list[str]) -> str:
     summary = run.summary
     how = f"{summary['agent']} ({summary['exploration']})" if summary["exploration"] else summary["agent"]
     took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"
-    best = summary["best"] and f"{shown(summary['best']['return'])} at step {summary['best']['step']:,}"
+    best = summary["best"] and f"the policy of step {summary['best']['step']:,}"
+    if best and run.config["eval_env"] is not None:
+        best += ", which is the run's agent"
+    elif best and summary["best"]["return"] is not None and not summary["endless"]:
+        best += f", with a return of {shown(summary['best']['return'])}"
     pairs = [
         (summary["status"], took),
-        *_scores(summary, summary["gamma"]),
+        *_scores(summary, summary["gamma"], _where(run), summary.get("endless", False)),
         ("best", best),
         ("saved to", run.path),
     ]
     lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary["notes"]]
-    if summary["status"] in ("stopped", "interrupted"):
-        lines.append(f"To go on: {_command('resume', run.path, plugins)}")
+    if summary["status"] in ("stopped", "interrupted", "trained"):
+        lines.append(f"To go on: {command('resume', run.path, plugins)}")
     return "\n".join(lines)
 
 
-def evaluation_text(run: Any, summary: dict[str, Any]) -> str:
-    capped = f"{summary['capped']} episodes, as there is no time limit" if summary["capped"] else None
-    pairs = [*_scores(summary, run.summary["gamma"]), ("discounted", summary["mean_discounted_return"])]
+def evaluation_text(run: Any, summary: dict[str, Any], *, variant: bool, sampled: bool) -> str:
+    endless = bool(run.summary.get("endless")) and summary["capped"] == summary["eval_episodes"]
+    capped = f"{summary['capped']} episodes that did not end" if summary["capped"] and not endless else None
+    where, kind = " of the variant" if variant else _where(run), "sampled" if sampled else "greedy"
+    pairs = _scores(summary, run.summary["gamma"], where, endless, kind)
+    pairs += [
+        ("discounted", summary["mean_discounted_return"]),
+        ("swapped", summary["eval_swapped_actions"] or None),
+    ]
     fields = _fields([*pairs, ("length", summary["mean_length"]), ("cut off", capped)])
     return f"{run.summary['agent']} on {run.summary['env']}, after {run.steps:,} steps\n{fields}"
 
@@ -112,19 +125,18 @@ def tuning_text(tuning: Any, plugins: list[str]) -> str:
     if not tuning.clear:
         verdict = "The fresh seeds do not tell the tuned options from the untuned."
     else:
-        verdict = (
-            f"On fresh seeds the tuned options are clearly {'better' if tuning.chance > 0.5 else 'WORSE'}."
-        )
+        outcome = "better" if tuning.tuned > tuning.untuned else "WORSE"
+        verdict = f"On fresh seeds the tuned options are clearly {outcome}."
     scores = [
         ("tuned", tuning.tuned),
         ("untuned", tuning.untuned),
         ("tuned wins", f"{tuning.chance:.0%} of pairs of runs"),
     ]
-    command = _command("train", tuning.path / "best.yaml", plugins)
+    train = command("train", tuning.path / "best.yaml", plugins)
     advice = (
-        f"To train with them: {command}"
+        f"To train with them: {train}"
         if tuning.tuned > tuning.untuned
-        else f"Keep the untuned config. To try them all the same: {command}"
+        else f"Keep the untuned config. To try them all the same: {train}"
     )
     options = _fields([(name, _as_yaml(value)) for name, value in tuning.options.items()])
     return f"Trials: {trials}. The best:\n{options}\n{verdict}\n{_fields(scores)}\n{advice}"

@@ -1,10 +1,12 @@
 """What the commands share: options, JSON output and the progress bar."""
 
+import atexit
 import json
 import math
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -23,9 +25,25 @@ Seed = Annotated[int | None, Option(min=0, help="The seed.")]
 Out = Annotated[
     str | None, Option(metavar="DIR", help="Where to save. By default a fresh folder under runs/.")
 ]
-Checkpoint = Annotated[str, Option(help="last, previous, best or finished-N.")]
+Checkpoint = Annotated[
+    str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
+]
+EvalEnv = Annotated[
+    str | None,
+    Option(metavar="ENV", help="Where choices are made: a name, or options such as '{months: [10]}'."),
+]
+TestEnv = Annotated[
+    str | None,
+    Option(metavar="ENV", help="Where the score is played: a name, or options such as '{months: [11]}'."),
+]
 Workers = Annotated[int | None, Option(help="Processes. By default one for each core; 0 stays in this one.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
+
+
+def with_held_out(settings: list[str] | None, eval_env: str | None, test_env: str | None) -> list[str]:
+    """The two flags as settings, beneath those of `--set`."""
+    flags = {"eval_env": eval_env, "test_env": test_env}
+    return [*(f"{key}={value}" for key, value in flags.items() if value), *(settings or ())]
 
 
 def emit(data: Any, text: Any, as_json: bool) -> None:
@@ -45,7 +63,7 @@ def _finite(data: Any) -> Any:
 def working(unit: str = "") -> Iterator[Any]:
     """Whatever a user's code prints goes to standard error. On a terminal, a `unit` gets a progress bar."""
     try:
-        with _progress(unit) as report:
+        with _output_to_stderr(), _progress(unit) as report:
             yield report
     except KeyboardInterrupt as interruption:
         for note in getattr(interruption, "__notes__", ()):
@@ -53,6 +71,28 @@ def working(unit: str = "") -> Iterator[Any]:
         raise
     except BrokenPipeError as error:  # typer would take it for a closed standard output, and exit in silence
         raise RuntimeError("A pipe or a connection broke.") from error
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """The descriptor itself is moved, since code in C and other processes know nothing of `sys.stdout`."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        os.close(output)
+        atexit.register(_silence_output)
+
+
+def _silence_output() -> None:
+    """C's buffers are written, and other exit handlers run, after this."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os.dup2(2, 1)
 
 
 @contextmanager

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, field_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, read_config, read_setting
+from rlplug.config.values import decode
 from rlplug.errors import RlplugError, normal_name
 
 COMPONENTS = ("env", "agent", "exploration")
@@ -26,16 +28,37 @@ class Component:
             return given
         options: dict[str, Any] = {}
         if isinstance(given, Mapping):
-            options = {str(key): value for key, value in given.items()}
+            options = {str(key): decode(value) for key, value in given.items()}
             if "name" not in options:
                 raise ValueError("needs a name beside its options")
             given = options.pop("name")
-        if not (isinstance(given, str) or callable(given) or hasattr(given, "step") or hasattr(given, "act")):
+        if given is None or isinstance(given, int | float | list | tuple | Mapping | date | bytes | set):
             raise ValueError("should be a name, or a name with options")
         return cls(given, options)
 
+    @classmethod
+    def parse_nameless(cls, given: Any) -> "Component":
+        """As `parse`, but options may come without a name. Then the target is None."""
+        if isinstance(given, Mapping) and "name" not in given:
+            return cls(None, cls.parse({"name": "", **given}).options)
+        return cls.parse(given)
+
+    def under(self, variant: "Component") -> "Component":
+        """`variant`, with this one's options beneath its own unless it names something else."""
+        if variant.target is None or variant.target is self.target or _same_name(variant.target, self.target):
+            return Component(self.target, self.options | variant.options)
+        return variant
+
 
 Named = Annotated[Component, PlainValidator(Component.parse)]
+MaybeNamed = Annotated[Component, PlainValidator(Component.parse_nameless)]
+
+
+def object_name(target: Any) -> str:
+    """What to call a Python object that stands in the place of a name."""
+    if isinstance(name := getattr(getattr(target, "spec", None), "id", None), str):
+        return name
+    return getattr(target, "__name__", type(getattr(target, "unwrapped", target)).__name__)
 
 
 class ProblemConfig(Options):
@@ -44,6 +67,10 @@ class ProblemConfig(Options):
     advice_on_unknown = "An option goes under its owner, as in agent.{0}, exploration.{0} or env.{0}."
 
     wrappers: list[Named] = Field([], description="Wrappers around the environment, innermost first.")
+    eval_env: MaybeNamed | None = Field(
+        None, description="Where choices are made: options over env's, or a name."
+    )
+    test_env: MaybeNamed | None = Field(None, description="Where the final score is played. Likewise.")
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
     gamma: float = Field(0.99, ge=0, le=1, description="The problem's discount.")
     steps: Count | None = Field(None, ge=1, le=10**12, description="Training steps in the environment.")
@@ -63,16 +90,15 @@ class ProblemConfig(Options):
 
 
 class RunConfig(ProblemConfig):
+    """One run. Options of `exploration` without a name are for the agent's default strategy."""
+
     env: Named
     agent: Named
-    exploration: Named | None = None
+    exploration: MaybeNamed | None = None
 
-    @field_validator("exploration", mode="before")
-    @classmethod
-    def _options_alone(cls, given: Any) -> Any:
-        """Options without a name are for the agent's default strategy."""
-        nameless = isinstance(given, Mapping) and "name" not in given
-        return Component(None, dict(given)) if nameless else given
+    @property
+    def scored_env(self) -> Component:
+        return self.env.under(self.test_env) if self.test_env else self.env
 
 
 def merged_settings(
@@ -95,8 +121,11 @@ def merged_settings(
 
 def _names(entry: Any, name: Any) -> bool:
     """Whether `name` merely repeats the name of `entry`, whose options then stay."""
-    named = entry.get("name") if isinstance(entry, Mapping) else None
-    return isinstance(name, str) and isinstance(named, str) and normal_name(name) == normal_name(named)
+    return isinstance(entry, Mapping) and _same_name(entry.get("name"), name)
+
+
+def _same_name(first: Any, second: Any) -> bool:
+    return isinstance(first, str) and isinstance(second, str) and normal_name(first) == normal_name(second)
 
 
 def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:

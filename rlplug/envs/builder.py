@@ -1,5 +1,6 @@
 """Builds an environment, with its options and wrappers, as often as it is needed."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence
@@ -7,27 +8,26 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.wrappers import NormalizeReward, TimeLimit
 from pydantic import Field
 
 from rlplug.config.options import Count, Options
-from rlplug.config.run import Component
+from rlplug.config.run import Component, object_name
+from rlplug.config.values import MAX_LISTED
 from rlplug.contracts.seeding import own_global_generators
-from rlplug.envs.gym_api import OLD_API
-from rlplug.envs.rewards import RewardTap, reward_tap
-from rlplug.envs.signatures import checked_options
+from rlplug.envs.attributes import GENERATORS
+from rlplug.envs.given import GivenEnv, Opened
+from rlplug.envs.gym_api import check_is_env, with_usual_resets
+from rlplug.envs.layers import Env, layers_of, without_time_limits
+from rlplug.envs.normalization import guard_normalizers
+from rlplug.envs.rewards import RewardTap, lives_wrapper, reward_tap
+from rlplug.envs.scenarios import Scenarios, listed_scenarios
+from rlplug.envs.signatures import checked_options, keyword_parameters
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
-
-Env = gymnasium.Env[Any, Any]
-
-
-def object_name(target: Any) -> str:
-    spec = getattr(target, "spec", None) if isinstance(target, gymnasium.Env) else None
-    return (
-        spec.id if spec else getattr(target, "__name__", type(getattr(target, "unwrapped", target)).__name__)
-    )
 
 
 def env_spec(entry: Entry) -> EnvSpec:
@@ -50,27 +50,37 @@ def _naming_missing_packages(name: str) -> Iterator[None]:
         raise RlplugError(f"{name} needs a package that is not installed: {error}") from error
 
 
+class _Limit(Options):
+    max_episode_steps: Count | None = Field(ge=1)
+
+
 class EnvBuilder:
     """`env` and `wrappers` hold full names, and whatever options make every copy the same problem."""
 
     def __init__(self, env: Component, wrappers: Sequence[Component]) -> None:
-        self._spec: EnvSpec | None = None
-        self.instance = env.target if isinstance(env.target, gymnasium.Env) else None
+        target, self._spec = env.target, None
         self.module: str | None = None
-        if isinstance(env.target, str):
-            entry = catalog().find("env", env.target)
-            self.module = env.target.rpartition(":")[0] or None
-            self._spec, self.name = env_spec(entry), entry.name
-            env = Component(catalog().unambiguous_name(entry), env.options)
+        """What `module:Env-v0` has imported."""
+        if isinstance(target, str):
+            entry = catalog().find("env", target)
+            self.module = target.rpartition(":")[0] or None
+            self._spec, self.name, target = env_spec(entry), entry.name, catalog().unambiguous_name(entry)
         else:
-            self.name = object_name(env.target)
-            if self.instance is None and not callable(env.target):
-                raise RlplugError(f"{self.name} is not a gymnasium.Env. {OLD_API}")
-            if self.instance is not None and env.options:
-                raise RlplugError(f"{self.name} is already built, so it takes no options.")
-        self.env = env
-        self.creator = self._spec.entry_point if self._spec else env.target
+            self.name = object_name(target)
+            if not isinstance(target, GivenEnv) and (
+                isinstance(target, gymnasium.Env) or not callable(target)
+            ):
+                check_is_env(target, self.name)
+                target = GivenEnv(target)
+        self.env = Component(target, env.options)
+        self.given = target if isinstance(target, GivenEnv) else None
+        self.creator: Any = self._spec.entry_point if self._spec else None if self.given else target
+        """The class or factory, unless the environment came built."""
         self.reward_threshold = self._spec.reward_threshold if self._spec else None
+        own = [parameter.name for parameter in keyword_parameters(self.creator)[0]]
+        self._takes_reset_options = "reset_options" in own
+        given_scenarios = None if self._takes_reset_options else env.options.get("reset_options")
+        self.scenarios = listed_scenarios(given_scenarios, self.name)
         self.wrappers: list[Component] = []
         self.wrapper_classes: list[Any] = []
         for wrapper in wrappers:
@@ -81,55 +91,93 @@ class EnvBuilder:
         if isinstance(target, str):
             entry = catalog().find("wrapper", target)
             target, wrapper = entry.load(), Component(catalog().unambiguous_name(entry), wrapper.options)
-        if target in (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward):
-            raise RlplugError(
-                f"{target.__name__} keeps statistics that cannot be saved with the agent. "
-                "Use the agent's option normalize instead."
-            )
         options = checked_options(target, wrapper.options, object_name(target), skip=1)
         self.wrappers.append(Component(wrapper.target, options))
         self.wrapper_classes.append(target)
 
     def build(self, **extra: Any) -> Env:
-        # A constructor that draws from a global generator builds the same problem each time.
+        """An environment for the user to keep. `extra` options go to its constructor."""
+        return self.open(itself=True, **extra)[0]
+
+    def open(self, *, itself: bool = False, **extra: Any) -> Opened:
+        """An environment that nothing has touched or, if it came built and `itself` is set, that very object."""
+        options = _fresh({**self.env.options, **extra})
+        if not self._takes_reset_options:
+            options.pop("reset_options", None)
+        # A constructor that draws random numbers builds the same problem each time.
         with own_global_generators(0), _naming_missing_packages(self.name):
-            env = (
-                self.instance if self.instance is not None else self._construct({**self.env.options, **extra})
-            )
-            if self.instance is None:
-                pinned = catalog().plugins.pinned_options(env.unwrapped)
-                self.env = Component(self.env.target, {**self.env.options, **(pinned or {})})
-            for wrapper, target in zip(self.wrappers, self.wrapper_classes):
-                if target is gymnasium.wrappers.TimeLimit and type(env) is target:
-                    env = env.env  # a limit that the config states replaces the registered one
-                elif target is not gymnasium.wrappers.TimeLimit and not reward_tap(env):
-                    env = RewardTap(env)
-                env = target(env, **wrapper.options)
-        return env
+            if self.given and options:
+                raise RlplugError(f"{self.name} is already built, so it takes no option but reset_options.")
+            if self.given:
+                env, release = self.given.itself() if itself else self.given.untouched()
+            else:
+                env = self._construct(options)
+                release = env.close
+            try:
+                env = self._wrapped(env)
+            except BaseException:
+                release()
+                raise
+        return env, release if self.given else env.close
 
     def _construct(self, options: dict[str, Any]) -> Env:
         limit = self._pop_limit(options)
-        if self._spec is None:
-            env = self.env.target(**checked_options(self.env.target, options, self.name))
-            if not isinstance(env, gymnasium.Env):
-                raise RlplugError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env. {OLD_API}")
-            return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
-        checked = checked_options(self._spec.entry_point, {**self._spec.kwargs, **options}, self.name)
+        checked = checked_options(
+            self.creator, {**(self._spec.kwargs if self._spec else {}), **options}, self.name
+        )
         options = {name: checked[name] for name in options}
-        # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
-        spec = dataclasses.replace(self._spec, order_enforce=False)
-        return gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **options)
+        is_env_class = isinstance(self.creator, type) and issubclass(self.creator, gymnasium.Env)
+        creator = self.creator if is_env_class else _checking(self.creator, self.name)
+        if self._spec is None:
+            env = creator(**options)
+            env = env if limit is None else TimeLimit(env, limit)
+        else:
+            # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
+            spec = dataclasses.replace(self._spec, entry_point=creator, order_enforce=False)
+            env = gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **options)
+        pinned = catalog().plugins.pinned_options(env.unwrapped)
+        self.env = Component(self.env.target, {**self.env.options, **(pinned or {})})
+        return env
 
     def _pop_limit(self, options: dict[str, Any]) -> int | None:
         """`max_episode_steps` as `gymnasium.make` means it, unless a class takes that option itself."""
         name = "max_episode_steps"
-        if name not in options or (
-            self._spec is None and name in inspect.signature(self.env.target).parameters
-        ):
+        if name not in options or (self._spec is None and name in inspect.signature(self.creator).parameters):
             return None
         limit = _Limit.parse({name: options.pop(name)}, self.name).max_episode_steps
         return limit or (-1 if self._spec else None)
 
+    def _wrapped(self, env: Env) -> Env:
+        if self.wrapper_classes[:1] == [TimeLimit]:
+            env = without_time_limits(env)  # a limit that the config states replaces the registered one
+        # Wrappers that a factory adds belong to the problem, but for these two aids to learning.
+        for wrapper in [*layers_of(env, NormalizeReward), *filter(None, [lives_wrapper(env)])]:
+            wrapper.env = RewardTap(wrapper.env)
+        if self.scenarios:
+            env = Scenarios(env, self.scenarios)
+        for wrapper, target in zip(self.wrappers, self.wrapper_classes):
+            if target is not TimeLimit and not reward_tap(env):
+                env = RewardTap(env)
+            env = target(env, **_fresh(wrapper.options))
+            check_is_env(env, f"What the wrapper {object_name(target)} gave")
+        guard_normalizers(env)
+        return with_usual_resets(env)
 
-class _Limit(Options):
-    max_episode_steps: Count | None = Field(ge=1)
+
+def _checking(factory: Any, name: str) -> Any:
+    def create(**options: Any) -> Env:
+        env = factory(**options)
+        check_is_env(env, f"What {name} gave")
+        return env
+
+    return create
+
+
+def _fresh(value: Any) -> Any:
+    """A copy of an option's plain data, which the environment may use up or change."""
+    if type(value) is dict:
+        return {key: _fresh(item) for key, item in value.items()}
+    if type(value) is list:
+        return [*map(_fresh, value)]
+    small_array = type(value) is np.ndarray and value.size <= MAX_LISTED
+    return copy.deepcopy(value) if small_array or isinstance(value, (set, *GENERATORS)) else value

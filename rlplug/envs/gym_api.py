@@ -1,9 +1,12 @@
-"""Environments whose interface is not quite Gymnasium's."""
+"""Environments whose interface is not quite Gymnasium's: adapted where that is safe, else explained."""
 
+import inspect
 from typing import Any
 
-from gymnasium import Env
+import gymnasium
+from gymnasium import Wrapper
 
+from rlplug.envs.layers import Env, layers, replace_layer
 from rlplug.errors import RlplugError
 
 OLD_API = (
@@ -11,21 +14,70 @@ OLD_API = (
     "  reset(self, *, seed=None, options=None) -> (obs, info)\n"
     "  step(self, action) -> (obs, reward, terminated, truncated, info)"
 )
-_OLD_API_SIGNS = ("argument 'seed'", "argument 'options'", "(expected 5, got 4)")
 
 
 def raise_if_old_api(error: Exception) -> None:
-    # The failure may come from any wrapper on the way, so its text is all there is to go by.
-    if any(sign in str(error) for sign in _OLD_API_SIGNS):
+    # The failure may come from any wrapper on the way, so Python's words are all there is to go by.
+    if "(expected 5, got 4)" in str(error):
         raise RlplugError(OLD_API) from None
 
 
-def checked_reset(env: Env[Any, Any], **arguments: Any) -> tuple[Any, dict[str, Any]]:
-    try:
-        result = env.reset(**arguments)
-    except TypeError as error:
-        raise_if_old_api(error)
-        raise
+def checked_reset(env: Env, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    result = env.reset(**arguments)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise RlplugError(OLD_API)
     return result
+
+
+def check_is_env(given: Any, name: str) -> None:
+    """Refuse anything but a `gymnasium.Env`, and say what it is instead."""
+    if isinstance(given, gymnasium.Env):
+        return
+    one_copy = (
+        "Pass one environment, or its name, class or factory. For several copies, set the agent's n_envs."
+    )
+    if isinstance(given, gymnasium.vector.VectorEnv):
+        raise RlplugError(f"{name} is a Gymnasium vector environment. {one_copy}")
+    if hasattr(type(given), "step_async"):
+        raise RlplugError(f"{name} is a VecEnv of Stable-Baselines3. {one_copy}")
+    if any(base.__name__ in ("AECEnv", "ParallelEnv") for base in type(given).__mro__) or (
+        "possible_agents" in dir(given)
+    ):
+        raise RlplugError(
+            f"{name} is a PettingZoo game of several agents, and rlplug trains one. "
+            "Pass a gymnasium.Env that plays the other agents itself."
+        )
+    advice = OLD_API if hasattr(given, "step") else "A factory should return the environment."
+    raise RlplugError(f"{name} is a {type(given).__name__}, not a gymnasium.Env. {advice}")
+
+
+class OptionalOptions(Wrapper[Any, Any, Any, Any]):
+    """Passes `options` to `reset` only when there are some, as SB3 does."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if options is None:
+            return self.env.reset(seed=seed)
+        if not _takes(self.env, "options"):
+            raise RlplugError(
+                f"{type(self.env).__name__}.reset takes no options, so it has no reset_options."
+            )
+        return self.env.reset(seed=seed, options=options)
+
+
+def with_usual_resets(env: Env) -> Env:
+    """`env`, with an adapter above each layer whose `reset` does not take `options=None`."""
+    above = None
+    for layer in [*layers(env)]:
+        if not _takes(layer, "seed"):
+            raise RlplugError(OLD_API)
+        options = inspect.signature(layer.reset).parameters.get("options")
+        unusual = options.default not in (None, options.empty) if options else not _takes(layer, "options")
+        if unusual and not isinstance(above, OptionalOptions):
+            env = replace_layer(env, layer, OptionalOptions)
+        above = layer
+    return env
+
+
+def _takes(env: Env, name: str) -> bool:
+    parameters = inspect.signature(env.reset).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

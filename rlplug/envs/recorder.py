@@ -9,7 +9,7 @@ from gymnasium import Env, spaces
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import RecordedEnv
 from rlplug.envs.gym_api import raise_if_old_api
-from rlplug.envs.remote import RemoteEnv
+from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
@@ -81,7 +81,7 @@ class Recorder(RecordedEnv):
             self._lives.was_real_done = True  # else it would go on with a game that was cut off
 
     def announce(self, action: Any) -> None:
-        if isinstance(self.env, RemoteEnv):
+        if isinstance(self.env, RemoteCopy):
             if self.mask is not None:
                 action = self._actions.action(nearest_legal(self._actions.index(action), self.mask))
             self.env.announce(action)

@@ -1,85 +1,166 @@
-"""A copy of an environment that steps in a process of its own."""
+"""A copy of an environment that lives in a process of its own."""
 
+import multiprocessing
+import os
+import signal
+import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from gymnasium import Env
 
+from rlplug.envs.copy import Copy
+from rlplug.envs.normalization import Statistics
+from rlplug.envs.rewards import lives_wrapper, reward_tap
 from rlplug.errors import RlplugError
+from rlplug.processes import when_parent_dies
+from rlplug.spaces.guards import BadValue
+
+_SECONDS_TO_CLOSE = 2.0
 
 
-class RemoteEnv(Env[Any, Any]):
-    """`announce` starts a step and `step` collects it, so that several copies work at the same time."""
+class _Reply(NamedTuple):
+    """A call's result, with what a recorder would read from the wrappers beside it."""
+
+    result: Any
+    paid: float | None
+    mask: Any
+    game_over: bool
+
+
+class RemoteCopy(Env[Any, Any]):
+    """Has the methods of `Copy`. `announce` starts a step and `step` collects it, so that copies work at once."""
 
     _taps_rewards = True
 
-    def __init__(self, build: Callable[[], Env[Any, Any]], like: Env[Any, Any]) -> None:
+    def __init__(self, build: Callable[[], Copy], like: Any, has_lives: bool) -> None:
         from loky.backend import get_context  # unlike spawn, it does not run the user's script again
 
         self.observation_space, self.action_space = like.observation_space, like.action_space
-        self.paid: float | None = 0.0
+        self.paid: float | None = None
+        if has_lives:
+            self.was_real_done = True
         self._mask: Any = None
-        self._announced = False
-        context = get_context("loky")
+        self._awaited: str | None = None
+        context, parent = get_context("loky"), multiprocessing.current_process()
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(build, far_end), daemon=True)
-        self._process.start()
+        self._process = context.Process(target=_serve, args=(build, far_end, os.getpid()), daemon=True)
+        # A daemon, such as Dask's worker, is refused children lest it orphan them. Ours end with their parent.
+        is_daemon, parent.daemon = parent.daemon, False
+        try:
+            self._process.start()
+        finally:
+            parent.daemon = is_daemon
         far_end.close()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._pipe.send(("reset", {"seed": seed, "options": options}))
-        return self._reply()
-
     def announce(self, action: Any) -> None:
-        self._pipe.send(("step", action))
-        self._announced = True
+        self._send("step", action)
+
+    def announce_reset(self, seed: int | None) -> None:
+        self._send("reset", seed=seed)
 
     def step(self, action: Any) -> Any:
-        if not self._announced:
-            self.announce(action)
-        self._announced = False
-        return self._reply()
+        return self._call("step", action)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._call("reset", seed=seed, options=options)
 
     def action_masks(self) -> Any:
         return self._mask
 
-    def _reply(self) -> Any:
+    def render(self) -> Any:
+        return self._call("render")
+
+    def take_turn(self, number: int) -> None:
+        self._call("take_turn", number)
+
+    def freeze(self, statistics: Statistics) -> None:
+        self._call("freeze", statistics)
+
+    def mark_start(self) -> None:
+        self._call("mark_start")
+
+    def changes(self) -> tuple[list[Any], list[str]] | None:
+        """None while the copy is at work, or if its process has died."""
+        with suppress(RlplugError):
+            return None if self._awaited else self._call("changes")
+        return None
+
+    def apply(self, changes: list[Any]) -> None:
+        self._call("apply", changes)
+
+    def _send(self, method: str, *arguments: Any, **options: Any) -> None:
+        self._awaited = method
+        with suppress(OSError):  # a dead process is named when its reply is missed
+            self._pipe.send((method, arguments, options, vars(self).get("was_real_done")))
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        if self._awaited != method:
+            self._send(method, *arguments, **options)
         try:
             reply = self._pipe.recv()
         except (EOFError, ConnectionError):
             raise RlplugError("The process of one copy of the environment died.") from None
-        if isinstance(reply, str):
-            raise RuntimeError(f"A copy of the environment raised in its process:\n{reply}")
-        result, self.paid, self._mask = reply
-        return result
+        self._awaited = None
+        if isinstance(reply, Exception):
+            raise reply
+        if method in ("step", "reset"):
+            self._mask = reply.mask
+            self.paid = None if reply.paid is None else reply.paid + (self.paid or 0.0)
+            if "was_real_done" in vars(self):
+                self.was_real_done = reply.game_over
+        return reply.result
+
+    def hang_up(self) -> None:
+        """Tell the process to end, so that several can do so at once."""
+        self._pipe.close()
 
     def close(self) -> None:
-        self._pipe.close()
-        self._process.join(5)
-        self._process.terminate()
+        self.hang_up()
+        self._process.join(0 if self._awaited else _SECONDS_TO_CLOSE)
+        if self._process.is_alive():
+            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._process.join()
 
 
-def _serve(build: Callable[[], Env[Any, Any]], pipe: Any) -> None:
-    import signal
+def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
+    from rlplug.contracts.seeding import seed_global_generators
 
-    from rlplug.contracts.seeding import own_global_generators
-    from rlplug.envs.rewards import RewardTap, reward_tap
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    try:
-        env = build()
-        env = env if reward_tap(env) else RewardTap(env)
-        tap = reward_tap(env)
-        masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else lambda: None
-        command, argument = pipe.recv()
-        with own_global_generators(argument["seed"] or 0):
-            while True:
-                result = env.reset(**argument) if command == "reset" else env.step(argument)
-                pipe.send((result, tap.paid, masks()))
-                tap.paid = 0.0
-                command, argument = pipe.recv()
-    except (EOFError, ConnectionError):
+    # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    when_parent_dies(parent, lambda: time.sleep(_SECONDS_TO_CLOSE))
+    env: Any = None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments, options, game_over = pipe.recv()
+            try:
+                if env is None:
+                    env = build()
+                    tap, lives = reward_tap(env), lives_wrapper(env)
+                    masks = (
+                        env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+                    )
+                if options.get("seed") is not None:
+                    seed_global_generators(options["seed"])
+                if lives:
+                    lives.was_real_done = game_over or options.get("seed") is not None
+                result = getattr(env, method)(*arguments, **options)
+                mask = masks() if masks and method in ("step", "reset") else None
+                reply: Any = _Reply(result, tap and tap.paid, mask, bool(lives and lives.was_real_done))
+                if tap and tap.paid:
+                    tap.paid = 0.0
+            except Exception as error:
+                reply = _portable(error)
+            pipe.send(reply)
+    if env is not None:
         env.close()
-    except Exception:
-        pipe.send(traceback.format_exc())
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that any process can read, which a user's own class of error may not be."""
+    if isinstance(error, RlplugError | BadValue):
+        return RlplugError(str(error) if isinstance(error, RlplugError) else f"In a subprocess, {error}.")
+    return RuntimeError(f"A copy of the environment raised in its process:\n{traceback.format_exc()}")

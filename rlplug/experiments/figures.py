@@ -1,39 +1,37 @@
 """A comparison's figures."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import stats
 
+from rlplug.experiments.ranking import Ranking
+from rlplug.experiments.results import AgentResult
 from rlplug.views.plots import COLOURS, literal, tidy
-
-if TYPE_CHECKING:
-    from rlplug.experiments.ranking import Comparison
-    from rlplug.experiments.results import Contender
 
 MAX_CURVES = 14
 _POINTS = 80
 PANELS = ("step", "seconds", "scores")
 
 
-def comparison_figure(comparison: "Comparison", env: str, panels: tuple[str, ...] = PANELS) -> Figure:
-    contenders = [contender for contender in comparison.ranking[env] if contender.scores][:MAX_CURVES]
+def ranking_figure(ranking: Ranking, panels: tuple[str, ...] = PANELS) -> Figure:
+    agents = ranking.scored[:MAX_CURVES]
     alone = len(panels) == 1
-    legend_rows = 0 if panels == ("scores",) else -(-len(contenders) // (2 if alone else 4))
+    legend_rows = 0 if panels == ("scores",) else -(-len(agents) // (2 if alone else 4))
     figure = Figure(figsize=(5 if alone else 13, 3.6 + 0.22 * legend_rows), layout="constrained")
     for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0]):
-        styles = [_style(comparison.labels.index(contender.label)) for contender in contenders]
+        styles = [_style(ranking.labels.index(agent.label)) for agent in agents]
         if panel == "scores":
-            _scores(axes, contenders, styles)
+            _scores(axes, agents, styles, ranking.score_name)
         else:
-            _curves(axes, contenders, styles, panel)
+            _curves(axes, agents, styles, panel, ranking.score_name)
     if not alone:
-        figure.suptitle(literal(env))
+        figure.suptitle(literal(ranking.env))
     if legend_rows:
         # A label that starts with an underscore would be dropped, hence the space.
-        labels = [f" {literal(_short(contender.label))}" for contender in contenders]
+        labels = [f" {literal(_short(agent.label))}" for agent in agents]
         handles = [Line2D([], [], **style) for style in styles]
         figure.legend(
             handles, labels, loc="outside lower center", ncols=2 if alone else 4, frameon=False, fontsize=9
@@ -52,12 +50,12 @@ def _short(label: str) -> str:
     return label if len(label) <= 34 else f"{label[:16]}…{label[-17:]}"
 
 
-def _curves(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any]], x: str) -> None:
+def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], x: str, score: str) -> None:
     kinds, ends = set(), []
-    for contender, style in zip(contenders, styles):
-        curves = [curve for run in contender.finished if len((curve := run.curve(x))[1])]
-        if not curves or not contender.finished[0].summary.get("learns", True):
-            axes.axhline(contender.row["return"], lw=1, **style)
+    for agent, style in zip(agents, styles):
+        curves = [curve for run in agent.finished if len((curve := run.curve(x, agent.per_step))[1])]
+        if not curves or not agent.finished[0].summary.get("learns", True):
+            axes.axhline(agent.row["return"], lw=1, **style)
             continue
         kinds.add(curves[0][0])
         start, end = (
@@ -75,7 +73,7 @@ def _curves(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any
             edges, *np.percentile(lines, [25, 75], axis=0), color=style["color"], alpha=0.15, lw=0
         )
         ends.append(end)
-    tidy(axes, "steps" if x == "step" else "seconds", f"return ({' or '.join(sorted(kinds)) or 'greedy'})")
+    tidy(axes, "steps" if x == "step" else "seconds", f"{score} ({' or '.join(sorted(kinds)) or 'greedy'})")
     if x == "seconds" and ends:
         axes.set_xscale("log")
         axes.set_xlim(left=max(axes.get_xlim()[0], min(ends) / 100))
@@ -91,14 +89,14 @@ def _averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.where(counts > 0, means, np.interp(points, xs, ys))
 
 
-def _scores(axes: Any, contenders: list["Contender"], styles: list[dict[str, Any]]) -> None:
-    for place, (contender, style) in enumerate(zip(contenders, styles)):
-        row, colour = contender.row, style["color"]
+def _scores(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], score: str) -> None:
+    for place, (agent, style) in enumerate(zip(agents, styles)):
+        row, colour = agent.row, style["color"]
         if row["low"] is not None:
             axes.barh(place, row["high"] - row["low"], 0.55, row["low"], color=colour, alpha=0.3)
-        axes.plot(contender.scores, [place] * len(contender.scores), ".", color=colour, ms=5, alpha=0.8)
+        axes.plot(agent.scores.values, [place] * len(agent.finished), ".", color=colour, ms=5, alpha=0.8)
         axes.plot([row["return"]] * 2, [place - 0.3, place + 0.3], color=colour, lw=2)
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(contenders)), [literal(_short(contender.label)) for contender in contenders])
+    axes.set_yticks(range(len(agents)), [literal(_short(agent.label)) for agent in agents])
     axes.invert_yaxis()
-    tidy(axes, "final return (greedy)", "")
+    tidy(axes, f"final {score} (greedy)", "")

@@ -8,31 +8,29 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rlplug.api.storage import naming_damage, run_metrics
+from rlplug.config.values import decode
 from rlplug.errors import RlplugError
-from rlplug.experiments.grid import setting_words
+from rlplug.experiments.labels import setting_words
 from rlplug.experiments.listing import ListedRun, read_listing
-from rlplug.experiments.results import Result
-from rlplug.runs.folder import RunFolder, runs_within
-from rlplug.training.session import DONE
+from rlplug.experiments.results import RunResult
+from rlplug.runs.folder import RunFolder, naming_damage, runs_within
+from rlplug.runs.record import Record
+from rlplug.training.curve import Curve
+from rlplug.training.resuming import is_done
 
 _LONGEST_SUFFIX = 48
+_PROBLEM_KEYS = ("wrappers", "gamma", "masks", "test_env")
 
 
-def is_finished(record: dict[str, Any]) -> bool:
-    return record["summary"].get("status") in DONE and "mean_return" in record["summary"]
-
-
-def read_finished(path: Path) -> tuple[dict[str, Any], list[Any]]:
+def finished_run(path: Path, record: Record) -> Curve | None:
+    """The run's curve, or None if it has work left to do."""
     folder = RunFolder(path)
-    record = folder.read_record()
-    if not is_finished(record):
-        raise RlplugError(f"The run in {path} is not finished. 'rlplug resume' finishes it.")
+    last = folder.read_checkpoint() if record.is_finished and folder.steps_saved() else None
     with naming_damage(path):
-        return record, run_metrics(folder.read_checkpoint())
+        return Curve.of(last) if last and is_done(record, last) else None
 
 
-def results_of(given: Iterable[Any], threshold: float | None) -> list[Result]:
+def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]:
     """One saved comparison comes back as it was. Other runs share a row if only their seeds differ."""
     paths = [Path(path).expanduser() for path in given]
     listings = [read_listing(path) for path in paths]
@@ -50,41 +48,51 @@ def results_of(given: Iterable[Any], threshold: float | None) -> list[Result]:
     return results if threshold is None else [replace(result, threshold=threshold) for result in results]
 
 
-def _read(folder: Path) -> tuple[Result, dict[str, Any]]:
-    record, metrics = read_finished(folder)
-    summary = record["summary"]
+def _read(folder: Path) -> tuple[RunResult, Record]:
+    record = RunFolder(folder).read_record()
+    if (curve := finished_run(folder, record)) is None:
+        raise RlplugError(f"The run in {folder} is not finished. 'rlplug resume' finishes it.")
+    summary = record.summary
     if summary["mean_return"] is None:
         raise RlplugError(f"The run in {folder} has no score: it was trained with eval_episodes: 0.")
     with naming_damage(folder):
         names = {key: summary[key] for key in ("env", "agent", "exploration", "seed")}
-    result = Result(**names, config=record["config"], summary=summary, metrics=metrics, path=folder)
+    result = RunResult(
+        **names, config=decode(record.config), summary=summary, metrics=curve.rows(), path=folder
+    )
     return replace(result, threshold=summary.get("threshold"), reused=True), record
 
 
-def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Result:
+def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> RunResult:
     labels: Any = {"env": run.env, "agent": run.agent, "exploration": run.exploration, "threshold": threshold}
     if run.error:
-        return Result(**labels, seed=run.seed, config={}, path=run.path(comparison), error=run.error)
+        return RunResult(**labels, seed=run.seed, config={}, path=run.path(comparison), error=run.error)
     result, _ = _read(run.path(comparison))
     if result.summary["steps"] != run.steps:
         raise RlplugError(
             f"{result.path} was extended after the comparison in {comparison}. "
             f"To compare the runs as they are now, name {comparison / 'runs'}."
         )
-    return replace(result, **labels)
+    return replace(
+        result, **labels, summary=result.summary | (run.new_scores or {}), new_scores=run.new_scores
+    )
 
 
-def _labelled(runs: list[tuple[Result, dict[str, Any]]]) -> list[Result]:
+def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
     problems, methods, kept = _Variants(), _Variants(), []
     seen: dict[Any, list[Any]] = defaultdict(list)
+    versions = defaultdict(set)  # of each data file
+    for path, digest in (item for _, record in runs for item in record.data.items()):
+        versions[path].add(digest)
     for result, record in runs:
         with naming_damage(result.path or Path()):
-            config, sources = result.config, record["sources"]
-            options = _options(config["env"]) | {key: config[key] for key in ("wrappers", "gamma", "masks")}
-            hidden = [record["model"], sources["env"], sources.get("registration")]
+            config, sources = record.config, record.sources
+            options = _options(config["env"]) | {key: config[key] for key in _PROBLEM_KEYS}
+            data = {path: digest for path, digest in record.data.items() if len(versions[path]) > 1}
+            hidden = [record.model, sources["env"], sources.get("registration"), data]
             problem = problems.add((result.env,), options, hidden)
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
-            options |= {key: config[key] for key in ("steps", "target_return")}
+            options |= {key: config[key] for key in ("steps", "target_return", "eval_env")}
             hidden = [sources, config["agent"]["name"]]
             # If one seed gave two results, they differ in something that was not stored, such as a closure.
             scores = [result.summary["mean_return"], result.summary["training_return"]]

@@ -1,34 +1,37 @@
-"""A comparison's settings, and the cells that they spread into."""
+"""A comparison's settings, and the combinations that they spread into."""
 
 import itertools
-import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
-from rlplug.api.job import Job
-from rlplug.api.plan import resolve
-from rlplug.api.problem import Problem
 from rlplug.config.options import Count
-from rlplug.config.run import Component, Named, ProblemConfig, RunConfig
-from rlplug.envs.builder import object_name
+from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, object_name
 from rlplug.errors import RlplugError
+from rlplug.experiments.labels import setting_words
+from rlplug.experiments.pools import StallSeconds
+from rlplug.plans.agent_plan import AgentPlan, resolve
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.registry.catalog import catalog
 
 MAX_RUNS = 100_000
 
 
 class GridConfig(ProblemConfig):
+    """What `compare` takes."""
+
     envs: list[Named] = Field(min_length=1)
     agents: list[Named] = Field(min_length=1)
     explorations: list[Named] = []
     seeds: Annotated[Count, Field(ge=1, le=MAX_RUNS)] | list[Annotated[Count, Field(ge=0, lt=2**32)]] = 5
     eval_episodes: Count = Field(100, ge=1, le=10**6)
     threshold: float | None = None
+    stall_seconds: StallSeconds
 
     @field_validator("envs", "agents", "explorations", mode="before")
     @classmethod
@@ -60,14 +63,16 @@ def with_plural_keys(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One agent, exploring one way, on one environment. Its `job` stands for all of its seeds."""
+class Combination:
+    """One agent, exploring one way, on one environment. Its `plan` stands for all of its seeds."""
 
     env: str
     agent: str
     exploration: str | None
-    job: Job
+    plan: RunPlan
     threshold: float | None
+    modules: list[str]
+    """What its names of the form `module:Env-v0` import."""
 
 
 def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]]:
@@ -102,46 +107,52 @@ def _name(kind: str, target: Any) -> str:
     return catalog().unambiguous_name(catalog().find(kind, target))
 
 
-def setting_words(options: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{k}={v if isinstance(v, str) else json.dumps(v, default=object_name)}" for k, v in options.items()
-    ]
-
-
-def cells(config: GridConfig) -> list[Cell]:
+def combinations(config: GridConfig) -> list[Combination]:
     """Check the whole grid, and give the agents on each environment the same budget."""
     envs, agents = _variants("env", config.envs), _variants("agent", config.agents)
     strategies: list[Any] = _variants("exploration", config.explorations)
     count = len(envs) * len(agents) * max(1, len(strategies)) * len(config.seed_list)
     if count > MAX_RUNS:
         raise RlplugError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}.")
+    return [found for label, env in envs for found in _on_one_env(config, label, env, agents, strategies)]
+
+
+def _on_one_env(
+    config: GridConfig, env_label: str, env: Component, agents: list[Any], strategies: list[Any]
+) -> Iterator[Combination]:
+    options = dict(env.options)
     shared = {name: getattr(config, name) for name in ProblemConfig.model_fields}
-    found = []
-    for env_label, env in envs:
-        with Problem(env, config) as problem:
-            drafts = []
-            for agent_label, agent in agents:
-                options = dict(agent.options)
-                own = {"steps": options.pop("steps")} if "steps" in options else {}
-                takes_one = resolve("agent", agent.target).cls.uses_exploration
-                for strategy_label, strategy in strategies if takes_one and strategies else [(None, None)]:
-                    settings = {
-                        "env": env,
-                        "agent": Component(agent.target, options),
-                        "exploration": strategy,
-                    }
-                    setup = RunConfig.parse({**shared, **settings, **own}, agent_label)
-                    drafts.append((agent_label, strategy_label, setup, Job(problem, setup)))
-            learning = [
-                job.steps for *_, setup, job in drafts if job.plan.agent.cls.learns and setup.steps is None
-            ]
-            threshold = problem.recipe.reward_threshold if config.threshold is None else config.threshold
-            for agent_label, strategy_label, setup, job in drafts:
-                cls = job.plan.agent.cls
-                steps = (setup.steps or min(learning)) if cls.learns else min(job.steps, cls.default_steps)
-                job = Job(problem, setup.model_copy(update={"steps": steps}))
-                job.plan.build(steps, config.seed)  # some options are refused only when the agent is built
-                found.append(
-                    Cell(env_label, agent_label, strategy_label or job.strategy_name, job, threshold)
-                )
-    return found
+    shared |= {key: options.pop(key) for key in ("eval_env", "test_env") if key in options}
+    env = Component(env.target, options)
+    problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
+    problem = problems.training
+    if problem.supply.iterators:
+        raise RlplugError(
+            f"{problem.name} keeps {problem.supply.iterators[0]}, which can be neither copied nor set back, so "
+            "agents would meet different episodes. Pass its class, or a function that builds it."
+        )
+    problem.supply.open().close()  # copies that differ are refused now
+    setups = []
+    for agent_label, agent in agents:
+        options = dict(agent.options)
+        own = {"steps": options.pop("steps")} if "steps" in options else {}
+        cls = resolve("agent", agent.target).cls
+        for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:
+            settings = {"env": env, "agent": Component(agent.target, options), "exploration": strategy}
+            setups.append(
+                (agent_label, strategy_label, cls, RunConfig.parse(shared | settings | own, agent_label))
+            )
+    default_budgets = [
+        AgentPlan(problem.task(config.seed), problem.name, setup.agent, setup.exploration).steps
+        for *_, cls, setup in setups
+        if cls.learns and setup.steps is None
+    ]
+    threshold = problem.builder.reward_threshold if config.threshold is None else config.threshold
+    for agent_label, strategy_label, cls, setup in setups:
+        steps = setup.steps or (min(default_budgets) if cls.learns else cls.default_steps)
+        steps = steps if cls.learns else min(steps, cls.default_steps)
+        plan = RunPlan.of(problems, setup.model_copy(update={"steps": steps}))
+        plan.agent.build(steps, config.seed)  # some options are refused only when the agent is built
+        plan.check_copies()
+        label = strategy_label or plan.strategy_name
+        yield Combination(env_label, agent_label, label, plan, threshold, modules_named_by(setup))

@@ -1,6 +1,7 @@
 """Which runs a saved comparison holds. Its folder may also have older runs that it has outdated."""
 
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -11,6 +12,8 @@ EARLIER = "earlier-"
 
 
 class ListedRun(BaseModel):
+    """A run as `comparison.json` has it."""
+
     env: str
     agent: str
     exploration: str | None
@@ -18,6 +21,7 @@ class ListedRun(BaseModel):
     steps: int | None
     error: str | None
     folder: str
+    new_scores: dict[str, Any] | None = None
 
     def path(self, comparison: Path) -> Path:
         """The comparison may have been moved, or be an earlier report, or be one of runs that lie elsewhere."""
@@ -27,6 +31,8 @@ class ListedRun(BaseModel):
 
 
 class Listing(BaseModel):
+    """What is read back from `comparison.json`."""
+
     runs: list[ListedRun]
     thresholds: dict[str, float | None]
 

@@ -1,18 +1,37 @@
 """Where runs are carried out: local processes, this process, any executor, or a Dask cluster."""
 
+import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
-from rlplug.api.job import Job
-from rlplug.api.problem import Problem
+from pydantic import Field
+
 from rlplug.envs.shipping import Registrations, dumps
 from rlplug.errors import RlplugError, cause
-from rlplug.experiments.worker import Order, Outcome, carry_out, unzip
+from rlplug.experiments.worker import (
+    SECONDS_TO_STOP,
+    RunReply,
+    RunRequest,
+    carry_out,
+    carry_out_in_own_process,
+    start_own_process,
+    unzip,
+    zipped,
+)
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
+
+StallSeconds = Annotated[
+    float | None,
+    Field(default=600.0, gt=0, le=10**6, description="A run that takes no step for so long fails."),
+]
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -22,47 +41,64 @@ _ONE_THREAD = dict.fromkeys(
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _NO_NOTICE = {"RLPLUG_COMPILING_ADVICE": ""}  # one worker is enough to say that they are compiling
 
-Results = Iterator[tuple[int, Outcome]]
+Replies = Iterator[tuple[int, RunReply]]
 
 
 class Pool(Protocol):
-    def __call__(self, orders: Sequence[Order]) -> Results:
-        """Each order's number and outcome, as they finish."""
+    """Carries out runs."""
+
+    def __call__(self, requests: Sequence[RunRequest]) -> Replies:
+        """Each request's number and reply, as they finish."""
 
 
 @contextmanager
 def open_pool(
-    jobs: Sequence[Job], workers: int | None, executor: Executor | None, cluster: str | None
+    plans: Sequence[RunPlan], workers: int | None, executor: Executor | None, cluster: str | None
 ) -> Iterator[Pool]:
     if sum(choice is not None for choice in (workers, executor, cluster)) > 1:
         raise RlplugError("Give only one of workers, executor and cluster.")
     if workers is not None and workers < 0:
         raise RlplugError(f"workers = {workers}: should be 0, for this process, or more.")
-    if workers == 0:
-        yield lambda orders: enumerate(map(carry_out, orders))
-        return
-    recipes = [job.problem.recipe for job in jobs]
-    surroundings = Registrations(
-        {
-            f"{r.module}:{r.env.target}" if r.module else r.env.target
-            for r in recipes
-            if isinstance(r.env.target, str)
-        }
-    )
-    packed: dict[int, tuple[Any, Any]] = {}
+    with _terminating_like_ctrl_c(), ExitStack() as stack:
+        if workers == 0:
+            yield lambda requests: enumerate(map(carry_out, requests))
+            return
+        builders = {problem.builder for plan in plans for problem in plan.problems}
+        names = [
+            (builder.module, builder.env.target)
+            for builder in builders
+            if isinstance(builder.env.target, str)
+        ]
+        registrations = Registrations(
+            sorted({f"{module}:{name}" if module else name for module, name in names})
+        )
+        packed: dict[int, tuple[Any, Any]] = {}
 
-    def portable(order: Order) -> Order:
-        if id(order.setup) not in packed:  # the setup is kept too, so that its id stays its own
-            packed[id(order.setup)] = order.setup, partial(surroundings.unpack, dumps(order.setup))
-        return replace(order, setup=packed[id(order.setup)][1])
+        def shipped(setup: Any) -> Any:
+            if id(setup) not in packed:  # the setup is kept too, so that its id stays its own
+                packed[id(setup)] = setup, partial(registrations.unpack, dumps(setup))
+            return packed[id(setup)][1]
 
-    with ExitStack() as stack:
         if cluster is not None:
-            executor = stack.enter_context(
-                _dask(cluster, [portable(Order(job.setup, 0, "")).setup for job in jobs], jobs)
-            )
+            executor = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
         run = partial(_on_executor, executor) if executor else stack.enter_context(_Processes(workers))
-        yield lambda orders: run([*map(portable, orders)])
+        yield lambda requests: run([replace(request, setup=shipped(request.setup)) for request in requests])
+
+
+@contextmanager
+def _terminating_like_ctrl_c() -> Iterator[None]:
+    """So that SIGTERM, too, lets the workers save before this process ends."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+    ):
+        yield
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class _Processes:
@@ -72,58 +108,74 @@ class _Processes:
         import loky
 
         self._most = workers or loky.cpu_count()
-        self._start = partial(loky.ProcessPoolExecutor, 1)
+        self._start = partial(
+            loky.ProcessPoolExecutor, 1, initializer=start_own_process, initargs=(os.getpid(),)
+        )
         self._idle: list[Any] = []
-        self._busy: dict[Future[Outcome], tuple[int, Any]] = {}
+        self._busy: dict[Future[RunReply], tuple[int, Any]] = {}
 
     def __enter__(self) -> "_Processes":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for worker in [*self._idle, *(worker for _, worker in self._busy.values())]:
-            worker.shutdown(kill_workers=True)
+        busy = [worker for _, worker in self._busy.values()]
+        try:
+            # On Windows that signal kills, and Ctrl-C has reached the workers already.
+            for pid in (
+                (pid for worker in busy for pid in worker._processes or ()) if os.name == "posix" else ()
+            ):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            wait(self._busy, SECONDS_TO_STOP)
+        finally:
+            for worker in [*self._idle, *busy]:
+                worker.shutdown(kill_workers=True)
 
     def _new_worker(self) -> Any:
         return self._start(env=_ONE_THREAD | _NO_RESTARTS | (_NO_NOTICE if self._busy else {}))
 
-    def __call__(self, orders: Sequence[Order]) -> Results:
-        waiting = deque(enumerate(orders))
+    def __call__(self, requests: Sequence[RunRequest]) -> Replies:
+        waiting = deque(enumerate(requests))
         while waiting or self._busy:
             while waiting and len(self._busy) < self._most:
-                number, order = waiting.popleft()
+                number, request = waiting.popleft()
                 worker = self._idle.pop() if self._idle else self._new_worker()
-                self._busy[worker.submit(carry_out, order)] = number, worker
+                self._busy[worker.submit(carry_out_in_own_process, request)] = number, worker
             for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
                 number, worker = self._busy.pop(future)
                 if error := future.exception():
                     worker.shutdown(kill_workers=True)
-                    yield number, Outcome(error="Its worker died.", details=cause(error))
+                    yield (
+                        number,
+                        RunReply(error="Its worker died, or hung past stall_seconds.", details=cause(error)),
+                    )
                 else:
                     self._idle.append(worker)
                     yield number, future.result()
 
 
-def _on_executor(executor: Executor, orders: Sequence[Order]) -> Results:
+def _on_executor(executor: Executor, requests: Sequence[RunRequest]) -> Replies:
     futures = {
-        executor.submit(carry_out, replace(order, send_back=True)): n for n, order in enumerate(orders)
+        executor.submit(carry_out, replace(request, files=zipped(request.folder))): n
+        for n, request in enumerate(requests)
     }
     try:
         for future in as_completed(list(futures)):
             number = futures.pop(future)
             if error := future.exception():
-                yield number, Outcome(error="Its worker died.", details=cause(error))
+                yield number, RunReply(error="Its worker died.", details=cause(error))
                 continue
-            outcome, folder = future.result(), orders[number].folder
-            if outcome.files and folder:
-                unzip(outcome.files, folder)
-            yield number, replace(outcome, files=None)
+            reply, folder = future.result(), requests[number].folder
+            if reply.files and folder:
+                unzip(reply.files, folder)
+            yield number, replace(reply, files=None)
     finally:
         for future in futures:
             future.cancel()
 
 
 @contextmanager
-def _dask(address: str, setups: list[Any], jobs: Sequence[Job]) -> Iterator[Executor]:
+def _dask(address: str, setups: list[Any], plans: Sequence[RunPlan]) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
@@ -137,7 +189,7 @@ def _dask(address: str, setups: list[Any], jobs: Sequence[Job]) -> Iterator[Exec
             raise RlplugError(
                 f"The scheduler at {address} has no workers yet. Start some with 'dask worker'."
             )
-        expected = [job.provenance["sources"] for job in jobs]
+        expected = [plan.provenance.sources for plan in plans]
         reports = client.run(_what_is_lacking, setups, expected, on_error="return")
         if lacking := [f"{worker}: {report}" for worker, report in sorted(reports.items()) if report]:
             raise RlplugError("\n".join(["Some workers cannot run this:", *lacking]))
@@ -151,8 +203,7 @@ async def _what_is_lacking(setups: list[Any], expected: list[dict[str, Any]]) ->
         try:
             for unpack, sources in zip(setups, expected):
                 setup = unpack()
-                with Problem(setup.env, setup) as problem:
-                    here = Job(problem, setup).provenance["sources"]
+                here = RunPlan.of(Problems.of(setup.env, setup), setup).provenance.sources
                 for role in (
                     role for role, mark in sources.items() if mark and here.get(role) not in (mark, None)
                 ):

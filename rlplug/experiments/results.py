@@ -1,6 +1,5 @@
-"""The results of single runs, and of one cell of a grid over its seeds."""
+"""The results of single runs, and of one row of a comparison over its seeds."""
 
-from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.experiments.statistics import interquartile_mean, interval
+from rlplug.experiments.statistics import Scores, interquartile_mean
+from rlplug.scoring.scorer import HORIZON
 
 _EPISODES_FOR_THRESHOLD = 20
 
 
 @dataclass(frozen=True)
-class Result:
-    """One run. It has an `error` if it failed."""
+class RunResult:
+    """One run of a comparison, without its agent. It has an `error` if it failed."""
 
     env: str
     agent: str
@@ -29,89 +29,103 @@ class Result:
     reused: bool = False
     error: str | None = None
     details: str | None = field(default=None, repr=False)
+    new_scores: dict[str, Any] | None = field(default=None, repr=False)
+    """What stands in `summary` in the place of the run's own scores, if it was scored on a variant."""
 
-    @property
-    def _was_evaluated(self) -> bool:
-        return any(row["eval_return"] is not None for row in self.metrics)
+    def _rows(self, per_step: bool) -> tuple[str, list[Any], list[float]]:
+        """The greedy curve if the run has one, else the training curve: its kind, rows and levels."""
+        if rows := [row for row in self.metrics if row["eval_return"] is not None]:
+            return "greedy", rows, [row["eval_return"] / (HORIZON if per_step else 1) for row in rows]
+        column = "reward_per_step" if per_step else "mean_return"
+        rows = [row for row in self.metrics if row[column] is not None]
+        return "training", rows, [row[column] for row in rows]
 
-    def curve(self, x: str) -> tuple[str, np.ndarray, np.ndarray]:
-        """The greedy curve if the run has one, else the training curve."""
-        kind, column = ("greedy", "eval_return") if self._was_evaluated else ("training", "mean_return")
-        points = [(row[x], row[column]) for row in self.metrics if row[column] is not None]
-        xs, ys = np.reshape(points, (-1, 2)).T
-        return kind, xs, ys
+    def curve(self, x: str, per_step: bool) -> tuple[str, np.ndarray, np.ndarray]:
+        kind, rows, levels = self._rows(per_step)
+        return kind, np.array([row[x] for row in rows], np.float64), np.array(levels)
 
-    def reached_threshold(self) -> tuple[float, float]:
-        """The steps and seconds until an evaluation, or the last 20 training episodes, reached it."""
-        greedy = self._was_evaluated
-        recent: deque[tuple[int, float]] = deque()
-        for row in self.metrics if self.threshold is not None else ():
-            level = row["eval_return"]
-            if not greedy:
-                recent.append((row["episodes"], row["mean_return"]))
-                while (episodes := sum(n for n, _ in recent)) - recent[0][0] >= _EPISODES_FOR_THRESHOLD:
-                    recent.popleft()
-                level = (
-                    sum(n * mean for n, mean in recent) / episodes
-                    if episodes >= _EPISODES_FOR_THRESHOLD
-                    else None
-                )
-            if level is not None and level >= self.threshold:
-                return row["step"], row["seconds"]
+    def reached_threshold(self, per_step: bool) -> tuple[float, float]:
+        """The steps and seconds from which on its curve is at the threshold, rather than touching it by luck."""
         final = self.summary
-        if self.threshold is not None and final["learns"] and final["mean_return"] >= self.threshold:
-            return final["steps"], final["seconds"]
-        return np.inf, np.inf
+        if self.threshold is None or not final["learns"]:
+            return np.inf, np.inf
+        kind, rows, levels = self._rows(per_step)
+        weights = np.array([row["episodes"] or 1 for row in rows])
+        # The best place to split the curve into a part below the threshold and a part above it.
+        surplus = np.cumsum((weights * (np.array(levels) - self.threshold))[::-1])[::-1]
+        enough = np.cumsum(weights[::-1])[::-1] >= (1 if kind == "greedy" else _EPISODES_FOR_THRESHOLD)
+        if (enough & (surplus >= 0)).any():
+            row = rows[int(np.where(enough, surplus, -np.inf).argmax())]
+            return row["step"], row["seconds"]
+        reached = final["reward_per_step" if per_step else "mean_return"] >= self.threshold
+        return (final["steps"], final["seconds"]) if reached else (np.inf, np.inf)
 
 
 @dataclass(frozen=True)
-class Contender:
-    """One cell of the grid, over its seeds."""
+class AgentResult:
+    """One agent, exploring one way, on one environment, over its seeds."""
 
     env: str
     agent: str
     exploration: str | None
-    runs: list[Result]
+    runs: list[RunResult]
     label: str
+    per_step: bool
+    """Whether the task is endless, so that its scores are rewards per step."""
 
     @cached_property
-    def finished(self) -> list[Result]:
+    def finished(self) -> list[RunResult]:
         return [run for run in self.runs if not run.error]
 
     @cached_property
-    def scores(self) -> list[float]:
-        return [run.summary["mean_return"] for run in self.finished]
+    def scores(self) -> Scores:
+        key, unit = ("reward_per_step", HORIZON) if self.per_step else ("mean_return", 1)
+        return Scores.of(
+            [run.summary for run in self.finished], key, len(self.runs) - len(self.finished), unit
+        )
+
+    @property
+    def rank_key(self) -> tuple[float, float]:
+        """An agent that fails cannot be ranked by the runs that happened to finish."""
+        return self.scores.failures / len(self.runs), -self.scores.typical if self.finished else 0.0
+
+    def _goal(self) -> tuple[float | None, float | None]:
+        """The median steps and seconds to the threshold, if the final scores bear it out beyond luck."""
+        threshold, scores = self.runs[0].threshold, self.scores
+        if not self.finished or threshold is None or scores.typical - scores.luck_margin < threshold:
+            return None, None
+        reached = [run.reached_threshold(self.per_step) for run in self.finished]
+        steps, seconds = np.median(reached + [(np.inf, np.inf)] * scores.failures, axis=0).tolist()
+        return (None, None) if np.isinf(steps) else (round(steps), seconds)
 
     @cached_property
     def row(self) -> dict[str, Any]:
         summaries = [run.summary for run in self.finished]
 
-        def typical(values: list[Any]) -> float | None:
+        def typical(key: str) -> float | None:
+            values: list[Any] = [summary.get(key) for summary in summaries]
             return interquartile_mean(values) if values and None not in values else None
 
-        def of(key: str) -> float | None:
-            return typical([summary.get(key) for summary in summaries])
-
-        low, high = interval(self.scores) or (None, None)
-        reached = np.median([run.reached_threshold() for run in self.finished] or [(np.inf, np.inf)], axis=0)
-        steps_to, seconds_to = (None if np.isinf(value) else float(value) for value in reached)
-        keys = summaries[0].get("info", {}) if summaries else ()
+        low, high = self.scores.interval() or (None, None)
+        steps_to, seconds_to = self._goal()
+        keys = dict.fromkeys(key for summary in summaries for key in summary.get("info", {}))
         masks = {summary["masks"] for summary in summaries}
         return {
             "env": self.env,
             "agent": self.agent,
             "exploration": self.exploration,
             "seeds": len(summaries),
-            "failed": len(self.runs) - len(summaries),
-            "return": typical(self.scores),
+            "failed": self.scores.failures,
+            "return": self.scores.typical if summaries else None,
             "low": low,
             "high": high,
-            "value": of("value"),
-            "regret": of("regret"),
-            "training_return": of("training_return"),
-            "steps": round(of("steps") or 0),
-            "seconds": of("seconds"),
-            "steps_to_threshold": steps_to and round(steps_to),
+            "per_step": self.per_step,
+            "value": typical("value"),
+            "regret": typical("regret"),
+            "training_return": typical("training_return"),
+            "steps": round(typical("steps") or 0),
+            "seconds": typical("seconds"),
+            "steps_to_threshold": steps_to,
             "seconds_to_threshold": seconds_to,
             "masks": "swapped" if "swapped" in masks else next(iter(masks), None),
             **{

@@ -9,21 +9,26 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.problem import Problem
-from rlplug.api.storage import config_as_data
-from rlplug.api.trainer import Out, out_path
+from rlplug.api.training import Out, out_path
 from rlplug.config.reader import ConfigSource
 from rlplug.config.run import RunConfig, merged_settings
+from rlplug.config.stored import config_as_data
+from rlplug.envs.data_files import changed_files
 from rlplug.errors import RlplugError
-from rlplug.experiments.comparison import identity
-from rlplug.experiments.pools import Pool, open_pool
+from rlplug.experiments.candidates import Candidates
+from rlplug.experiments.pools import open_pool
+from rlplug.experiments.reuse import identity
 from rlplug.experiments.search_space import Search, Space
-from rlplug.experiments.statistics import chance_to_beat, interquartile_mean
-from rlplug.runs.files import first_free, locked, write_atomically, write_json
+from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
+from rlplug.plans.run_plan import modules_named_by
+from rlplug.runs.files import first_free, quoted, write_atomically, write_json
+from rlplug.runs.locks import locked
+from rlplug.scoring.episodes import REPORTING
 from rlplug.training.session import Progress
 
 BEST = "best.yaml"
@@ -64,13 +69,13 @@ def tune(
         import optuna
     except ImportError:
         raise RlplugError("Tuning needs Optuna: pip install optuna") from None
-    use_plugins(plugins)
+    imports = use_plugins(plugins)
     data = merged_settings(config, settings, overrides)
-    search = Search.parse(data.pop("tune", None) or {}, "tune")
+    stall = {"stall_seconds": data.pop("stall_seconds")} if "stall_seconds" in data else {}
+    search = Search.parse(stall | (data.pop("tune", None) or {}), "tune")
     setup = RunConfig.parse(data, "config")
-    with Problem(setup.env, setup) as problem:
-        space = Space(problem, setup, search)
-    folder = out_path(out, "tune", problem.name, space.start.plan.agent.name)
+    space = Space(setup, search)
+    folder = out_path(out, "tune", space.start.problems.training.name, space.start.agent.agent.name)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -78,20 +83,35 @@ def tune(
             locked(folder) if folder else nullcontext(),
             open_pool([space.start], workers, executor, cluster) as pool,
         ):
+            candidates = Candidates(space, search, pool, folder, [*imports, *modules_named_by(setup)])
             study = _study(optuna, space, search, folder)
-            _search(optuna, study, space, search, pool, progress)
-            return _confirmed(study, space, search, pool, folder)
+            _search(optuna, study, space, search, candidates, progress)
+            return _confirmed(study, space, search, candidates, folder)
+    except KeyboardInterrupt as interruption:
+        if folder:
+            interruption.add_note(
+                f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}"
+            )
+        raise
     finally:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _study(optuna: Any, space: Space, search: Search, folder: Path | None) -> Any:
-    # A changed config, range or source is a new study, so its scores never mix with the old ones.
+def _study(optuna: Any, space: Space, search: Search, folder: Path | None, version: int = 0) -> Any:
+    # A changed config, range, source or data file is a new study, so its scores never mix with the old ones.
     name = json.dumps(
-        [identity(space.start), space.start.setup.seed, search.model_dump(include={"seeds", "ranges"})],
+        [
+            identity(space.start),
+            version,
+            space.start.setup.seed,
+            search.model_dump(include={"seeds", "ranges"}),
+        ],
         default=str,
     )
-    storage = f"sqlite:///{(folder / 'study.db').resolve()}" if folder else None
+    # As a `file:` address, in which both SQLAlchemy and SQLite take any folder's name.
+    storage = (
+        f"sqlite:///{quote((folder / 'study.db').resolve().as_uri(), safe='/:')}?uri=true" if folder else None
+    )
     pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
     study = optuna.create_study(
         study_name=str(uuid.uuid5(uuid.NAMESPACE_OID, name)),
@@ -100,78 +120,108 @@ def _study(optuna: Any, space: Space, search: Search, folder: Path | None) -> An
         pruner=pruner,
         load_if_exists=True,
     )
-    for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # left by a killed process
-        study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+    if changed_files(study.user_attrs.get("data", {})):
+        return _study(optuna, space, search, folder, version + 1)
     return study
 
 
-def _tried(study: Any) -> int:
-    return sum(
-        trial.state.name in ("COMPLETE", "PRUNED") or "error" in trial.user_attrs for trial in study.trials
-    )
+def _to_go_on_with(optuna: Any, study: Any) -> list[Any]:
+    """The trials that an earlier call left running, or that failed with something learned."""
+    again = {trial.user_attrs.get("repeats") for trial in study.trials}
+    left = [
+        trial
+        for trial in study.trials
+        if trial.number not in again and "options" in trial.user_attrs and not _counts(trial, cut_short=True)
+    ]
+    for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+        study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+    return left
+
+
+def _counts(trial: Any, *, cut_short: bool = False) -> bool:
+    """Whether a trial has a result. With `cut_short`, one that could go on has none."""
+    failed = "error" in trial.user_attrs and not (cut_short and trial.user_attrs["can_go_on"])
+    return failed or trial.state.name in ("COMPLETE", "PRUNED")
+
+
+def _counted(study: Any) -> list[Any]:
+    trials = study.get_trials(deepcopy=False)
+    repeated = {trial.user_attrs.get("repeats") for trial in trials}
+    return [trial for trial in trials if _counts(trial) and trial.number not in repeated]
 
 
 def _search(
-    optuna: Any, study: Any, space: Space, search: Search, pool: Pool, progress: Progress | None
+    optuna: Any, study: Any, space: Space, search: Search, candidates: Candidates, progress: Progress | None
 ) -> None:
     """Batches run in step, seed by seed, so the result does not depend on the number of workers."""
-    states, first_seed = optuna.trial.TrialState, space.start.setup.seed
-    while (tried := _tried(study)) < search.trials:
+    first_seed, left = space.start.setup.seed, _to_go_on_with(optuna, study)
+    while (tried := len(_counted(study))) < search.trials or left:
         if progress:
             progress(tried, search.trials, None)
         study.sampler = optuna.samplers.TPESampler(
             seed=(first_seed + tried) % 2**32, n_startup_trials=8, constant_liar=True
         )
-        alive: list[tuple[Any, RunConfig, list[float]]] = []
-        for _ in range(min(search.batch, search.trials - tried)):
-            trial = study.ask()
-            trial.set_user_attr("options", options := space.suggest(trial))
-            alive.append((trial, space.setup(options), []))
-        for round_number in range(search.seeds):
-            scores = space.scores(pool, [(setup, first_seed + round_number) for _, setup, _ in alive])
-            for entry, score in list(zip(alive, scores)):
-                trial, _, so_far = entry
-                if isinstance(score, str):
-                    trial.set_user_attr("error", score)
-                    study.tell(trial, state=states.FAIL)
+        for earlier in left:
+            study.enqueue_trial(earlier.params, {"repeats": earlier.number})
+        trials = [study.ask() for _ in range(len(left) or min(search.batch, search.trials - tried))]
+        for trial in trials:
+            trial.set_user_attr("options", space.suggest(trial))
+        _run_batch(optuna, study, trials, range(first_seed, first_seed + search.seeds), candidates)
+        study.set_user_attr("data", study.user_attrs.get("data", {}) | candidates.data)
+        candidates.forget_scored()
+        left = []
+
+
+def _run_batch(optuna: Any, study: Any, trials: list[Any], seeds: range, candidates: Candidates) -> None:
+    states = optuna.trial.TrialState
+    alive: dict[Any, list[float]] = {trial: [] for trial in trials}
+    for number, seed in enumerate(seeds):
+        found = candidates.trial_scores([(trial.user_attrs["options"], seed) for trial in alive])
+        for (trial, so_far), (score, error, can_go_on) in zip([*alive.items()], found):
+            if score is None:
+                trial.set_user_attr("can_go_on", can_go_on)
+                trial.set_user_attr("error", error)
+                study.tell(trial, state=states.FAIL)
+            else:
+                so_far.append(score)
+                trial.report(float(np.mean(so_far)), number)
+                if seed == seeds[-1]:
+                    study.tell(trial, float(np.mean(so_far)))
+                elif trial.should_prune():
+                    study.tell(trial, state=states.PRUNED)
                 else:
-                    so_far.append(score)
-                    trial.report(float(np.mean(so_far)), round_number)
-                    if round_number == search.seeds - 1:
-                        study.tell(trial, float(np.mean(so_far)))
-                    elif trial.should_prune():
-                        study.tell(trial, state=states.PRUNED)
-                    else:
-                        continue
-                alive.remove(entry)
+                    continue
+            del alive[trial]
 
 
-def _confirmed(study: Any, space: Space, search: Search, pool: Pool, folder: Path | None) -> Tuning:
-    """The best score of a search is flattered by luck, so the winner runs again on seeds it has not seen."""
-    states = [trial.state.name.lower() for trial in study.trials]
+def _confirmed(
+    study: Any, space: Space, search: Search, candidates: Candidates, folder: Path | None
+) -> Tuning:
+    """The best score of a search is flattered by luck, so the winner runs on seeds and episodes that are new."""
+    states = [trial.state.name.lower() for trial in _counted(study)]
     if "complete" not in states:
         raise RlplugError(f"Every trial failed. The last: {study.trials[-1].user_attrs.get('error')}")
     options = study.best_trial.user_attrs["options"]
-    winner, first = space.setup(options), space.start.setup.seed + search.seeds
+    first = space.start.setup.seed + search.seeds
     seeds = range(first, first + search.confirm_seeds)
-    scores = space.scores(pool, [(setup, seed) for setup in (winner, space.setup({})) for seed in seeds])
-    if errors := [score for score in scores[: len(seeds)] if isinstance(score, str)]:
+    runs = [(options, seed) for seed in seeds] + [({}, seed) for seed in seeds]
+    replies = [reply for reply, _ in candidates.run(runs, REPORTING)]
+    winner, start = replies[: len(seeds)], replies[len(seeds) :]
+    if errors := [reply.error for reply in winner if reply.error]:
         raise RlplugError(f"The best trial, {options}, failed on a fresh seed: {errors[0]}")
-    tuned, untuned = (
-        scores[: len(seeds)],
-        [-np.inf if isinstance(score, str) else score for score in scores[len(seeds) :]],
-    )
-    defaults = config_as_data(RunConfig.parse({"env": "", "agent": ""}, ""))[0]
-    config = {key: value for key, value in config_as_data(winner)[0].items() if value != defaults[key]}
-    if "exploration" in config and config["exploration"]["name"] is None:
-        del config["exploration"]["name"]
+    tuned, untuned = candidates.scores_of(winner, start), candidates.scores_of(start, winner)
+    defaults = config_as_data(RunConfig.parse({"env": "", "agent": ""}, ""))
+    config = {
+        key: value for key, value in config_as_data(space.setup(options)).items() if value != defaults[key]
+    }
     counts = {state: states.count(state) for state in ("complete", "pruned", "fail")}
     tuning = Tuning(
         options,
         config,
-        interquartile_mean(tuned),
-        interquartile_mean(untuned),
-        *chance_to_beat(tuned, untuned),
+        tuned.typical,
+        -np.inf if untuned.failures else untuned.typical,
+        chance_to_beat(tuned, untuned),
+        is_clearly_better(tuned, untuned) or is_clearly_better(untuned, tuned),
         counts,
         folder,
     )
@@ -181,6 +231,7 @@ def _confirmed(study: Any, space: Space, search: Search, pool: Pool, folder: Pat
             best.rename(first_free(folder, "best-earlier-{}.yaml"))
         write_atomically(best, text)
         write_json(folder / "tuning.json", {**vars(tuning), "path": str(folder)})
+    candidates.forget_scored()
     return tuning
 
 

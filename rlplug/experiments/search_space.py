@@ -1,20 +1,20 @@
-"""What a search may try, and how a candidate is scored."""
+"""What a search may try."""
 
-import uuid
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from rlplug.api.job import Job
-from rlplug.api.problem import Problem
 from rlplug.config.options import Count, Options
 from rlplug.config.run import RunConfig, with_value
 from rlplug.errors import RlplugError
-from rlplug.experiments.pools import Pool
-from rlplug.experiments.worker import Order, Outcome
+from rlplug.experiments.pools import StallSeconds
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
 
 
 class Range(Options):
+    """The numbers that one option may take."""
+
     low: int | float
     high: int | float
     log: bool = False
@@ -27,6 +27,9 @@ class Range(Options):
 
 
 class Search(Options):
+    """The settings under `tune`."""
+
+    stall_seconds: StallSeconds
     trials: Count = Field(20, ge=1, le=100_000, description="Candidates to try, in all.")
     seeds: Count = Field(3, ge=1, le=100, description="Seeds for each candidate that is not pruned.")
     confirm_seeds: Count = Field(5, ge=1, le=1000, description="Fresh seeds for the winner and the start.")
@@ -35,12 +38,16 @@ class Search(Options):
 
 
 class Space:
-    def __init__(self, problem: Problem, setup: RunConfig, search: Search) -> None:
-        self.start, self._problem, self.token = Job(problem, setup), problem, uuid.uuid4().hex
+    """The configs that differ from `start`, the untuned one, in options within `ranges`."""
+
+    def __init__(self, setup: RunConfig, search: Search) -> None:
+        self.start = RunPlan.of(Problems.of(setup.env, setup), setup)
+        self.start.problems.training.supply.open().close()  # copies that differ are refused now
+        self.start.check_copies()
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
         self._setup = setup.model_copy(update={"steps": self.start.steps, "env": self.start.setup.env})
-        plan, ranges = self.start.plan, search.ranges
+        plan, ranges = self.start.agent, search.ranges
         if not ranges:
             # An option that the config sets is the user's decision.
             for key, found, given in (
@@ -60,7 +67,7 @@ class Space:
                     f"tune.ranges: {name!r} should look like agent.learning_rate or exploration.k."
                 )
             for value in choices if isinstance(choices, list) else (choices.low, choices.high):
-                self.job({name: value})
+                self.plan({name: value})
 
     def setup(self, options: dict[str, Any]) -> RunConfig:
         data: Any = dict(self._setup)
@@ -68,8 +75,8 @@ class Space:
             data = with_value(data, name.split("."), value, name)
         return RunConfig.parse(data, "tune")
 
-    def job(self, options: dict[str, Any]) -> Job:
-        return Job(self._problem, self.setup(options))
+    def plan(self, options: dict[str, Any]) -> RunPlan:
+        return RunPlan.of(self.start.problems, self.setup(options))
 
     def suggest(self, trial: Any) -> dict[str, Any]:
         options = {}
@@ -87,14 +94,3 @@ class Space:
                     f"{trial.suggest_float(name, choices.low, choices.high, log=choices.log):.4g}"
                 )
         return options
-
-    def scores(self, pool: Pool, runs: list[tuple[RunConfig, int]]) -> list[Any]:
-        """Each run's score, or the text of its error."""
-        outcomes = dict(pool([Order(setup, seed, self.token) for setup, seed in runs]))
-        return [self._score(outcomes[number]) for number in range(len(runs))]
-
-    def _score(self, outcome: Outcome) -> Any:
-        if outcome.summary is None:
-            return outcome.error
-        exact = self._setup.gamma < 1 and outcome.summary["value"] is not None
-        return outcome.summary["value" if exact else "mean_return"]

@@ -1,8 +1,10 @@
 """What a worker does with one run."""
 
+import faulthandler
 import io
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -10,34 +12,48 @@ import traceback
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rlplug.api.job import Job
-from rlplug.api.problem import Problem
 from rlplug.config.run import RunConfig
 from rlplug.errors import RlplugError, cause
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
+from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
+from rlplug.runs.record import Record
+from rlplug.training.job import Job
+from rlplug.training.resuming import train_into
+from rlplug.training.session import Circumstances
+from rlplug.training.watchdog import GRACE_SECONDS
+
+SECONDS_TO_STOP = 4 * GRACE_SECONDS
+"""In which a worker that is told to stop has saved its run, if it ever does."""
 
 
 @dataclass(frozen=True)
-class Order:
-    """`setup` is a RunConfig, or a function that gives one in a worker. Equal `problem`s share a model."""
+class RunRequest:
+    """One run to carry out. It goes on from what its `folder` holds."""
 
     setup: Any
+    """A RunConfig, or a function that gives one in a worker."""
     seed: int
-    problem: str
+    problems_key: str
+    """Requests with the same key have the same problems, which a worker then looks at only once."""
+    circumstances: Circumstances
     folder: Path | None = None
-    record: dict[str, Any] | None = None
-    send_back: bool = False
-    """Whether the folder is out of the worker's reach, so that its files come back with the result."""
+    record: Record | None = None
+    files: bytes | None = None
+    """Where the folder is out of the worker's reach: its content, zipped. The reply brings it back."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunReply:
+    """A run's summary and metrics, or else its error."""
+
     summary: dict[str, Any] | None = None
     metrics: list[Any] | None = None
     files: bytes | None = None
@@ -47,40 +63,72 @@ class Outcome:
 
 # Runs seed the global generators, so threads of one process take turns.
 _one_at_a_time = threading.Lock()
-_modelled: dict[str, Problem] = {}
+_latest_problems: dict[str, Problems] = {}
 
 
-def carry_out(order: Order) -> Outcome:
+def carry_out(request: RunRequest) -> RunReply:
     with _one_at_a_time, ExitStack() as stack:
+        path = request.folder
+        if path and request.files is not None:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "run")
+            unzip(request.files, path)
         try:
-            setup = order.setup if isinstance(order.setup, RunConfig) else order.setup()
-            setup = setup.model_copy(update={"seed": order.seed})
-            problem = _problem(order.problem, setup, stack)
-            job = Job(problem, setup)
-            path, folder, record = order.folder, None, None
-            if path and order.record:
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) if order.send_back else path
-                folder, record = RunFolder(path), {**order.record, "config": job.config}
-                stack.enter_context(folder.claimed())
-            with _one_thread():
-                run = job.run(problem.env, folder, record)
-            return Outcome(run.summary, run.metrics, _zipped(path) if path and order.send_back else None)
+            reply = _train(request, path)
         except (Exception, SystemExit) as error:
-            return Outcome(
-                error=cause(error), details=None if isinstance(error, RlplugError) else traceback.format_exc()
-            )
+            details = None if isinstance(error, RlplugError) else traceback.format_exc()
+            reply = RunReply(error=cause(error), details=details)
+        return reply if request.files is None else replace(reply, files=zipped(path))
 
 
-def _problem(token: str, setup: RunConfig, stack: ExitStack) -> Problem:
-    """An environment with a model has no hidden state, so one copy, and its model, serve many runs."""
-    if token not in _modelled:
-        problem = Problem(setup.env, setup)
-        if problem.model is None:
-            return stack.enter_context(problem)
-        _modelled.clear()
-        _modelled[token] = problem
-    stack.callback(_modelled[token].close, keep=1)
-    return _modelled[token]
+def _train(request: RunRequest, path: Path | None) -> RunReply:
+    setup = request.setup if isinstance(request.setup, RunConfig) else request.setup()
+    setup, given = setup.model_copy(update={"seed": request.seed}), request.circumstances
+    if request.problems_key not in _latest_problems:
+        _latest_problems.clear()
+        with _ending_if_stalled(given):
+            _latest_problems[request.problems_key] = Problems.of(setup.env, setup)
+    plan = RunPlan.of(_latest_problems[request.problems_key], setup)
+    with _one_thread():
+        if path and request.record:
+            folder, record = RunFolder(path), request.record.model_copy(update={"config": plan.config})
+            with folder.claimed(SECONDS_TO_STOP):
+                run = train_into(plan, folder, record, given)
+        else:
+            run = Job(plan, given).run()
+    return RunReply(run.summary, run.metrics)
+
+
+@contextmanager
+def _ending_if_stalled(given: Circumstances) -> Iterator[None]:
+    """Before training, nothing is there to save, and no watchdog runs yet."""
+    if not (given.owns_process and given.stall_seconds and sys.__stderr__):
+        yield
+        return
+    faulthandler.dump_traceback_later(given.stall_seconds + SECONDS_TO_STOP, exit=True, file=sys.__stderr__)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def carry_out_in_own_process(request: RunRequest) -> RunReply:
+    try:
+        return carry_out(replace(request, circumstances=replace(request.circumstances, owns_process=True)))
+    except KeyboardInterrupt:
+        return RunReply(error="Its worker was told to stop.")
+
+
+def start_own_process(parent: int) -> None:
+    """From now on this process saves its run and ends as soon as `parent` is gone."""
+
+    def save() -> None:
+        if _one_at_a_time.locked():
+            os.kill(os.getpid(), signal.SIGTERM)
+        _one_at_a_time.acquire(timeout=SECONDS_TO_STOP)
+
+    if os.name == "posix":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, as SIGTERM
+    when_parent_dies(parent, save)
 
 
 @contextmanager
@@ -96,17 +144,21 @@ def _one_thread() -> Iterator[None]:
         yield
 
 
-def _zipped(folder: Path) -> bytes:
+def zipped(folder: Path | None) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for path in sorted(folder.rglob("*")):
-            if path.is_file() and not path.name.startswith("."):
+        for path in sorted(folder.rglob("*")) if folder else ():
+            if folder and path.is_file() and not path.name.startswith("."):
                 archive.write(path, path.relative_to(folder))
     return content.getvalue()
 
 
 def unzip(files: bytes, folder: Path) -> None:
-    partial = folder.with_name(f"{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    zipfile.ZipFile(io.BytesIO(files)).extractall(partial)
-    partial.rename(folder)
+    """Replace `folder`, which stays as it is until the new content is whole."""
+    archive = zipfile.ZipFile(io.BytesIO(files))
+    if archive.namelist():
+        partial = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        archive.extractall(partial)
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)

@@ -1,5 +1,6 @@
 """The exact model of a finite environment."""
 
+import hashlib
 import math
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -75,6 +76,18 @@ class Model:
         from rlplug.mdp.solver import solve_model  # it imports numba, which a model alone does not need
 
         return solve_model(self, gamma, horizon)
+
+    def fingerprint(self) -> str:
+        """Tells this model from another."""
+        digest = hashlib.sha256()
+        for part in (self.start_state, self.offsets, self.next_state):
+            digest.update(part.data)
+        for part in (self.start_probability, self.probability, self.reward):
+            digest.update(part.astype("f4").data)  # coarse enough to agree between machines
+        return digest.hexdigest()[:16]
+
+    def can_end(self) -> bool:
+        return bool((self.next_state == END).any())
 
     def value_bound(self, gamma: float) -> float:
         """A value that no state exceeds."""

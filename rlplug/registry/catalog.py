@@ -110,3 +110,8 @@ def as_kind(word: str) -> str:
 @cache
 def catalog() -> Catalog:
     return Catalog()
+
+
+def lookup(kind: str, name: str) -> Any:
+    """What is on offer under a kind and a name, imported."""
+    return catalog().find(kind, name).load()

@@ -1,151 +1,148 @@
-"""Stores nested arrays and JSON values in safetensors files. Reading one runs no code.
+"""What a checkpoint holds. No other file knows its keys."""
 
-Whatever stands under a key "resume" is needed only to train further. Its large arrays are cut into
-pieces, each in a file named by its hash, so a piece that has not changed is not written again.
-"""
-
-import hashlib
-import json
-import math
-import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import copy
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from rlplug.errors import RlplugError
-from rlplug.runs.files import write_atomically
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.task import Task
+from rlplug.runs.tensors import RESUME
+from rlplug.spaces.storage import space_from_state, space_state
 
-FORMAT = 1
-RESUME = "resume"
-SUFFIX = ".safetensors"
-PIECE_BYTES = 8 * 2**20
-_INLINE_BYTES = 256 * 2**10
-_TREE, _ARRAY, _PIECES, _ITEMS, _TUPLE = "tree", "$array", "$pieces", "$items", "$tuple"
-_DAMAGE = (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+_TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound", "n_states")
 
 
-def check_format(number: Any, path: Path) -> None:
-    if int(number) > FORMAT:
-        raise RlplugError(
-            f"{path} has format {number}, which a newer rlplug wrote. Upgrade rlplug to open it."
+class SavedCopy(NamedTuple):
+    """How to bring a new copy of the environment to where one was."""
+
+    first_seed: int
+    changes: list[Any]
+    """What has changed since the first reset, which had that seed."""
+    unkept: list[str]
+    """The names of what has changed but could not be stored."""
+    actions: list[Any]
+    """If it was within an episode: the actions since that episode's reset, which came after the `changes`."""
+    obs: int | None = None
+    """The digest of the observation that those actions led to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResumeState:
+    """What only further training needs of the session."""
+
+    generator: dict[str, Any] | None
+    """The state of the first copy's `np_random`, which a compiled loop draws from without any reset."""
+    copies: list[SavedCopy | None]
+    globals: dict[str, Any]
+    first_value: float | None
+    largest_reward: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionState:
+    """How far training has come."""
+
+    step: int
+    swapped_actions: int
+    best: tuple[float, int] | None
+    """The best mean return on the episodes that choose, and its step."""
+    reached_target: bool
+    reward_range: list[float]
+    curve: dict[str, Any]
+    inexact: str | None
+    """Why a run that is resumed from here would differ from an unbroken one."""
+    resume: ResumeState | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """An agent, with its strategy and its task, at one step of a run."""
+
+    task: dict[str, Any]
+    spaces: list[dict[str, Any]]
+    masks: dict[str, Any]
+    wrapper_statistics: list[dict[str, Any]]
+    agent: dict[str, Any]
+    rng: Any
+    explorer: dict[str, Any] | None
+    session: SessionState
+    summary: dict[str, Any]
+
+    @classmethod
+    def of(cls, agent: Agent, session: SessionState, summary: dict[str, Any]) -> "Checkpoint":
+        """It shares the agent's arrays, so write it before the agent learns on."""
+        return cls(**agent_state(agent), session=session, summary=summary)
+
+    def policy_only(self) -> "Checkpoint":
+        """A copy of its own, without what only further training needs."""
+        return replace(
+            self,
+            agent=_without_resume(self.agent),
+            explorer=_without_resume(self.explorer),
+            session=replace(self.session, resume=None),
         )
 
+    def stored_task(self, lookup: Any) -> Task:
+        observation_space, action_space = map(space_from_state, self.spaces)
+        return Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
 
-def _piece_path(checkpoint: Path, digest: str) -> Path:
-    if not re.fullmatch("[0-9a-f]{32}", digest):
-        raise ValueError(f"{digest!r} is no piece's name")
-    return checkpoint.parent / "pieces" / (digest + SUFFIX)
+    def restore(self, agent: Agent) -> None:
+        agent.load_state_dict(self.agent)
+        agent.rng.bit_generator.state = self.rng
+        agent.task.known_masks.load_state_dict(self.masks)
+        agent.task.wrapper_statistics = self.wrapper_statistics
+        if agent.task.explorer:
+            agent.task.explorer.load_state_dict(self.explorer or {})
 
+    def as_tree(self) -> dict[str, Any]:
+        session, resume = vars(self.session).copy(), self.session.resume
+        if resume:
+            session[RESUME] = vars(resume) | {
+                "copies": [saved and saved._asdict() for saved in resume.copies]
+            }
+        return vars(self) | {"session": session}
 
-def _digest(content: np.ndarray) -> str:
-    return hashlib.sha256(content.data).hexdigest()[:32]
-
-
-class _Packer:
-    def __init__(self, path: Path, resumable: bool) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
-        self.pieces: list[str] = []
-        self._path, self._resumable = path, resumable
-
-    def pack(self, value: Any, name: str, bulk: bool) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            array = np.require(value, requirements="C")  # safetensors garbles strided arrays
-            if bulk and array.nbytes > _INLINE_BYTES:
-                return {_PIECES: self._cut(array), "dtype": array.dtype.name, "shape": array.shape}
-            name = f"{name} {len(self.arrays)}" if name in self.arrays else name
-            self.arrays[name] = array
-            return {_ARRAY: name}
-        if isinstance(value, dict):
-            kept = [(key, item) for key, item in value.items() if key != RESUME or self._resumable]
-            items = [(key, self.pack(item, f"{name}/{key}", bulk or key == RESUME)) for key, item in kept]
-            if all(isinstance(key, str) and not key.startswith("$") for key in value):
-                return dict(items)
-            return {_ITEMS: [[self.pack(key, name, False), item] for key, item in items]}
-        # An iterator lets an agent hand over a large replay bit by bit. It comes back as a list.
-        if isinstance(value, list | tuple | Iterator):
-            packed = [self.pack(item, f"{name}/{index}", bulk) for index, item in enumerate(value)]
-            return {_TUPLE: packed} if isinstance(value, tuple) else packed
-        raise RlplugError(f"Cannot save {name}, a {type(value).__name__}: use NumPy arrays and JSON values.")
-
-    def _cut(self, array: np.ndarray) -> list[str]:
-        content, digests = array.reshape(-1).view(np.uint8), []
-        for start in range(0, len(content), PIECE_BYTES):
-            piece = content[start : start + PIECE_BYTES]
-            digests.append(_digest(piece))
-            if not (path := _piece_path(self._path, digests[-1])).exists():
-                write_atomically(path, save({"bytes": piece}))
-        self.pieces += digests
-        return digests
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any], format: int) -> "Checkpoint":
+        tree = _from_format_1(tree) if format == 1 else tree
+        session, resume = tree["session"], tree["session"].get(RESUME)
+        if resume:
+            copies = [saved and SavedCopy(**saved) for saved in resume["copies"]]
+            session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
+        parts = {field.name: tree[field.name] for field in fields(cls) if field.name != "session"}
+        return cls(**parts, session=SessionState(**session))
 
 
-def check_storable(state: dict[str, Any]) -> None:
-    _Packer(Path(), resumable=False).pack(state, "state_dict()", False)
+def agent_state(agent: Agent) -> dict[str, Any]:
+    task = agent.task
+    return {
+        "task": {name: getattr(task, name) for name in _TASK_FIELDS},
+        "spaces": [space_state(task.observation_space), space_state(task.action_space)],
+        "masks": task.known_masks.state_dict(),
+        "wrapper_statistics": task.wrapper_statistics,
+        "agent": agent.state_dict(),
+        "rng": agent.rng.bit_generator.state,
+        "explorer": task.explorer.state_dict() if task.explorer else None,
+    }
 
 
-def write_state(path: Path, state: dict[str, Any], *, resumable: bool) -> None:
-    packer = _Packer(path, resumable)
-    tree = np.frombuffer(json.dumps(packer.pack(state, "", False)).encode(), np.uint8)
-    metadata = {"format": str(FORMAT), "pieces": " ".join(packer.pieces)}
-    write_atomically(path, save({**packer.arrays, _TREE: tree}, metadata))
+def _without_resume(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _without_resume(item) for key, item in state.items() if key != RESUME}
+    return [*map(_without_resume, state)] if isinstance(state, list) else copy.deepcopy(state)
 
 
-def pieces_of(path: Path) -> set[str]:
-    with safe_open(path, "numpy") as file:
-        return set(file.metadata()["pieces"].split())
-
-
-def read_state(path: Path, *, resumable: bool) -> dict[str, Any]:
-    def unpack(node: Any) -> Any:
-        if isinstance(node, list):
-            return [*map(unpack, node)]
-        if not isinstance(node, dict):
-            return node
-        if _ARRAY in node:
-            if node[_ARRAY] in used:  # else a small file could claim any amount of memory
-                raise ValueError(f"the array {node[_ARRAY]} is used twice")
-            used.add(node[_ARRAY])
-            return file.get_tensor(node[_ARRAY])
-        if _PIECES in node:
-            return _joined(path, node[_PIECES], np.dtype(node["dtype"]), node["shape"], allowance)
-        if _TUPLE in node:
-            return tuple(unpack(node[_TUPLE]))
-        items = node[_ITEMS] if _ITEMS in node else node.items()
-        return {unpack(key): unpack(item) for key, item in items if key != RESUME or resumable}
-
-    import psutil
-
-    used: set[str] = set()
-    allowance = [psutil.virtual_memory().total if resumable else 0]
-    try:
-        with safe_open(path, "numpy") as file:
-            check_format(file.metadata()["format"], path)
-            return dict(unpack(json.loads(file.get_tensor(_TREE).tobytes())))
-    except _DAMAGE as error:
-        raise RlplugError(f"{path} is damaged or cut short: {error}") from None
-
-
-def _joined(
-    path: Path, digests: list[str], dtype: np.dtype, shape: list[int], allowance: list[int]
-) -> np.ndarray:
-    size = math.prod(map(int, shape)) * dtype.itemsize
-    allowance[0] -= size
-    if dtype.kind not in "biuf" or -(-size // PIECE_BYTES) != len(digests):
-        raise ValueError("an array's pieces do not add up")
-    if allowance[0] < 0:
-        raise RlplugError(f"{path} holds more replay than this machine has memory.")
-    content = np.empty(size, np.uint8)
-    for index, digest in enumerate(digests):
-        with safe_open(_piece_path(path, digest), "numpy") as file:
-            piece = file.get_tensor("bytes")
-        if _digest(piece) != digest:
-            raise ValueError(f"the piece {digest} has changed")
-        content[index * PIECE_BYTES : (index + 1) * PIECE_BYTES] = piece
-    return content.view(dtype).reshape(shape)
+def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
+    """It held no state of the environment and its wrappers, and called a run finished before it was scored."""
+    status = tree["summary"]["status"]
+    session = tree["session"] | {"reached_target": status == "reached target", "reward_range": [0.0, 0.0]}
+    session["curve"] = session["curve"] | {"unfinished": np.zeros(0)}
+    if resume := session.get(RESUME):
+        session[RESUME] = resume | {
+            "copies": [],
+            "globals": resume["globals"] | {"entropy": (session["step"], 0)},
+        }
+    summary = tree["summary"] | {"status": "trained" if status in ("finished", "reached target") else status}
+    return tree | {"wrapper_statistics": [], "session": session, "summary": summary}

@@ -3,15 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
+from collections.abc import Iterable
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from rlplug.errors import RlplugError
-
-LOCK = ".lock"
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -31,6 +29,17 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_atomically(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+
+
+def quoted(path: str | PurePath) -> str:
+    """A path in a command to copy. With forward slashes, a usual one needs no quotes on Windows either."""
+    return shlex.quote(PurePath(path).as_posix())
+
+
+def command(verb: str, path: Path, plugins: Iterable[str]) -> str:
+    """A command on a run's folder, to copy."""
+    flags = [word for source in plugins for word in ("--plugin", quoted(source))]
+    return " ".join(["rlplug", verb, quoted(path), *flags])
 
 
 def slug(*names: str) -> str:
@@ -57,22 +66,3 @@ def fresh_folder(*names: str) -> Path:
             raise RlplugError(f"Cannot make the folder {path}: {error.strerror}.") from None
         break
     return path
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out of `folder`. The system drops the lock if this one is killed."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder / LOCK, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise RlplugError(f"{folder} is in use by another process. Name another folder.") from None
-    except OSError as error:
-        raise RlplugError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()

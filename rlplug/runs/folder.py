@@ -10,12 +10,32 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.errors import RlplugError, suggest
-from rlplug.runs.checkpoint import FORMAT, SUFFIX, check_format, pieces_of, read_state, write_state
-from rlplug.runs.files import LOCK, locked, write_atomically, write_json
+from rlplug.runs.checkpoint import Checkpoint
+from rlplug.runs.files import write_atomically, write_json
+from rlplug.runs.locks import LOCK, is_locked, locked
+from rlplug.runs.record import Record
+from rlplug.runs.tensors import SUFFIX, Damaged, check_format, pieces_of, read_with_format, write_state
 
 RECORD, METRICS, CHECKPOINTS = "run.json", "metrics.csv", "checkpoints"
 COMPARISON = "comparison.json"
-_RECORD_KEYS = {"config": dict, "summary": dict, "python_objects": list, "imports": list, "resumes": list}
+BEST = "best"
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """Around code that takes apart what a folder holds, which may be anything."""
+    try:
+        yield
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        AssertionError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
+        raise Damaged(f"The run in {path} is damaged, or its agent has changed: {error!r}") from error
 
 
 def runs_within(path: Path) -> list[Path]:
@@ -24,24 +44,31 @@ def runs_within(path: Path) -> list[Path]:
 
 
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._checkpoints = path / CHECKPOINTS
 
+    @property
+    def holds_results(self) -> bool:
+        return any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON))
+
+    def require_free(self) -> None:
+        if self.holds_results:
+            raise RlplugError(f"{self.path} already holds results. Name another folder, or resume that run.")
+
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder for a new run. If that fails before its first checkpoint, it is free again."""
+    def claimed(self, wait: float = 0.0) -> Iterator[None]:
+        """Hold the folder. If a new run fails in it before its first checkpoint, it is free again."""
         abandoned = False
         try:
-            with locked(self.path):
-                if any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON)):
-                    raise RlplugError(
-                        f"{self.path} already holds results. Name another folder, or resume that run."
-                    )
+            with locked(self.path, wait):
+                was_free = not self.holds_results
                 try:
                     yield
                 except Exception:
-                    if abandoned := not any(self._checkpoints.glob(f"*{SUFFIX}")):
+                    if abandoned := was_free and not self.steps_saved():
                         self._clear()
                     raise
         finally:
@@ -55,10 +82,10 @@ class RunFolder:
             (self.path / RECORD).unlink(missing_ok=True)
             (self.path / LOCK).unlink(missing_ok=True)
 
-    def write_record(self, record: dict[str, Any]) -> None:
-        write_json(self.path / RECORD, {**record, "format": FORMAT})
+    def write_record(self, record: Record) -> None:
+        write_json(self.path / RECORD, record.model_dump())
 
-    def read_record(self) -> dict[str, Any]:
+    def read_record(self) -> Record:
         path = self.path / RECORD
         if not path.is_file():
             inside = runs_within(self.path)
@@ -67,14 +94,26 @@ class RunFolder:
                 hint = f" It holds a comparison, which compare opens.{hint}"
             raise RlplugError(f"{self.path} holds no run: it has no {RECORD}.{hint}")
         try:
-            record = json.loads(path.read_bytes())
-            check_format(record["format"], self.path)
-            for key, kind in _RECORD_KEYS.items():
-                if not isinstance(record[key], kind):
-                    raise TypeError(f"{key} is no {kind.__name__}")
-        except (OSError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise RlplugError(f"{path} is damaged: {error!r}") from None
-        return record
+            data = json.loads(path.read_bytes())
+            check_format(data["format"], self.path)
+            return Record.from_json(data)
+        except (
+            OSError,
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
+            raise Damaged(f"{path} is damaged: {error!r}") from None
+
+    def summary(self, record: Record, last: Checkpoint) -> dict[str, Any]:
+        """The record is written after the checkpoint and adds the scores, but a crash can leave it behind."""
+        summary = record.summary if record.summary.get("steps") == last.summary["steps"] else last.summary
+        if summary["status"] == "training" and not is_locked(self.path):
+            return summary | {"status": "killed"}
+        return summary
 
     def write_metrics(self, rows: Sequence[Any], columns: Sequence[str]) -> None:
         text = io.StringIO()
@@ -86,9 +125,10 @@ class RunFolder:
     def steps_saved(self) -> list[Path]:
         return sorted(self._checkpoints.glob(f"step-*{SUFFIX}"))
 
-    def write_last(self, step: int, state: dict[str, Any]) -> None:
+    def write_last(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint to resume from, and keep only the one before it."""
-        write_state(self._checkpoints / f"step-{step:013}{SUFFIX}", state, resumable=True)
+        name = f"step-{checkpoint.session.step:013}{SUFFIX}"
+        write_state(self._checkpoints / name, checkpoint.as_tree(), resumable=True)
         saved = self.steps_saved()
         for path in saved[:-2]:
             path.unlink()
@@ -98,13 +138,19 @@ class RunFolder:
                 if path.stem not in needed:
                     path.unlink()
 
-    def write_policy(self, name: str, state: dict[str, Any]) -> None:
-        write_state(self._checkpoints / (name + SUFFIX), state, resumable=False)
+    def write_policy(self, name: str, checkpoint: Checkpoint) -> None:
+        write_state(self._checkpoints / (name + SUFFIX), checkpoint.as_tree(), resumable=False)
 
-    def read_checkpoint(self, name: str = "last", *, resumable: bool = False) -> dict[str, Any]:
+    def set_aside(self, name: str, new_name: str) -> None:
+        (self._checkpoints / (name + SUFFIX)).replace(self._checkpoints / (new_name + SUFFIX))
+
+    def checkpoints(self) -> dict[str, Path]:
         saved = self.steps_saved()
-        paths = {path.stem: path for path in self._checkpoints.glob(f"*{SUFFIX}") if path not in saved}
-        paths |= dict(zip(("last", "previous"), reversed(saved)))
+        policies = {path.stem: path for path in self._checkpoints.glob(f"*{SUFFIX}") if path not in saved}
+        return dict(zip(("last", "previous"), reversed(saved))) | policies
+
+    def read_checkpoint(self, name: str = "last", *, resumable: bool = False) -> Checkpoint:
+        paths = self.checkpoints()
         if not paths:
             raise RlplugError(
                 f"The run in {self.path} has no checkpoint yet. 'rlplug resume' starts it again."
@@ -112,8 +158,20 @@ class RunFolder:
         if name not in paths:
             raise RlplugError(f"The run in {self.path} has no checkpoint {name!r}. {suggest(name, paths)}")
         try:
-            return read_state(paths[name], resumable=resumable)
-        except RlplugError as error:
-            if name == "last" and "previous" in paths and "damaged" in str(error):
-                raise RlplugError(f"{error}\nDelete it to fall back on {paths['previous'].name}.") from None
-            raise
+            return self._read(paths[name], resumable)
+        except Damaged as error:
+            raise Damaged(f"{error}\n{self._what_is_left(name, resumable)}") from None
+
+    def _read(self, path: Path, resumable: bool) -> Checkpoint:
+        tree, number = read_with_format(path, resumable=resumable)
+        with naming_damage(self.path):
+            return Checkpoint.from_tree(tree, number)
+
+    def _what_is_left(self, damaged: str, resumable: bool) -> str:
+        for name, path in self.checkpoints().items():
+            with suppress(RlplugError):
+                self._read(path, resumable)
+                if (damaged, name) == ("last", "previous"):
+                    return f"Delete it to fall back on {path.name}, which is whole (--checkpoint previous)."
+                return f"The checkpoint {name!r} is whole: load it with --checkpoint {name}."
+        return "No other checkpoint there is whole."

@@ -10,30 +10,62 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.runs.checkpoint import Checkpoint
+
 ROWS = 500
-COLUMNS = ("step", "episodes", "mean_return", "mean_length", "eval_return", "seconds")
+_STEPS_TO_SEEM_ENDLESS = 10_000
+COLUMNS = ("step", "episodes", "mean_return", "mean_length", "eval_return", "seconds", "reward_per_step")
 
 Row = dict[str, Any]
 
 
 @dataclass
 class _Pool:
+    """One row in the making."""
+
     step: int = 0
     episodes: int = 0
     returns: float = 0.0
     lengths: int = 0
     eval_return: float | None = None
     seconds: float = 0.0
+    reward_per_step: float | None = None
 
 
 class Curve:
-    """Each row pools the episodes that ended within one stretch of the budget."""
+    """Each row pools the episodes that ended within one stretch of the budget.
+
+    For as long as no episode has ended, each stretch has a row with its reward per step instead.
+    """
 
     def __init__(self, budget: int) -> None:
         self._width = max(1, -(-budget // ROWS))
         self._pools: dict[int, _Pool] = {}
         self._evaluations: list[_Pool] = []
+        self._unfinished: list[_Pool] = []
+        self._unfinished_until: tuple[int, float] | None = None
         self._began = time.perf_counter()
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, budget: int | None = None) -> "Curve":
+        """Rows are pooled anew, so a run that is extended to a larger `budget` has no more of them."""
+        curve, state = cls(budget or checkpoint.task["steps"]), checkpoint.session.curve
+        for step, episodes, returns, lengths, seconds in state["episodes"].tolist():
+            curve.add(int(step), int(episodes), returns, int(lengths)).seconds = seconds
+        for step, mean_return, seconds in state["evaluations"].tolist():
+            curve._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
+        for step, rate, seconds in state["unfinished"].tolist():
+            curve._unfinished.append(_Pool(int(step), reward_per_step=rate, seconds=seconds))
+        curve.leave_out(-state["seconds"])
+        return curve
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool(self._pools)
+
+    @property
+    def last_evaluated(self) -> int:
+        return self._evaluations[-1].step if self._evaluations else 0
 
     @property
     def seconds(self) -> float:
@@ -70,6 +102,7 @@ class Curve:
         stretch = (step - 1) // self._width
         pool = self._pools.get(stretch) or self._pools.setdefault(stretch, _Pool())
         pool.step, pool.seconds = step, self.seconds
+        self._unfinished.clear()
         pool.episodes += episodes
         pool.returns += returns
         pool.lengths += lengths
@@ -84,8 +117,21 @@ class Curve:
             self.add(int(ends[after - 1]), after - first, *totals)
             first = after
 
-    def add_evaluation(self, step: int, mean_return: float) -> None:
-        self._evaluations.append(_Pool(step, eval_return=mean_return, seconds=self.seconds))
+    def add_evaluation(self, step: int, mean_return: float, seconds: float) -> None:
+        self._evaluations.append(_Pool(step, eval_return=mean_return, seconds=seconds))
+
+    def next_edge(self, step: int) -> int:
+        """The step at which the stretch after `step` ends."""
+        return (step // self._width + 1) * self._width
+
+    def add_unfinished(self, step: int, paid: float) -> None:
+        """`paid` is the sum of all rewards since the first call, with no episode ended."""
+        since, paid_before = self._unfinished_until or (step, paid)
+        if step >= self.next_edge(since):
+            rate = (paid - paid_before) / (step - since)
+            self._unfinished.append(_Pool(step, reward_per_step=rate, seconds=self.seconds))
+            since, paid_before = step, paid
+        self._unfinished_until = since, paid_before
 
     def recent_return(self) -> float | None:
         recent = list(self._pools.values())[-10:]
@@ -100,10 +146,14 @@ class Curve:
 
     def settled(self, step: int) -> int:
         """The step up to which no row can change any more."""
-        return step // self._width * self._width
+        return 0 if self._unfinished and step < _STEPS_TO_SEEM_ENDLESS else step // self._width * self._width
 
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
-        pools = [pool for pool in [*self._pools.values(), *self._evaluations] if after < pool.step <= until]
+        pools = [
+            pool
+            for pool in [*self._pools.values(), *self._unfinished, *self._evaluations]
+            if after < pool.step <= until
+        ]
         return [
             {
                 "step": pool.step,
@@ -112,6 +162,7 @@ class Curve:
                 "mean_length": pool.lengths / pool.episodes if pool.episodes else None,
                 "eval_return": pool.eval_return,
                 "seconds": round(pool.seconds, 4),
+                "reward_per_step": pool.returns / pool.lengths if pool.episodes else pool.reward_per_step,
             }
             for pool in sorted(pools, key=lambda pool: pool.step)
         ]
@@ -122,13 +173,6 @@ class Curve:
                 [(p.step, p.episodes, p.returns, p.lengths, p.seconds) for p in self._pools.values()]
             ),
             "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
+            "unfinished": np.array([(p.step, p.reward_per_step, p.seconds) for p in self._unfinished]),
             "seconds": self.seconds,
         }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Rows are pooled anew, so an extended run has no more of them."""
-        for step, episodes, returns, lengths, seconds in state["episodes"].tolist():
-            self.add(int(step), int(episodes), returns, int(lengths)).seconds = seconds
-        for step, mean_return, seconds in state["evaluations"].tolist():
-            self._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
-        self._began = time.perf_counter() - state["seconds"]

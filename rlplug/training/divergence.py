@@ -10,7 +10,13 @@ from rlplug.mdp.model import Model
 _MARGIN = 1_000
 
 
+class Diverged(RlplugError):
+    """The agent's values have run away, so what it holds now is not worth saving."""
+
+
 class DivergenceGuard:
+    """Holds the agent's value of the latest start state against the largest reward."""
+
     def __init__(self, agent: Agent, model: Model | None) -> None:
         self._agent = agent
         self._known_reward = float(abs(model.reward).max()) if model else 0.0
@@ -28,7 +34,7 @@ class DivergenceGuard:
         reward = max(self._known_reward, *(env.largest_reward for env in envs))
         allowed = max(reward, 1.0) / max(1 - self._agent.config.gamma, 1e-4)
         if not abs(value) <= _MARGIN * max(allowed, self.first_value):
-            raise RlplugError(
+            raise Diverged(
                 f"Training diverged by step {step}: a value reached {value:.3g}, and no reward was larger "
                 f"than {reward:.3g}. Lower the learning_rate."
             )

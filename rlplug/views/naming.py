@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rlplug.api.run import Run
-from rlplug.api.storage import load
+from rlplug.api.loading import load
 from rlplug.contracts.task import Task
 from rlplug.mdp.model import Model
+from rlplug.training.run import Run
 
 
 def as_run(given: Any, plugins: Any = ()) -> Run:

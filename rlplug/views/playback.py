@@ -10,14 +10,14 @@ from typing import Any
 
 import gymnasium
 
+from rlplug.api.building import problem_for
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.parts import problem_for, recipe_for
-from rlplug.api.problem import Problem
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators
-from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.problem import Problem
+from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
-from rlplug.scoring.evaluation import Moment
+from rlplug.scoring.episodes import REPORTING, Moment, Player
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
@@ -46,44 +46,51 @@ def play(
     agent = opened.agent if opened else run
 
     own_run = opened if env is None else None
-    recipe = own_run.recipe() if own_run else recipe_for(env)
-    wanted = "rgb_array" if gif or window else "ansi"
-    renders = _renders(recipe, wanted)
+
+    def problem_with(**options: Any) -> Problem:
+        return own_run.problem(scored=True, **options) if own_run else problem_for(agent, env, options)
+
+    problem, wanted = problem_with(), "rgb_array" if gif or window else "ansi"
+    given = problem.builder.given
+    renders = given.env.render_mode == wanted if given else wanted in problem.metadata.get("render_modes", ())
     if wanted == "rgb_array" and not renders:
-        raise RlplugError(f"{recipe.name} draws no pictures: that needs the render mode rgb_array.")
-    options = {"render_mode": wanted} if renders and recipe.instance is None else {}
-    problem = own_run.problem(**options) if own_run else problem_for(agent, env, options)
-    with problem, own_global_generators(seed):
+        raise RlplugError(f"{problem.name} draws no pictures: that needs the render mode rgb_array.")
+    problem = problem_with(render_mode=wanted) if renders and not given else problem
+    with closing(problem.supply.open()) as copy, own_global_generators(seed):
         few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
         names = action_names(agent.task, problem.model) if few else []
-        steps = _steps(agent, problem, names, renders, seed, max_steps)
-        pause = 1 / problem.env.metadata.get("render_fps", 4)
+        moments = Player(agent, problem, copy, seed, REPORTING, Tally(), sample=False).episode(0)
+        steps = _steps(
+            agent, _cut_off(moments, max_steps), copy.render if renders else None, names, problem.name
+        )
+        pause = 1 / problem.metadata.get("render_fps", 4)
         if wanted == "ansi":
             return _in_terminal(steps, pause)
         return _in_pictures(steps, len(names), pause, gif, window)
 
 
-def _renders(recipe: EnvBuilder, mode: str) -> bool:
-    if recipe.instance is not None:
-        return recipe.instance.render_mode == mode
-    with closing(recipe.build()) as env:
-        return mode in env.metadata.get("render_modes", ())
+def _cut_off(moments: Iterator[Moment], max_steps: int) -> Iterator[Moment]:
+    for number, moment in enumerate(moments):
+        if number == max_steps:
+            yield moment._replace(action=None)
+            return
+        yield moment
 
 
 Step = tuple[Any, list[str], dict[str, float | None], str | None, Moment]
 
 
 def _steps(
-    agent: Any, problem: Problem, names: list[str], renders: bool, seed: int, max_steps: int
+    agent: Any, moments: Iterator[Moment], render: Any, names: list[str], env_name: str
 ) -> Iterator[Step]:
-    for number, moment in enumerate(problem.player(agent, problem.env, seed, max_steps).episode(0)):
+    for number, moment in enumerate(moments):
         try:
-            scene = problem.env.render() if renders else f"{moment.obs}\n"
+            scene = render() if render else f"{moment.obs}\n"
         except gymnasium.error.DependencyNotInstalled:
-            raise RlplugError(f"Drawing {problem.name} needs pygame: pip install pygame-ce") from None
+            raise RlplugError(f"Drawing {env_name} needs pygame: pip install pygame-ce") from None
         title = [
             f"step {number}, return {shown(moment.episode_return)}",
-            "cut off" if moment.capped else "the end",
+            "cut off" if moment.info is None else "the end",
         ]
         q: dict[str, float | None] = {}
         chosen = None

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rlplug.api.offers import Sources
-from rlplug.api.run import Run
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.scoring.exact import situation
+from rlplug.scoring.scorer import HORIZON
+from rlplug.training.run import Run
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
 
@@ -61,8 +62,8 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     model = None
     numbered = isinstance(opened.agent.task.observation_space, Discrete)  # as a grid's cells are
     if numbered and opened.summary.get("optimal_value") is not None:
-        with opened.problem() as problem:
-            model = problem.model if problem.model and problem.model.grid else None
+        model = opened.problem().model
+        model = model if model and model.grid else None
     wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))
     figure = Figure(figsize=(9, 7) if wide else (12, 5) if model else (7.5, 4.5), layout="constrained")
     axes = figure.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
@@ -78,17 +79,22 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
 
 
 def _curve(axes: Any, run: Run) -> None:
-    for column, label, colour in (
-        ("mean_return", "training", COLOURS[0]),
-        ("eval_return", "greedy", COLOURS[1]),
+    endless = run.summary.get("endless")
+    score = "reward_per_step" if endless else "mean_return"
+    for column, unit, label, colour in (
+        (score, 1, "training", COLOURS[0]),
+        ("eval_return", HORIZON if endless else 1, "greedy", COLOURS[1]),
     ):
-        if points := [(row["step"], row[column]) for row in run.metrics if row[column] is not None]:
+        if points := [(row["step"], row[column] / unit) for row in run.metrics if row[column] is not None]:
             axes.plot(
                 *zip(*points), "o-" if len(points) < 50 else "-", color=colour, label=label, ms=3, lw=1.2
             )
-    if run.summary.get("mean_return") is not None:
-        axes.plot(run.steps, run.summary["mean_return"], "D", color=COLOURS[1], label="greedy, at the end")
-    tidy(axes, "steps", "return")
+    if run.summary.get(score) is not None:
+        best = run.config["eval_env"] is not None and run.summary["best"]
+        label = "score of the best" if best else "greedy, at the end"
+        label += ", on test_env" * (run.config["test_env"] is not None)
+        axes.plot(best["step"] if best else run.steps, run.summary[score], "D", color=COLOURS[2], label=label)
+    tidy(axes, "steps", "reward per step" if endless else "return")
     if axes.lines:
         axes.legend(frameon=False)
 

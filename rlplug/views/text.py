@@ -3,10 +3,8 @@
 import csv
 import html
 import io
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 
@@ -15,11 +13,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def quoted(path: str | PurePath) -> str:
-    """A path in a command to copy. With forward slashes, a usual one needs no quotes on Windows either."""
-    return shlex.quote(PurePath(path).as_posix())
 
 
 def shown(value: Any) -> str:

@@ -14,7 +14,7 @@ import rlplug
 from helpers import Scripted, cli, quick, same_agents, write
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
-from rlplug.runs.checkpoint import read_state, write_state
+from rlplug.runs.tensors import read_state, write_state
 
 STORED = Path(__file__).parent / "format1"
 

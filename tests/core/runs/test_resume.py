@@ -1,3 +1,4 @@
+import csv
 import errno
 import os
 import signal
@@ -19,8 +20,8 @@ from rlplug.runs.folder import RunFolder
 
 def stored(path):
     state = RunFolder(Path(path)).read_checkpoint(resumable=True)
-    rows = [line.rpartition(",")[0] for line in Path(path, "metrics.csv").read_text().splitlines()]
-    return state["agent"], state["explorer"], state["rng"], rows
+    rows = without_timings(csv.DictReader(Path(path, "metrics.csv").read_text().splitlines()))
+    return state.agent, state.explorer, state.rng, rows
 
 
 def test_a_run_resumed_in_a_new_process_ends_bit_for_bit_like_an_unbroken_one():

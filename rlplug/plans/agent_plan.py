@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlplug.config.options import Options
-from rlplug.config.run import Component
+from rlplug.config.run import Component, object_name
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.baselines import baseline
@@ -15,7 +15,6 @@ from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.observer import Observer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
-from rlplug.envs.builder import object_name
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.outline import check_spaces
@@ -72,10 +71,23 @@ def resolve(kind: str, target: Any) -> Resolved:
     return Resolved(name, cls, stored, source)
 
 
-class Plan:
-    def __init__(self, task: Task, env_name: str, agent: Component, exploration: Component | None) -> None:
-        self._task = task
+class AgentPlan:
+    """An agent and its strategy, with checked options. `own_loop` says that the user will drive it."""
+
+    def __init__(
+        self,
+        task: Task,
+        env_name: str,
+        agent: Component,
+        exploration: Component | None,
+        *,
+        own_loop: bool = False,
+    ) -> None:
         self.agent = resolve("agent", agent.target)
+        if own_loop and not task.steps:  # the budget that the agent takes where it cannot train on a model
+            without_model = dataclasses.replace(task, value_bound=None, n_states=None)
+            task = dataclasses.replace(task, steps=self.agent.cls.default_budget(without_model, None))
+        self._task = task
         if isinstance(self.agent.source, Agent):
             check_spaces(self.agent.source.task, task, env_name)
         self._config = self.agent.cls.Config.parse({"gamma": task.gamma, **agent.options}, self.agent.name)
@@ -115,8 +127,11 @@ class Plan:
         return strategy, strategy.cls.Config.parse(given.options, strategy.name)
 
     @property
-    def default_steps(self) -> int:
-        return self.agent.cls.default_budget(self._task, self.strategy.cls if self.strategy else None)
+    def steps(self) -> int:
+        """The task's budget, or else the agent's default."""
+        return self._task.steps or self.agent.cls.default_budget(
+            self._task, self.strategy.cls if self.strategy else None
+        )
 
     def configs(self, steps: int) -> tuple[Options, Options | None]:
         strategy = with_fixed_schedules(self._strategy_config, steps) if self.strategy else None
@@ -124,6 +139,8 @@ class Plan:
 
     def build(self, steps: int, seed: int) -> Agent:
         task = dataclasses.replace(self._task, steps=steps, seed=seed)
+        source = self.agent.source
+        task.wrapper_statistics = source.task.wrapper_statistics if isinstance(source, Agent) else []
         config, strategy_config = self.configs(steps)
         with own_global_generators(stream_seed(seed, "construction")):
             if self.strategy:

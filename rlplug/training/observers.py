@@ -8,7 +8,9 @@ from rlplug.contracts.observer import Observer
 from rlplug.errors import cause
 
 
-class Audience:
+class Observers:
+    """A run's observers. It is false once there are none."""
+
     def __init__(self, observers: Mapping[str, Observer]) -> None:
         self._observers = dict(observers)
         self.failures: list[str] = []

@@ -4,22 +4,26 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.plan import Plan, resolve
-from rlplug.api.problem import Problem
-from rlplug.api.run import Run, check_episodes
-from rlplug.config.run import Named, ProblemConfig, RunConfig, merged_settings
+from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
-from rlplug.envs.builder import Env, EnvBuilder
+from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.layers import Env
+from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
+from rlplug.plans.agent_plan import AgentPlan
 from rlplug.scoring.evaluation import Evaluation
+from rlplug.scoring.scorer import Scorer, check_episodes
 from rlplug.spaces.outline import check_spaces
+from rlplug.training.run import Run
 
 if TYPE_CHECKING:
     from rlplug.mdp.solver import Solution
 
 
 class _EnvConfig(ProblemConfig):
+    """A problem, with no agent."""
+
     env: Named
 
 
@@ -30,23 +34,20 @@ def _env_config(overrides: Iterable[str] = (), **settings: Any) -> _EnvConfig:
 def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options: Any) -> Env:
     """Build an environment as a run would. `options` go to its constructor."""
     use_plugins(plugins)
-    return recipe_for(env, wrappers).build(**options)
-
-
-def recipe_for(env: Any, wrappers: Any = None) -> EnvBuilder:
     setup = _env_config(env=env, wrappers=wrappers)
-    return EnvBuilder(setup.env, setup.wrappers)
+    return EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
 
 
 def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:
     """Build an untrained agent for `env`, to drive from your own loop. `steps` sets its schedules' length."""
     use_plugins(plugins)
     setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
-    with Problem(setup.env, setup) as problem:
-        steps = setup.steps or resolve("agent", setup.agent.target).cls.default_steps
-        plan = Plan(problem.task(setup.seed, steps), problem.name, setup.agent, setup.exploration)
-        built = plan.build(steps, setup.seed)
-        problem.tell_masks(built.task)
+    problem = Problem(setup.env, setup)
+    plan = AgentPlan(
+        problem.task(setup.seed, setup.steps), problem.name, setup.agent, setup.exploration, own_loop=True
+    )
+    built = plan.build(plan.steps, setup.seed)
+    problem.tell_masks(built.task)
     return built
 
 
@@ -61,20 +62,22 @@ def evaluate(
     gamma: float | None = None,
     max_steps: int | None = None,
     info: list[str] | None = None,
+    sample: bool = False,
     plugins: Sources = (),
 ) -> Evaluation:
-    """Score an agent, or a function `policy(obs, mask)`, on `env`."""
+    """Score an agent, or a function `policy(obs, mask)`, on `env`. `sample` draws the agent's actions."""
     check_episodes(episodes, seed)
     if isinstance(agent, Run):
         raise RlplugError(
             "evaluate takes an agent, such as run.agent. For its own problem, call run.evaluate()."
         )
     use_plugins(plugins)
-    with problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma, info=info) as problem:
-        if not isinstance(agent, Agent):
-            config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
-            agent = Plan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
-        return problem.score(agent, problem.env, episodes, seed, max_steps)
+    problem = problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma)
+    if not isinstance(agent, Agent):
+        config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
+        agent = AgentPlan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
+    keys = _env_config(env=env, info=info).info
+    return Scorer(agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys).score(episodes)
 
 
 def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:
@@ -85,7 +88,7 @@ def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings:
     setup = _env_config(env=env, **settings)
     problem = Problem(setup.env, setup, **build_options)
     if isinstance(agent, Agent):
-        check_spaces(agent.task, problem.env, problem.name)
+        check_spaces(agent.task, problem, problem.name)
     return problem
 
 
@@ -108,6 +111,5 @@ def solve(
         gamma = 1.0
     use_plugins(plugins)
     setup = _env_config(overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
-    with Problem(setup.env, setup) as problem:
-        horizon = problem.time_limit if within_limit else None
-        return problem.build_model(MAX_STATES).solve(setup.gamma, horizon)
+    problem = Problem(setup.env, setup, max_states=MAX_STATES)
+    return problem.require_model().solve(setup.gamma, problem.time_limit if within_limit else None)

@@ -5,20 +5,16 @@ import hashlib
 import inspect
 import platform
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rlplug.envs.layers import layers
+from rlplug.envs.data_files import INSTALLED
 from rlplug.registry.catalog import catalog
 
 _LIBRARIES = ("gymnasium", "numpy", "numba", "scipy", "torch", "stable-baselines3", "sb3-contrib")
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 @cache
@@ -42,7 +38,7 @@ def versions(targets: Iterable[Any]) -> dict[str, str]:
     """Python, the libraries, the installed plugins, and the packages that `targets` come from."""
     packages = [*_LIBRARIES]
     for module in filter(None, map(_module_of, targets)):
-        if str(getattr(module, "__file__", "")).startswith(_INSTALLED):
+        if str(getattr(module, "__file__", "")).startswith(INSTALLED):
             packages += _providers(module.__name__.partition(".")[0])
     found = {package: _version(package) for package in packages}
     found |= {plugin.package: plugin.version for plugin in catalog().plugins.loaded.values()}
@@ -64,7 +60,7 @@ def source_fingerprint(target: Any) -> str | None:
         file = getattr(module, "__file__", None)
         if part is target and not (file and Path(file).is_file()):
             return None
-        if file and (part is target or not file.startswith(_INSTALLED)):
+        if file and (part is target or not file.startswith(INSTALLED)):
             package = sys.modules.get(module.__name__.partition(".")[0])
             _collect(Path(getattr(package, "__file__", None) or file), files)
     started, imported = _process_start(), catalog().plugins.imported_at
@@ -72,16 +68,6 @@ def source_fingerprint(target: Any) -> str | None:
         return None
     digests = sorted(_file_digest(path, path.stat().st_mtime_ns) for path in files)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
-
-
-def registration_fingerprint(env: Any) -> str | None:
-    """A hash of the arguments and wrappers that an environment was built with, wherever they were given."""
-    spec = env.unwrapped.spec
-    stack = [(type(layer).__name__, getattr(layer, "_saved_kwargs", None)) for layer in layers(env)]
-    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-        text = repr([spec.kwargs if spec else None, stack])
-    # An object that prints as its address cannot be told from another one.
-    return None if " at 0x" in text else hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @cache

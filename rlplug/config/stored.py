@@ -1,0 +1,66 @@
+"""A run's config as JSON values, from which its options come back with their types."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rlplug.config.run import Component, RunConfig, object_name
+from rlplug.config.values import LeftOut, NotData, decode, encode
+
+KINDS = {
+    "env": "env",
+    "eval_env": "env",
+    "test_env": "env",
+    "wrappers": "wrapper",
+    "agent": "agent",
+    "exploration": "exploration",
+    "observers": "observer",
+}
+"""The settings that name plugins, each with the kind that it names."""
+
+
+def config_as_data(config: RunConfig) -> dict[str, Any]:
+    """A Python object is left out. As a name it reads "<MyEnv>", and as an option it is tagged."""
+    return {key: _entry(value) if key in KINDS else value for key, value in config}
+
+
+def _entry(value: Any) -> Any:
+    if not isinstance(value, Component):
+        return value and [*map(_entry, value)]
+    target = value.target
+    named = {} if target is None else {"name": target if isinstance(target, str) else _left_out(target)}
+    return named | {name: _option(option) for name, option in value.options.items()}
+
+
+def _option(value: Any) -> Any:
+    try:
+        return encode(value)
+    except (NotData, RecursionError):
+        return encode(LeftOut(_left_out(value)))
+
+
+def _left_out(target: Any) -> str:
+    return f"<{object_name(target)}>"
+
+
+def is_left_out(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("<")
+
+
+def keys_with_objects(data: dict[str, Any]) -> list[str]:
+    """The settings of a stored config under which a Python object was left out."""
+    return [
+        key
+        for key in sorted(KINDS)
+        for entries in [data[key] if isinstance(data[key], list) else [data[key] or {}]]
+        if any(is_left_out(entry.get("name")) or any(left_out_options(decode(entry))) for entry in entries)
+    ]
+
+
+def left_out_options(options: dict[str, Any]) -> Iterator[str]:
+    return (name for name, value in options.items() if _holds_left_out(value))
+
+
+def _holds_left_out(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_left_out, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, LeftOut)

@@ -1,0 +1,141 @@
+"""Takes an environment's attributes apart, hashes them, and writes values back into them."""
+
+import pickle
+import random
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+FEW = 64
+"""A dict or list up to this size is taken apart, so that what stays as it is in it need not be stored."""
+
+_NO_STATE = (gymnasium.Env, EnvSpec, type, ModuleType)
+_WHOLE = (*GENERATORS, Iterator, Enum, dict, list, tuple)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    found = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
+    found |= getattr(value, "__dict__", {})  # in one go, as the environment may be stepping in another thread
+    return {name: part for name, part in found.items() if not isinstance(part, _NO_STATE)}
+
+
+def parts_of(value: Any) -> dict[Any, Any] | None:
+    """The parts of a small container, or of an object whose class is written in Python. Else None."""
+    kind = type(value)
+    if kind in (dict, list):
+        items = _contents(value) if len(value) <= FEW else {}
+        return items if any(map(_is_large_or_object, items.values())) else None
+    if isinstance(value, gymnasium.Space):
+        return {"_np_random": getattr(value, "_np_random", None)}
+    # A DataFrame or a tensor is not its attributes, and a thread's or a process's are not ours to set.
+    if isinstance(value, _WHOLE) or hasattr(kind, "__array__"):
+        return None
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace:
+        return None
+    return attributes(value) if hasattr(value, "__dict__") or hasattr(kind, "__slots__") else None
+
+
+def _is_large_or_object(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return len(value) > FEW
+    if isinstance(value, np.ndarray):
+        return value.size > FEW
+    return not (value is None or isinstance(value, int | float | str | np.generic))
+
+
+def _contents(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, dict | list):
+        return dict(holder) if isinstance(holder, dict) else dict(enumerate(holder))
+    return attributes(holder)
+
+
+class _Digester(pickle.Pickler):
+    """Pickles into a checksum. The bytes are never kept."""
+
+    def __init__(self) -> None:
+        super().__init__(self, protocol=5)
+        self.digest = 0
+
+    def write(self, content: Any) -> None:
+        self.digest = zlib.crc32(pickle.PickleBuffer(content).raw(), self.digest)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.memmap):
+            return tuple, ((value.shape, value.offset),)  # reading it all is what the mapping avoids
+        return (tuple, ()) if isinstance(value, gymnasium.Env) else NotImplemented
+
+
+def digest_of(value: Any) -> int | None:
+    """A checksum of what `value` holds, or None if there is no telling."""
+    digester = _Digester()
+    try:
+        digester.dump(value)
+    except Exception:  # whatever an object raises to say that it cannot be pickled
+        return None
+    return digester.digest
+
+
+def put(root: Any, keys: Sequence[Any], value: Any, *, in_place: bool) -> None:
+    """Set what `keys` lead to, if they lead anywhere. A change `in_place` reaches the value's aliases too."""
+    holder = root
+    for key in keys[:-1]:
+        if (holder := _contents(holder).get(key)) is None:
+            return
+    key = keys[-1]
+    if in_place and overwrite(_contents(holder).get(key), value):
+        return
+    if isinstance(holder, dict) or (isinstance(holder, list) and key < len(holder)):
+        holder[key] = value
+    elif isinstance(key, str) and key[:2] != "__" and (holder is root or parts_of(holder) is not None):
+        object.__setattr__(holder, key, value)
+
+
+def overwrite(target: Any, value: Any) -> bool:
+    """Give `target` the content of `value`, if it is of a kind that can be changed in place."""
+    if type(target) is not type(value):
+        return False
+    if isinstance(target, np.ndarray) and target.shape == value.shape and target.flags.writeable:
+        target[...] = value
+    elif isinstance(target, list | deque):
+        target.clear()
+        target.extend(value)
+    elif isinstance(target, dict | set):
+        target.clear()
+        target.update(value)
+    elif isinstance(target, GENERATORS):
+        set_generator_state(target, generator_state(value))
+    else:
+        return False
+    return True
+
+
+def generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def seed_generator(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        set_generator_state(generator, type(generator.bit_generator)(seed).state)
+    else:
+        generator.seed(seed)

@@ -1,0 +1,194 @@
+"""The copies of the environment that a run trains on: opened, stepped as a batch, saved and restored."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from rlplug.config.values import decode, encode
+from rlplug.contracts.seeding import stream_seed
+from rlplug.contracts.task import Task
+from rlplug.envs.attributes import digest_of
+from rlplug.envs.probe import SecondCopy
+from rlplug.envs.problem import Problem
+from rlplug.envs.recorder import Recorder
+from rlplug.envs.remote import RemoteCopy
+from rlplug.envs.state import has_nan
+from rlplug.envs.tally import Tally
+from rlplug.errors import RlplugError
+from rlplug.runs.checkpoint import SavedCopy
+
+SECONDS_TO_START = 0.3
+"""About what a subprocess costs."""
+
+
+class TrainingCopy(Recorder):
+    """A recorder that can say how to bring a new copy to where this one is."""
+
+    def __init__(self, env: Any, task: Task, tally: Tally, seed: int) -> None:
+        super().__init__(env, task, tally, seed)
+        self.copy = env
+        self._first_seed: int | None = None
+        self.obs: Any = None
+        """The latest observation that `Copies` has seen, or None if a reset is due."""
+        self.wants_journal = False
+        self.journal: SavedCopy | None = None
+        """The state before this episode's reset, and the actions since."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        first_seed = self._seed if seed is None else seed
+        result = super().reset(seed=seed, options=options)
+        if self._first_seed is None:
+            self._first_seed = first_seed or 0
+            self.copy.mark_start()
+        return result
+
+    def begin_reset(self, seed: int | None) -> None:
+        """Let a copy in another process start on the reset that follows."""
+        if self.episode_ended and seed is None:
+            self.journal = self._state() if self.wants_journal else None
+        if isinstance(self.copy, RemoteCopy) and self._lives is None:
+            self.copy.announce_reset(self._seed if seed is None else seed)
+
+    def _state(self) -> SavedCopy | None:
+        found = None if self._first_seed is None else self.copy.changes()
+        return SavedCopy(self._first_seed or 0, found[0], found[1], actions=[]) if found else None
+
+    def saved(self, *, whole: bool) -> SavedCopy | None:
+        """`whole` says that no step is under way, so that the journal leads to the present observation."""
+        if self.episode_ended or not (whole and self.journal):
+            return self._state()
+        actions = encode(self.journal.actions, keep_arrays=True)
+        return self.journal._replace(actions=actions, obs=digest_of(encode(self.obs, keep_arrays=True)))
+
+    def restore(self, saved: SavedCopy) -> None:
+        self.reset(seed=saved.first_seed)
+        self.copy.apply(saved.changes)
+        self.episode_ended = True
+
+    def replay(self, saved: SavedCopy) -> bool:
+        """Play an episode up to where it was saved, uncounted. Gives whether it has got to the same place."""
+        counted, self._tally = self._tally, Tally()
+        self.obs = self.reset()[0]
+        for action in decode(saved.actions):
+            if self.obs is None and not self.episode_ended:
+                self.obs = self.reset()[0]  # after a lost life
+            if self.obs is not None:
+                obs, _, terminated, truncated, _ = self.step(action)
+                self.obs = None if terminated or truncated else obs
+        self._tally = counted
+        return not self.episode_ended and digest_of(encode(self.obs, keep_arrays=True)) == saved.obs
+
+
+class Copies:
+    """Implements the contract of that name. The first copy is always in this process."""
+
+    def __init__(self, problem: Problem, task: Task, tally: Tally, *, itself: bool) -> None:
+        self.envs: list[TrainingCopy] = []
+        self._problem, self._task, self._tally = problem, task, tally
+        self._itself = itself
+        self._remote: list[TrainingCopy] = []
+        self.reset_infos: list[dict[str, Any]] = []
+
+    def open(self, n: int, subprocesses: bool | None) -> None:
+        """Have `n` copies. Each is seeded by its number, so that its episodes are its own."""
+        supply, step = self._problem.supply, self._tally.step
+        remote = own_globals = False
+        if n > 1:
+            remote = self._goes_remote(n, subprocesses)
+            own_globals = not self._problem.model and supply.walk.draws_from_globals
+        for index in range(len(self.envs), n):
+            if index and remote:
+                env: Any = supply.open_remote(own_globals=own_globals)
+            else:
+                env = supply.open(itself=self._itself and not index, own_globals=own_globals)
+            seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
+            self.envs.append(TrainingCopy(env, self._task, self._tally, seed))
+            self.reset_infos.append({})
+        self._remote = [env for env in self.envs if isinstance(env.copy, RemoteCopy)]
+
+    def _goes_remote(self, n: int, wanted: bool | None) -> bool:
+        supply = self._problem.supply
+        supply.require_copyable("n_envs")
+        if wanted:
+            return True
+        if not self.envs:
+            supply.require_beside(supply, "n_envs")
+        if supply.needs_a_process(beside_others=True):
+            if wanted is False and supply.second_copy is SecondCopy.SAME:
+                raise RlplugError(
+                    f"Copies of {self._problem.name} share state in one process, so they need subprocesses."
+                )
+            return wanted is None
+        if wanted is False or self._problem.model or not supply.walk.is_slow:
+            return False
+        seconds_in_steps = supply.walk.step_seconds * (self._task.steps - self._tally.step)
+        return seconds_in_steps > 4 * n * SECONDS_TO_START and supply.can_be_shipped
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for env in self.envs:
+                stack.callback(env.close)
+            for env in self._remote:
+                env.copy.hang_up()
+
+    def observations(self, seeds: Sequence[int | None] | None = None) -> list[Any]:
+        envs = self.envs
+        due = [index for index, env in enumerate(envs) if seeds or env.obs is None]
+        for index in due:
+            envs[index].begin_reset(seeds[index] if seeds else None)
+        for index in due:
+            envs[index].obs, self.reset_infos[index] = envs[index].reset(seed=seeds[index] if seeds else None)
+        return [env.obs for env in envs]
+
+    @property
+    def masks(self) -> list[Any]:
+        return [env.mask for env in self.envs]
+
+    def step(self, actions: Sequence[Any]) -> list[tuple[Any, float, bool, bool, dict[str, Any]]]:
+        pairs = [*zip(self.envs, actions)]
+        for env, action in pairs if self._remote else ():
+            env.announce(action)
+        results = []
+        for env, action in pairs:
+            if env.journal:
+                env.journal.actions.append(action)
+            results.append(result := env.step(action))
+            env.obs = None if result[2] or result[3] else result[0]
+        return results
+
+    def keep_journals(self, wanted: bool) -> None:
+        """Copies never end their episodes together, so before a checkpoint each notes its next one."""
+        for env in self.envs:
+            env.wants_journal, env.journal = wanted, env.journal if wanted else None
+
+    def can_be_restored(self) -> bool:
+        return all(env.episode_ended or env.journal for env in self.envs)
+
+    def saved(self, *, whole: bool, failed: bool) -> list[SavedCopy | None]:
+        """Each copy's state, or None where it cannot be had. After a failure, NaNs are left behind."""
+        found = [env.saved(whole=whole) for env in self.envs]
+        renewed = tuple(f"{name}." for name in self._problem.supply.renewed)
+        return [
+            saved
+            and saved._replace(
+                changes=[change for change in saved.changes if not (failed and has_nan(change))],
+                unkept=[name for name in saved.unkept if not f"{name}.".startswith(renewed)],
+            )
+            for saved in found
+        ]
+
+    def restore(self, saved: Sequence[SavedCopy | None], first: int, *, replay: bool) -> bool:
+        """Bring the copies from number `first` on to where they were. Gives whether every replay got there."""
+        arrived = True
+        for index, env in list(enumerate(self.envs))[first:]:
+            own, fresh_seed = saved[index] if index < len(saved) else None, env._seed
+            if own is None:
+                # It goes on like the first copy, say at that one's level, but with episodes of its own.
+                if saved and saved[0]:
+                    env.restore(saved[0])
+                    env._seed = fresh_seed
+                continue
+            env.restore(own)
+            if replay and own.obs is not None and not env.replay(own):
+                env.obs, arrived = None, False
+        return arrived

@@ -1,0 +1,115 @@
+"""An environment, and all that is known about it whichever agent runs on it."""
+
+from functools import cached_property
+from typing import Any
+
+from rlplug.config.run import Component, ProblemConfig
+from rlplug.contracts.task import Task
+from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.copy import Copy, open_copy
+from rlplug.envs.data_files import DataFiles
+from rlplug.envs.layers import time_limit
+from rlplug.envs.look import Look, registration_fingerprint
+from rlplug.envs.modelling import NoModel, exact_model
+from rlplug.envs.supply import Supply
+from rlplug.errors import RlplugError
+from rlplug.mdp.model import Model, ModelTooLarge, NoFiniteValue
+from rlplug.registry.catalog import lookup
+from rlplug.spaces.masks import find_mask_source
+
+# Training and scoring build a model unasked, so they give up sooner than `solve` does.
+AUTOMATIC_MODEL_STATES = 500_000
+
+
+class Problem:
+    """Learns its facts from a copy of its own. Copies to play on come from its `supply`."""
+
+    def __init__(
+        self,
+        env: Component,
+        config: ProblemConfig,
+        *,
+        max_states: int = AUTOMATIC_MODEL_STATES,
+        **build_options: Any,
+    ) -> None:
+        self.builder = builder = EnvBuilder(env, config.wrappers)
+        self.name, self.gamma, self._masks = builder.name, config.gamma, config.masks
+        self.model: Model | None = None
+        self.why_no_model = ""
+        self.data = DataFiles()
+        self.data.add_named_in([builder.env.options, *(wrapper.options for wrapper in builder.wrappers)])
+        with self.data.watching():
+            copy = open_copy(builder, build_options)
+            try:
+                look = self._learn_from(copy, max_states)
+            except BaseException:
+                copy.close()
+                raise
+            self.supply = Supply(builder, build_options, self.task(0), copy, look)
+        for code in (builder.creator, self.env_class):
+            self.data.add_named_by_source(code)
+
+    def _learn_from(self, env: Copy, max_states: int) -> Look:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.time_limit, self.metadata, self.env_class = time_limit(env), env.metadata, type(env.unwrapped)
+        self.registration = registration_fingerprint(env.env)
+        look = Look(env)
+        self.mask_source = find_mask_source(env, self._masks, look.info)
+        try:
+            self.model = self._model_of(env, max_states)
+        except (NoModel, ModelTooLarge) as error:
+            self.why_no_model = str(error)
+        return look
+
+    def _model_of(self, env: Copy, max_states: int) -> Model:
+        if env.render_mode == "human":
+            raise NoModel(f"{self.name} is to be watched, so its steps must be real.")
+        model = exact_model(env.env, self.name, self.masked, max_states)
+        if self.mask_source not in (None, "info") or (model.mask is not None) != self.masked:
+            raise NoModel(f"The model of {self.name} does not know its masks. Set masks: off.")
+        return model
+
+    def require_model(self) -> Model:
+        if self.model is None:
+            raise RlplugError(self.why_no_model)
+        return self.model
+
+    @property
+    def masked(self) -> bool:
+        return self.mask_source is not None
+
+    def task(self, seed: int, steps: int | None = None) -> Task:
+        return Task(
+            self.observation_space,
+            self.action_space,
+            gamma=self.gamma,
+            steps=steps or 0,
+            seed=seed,
+            masks=self._masks,
+            mask_source=self.mask_source,
+            value_bound=self._value_bound,
+            n_states=self.model.n_states if self.model else None,
+            lookup=lookup,
+        )
+
+    @cached_property
+    def _value_bound(self) -> float | None:
+        return self.model.value_bound(self.gamma) if self.model else None
+
+    def tell_masks(self, task: Task) -> None:
+        """A model knows every state's mask, also of the states that training never meets."""
+        if self.model and self.model.mask is not None and task.observations.is_finite:
+            for state, mask in enumerate(self.model.mask):
+                task.known_masks.add(task.key(self.model.observation(state)), mask)
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Tells this problem from another, where there is a model."""
+        return self.model.fingerprint() if self.model else None
+
+    @cached_property
+    def optimal_value(self) -> float | None:
+        try:
+            return self.model.solve(self.gamma).start_value if self.model else None
+        except NoFiniteValue:
+            return None

@@ -1,0 +1,1 @@
+"""Turns a config, once, into a checked description of a run."""

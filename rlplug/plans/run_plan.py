@@ -1,0 +1,131 @@
+"""One run, resolved: every name looked up, every default filled in and every option checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rlplug.config.options import Options
+from rlplug.config.run import Component, RunConfig
+from rlplug.config.stored import config_as_data, keys_with_objects
+from rlplug.contracts.agent import Agent
+from rlplug.plans.agent_plan import AgentPlan, Resolved, resolve
+from rlplug.plans.problems import Problems, with_full_name
+from rlplug.plans.provenance import source_fingerprint, versions
+from rlplug.registry.catalog import lookup
+from rlplug.runs.record import Provenance, Record
+
+_EVALUATIONS = 20  # in a run that chooses something, and does not say how often to look
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """`setup` is complete: resolving it again gives the same plan."""
+
+    problems: Problems
+    setup: RunConfig
+    agent: AgentPlan
+    observers: list[tuple[Resolved, Options]]
+
+    @classmethod
+    def of(cls, problems: Problems, setup: RunConfig) -> "RunPlan":
+        """Check all that can be checked before training."""
+        training = problems.training
+        agent = AgentPlan(
+            training.task(setup.seed, setup.steps), training.name, setup.agent, setup.exploration
+        )
+        found = [(resolve("observer", item.target), item.options) for item in setup.observers]
+        observers = [
+            (observer, observer.cls.Config.parse(options, observer.name)) for observer, options in found
+        ]
+        steps = agent.steps
+        agent_options, strategy_options = agent.configs(steps)
+        chooses = setup.target_return is not None or (setup.eval_env and agent.agent.cls.learns)
+        changes = {
+            "env": training.builder.env,
+            "eval_env": _variant(setup.eval_env, problems.choosing.builder.env),
+            "test_env": _variant(setup.test_env, problems.scoring.builder.env),
+            "wrappers": training.builder.wrappers,
+            "steps": steps,
+            "eval_every": setup.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),
+            "agent": _component(agent.agent, agent_options),
+            "exploration": agent.strategy
+            and strategy_options
+            and _component(agent.strategy, strategy_options),
+            "observers": [_component(*observer) for observer in observers],
+        }
+        return cls(problems, setup.model_copy(update=changes), agent, observers)
+
+    @property
+    def steps(self) -> int:
+        return self.setup.steps or 0
+
+    @property
+    def strategy_name(self) -> str | None:
+        return self.agent.strategy.name if self.agent.strategy else None
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """`setup` as it is stored."""
+        return config_as_data(self.setup)
+
+    def build_agent(self) -> Agent:
+        agent = self.agent.build(self.steps, self.setup.seed)
+        self.problems.training.tell_masks(agent.task)
+        return agent
+
+    def check_copies(self) -> None:
+        """Refuse an environment whose copies differ, or of which too few can exist for this run."""
+        training, choosing, scoring = (problem.supply for problem in vars(self.problems).values())
+        if self.setup.eval_every:
+            training.require_beside(choosing, "Evaluation during training")
+        if scoring is not training:
+            scoring.open().close()
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        training, plan = self.problems.training, self.agent
+        code: dict[str, Any] = {"agent": plan.agent.source}
+        code |= {f"wrapper {n}": cls for n, cls in enumerate(training.builder.wrapper_classes, 1)}
+        code |= {"exploration": plan.strategy.source} if plan.strategy else {}
+        code |= {name: lookup(*key) for name, key in plan.looked_up.items()}
+        registrations = {"registration": training.registration}
+        held_out = {"eval_env": self.problems.choosing, "test_env": self.problems.scoring}
+        for role, problem in ({"env": training} | held_out).items():
+            if role == "env" or problem is not training:
+                code[role] = problem.env_class
+                if problem.builder.creator and not isinstance(problem.builder.creator, type):
+                    code[f"{role} factory"] = problem.builder.creator
+            if problem is not training:
+                registrations[f"{role} registration"] = problem.registration
+        sources = {role: source_fingerprint(target) for role, target in code.items()}
+        return Provenance(
+            model=training.fingerprint, sources=sources | registrations, versions=versions(code.values())
+        )
+
+    def new_record(self, imports: Iterable[str]) -> Record:
+        return Record(
+            **dict(self.provenance),
+            config=self.config,
+            python_objects=keys_with_objects(self.config),
+            imports=[*imports],
+        )
+
+
+def modules_named_by(setup: RunConfig) -> list[str]:
+    """What the names of the form `module:Env-v0` import."""
+    names = [env.target for env in (setup.env, setup.eval_env, setup.test_env) if env]
+    return [
+        *dict.fromkeys(name.rpartition(":")[0] for name in names if isinstance(name, str) and ":" in name)
+    ]
+
+
+def _variant(given: Component | None, built: Component) -> Component | None:
+    """A held-out environment stays what is laid over `env`, which may be an object that is given again."""
+    if given is None or given.target is None:
+        return given
+    return with_full_name(given) if isinstance(given.target, str) else Component(built.target, given.options)
+
+
+def _component(resolved: Resolved, options: Options) -> Component:
+    return Component(resolved.stored_name or resolved.source, options.model_dump())

@@ -1,0 +1,70 @@
+"""Plays single episodes with an agent's policy, always in the real environment."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlplug.contracts.agent import Agent, Policy
+from rlplug.contracts.seeding import seed_global_generators, stream_seed
+from rlplug.envs.problem import Problem
+from rlplug.envs.recorder import Recorder
+from rlplug.envs.tally import Tally
+from rlplug.errors import RlplugError
+
+REPORTING, CHOOSING = "evaluation", "choosing"
+"""Two of a seed's streams of episodes. Training has a third."""
+
+
+class Moment(NamedTuple):
+    """A state of an episode, and the action taken in it. The episode's last moment has no action."""
+
+    obs: Any
+    mask: np.ndarray | None
+    action: Any
+    episode_return: float
+    info: dict[str, Any] | None = None
+    """The last step's, once the episode has ended."""
+
+
+class Player:
+    """Plays on one copy. Episode number n of a seed's stream begins alike for every agent.
+
+    It seeds the global generators, so use it within `own_global_generators`.
+    """
+
+    def __init__(
+        self, agent: Agent, problem: Problem, env: Any, seed: int, stream: str, tally: Tally, sample: bool
+    ) -> None:
+        self._agent, self._seed, self._stream, self._sample = agent, seed, stream, sample
+        self._has_scenarios = bool(problem.builder.scenarios)
+        self._copy = env
+        env.freeze(agent.task.wrapper_statistics)
+        self.env = Recorder(env, problem.task(seed), tally, seed)
+
+    def episode(self, number: int) -> Iterator[Moment]:
+        """Each moment comes before its step is taken."""
+        env, seed = self.env, stream_seed(self._seed, self._stream, number)
+        if self._has_scenarios:
+            self._copy.take_turn(number)
+        seed_global_generators(seed)
+        obs, info = env.reset(seed=seed)
+        policy = self._policy(number)
+        while not env.episode_ended:
+            action = policy(obs, env.mask)
+            yield Moment(obs, env.mask, action, env.episode_return)
+            obs, _, terminated, _, info = env.step(action)
+            if terminated and not env.episode_ended:  # a life was lost, and the game goes on
+                obs, _ = env.reset()
+                policy = self._policy(number)
+        yield Moment(obs, env.mask, None, env.episode_return, info)
+
+    def _policy(self, number: int) -> Policy:
+        agent = self._agent
+        rng = np.random.default_rng(stream_seed(self._seed, f"policy {agent.task.seed}", number))
+        policy = agent.sampling_policy(rng) if self._sample else agent.policy(rng)
+        if policy is None:
+            raise RlplugError(
+                f"{type(agent).__name__} has only one action for each state, so none to sample."
+            )
+        return policy

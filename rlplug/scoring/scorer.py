@@ -1,0 +1,195 @@
+"""Scores an agent on a problem, each time on a copy that nothing has touched."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.seeding import own_global_generators
+from rlplug.envs.copies import SECONDS_TO_START
+from rlplug.envs.problem import Problem
+from rlplug.envs.tally import Tally
+from rlplug.errors import RlplugError
+from rlplug.scoring.episodes import REPORTING, Player
+from rlplug.scoring.evaluation import Evaluation, standard_error
+from rlplug.scoring.outlook import Outlook
+
+HORIZON = 100_000
+"""Without a time limit, an episode that has not ended after this many steps is taken never to end."""
+# Once one has not, the others are cut off sooner. With few states, so long an episode is a loop.
+_SHORT_CAP, _FINITE_SHORT_CAP = 10_000, 1_000
+
+
+@dataclass(frozen=True)
+class _Episode:
+    totals: np.ndarray
+    """The return after each step."""
+    info: dict[str, Any]
+    ended: bool
+
+
+@dataclass(eq=False)
+class Scorer:
+    """One evaluation: these episodes of this agent on this problem."""
+
+    agent: Agent
+    problem: Problem
+    seed: int
+    stream: str = REPORTING
+    max_steps: int | None = None
+    sample: bool = False
+    info_keys: Sequence[str] = ()
+    beside_training: bool = False
+    tally: Tally | None = None
+
+    def score(self, episodes: int) -> Evaluation:
+        """The episodes' scores and, with a model, the exact ones."""
+        played, outlook = self.play(episodes), self._outlook
+        return replace(
+            played,
+            value=outlook.value(self.problem.gamma) if outlook else None,
+            optimal_value=self.problem.optimal_value,
+            possible_rewards=outlook.reward_range() if outlook else None,
+        )
+
+    def play(self, episodes: int) -> Evaluation:
+        """Play `episodes` episodes or, with scenarios, as many whole rounds as fit, and at least one."""
+        if not episodes:
+            return Evaluation([], [], [], 0, info=dict.fromkeys(self.info_keys))
+        scenarios = len(self.problem.builder.scenarios) or 1
+        count = scenarios * max(1, episodes // scenarios)
+        tally, supply = self.tally or Tally(), self.problem.supply
+        tally.step = tally.swapped_actions = self._longest = 0
+        self._has_cut_off = False
+        with ExitStack() as stack, own_global_generators(self.seed):
+
+            def player(env: Any) -> Player:
+                stack.enter_context(closing(env))
+                return Player(self.agent, self.problem, env, self.seed, self.stream, tally, self.sample)
+
+            players = [player(supply.open_apart(beside_others=self.beside_training))]
+            began = time.perf_counter()
+            found = self._side_by_side(players, range(1))
+            lanes = self._lanes_that_pay(time.perf_counter() - began, count - 1) if found[0].ended else 1
+            players += map(player, [supply.open_remote() for _ in range(lanes - 1)])
+            found += self._side_by_side(players, range(1, count))
+        returns = [*map(self._return_of, found)]
+        lengths = [len(episode.totals) for episode in found]
+        rewards = np.array([player.env.own_rewards for player in players])
+        return Evaluation(
+            returns,
+            [_discounted(episode.totals, self.problem.gamma) for episode in found],
+            lengths,
+            capped=sum(not episode.ended for episode in found),
+            reward_per_step=sum(float(episode.totals[-1]) for episode in found) / sum(lengths),
+            standard_error=standard_error(returns, scenarios),
+            reward_range=(float(rewards.min()), float(rewards.max())),
+            swapped_actions=tally.swapped_actions,
+            info=_info_means([episode.info for episode in found], self.info_keys),
+        )
+
+    def _lanes_that_pay(self, seconds_each: float, episodes: int) -> int:
+        """On how many copies to play. Only where nothing is carried over do they give the same episodes."""
+        agent, supply = self.agent, self.problem.supply
+        lanes = min(getattr(agent, "n_envs", 1), episodes)
+        if (
+            lanes < 2
+            or getattr(agent, "subprocesses", None) is False
+            or seconds_each * episodes < 2 * lanes * SECONDS_TO_START
+        ):
+            return 1
+        walk = supply.walk if supply.can_be_shipped else None
+        return lanes if walk and walk.is_slow and walk.forgets and not walk.draws_from_globals else 1
+
+    def _side_by_side(self, players: list[Player], numbers: range) -> list[_Episode]:
+        """The players take turns step by step, so that those with a process of their own work at once."""
+        found: dict[int, _Episode] = {}
+        waiting = iter(numbers)
+        lanes = [self._lane(player, waiting, found, len(players) > 1) for player in players]
+        while lanes:
+            lanes = [lane for lane in lanes if next(lane, False)]
+        return [found[number] for number in numbers]
+
+    def _lane(
+        self, player: Player, numbers: Iterator[int], found: dict[int, _Episode], takes_turns: bool
+    ) -> Iterator[bool]:
+        for number in numbers:
+            totals: list[float] = []
+            check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
+            for moment in player.episode(number):
+                totals.append(moment.episode_return)
+                if moment.action is None:
+                    break
+                if len(totals) - 1 == check_at and (check_at := self._cap()) < len(totals):
+                    break
+                if takes_turns:
+                    player.env.announce(moment.action)
+                    yield True
+            ended = moment.action is None
+            found[number] = _Episode(np.array(totals[1:]), moment.info or {}, ended)
+            self._longest = max(self._longest, len(totals) - 1 if ended else 0)
+            self._has_cut_off |= not ended
+
+    @cached_property
+    def _short_cap(self) -> int:
+        return _FINITE_SHORT_CAP if self.agent.task.observations.is_finite else _SHORT_CAP
+
+    def _cap(self) -> int:
+        """How long to go on with an episode that has reached the short cap."""
+        if self.max_steps:
+            return self.max_steps
+        if self._outlook and not self._outlook.may_end():
+            return self._short_cap
+        return min(max(self._short_cap, 4 * self._longest), HORIZON) if self._has_cut_off else HORIZON
+
+    def _return_of(self, episode: _Episode) -> float:
+        """Episodes that never end all count as `HORIZON` steps, the unplayed ones at their latest rate."""
+        totals, length = episode.totals, len(episode.totals)
+        if episode.ended or self.max_steps:
+            return float(totals[-1])
+        rate = (totals[-1] - totals[length // 2 - 1]) / (length - length // 2)
+        return float(totals[-1] + rate * (HORIZON - length))
+
+    @cached_property
+    def _outlook(self) -> Outlook | None:
+        if self.problem.model is None or self.sample:
+            return None
+        with own_global_generators(self.seed):
+            return Outlook.of(self.agent, self.problem.model)
+
+
+def check_episodes(episodes: int, seed: int) -> None:
+    if episodes < 1 or seed < 0:
+        raise RlplugError(
+            f"episodes should be 1 or more, and seed 0 or more. They are {episodes} and {seed}."
+        )
+
+
+def _discounted(totals: np.ndarray, gamma: float) -> float:
+    return float(np.diff(totals, prepend=0.0) @ gamma ** np.arange(len(totals)))
+
+
+def _info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, float | None]:
+    """A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
+
+    A word or an Enum's member has no mean, so each gets its share of the episodes, as `key=word`.
+    """
+    means: dict[str, float | None] = {}
+    for key in keys:
+        totals: dict[str, float] = defaultdict(float)
+        for value in (info[key] for info in infos if info.get(key) is not None):
+            if isinstance(value, str | Enum):
+                totals[f"{key}={value.name if isinstance(value, Enum) else value}"] += 1
+            else:
+                totals[key] += float(np.mean(value))
+        means |= {name: totals[name] / len(infos) for name in sorted(totals)}
+        if not totals:
+            means[key] = None
+    return means

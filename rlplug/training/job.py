@@ -1,0 +1,190 @@
+"""Carries out one plan: trains, scores, and hands over a run however that ends."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rlplug.config.run import RunConfig
+from rlplug.config.values import decode
+from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
+from rlplug.registry.catalog import catalog
+from rlplug.runs.checkpoint import Checkpoint, SessionState
+from rlplug.runs.files import command
+from rlplug.runs.folder import BEST, RunFolder, naming_damage
+from rlplug.runs.record import Record
+from rlplug.runs.tensors import check_storable
+from rlplug.scoring.evaluation import Evaluation
+from rlplug.scoring.scorer import Scorer
+from rlplug.training.curve import COLUMNS, Curve
+from rlplug.training.notes import notes_on
+from rlplug.training.run import Interrupted, Origin, Run
+from rlplug.training.saving import Saver
+from rlplug.training.session import Circumstances, Session, Start
+from rlplug.training.watchdog import Abandoned
+
+
+class Job:
+    """One call that trains a run, from its beginning or from `start`."""
+
+    def __init__(
+        self,
+        plan: RunPlan,
+        given: Circumstances,
+        folder: RunFolder | None = None,
+        record: Record | None = None,
+        start: Start | None = None,
+    ) -> None:
+        self._plan, self._given = plan, given
+        self._last_agent = self._agent = plan.build_agent()
+        """The agent that trains, and the one that the run returns."""
+        if folder and start:
+            with naming_damage(folder.path):
+                start.last.restore(self._agent)
+        elif folder or plan.setup.eval_env:
+            check_storable(self._agent.state_dict())  # an agent that cannot be saved says so before it trains
+        plan.check_copies()
+        period = plan.setup.checkpoint_seconds
+        self._saver = Saver(folder, record, plan.problems, period) if folder and record else None
+        self._session = Session(plan, self._agent, self._saver, start, given)
+        self._summary: dict[str, Any] = {}
+
+    def run(self) -> Run:
+        session, saver = self._session, self._saver
+        if saver:
+            saver.write_summary(session.summary())
+        session.observers.tell("start", decode(self._plan.config), saver.folder.path if saver else None)
+        try:
+            with self._plan.problems.watching_data(), session.watchdog:
+                self._train_and_score()
+            if session.watchdog.stalled:
+                raise RlplugError(
+                    f"It took no step for {self._given.stall_seconds:g} seconds (stall_seconds)."
+                )
+        except (Exception, SystemExit) as error:
+            self._lead_to_run(error)
+            raise
+        run = self._as_run()
+        session.observers.tell("end", run.summary)
+        if session.watchdog.stop_asked_at is not None:
+            raise Interrupted(run)
+        return run
+
+    def _train_and_score(self) -> None:
+        session = self._session
+        session.train()
+        self._summary = session.summary()
+        with suppress(Abandoned), session.evaluating():
+            if session.watchdog.stop_asked_at is None:
+                self._summary |= self._scores()
+        self._summary["notes"] = self._notes()
+        if self._saver and (session.status != "failed" or session.state):
+            self._saver.write_summary(self._summary)
+
+    def _scores(self) -> dict[str, Any]:
+        """No score comes from the episodes that chose the best policy, so that one is played here too."""
+        session, setup = self._session, self._plan.setup
+        best = session.best if session.best and session.best.session.step != session.step else None
+        if best and setup.eval_env:
+            self._agent, best = self._restored(best), None
+        evaluation = self._score(self._agent)
+        scores = evaluation.summary()
+        if self._summary["best"] and session.best and evaluation.returns:
+            best_return = (self._score(self._restored(best)) if best else evaluation).mean_return
+            scores["best"] = self._summary["best"] | {"return": best_return}
+        assert session.state
+        problems = self._plan.problems
+        # What training met and no scored episode did may be a rare prize, which intervals must allow for.
+        met = session.state.reward_range if problems.scoring is problems.training else None
+        possible = evaluation.possible_rewards or met
+        never_ended = evaluation.capped == len(evaluation.returns) > 0 and not self._summary["episodes"]
+        return scores | {
+            "possible_rewards": possible and list(possible),
+            "endless": never_ended and not (problems.scoring.model and problems.scoring.model.can_end()),
+            "status": session.status if session.status != "trained" else _done(session.state),
+        }
+
+    def _restored(self, checkpoint: Checkpoint) -> Agent:
+        checkpoint.restore(agent := self._plan.build_agent())
+        return agent
+
+    def _score(self, agent: Agent) -> Evaluation:
+        setup, problem = self._plan.setup, self._plan.problems.scoring
+        how = {"stream": self._given.stream, "info_keys": setup.info, "tally": self._session.evaluated}
+        return Scorer(agent, problem, setup.seed, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
+
+    def _notes(self) -> list[str]:
+        resumes = self._saver.record.resumes if self._saver else []
+        return [*notes_on(self._summary, resumes, self._plan.problems), *self._session.observers.failures]
+
+    def _as_run(self) -> Run:
+        session, plan, saver = self._session, self._plan, self._saver
+        self._summary = self._summary or session.summary()
+        summary = self._summary | {"notes": self._notes()}
+        unsaved = _Unsaved(
+            plan.setup,
+            saver.record if saver else None,
+            self._last_agent,
+            session.state,
+            session.best,
+            summary,
+        )
+        origin = Origin(
+            unsaved.config, plan.problems.training.fingerprint, plan.problems.data_digests(), unsaved.write
+        )
+        path = saver.folder.path if saver else None
+        return Run(self._agent, decode(plan.config), summary, session.curve.rows(), path, origin)
+
+    def _lead_to_run(self, error: BaseException) -> None:
+        """Give `error` the attribute `run` and say how to go on, if anything was learned."""
+        saver, state = self._saver, self._session.state
+        if state is None:
+            return
+        run = error.run = self._as_run()  # type: ignore[attr-defined]
+        if saver and not saver.has_failed:
+            resume = command("resume", saver.folder.path, saver.record.imports)
+            error.add_note(f"What was learned by step {state.step:,} is saved. To go on: {resume}")
+        else:
+            run.path = None
+            error.add_note(
+                f"What was learned by step {state.step:,} is this error's run: error.run.save(DIR) keeps it."
+            )
+
+
+def _done(state: SessionState) -> str:
+    return "reached target" if state.reached_target else "finished"
+
+
+@dataclass(frozen=True)
+class _Unsaved:
+    """What `Run.save` writes. It holds no problem, whose model could be large."""
+
+    setup: RunConfig
+    record: Record | None
+    agent: Agent
+    state: SessionState | None
+    best: Checkpoint | None
+    summary: dict[str, Any]
+
+    def config(self) -> RunConfig:
+        return self.setup
+
+    def write(self, folder: RunFolder) -> None:
+        if self.state is None or self.state.step != self.summary["steps"]:
+            raise RlplugError(
+                "This run ended in a state that is not worth saving. Its folder has the last good one."
+            )
+        record = self.record
+        if record is None:
+            plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup)
+            record = plan.new_record(catalog().plugins.sources).model_copy(
+                update={"data": plan.problems.data_digests()}
+            )
+        if self.best:
+            folder.write_policy(BEST, self.best)
+        last = Checkpoint.of(self.agent, self.state, self.summary)
+        folder.write_last(last)
+        folder.write_metrics(Curve.of(last).rows(), COLUMNS)
+        folder.write_record(record.model_copy(update={"summary": self.summary}))

@@ -1,0 +1,43 @@
+"""What a run's summary says in words."""
+
+from typing import Any
+
+from rlplug.plans.problems import Problems
+from rlplug.runs.record import Resume
+from rlplug.scoring.scorer import HORIZON
+
+
+def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems) -> list[str]:
+    notes = []
+    if summary.get("updates") == 0:
+        notes.append("The agent made no update, so it has learned nothing: the run ended within its warm-up.")
+    if summary["swapped_actions"]:
+        notes.append(
+            f"{summary['swapped_actions']:,} illegal actions were swapped for legal ones in training."
+        )
+    if summary.get("capped") and not summary["endless"]:
+        notes.append(
+            f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."
+        )
+    if iterators := problems.scoring.supply.iterators:
+        notes.append(
+            f"{', '.join(iterators)} cannot be copied or set back, so the score goes on from where training "
+            "stopped. Pass the environment's class, or a function that builds it, to score from its start."
+        )
+    for resume in resumes:
+        at = f"step {resume.step:,}"
+        if resume.inexact:
+            notes.append(f"Resumed at {at} from fresh episodes, because {resume.inexact}.")
+        if resume.unkept:
+            notes.append(
+                f"The resume at {at} could not keep {', '.join(resume.unkept)}. If that matters between episodes, "
+                "give the environment state_dict() and load_state_dict(state)."
+            )
+        if resume.changed:
+            notes.append(f"Before the resume at {at}, this changed: {', '.join(resume.changed)}.")
+        if resume.new_problem:
+            notes.append(
+                f"From {at} on it is another problem: the agent went on from what it had learned, and the best "
+                "policy is chosen anew."
+            )
+    return notes

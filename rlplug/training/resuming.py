@@ -1,0 +1,114 @@
+"""Goes on with the run in a folder, and records what has changed since it was saved."""
+
+from dataclasses import replace
+
+from rlplug.config.values import decode
+from rlplug.envs.state import name_of
+from rlplug.errors import RlplugError
+from rlplug.plans.run_plan import RunPlan
+from rlplug.registry.catalog import lookup
+from rlplug.runs.checkpoint import Checkpoint
+from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
+from rlplug.runs.record import Record, Resume
+from rlplug.spaces.outline import check_spaces
+from rlplug.training.job import Job
+from rlplug.training.run import Run
+from rlplug.training.session import Circumstances, Start
+
+_PROBLEM_KEYS = ("env", "eval_env", "wrappers")
+
+
+def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: Circumstances) -> Run:
+    """Start a run in a claimed folder or, if that holds this very run unfinished, go on with it."""
+    if not (folder.path / RECORD).exists():
+        folder.require_free()
+        return Job(plan, given, folder, record).run()
+    earlier = folder.read_record()
+    last = last_checkpoint(folder) if earlier.config == record.config else None
+    if earlier.config != record.config or is_done(earlier, last) or _other_problem(plan, earlier, last):
+        folder.require_free()
+    return go_on(plan, folder, earlier, last, given)
+
+
+def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    return folder.read_checkpoint(resumable=True) if folder.steps_saved() else None
+
+
+def is_done(record: Record, last: Checkpoint | None) -> bool:
+    """A finished run whose last checkpoint was deleted has work to do again."""
+    return record.is_finished and last is not None and last.session.step == record.summary["steps"]
+
+
+def go_on(
+    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, given: Circumstances
+) -> Run:
+    problem, now = plan.problems.training, plan.provenance
+    other_problem = _other_problem(plan, record, last)
+    changed = [*other_problem, *_changed_code(plan, record)]
+    start, inexact, unkept = None, None, []
+    if last:
+        with naming_damage(folder.path):
+            check_spaces(last.stored_task(lookup), problem, problem.name)
+            resume = last.session.resume
+            if resume is None:
+                raise RlplugError(f"The last checkpoint in {folder.path} holds only a policy.")
+            inexact = last.session.inexact
+            unkept = sorted({name for saved in resume.copies if saved for name in saved.unkept})
+            same_strategy = record.config["exploration"] == plan.config["exploration"]
+            strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
+        if is_done(record, last):
+            folder.write_policy(f"finished-{last.session.step}", replace(last, summary=record.summary))
+        if other_problem and BEST in folder.checkpoints():
+            folder.set_aside(BEST, f"best-before-{last.session.step}")
+        if record.config["env"] != plan.config["env"]:  # the old environment's state may not fit the new one
+            last = replace(last, session=replace(last.session, resume=replace(resume, copies=[])))
+        start = Start(
+            last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name
+        )
+    entry = Resume(
+        step=last.session.step if last else 0,
+        exact=False if inexact or changed or unkept else True if now.model else None,
+        inexact=inexact if last and last.session.step < plan.steps else None,
+        changed=changed,
+        unkept=unkept,
+        new_problem=bool(other_problem and last),
+    )
+    record = record.model_copy(
+        update=dict(now) | {"config": plan.config, "resumes": [*record.resumes, entry]}
+    )
+    return Job(plan, given, folder, record, start).run()
+
+
+def _other_problem(plan: RunPlan, record: Record, last: Checkpoint | None) -> list[str]:
+    """What makes the problem another than the one that was trained on."""
+    now = plan.provenance
+    changed = [f"the {key}" for key in _PROBLEM_KEYS if record.config[key] != plan.config[key]]
+    if not changed and record.sources.get("registration") != now.sources["registration"]:
+        changed.append("the registration")
+    if now.model != record.model:
+        changed.append("the environment's model")
+    data = plan.problems.data_digests()
+    changed += [path for path, digest in record.data.items() if data.get(path, digest) != digest]
+    if last and last.session.resume and record.versions == now.versions:
+        # An object that is given again has moved on in whatever training changes.
+        copies = [saved for saved in last.session.resume.copies if saved]
+        moving = [name_of(decode(change["path"])) for saved in copies for change in saved.changes]
+        moving += [name for saved in copies for name in saved.unkept]
+        settings = plan.problems.training.supply.settings
+        changed += [
+            name
+            for name, digest in record.settings.items()
+            if settings.get(name, digest) != digest
+            and not f"{name}.".startswith(tuple(f"{m}." for m in moving))
+        ]
+    return changed
+
+
+def _changed_code(plan: RunPlan, record: Record) -> list[str]:
+    now = plan.provenance
+    code = [role for role, mark in now.sources.items() if record.sources.get(role) != mark]
+    upgraded = [name for name, number in now.versions.items() if record.versions.get(name, number) != number]
+    return [
+        *(f"the code of the {role}" for role in code if not role.endswith("registration")),
+        *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in upgraded),
+    ]

@@ -1,0 +1,134 @@
+"""A trained agent, together with the problem that it was trained on."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlplug.config.reader import read_setting
+from rlplug.config.run import RunConfig, merged_settings
+from rlplug.contracts.agent import Agent
+from rlplug.envs import normalization
+from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.layers import Env
+from rlplug.envs.problem import Problem
+from rlplug.errors import RlplugError
+from rlplug.runs.folder import RunFolder
+from rlplug.scoring.evaluation import Evaluation
+from rlplug.scoring.scorer import Scorer, check_episodes
+from rlplug.spaces.outline import check_spaces
+from rlplug.training.curve import Row
+
+_SCORING_KEYS = ("env", "test_env", "wrappers", "info")
+_EPISODES_WHERE_NONE_WERE_PLAYED = 100
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run needs to meet its problem again, and to be saved."""
+
+    setup: Callable[[], RunConfig]
+    """Raises if a loaded run needs something that was not given."""
+    model: str | None
+    data: dict[str, str | None]
+    write: Callable[[RunFolder], None]
+
+
+@dataclass(eq=False)
+class Run:
+    """An agent after training, with its config, scores and learning curve."""
+
+    agent: Agent = field(repr=False)
+    config: dict[str, Any] = field(repr=False)
+    """The fully resolved config."""
+    summary: dict[str, Any]
+    metrics: list[Row] = field(repr=False)
+    path: Path | None
+    origin: Origin = field(repr=False)
+
+    @property
+    def steps(self) -> int:
+        """The steps that were really taken."""
+        return self.summary["steps"]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the whole run to a new folder, which becomes its `path`."""
+        folder = RunFolder(Path(path).expanduser())
+        with folder.claimed():
+            folder.require_free()
+            self.origin.write(folder)
+        self.path = folder.path
+
+    def make_env(self, **options: Any) -> Env:
+        """The environment that it was trained on, with its options, its wrappers and their statistics."""
+        setup = self.origin.setup()
+        env = EnvBuilder(setup.env, setup.wrappers).build(**options)
+        normalization.freeze(env, self.agent.task.wrapper_statistics)
+        return env
+
+    def problem(self, *, scored: bool = False, **build_options: Any) -> Problem:
+        """The problem that it was trained on or, with `scored`, the one that its score is played on."""
+        setup = self.origin.setup()
+        env = setup.scored_env if scored else setup.env
+        problem = Problem(env, setup, **build_options)
+        if env is setup.env and self.origin.model and problem.fingerprint not in (self.origin.model, None):
+            raise RlplugError(
+                f"{problem.name} is not the problem that this run was trained on: its code has changed, or it "
+                "is drawn at random when it is built. To score the agent on it all the same, call "
+                "rlplug.evaluate(run.agent, env)."
+            )
+        for path, digest in problem.data.digests().items():
+            if self.origin.data.get(path, digest) != digest:
+                warnings.warn(f"{path} has changed since this run was trained.", stacklevel=3)
+        return problem
+
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        *,
+        sample: bool = False,
+        test_env: Any = None,
+        overrides: Iterable[str] = (),
+    ) -> Evaluation:
+        """Play the summary's episodes again, or as many as given, of another seed or on a variant.
+
+        `test_env` is laid over the environment that the run is scored on, and so are `overrides` such as
+        "env.size=9". With `sample`, the policy's actions are drawn instead of being the greedy ones.
+        """
+        overrides = list(overrides)
+        is_variant = overrides or test_env is not None
+        setup = self.variant(test_env, overrides) if is_variant else self.origin.setup()
+        problem = Problem(setup.env, setup) if is_variant else self.problem(scored=True)
+        return self.score_on(problem, setup, episodes, seed, max_steps=max_steps, sample=sample)
+
+    def score_on(
+        self, problem: Problem, setup: RunConfig, episodes: int | None, seed: int | None = None, **how: Any
+    ) -> Evaluation:
+        if episodes is None:
+            episodes = setup.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
+        seed = setup.seed if seed is None else seed
+        check_episodes(episodes, seed)
+        check_spaces(self.agent.task, problem, problem.name)
+        return Scorer(self.agent, problem, seed, info_keys=setup.info, **how).score(episodes)
+
+    def variant(self, test_env: Any, overrides: list[str]) -> RunConfig:
+        """The run's config, with the variant as its `env`."""
+        for setting in overrides:
+            if read_setting(setting)[0][0] not in _SCORING_KEYS:
+                raise RlplugError(f"Cannot apply {setting!r}: scoring takes only {', '.join(_SCORING_KEYS)}.")
+        own = self.origin.setup()
+        data = dict(own) | {"env": own.scored_env, "test_env": test_env}
+        setup = RunConfig.parse(merged_settings(data, {}, overrides), "config")
+        return setup.model_copy(update={"env": setup.scored_env, "test_env": None})
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run. `run` holds what was learned, and is saved if it has a path."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(f"stopped at step {run.steps:,}" + (f" and saved to {run.path}" if run.path else ""))
+        self.run = run

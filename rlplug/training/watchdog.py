@@ -1,0 +1,145 @@
+"""Watches a run from a thread, so that it is saved and stopped on time however slow its environment is."""
+
+import _thread
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from typing import Any, Protocol, Self
+
+GRACE_SECONDS = 2.0
+"""How long a stop waits for the episode to end, and then again for the step to."""
+_TICK_SECONDS = 0.1
+_DEFAULT_HANDLERS = (signal.SIG_DFL, signal.default_int_handler)
+
+
+class Abandoned(BaseException):
+    """Raised into a step that takes too long. Like Ctrl-C, it passes an environment's `except Exception`."""
+
+    def __init__(self, *, agent_is_whole: bool) -> None:
+        self.agent_is_whole = agent_is_whole
+
+
+class Watched(Protocol):
+    may_save: bool
+    """Whether the agent is waiting for an environment."""
+    status: str
+
+    def heartbeat(self) -> object:
+        """Changes with every step, in training and in evaluation."""
+
+    def save_if_overdue(self) -> None: ...
+
+    def save_for_good(self) -> bool:
+        """Save a run that will never return from its step. Gives whether it could."""
+
+
+class Watchdog:
+    """Turns Ctrl-C and SIGTERM into a request to stop. Handlers that the caller has installed are left alone.
+
+    A run that takes no step for `stall_seconds` is stopped too. With `may_exit`, the process is this run's
+    alone, and is ended if nothing else helps.
+    """
+
+    def __init__(self, run: Watched, stall_seconds: float | None, may_exit: bool) -> None:
+        self._run, self._stall_seconds, self._may_exit = run, stall_seconds, may_exit
+        self.stop_asked_at: float | None = None
+        self.stalled = False
+        self._signals: dict[int, Any] = {}
+        self._received: int | None = None
+        self._nudging = self._abandoned = self._done = self._gave_up = False
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._ear, self._mouth = (stack.enter_context(end) for end in socket.socketpair())
+            self._ear.settimeout(_TICK_SECONDS)
+            self._mouth.setblocking(False)
+            if threading.current_thread() is threading.main_thread():
+                self._take_signals(stack)
+            thread = threading.Thread(target=self._watch, name="rlplug watchdog", daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            self._undo = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._done = True
+        self._mouth.send(b"\0")
+        self._undo.close()
+
+    def _take_signals(self, stack: ExitStack) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) in _DEFAULT_HANDLERS:
+                self._signals[number] = signal.signal(number, self._handle)
+                stack.callback(signal.signal, number, self._signals[number])
+        # Python runs no handler while the main thread is in C, but it writes the signal's number here.
+        if (earlier := signal.set_wakeup_fd(self._mouth.fileno())) != -1:
+            signal.set_wakeup_fd(earlier)  # an event loop needs it more
+        else:
+            stack.callback(signal.set_wakeup_fd, -1)
+
+    def _handle(self, number: int, frame: Any) -> None:
+        first, now = self._received is None, time.monotonic()
+        if self._nudging:
+            self._nudging = False
+        elif first:
+            self._received, self.stop_asked_at = number, self.stop_asked_at or now
+            if self._run.status == "training":
+                return
+        # A scheduler may signal both the process and its group. Any other second signal acts at once.
+        elif number == signal.SIGINT or now - (self.stop_asked_at or now) > 3 * GRACE_SECONDS:
+            signal.signal(number, self._signals[number])
+            signal.raise_signal(number)
+        else:
+            return
+        run = self._run
+        if not self._done and (run.may_save or (self.stalled and not self._abandoned)):
+            whole, run.may_save, self._abandoned = run.may_save, False, True
+            raise Abandoned(agent_is_whole=whole)
+
+    def _watch(self) -> None:
+        beat, beat_at = self._run.heartbeat(), time.monotonic()
+        terminated = False
+        while not self._done:
+            with suppress(TimeoutError):
+                if heard := set(self._ear.recv(64)) & self._signals.keys():
+                    terminated |= self.stop_asked_at is None and signal.SIGTERM in heard
+                    self.stop_asked_at = self.stop_asked_at or time.monotonic()
+            now = time.monotonic()
+            if (latest := self._run.heartbeat()) != beat:
+                beat, beat_at = latest, now
+            if self._stall_seconds:
+                self._arm_last_resort(self._stall_seconds)
+                if now - beat_at > self._stall_seconds and self.stop_asked_at is None:
+                    self.stalled, self.stop_asked_at = True, now - GRACE_SECONDS
+            if self._done:
+                break
+            if self.stop_asked_at is None:
+                self._run.save_if_overdue()
+            elif now - self.stop_asked_at > GRACE_SECONDS:
+                self._force_stop(now - max(beat_at, self.stop_asked_at + GRACE_SECONDS), terminated)
+        if self._stall_seconds and self._may_exit:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _arm_last_resort(self, stall_seconds: float) -> None:
+        """Code that hangs with Python's lock held stops this thread too, but not faulthandler's."""
+        if self._may_exit and sys.__stderr__:
+            faulthandler.dump_traceback_later(
+                stall_seconds + 4 * GRACE_SECONDS, exit=True, file=sys.__stderr__
+            )
+
+    def _force_stop(self, stuck_seconds: float, terminated: bool) -> None:
+        if self._signals and not self._nudging:
+            self._nudging, number = True, max(self._signals)
+            if hasattr(signal, "pthread_kill"):  # which, unlike the other way, ends a sleep or a read
+                signal.pthread_kill(threading.main_thread().ident or 0, number)
+            else:
+                _thread.interrupt_main(signal.Signals(number))
+        if stuck_seconds > GRACE_SECONDS and not (self._gave_up or self._abandoned):
+            self._gave_up = self._run.save_for_good()
+            if (self._gave_up and (terminated or self._may_exit)) or (self.stalled and self._may_exit):
+                os._exit(130)
