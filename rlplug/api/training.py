@@ -19,10 +19,10 @@ from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder
+from rlplug.training.circumstances import Circumstances, Progress
 from rlplug.training.job import Job
 from rlplug.training.resuming import go_on, is_done, last_checkpoint, train_into
 from rlplug.training.run import Run
-from rlplug.training.session import Circumstances, Progress
 
 Out = str | PathLike[str] | bool | None
 

@@ -15,7 +15,7 @@ from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.state import has_nan
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
-from rlplug.runs.checkpoint import SavedCopy
+from rlplug.runs.checkpoint import ResumeState, SavedCopy
 
 SECONDS_TO_START = 0.3
 """About what a subprocess costs."""
@@ -53,17 +53,19 @@ class TrainingCopy(Recorder):
         found = None if self._first_seed is None else self.copy.changes()
         return SavedCopy(self._first_seed or 0, found[0], found[1], actions=[]) if found else None
 
-    def saved(self, *, whole: bool) -> SavedCopy | None:
-        """`whole` says that no step is under way, so that the journal leads to the present observation."""
-        if self.episode_ended or not (whole and self.journal):
+    def saved(self, *, within_step: bool) -> SavedCopy | None:
+        """Within a step, the journal does not lead to the present observation."""
+        if self.episode_ended or within_step or not self.journal:
             return self._state()
         actions = encode(self.journal.actions, keep_arrays=True)
         return self.journal._replace(actions=actions, obs=digest_of(encode(self.obs, keep_arrays=True)))
 
-    def restore(self, saved: SavedCopy) -> None:
+    def restore(self, saved: SavedCopy, *, is_own: bool) -> None:
+        """Another copy's state gives it that one's level, say, and leaves it episodes of its own."""
+        own_seed = self._seed
         self.reset(seed=saved.first_seed)
         self.copy.apply(saved.changes)
-        self.episode_ended = True
+        self.episode_ended, self._seed = True, None if is_own else own_seed
 
     def replay(self, saved: SavedCopy) -> bool:
         """Play an episode up to where it was saved, uncounted. Gives whether it has got to the same place."""
@@ -164,9 +166,9 @@ class Copies:
     def can_be_restored(self) -> bool:
         return all(env.episode_ended or env.journal for env in self.envs)
 
-    def saved(self, *, whole: bool, failed: bool) -> list[SavedCopy | None]:
+    def saved(self, *, within_step: bool, failed: bool) -> list[SavedCopy | None]:
         """Each copy's state, or None where it cannot be had. After a failure, NaNs are left behind."""
-        found = [env.saved(whole=whole) for env in self.envs]
+        found = [env.saved(within_step=within_step) for env in self.envs]
         renewed = tuple(f"{name}." for name in self._problem.supply.renewed)
         return [
             saved
@@ -177,18 +179,20 @@ class Copies:
             for saved in found
         ]
 
-    def restore(self, saved: Sequence[SavedCopy | None], first: int, *, replay: bool) -> bool:
+    def model_generator_state(self) -> Any:
+        return self.envs[0].np_random.bit_generator.state if self.envs and self._problem.model else None
+
+    def restore(self, resume: ResumeState, first: int, *, replay: bool) -> bool:
         """Bring the copies from number `first` on to where they were. Gives whether every replay got there."""
         arrived = True
         for index, env in list(enumerate(self.envs))[first:]:
-            own, fresh_seed = saved[index] if index < len(saved) else None, env._seed
-            if own is None:
-                # It goes on like the first copy, say at that one's level, but with episodes of its own.
-                if saved and saved[0]:
-                    env.restore(saved[0])
-                    env._seed = fresh_seed
-                continue
-            env.restore(own)
-            if replay and own.obs is not None and not env.replay(own):
+            env.largest_reward = resume.largest_reward
+            own = resume.copies[index] if index < len(resume.copies) else None
+            if saved := own or next(iter(resume.copies), None):
+                env.restore(saved, is_own=saved is own)
+            elif resume.generator and index == 0:
+                env.restore(SavedCopy(0, [], [], []), is_own=True)
+                env.np_random.bit_generator.state = resume.generator
+            if replay and own and own.obs is not None and not env.replay(own):
                 env.obs, arrived = None, False
         return arrived

@@ -15,7 +15,7 @@ from rlplug.experiments.worker import RunReply, RunRequest
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.folder import RECORD, RunFolder
 from rlplug.scoring.episodes import CHOOSING, REPORTING
-from rlplug.training.session import Circumstances
+from rlplug.training.circumstances import Circumstances
 
 Options = dict[str, Any]
 

@@ -27,7 +27,7 @@ from rlplug.experiments.worker import RunRequest
 from rlplug.runs.files import quoted, slug
 from rlplug.runs.folder import RECORD
 from rlplug.runs.locks import locked
-from rlplug.training.session import Circumstances, Progress
+from rlplug.training.circumstances import Circumstances, Progress
 
 
 def compare(

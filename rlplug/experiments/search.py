@@ -29,7 +29,7 @@ from rlplug.plans.run_plan import modules_named_by
 from rlplug.runs.files import first_free, quoted, write_atomically, write_json
 from rlplug.runs.locks import locked
 from rlplug.scoring.episodes import REPORTING
-from rlplug.training.session import Progress
+from rlplug.training.circumstances import Progress
 
 BEST = "best.yaml"
 

@@ -25,9 +25,9 @@ from rlplug.plans.run_plan import RunPlan
 from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
+from rlplug.training.circumstances import Circumstances
 from rlplug.training.job import Job
 from rlplug.training.resuming import train_into
-from rlplug.training.session import Circumstances
 from rlplug.training.watchdog import GRACE_SECONDS
 
 SECONDS_TO_STOP = 4 * GRACE_SECONDS

@@ -8,6 +8,7 @@ from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 
 _MARGIN = 1_000
+_PERIOD = 2_000  # steps
 
 
 class Diverged(RlplugError):
@@ -17,11 +18,23 @@ class Diverged(RlplugError):
 class DivergenceGuard:
     """Holds the agent's value of the latest start state against the largest reward."""
 
-    def __init__(self, agent: Agent, model: Model | None) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, model: Model | None, first_value: float | None) -> None:
+        self._agent, self._due_at = agent, 0
         self._known_reward = float(abs(model.reward).max()) if model else 0.0
-        self.first_value: float | None = None
+        self.first_value = first_value
         """An agent may start out high, through optimism or through large observations."""
+
+    def check_if_due(self, envs: Sequence[Recorder], step: int) -> None:
+        if step >= self._due_at:
+            self._due_at = step + (_PERIOD if step else 1)
+            self.check(envs, step)
+
+    def passes(self, envs: Sequence[Recorder], step: int) -> bool:
+        try:
+            self.check(envs, step)
+        except Exception:  # torch, for one, raises on a NaN itself
+            return False
+        return True
 
     def check(self, envs: Sequence[Recorder], step: int) -> None:
         if not envs or envs[0].situation is None:

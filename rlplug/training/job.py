@@ -18,11 +18,12 @@ from rlplug.runs.record import Record
 from rlplug.runs.tensors import check_storable
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer
+from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.curve import COLUMNS, Curve
-from rlplug.training.notes import notes_on
 from rlplug.training.run import Interrupted, Origin, Run
 from rlplug.training.saving import Saver
-from rlplug.training.session import Circumstances, Session, Start
+from rlplug.training.session import Session
+from rlplug.training.summary import notes_on
 from rlplug.training.watchdog import Abandoned
 
 
@@ -86,12 +87,16 @@ class Job:
     def _scores(self) -> dict[str, Any]:
         """No score comes from the episodes that chose the best policy, so that one is played here too."""
         session, setup = self._session, self._plan.setup
-        best = session.best if session.best and session.best.session.step != session.step else None
+        best = (
+            session.selector.best
+            if session.selector.best and session.selector.best.session.step != session.step
+            else None
+        )
         if best and setup.eval_env:
             self._agent, best = self._restored(best), None
         evaluation = self._score(self._agent)
         scores = evaluation.summary()
-        if self._summary["best"] and session.best and evaluation.returns:
+        if self._summary["best"] and session.selector.best and evaluation.returns:
             best_return = (self._score(self._restored(best)) if best else evaluation).mean_return
             scores["best"] = self._summary["best"] | {"return": best_return}
         assert session.state
@@ -112,7 +117,7 @@ class Job:
 
     def _score(self, agent: Agent) -> Evaluation:
         setup, problem = self._plan.setup, self._plan.problems.scoring
-        how = {"stream": self._given.stream, "info_keys": setup.info, "tally": self._session.evaluated}
+        how = {"stream": self._given.stream, "info_keys": setup.info, "tally": self._session.selector.tally}
         return Scorer(agent, problem, setup.seed, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
 
     def _notes(self) -> list[str]:
@@ -128,7 +133,7 @@ class Job:
             saver.record if saver else None,
             self._last_agent,
             session.state,
-            session.best,
+            session.selector.best,
             summary,
         )
         origin = Origin(

@@ -11,9 +11,9 @@ from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
 from rlplug.runs.record import Record, Resume
 from rlplug.spaces.outline import check_spaces
+from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.job import Job
 from rlplug.training.run import Run
-from rlplug.training.session import Circumstances, Start
 
 _PROBLEM_KEYS = ("env", "eval_env", "wrappers")
 

@@ -1,10 +1,13 @@
 """Evaluates during training, on episodes that no reported score comes from."""
 
+from typing import Any
+
 from rlplug.contracts.agent import Agent
 from rlplug.envs.tally import Tally
 from rlplug.plans.run_plan import RunPlan
 from rlplug.scoring.episodes import CHOOSING
 from rlplug.scoring.scorer import Scorer
+from rlplug.training.circumstances import Start
 
 NEVER = 2**62
 # A goal is tried at every evaluation, so luck gets many chances. New episodes, in these multiples of an
@@ -13,10 +16,19 @@ _CONFIRMATIONS, _STANDARD_ERRORS = (5, 15, 45), 3.0
 
 
 class Selector:
-    """Says when an evaluation is due, how good the agent is, and whether it has reached its target."""
+    """Says when an evaluation is due, which policy is the best, and whether the target is reached."""
 
-    def __init__(self, plan: RunPlan, agent: Agent, tally: Tally, last_evaluated: int) -> None:
-        self._plan, self._agent, self._tally = plan, agent, tally
+    def __init__(self, plan: RunPlan, agent: Agent, start: Start | None, last_evaluated: int) -> None:
+        self._plan, self._agent = plan, agent
+        self.tally = Tally()
+        """Counts the steps of the latest evaluation."""
+        self.best = start.best if start else None
+        """The policy that did best, if the agent can be copied."""
+        self.best_score = self.best.session.best if self.best else None
+        """Its mean return, which is flattered by luck, and its step."""
+        self.reached_target = bool(
+            start and start.last.session.reached_target and plan.setup.target_return is not None
+        )
         self._episodes = plan.setup.eval_episodes or 1
         self.due_at = self._after(last_evaluated)
 
@@ -24,12 +36,22 @@ class Selector:
         period = self._plan.setup.eval_every
         return (step // period + 1) * period if period else NEVER
 
-    def evaluate(self, step: int) -> tuple[float, bool]:
-        """The mean return, and whether the target is reached."""
-        self.due_at = self._after(step)
+    def evaluate(self, step: int) -> float:
         mean_return = self._scorer(CHOOSING).play(self._episodes).mean_return
         target = self._plan.setup.target_return
-        return mean_return, target is not None and mean_return >= target and self._confirms(target, step)
+        self.reached_target = target is not None and mean_return >= target and self._confirms(target, step)
+        self.due_at = self._after(step)
+        return mean_return
+
+    def is_best(self, mean_return: float, step: int) -> bool:
+        """If so, it is noted. A policy that was confirmed at the target beats any that was merely lucky."""
+        if self.reached_target or self.best_score is None or mean_return >= self.best_score[0]:
+            self.best_score = mean_return, step
+        return self.best_score[1] == step
+
+    def summary(self) -> dict[str, Any] | None:
+        """The best policy's return is known only once it has been played on the reported episodes."""
+        return {"return": None, "step": self.best_score[1]} if self.best_score else None
 
     def _confirms(self, target: float, step: int) -> bool:
         episodes = max(self._episodes, len(self._plan.problems.choosing.builder.scenarios))
@@ -43,4 +65,4 @@ class Selector:
 
     def _scorer(self, stream: str) -> Scorer:
         problem, seed = self._plan.problems.choosing, self._plan.setup.seed
-        return Scorer(self._agent, problem, seed, stream, beside_training=True, tally=self._tally)
+        return Scorer(self._agent, problem, seed, stream, beside_training=True, tally=self.tally)

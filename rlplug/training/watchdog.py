@@ -25,6 +25,8 @@ class Abandoned(BaseException):
 
 
 class Watched(Protocol):
+    """A run, as the watchdog sees it."""
+
     may_save: bool
     """Whether the agent is waiting for an environment."""
     status: str
@@ -32,10 +34,11 @@ class Watched(Protocol):
     def heartbeat(self) -> object:
         """Changes with every step, in training and in evaluation."""
 
-    def save_if_overdue(self) -> None: ...
+    def is_overdue(self) -> bool:
+        """Whether a checkpoint should wait no longer."""
 
-    def save_for_good(self) -> bool:
-        """Save a run that will never return from its step. Gives whether it could."""
+    def save_while_waiting(self, status: str) -> bool:
+        """Save the run with this status, if the agent is waiting. Gives whether it is."""
 
 
 class Watchdog:
@@ -119,11 +122,18 @@ class Watchdog:
             if self._done:
                 break
             if self.stop_asked_at is None:
-                self._run.save_if_overdue()
+                if self._run.is_overdue():
+                    self._try_saving("training")
             elif now - self.stop_asked_at > GRACE_SECONDS:
                 self._force_stop(now - max(beat_at, self.stop_asked_at + GRACE_SECONDS), terminated)
         if self._stall_seconds and self._may_exit:
             faulthandler.cancel_dump_traceback_later()
+
+    def _try_saving(self, status: str) -> bool:
+        # The environment may change its attributes meanwhile. A lasting fault shows at the run's next sync.
+        with suppress(Exception):
+            return self._run.save_while_waiting(status)
+        return False
 
     def _arm_last_resort(self, stall_seconds: float) -> None:
         """Code that hangs with Python's lock held stops this thread too, but not faulthandler's."""
@@ -140,6 +150,6 @@ class Watchdog:
             else:
                 _thread.interrupt_main(signal.Signals(number))
         if stuck_seconds > GRACE_SECONDS and not (self._gave_up or self._abandoned):
-            self._gave_up = self._run.save_for_good()
+            self._gave_up = self._try_saving("failed" if self.stalled else "interrupted")
             if (self._gave_up and (terminated or self._may_exit)) or (self.stalled and self._may_exit):
                 os._exit(130)

@@ -107,7 +107,7 @@ def test_a_refusal_says_what_is_wrong_with_the_folder():
     edit_record(lambda record: record["config"]["agent"].update(name="sarsa@gone"))
     with pytest.raises(RlplugError, match="needs the agent 'sarsa@gone'"):
         rlplug.load("run")
-    edit_record(lambda record: record.update(format=2))
+    edit_record(lambda record: record.update(format=3))
     with pytest.raises(RlplugError, match="newer rlplug"):
         rlplug.load("run")
 

@@ -1,4 +1,5 @@
 import random
+import threading
 
 import gymnasium
 import numpy as np
@@ -98,8 +99,9 @@ def test_a_random_map_is_the_same_problem_after_loading():
     assert loaded.evaluate(20).summary()["optimal_value"] == run.summary["optimal_value"]
 
 
-def test_one_instance_cannot_be_evaluated_while_it_trains():
+def test_an_instance_that_cannot_be_copied_cannot_be_evaluated_while_it_trains():
     env = Scripted()
+    env.lock = threading.Lock()
     with pytest.raises(RlplugError, match="one instance"):
         rlplug.train(env=env, agent="random", eval_every=10)
     assert env.steps == 0

@@ -1,10 +1,45 @@
-"""What a run's summary says in words."""
+"""A run's summary: the facts of its training, and what it says in words."""
 
 from typing import Any
 
+from rlplug.contracts.agent import Agent
+from rlplug.envs.tally import Tally
 from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.record import Resume
 from rlplug.scoring.scorer import HORIZON
+from rlplug.training.curve import Curve
+
+
+def training_summary(
+    plan: RunPlan,
+    agent: Agent,
+    tally: Tally,
+    curve: Curve,
+    exploration: str | None,
+    status: str,
+    best: dict[str, Any] | None,
+) -> dict[str, Any]:
+    problem, (episodes, training_return) = plan.problems.training, curve.totals()
+    heeds_masks = agent.uses_masks and not tally.swapped_actions
+    return {
+        "env": problem.name,
+        "agent": plan.agent.agent.name,
+        "exploration": exploration,
+        "seed": plan.setup.seed,
+        "gamma": plan.setup.gamma,
+        "threshold": problem.builder.reward_threshold,
+        "status": status,
+        "learns": agent.learns,
+        "steps": tally.step,
+        "episodes": episodes,
+        "seconds": curve.seconds,
+        "training_return": training_return,
+        "best": best,
+        "masks": ("used" if heeds_masks else "swapped") if problem.masked else None,
+        "swapped_actions": tally.swapped_actions,
+        **agent.summary(),
+    }
 
 
 def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems) -> list[str]:
