@@ -1,27 +1,40 @@
 """The adapter that makes an agent of an SB3 algorithm."""
 
-import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rlplug import Agent, RlplugError, Task, Training
+from rlplug_sb3.actions import Wanted, actions_for, first_edition_actions, why_actions_do_not_fit
+from rlplug_sb3.hardware import fitting_threads, is_present
+from rlplug_sb3.observations import Needs, first_edition_observations, observations_for
 from rlplug_sb3.options import (
     OWN_EXPLORATION,
     Normalize,
     check_policy_kwargs,
     config_for,
     constructor_arguments,
+    uses_her,
 )
-from rlplug_sb3.state import model_state, replay_state, restore_model, restore_replay
-from rlplug_sb3.translation import Actions, ActionsFor, Observations, why_actions_do_not_fit
+from rlplug_sb3.replay import bytes_per_step, replay_state, restore_replay, shallow_copy
+from rlplug_sb3.sampling import drawing_from, has_distribution
+from rlplug_sb3.state import model_state, restore_model
 from rlplug_sb3.vector import RecordedVecEnv
+
+Policy = Callable[[Any, Any], Any]
+
+# Weights make sense only under the translation of spaces that they were trained with, so a run keeps its own.
+_EDITIONS = {1: (first_edition_observations, first_edition_actions), 2: (observations_for, actions_for)}
+_GOALS = ("achieved_goal", "desired_goal")
 
 
 class _Stop(Exception):
@@ -43,12 +56,28 @@ class _Sync(BaseCallback):
         return True
 
 
+class _WaitForAnEpisode(BaseCallback):
+    """HER samples only from whole episodes, so its warm-up lasts until there is one."""
+
+    has_one = False
+
+    def _on_rollout_end(self) -> None:
+        model: Any = self.model
+        self.has_one = self.has_one or bool(model.replay_buffer.ep_length[: model.replay_buffer.size()].any())
+        if not self.has_one:
+            model.learning_starts = max(model.learning_starts, model.num_timesteps)
+
+    def _on_step(self) -> bool:
+        return True
+
+
 class Sb3Agent(Agent):
     """Subclass it, and set `algorithm` to an SB3-compatible class. Its constructor gives the options."""
 
     step_sizes = ("learning_rate", "clip_range", "clip_range_vf")
+    takes_entry_masks = True
     algorithm: ClassVar[Any]
-    actions: ClassVar[Actions] = "any"
+    actions: ClassVar[Wanted] = "any"
     """What the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""
     takes_multi_spaces: ClassVar[bool] = True
     """False if it fails on MultiDiscrete observations or MultiBinary actions, which are then translated."""
@@ -59,7 +88,31 @@ class Sb3Agent(Agent):
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
-        return why_actions_do_not_fit(task, cls.actions) or task.observations.why_not_encodable()
+        reason = (
+            why_actions_do_not_fit(task, cls.actions, cls.uses_masks) or task.observations.why_not_encodable()
+        )
+        if not reason and uses_her(config):
+            observations = observations_for(task, cls._needs(config))
+            if not all(map(observations.leaves_alone, _GOALS)):
+                return (
+                    "HerReplayBuffer needs MultiInputPolicy, and a flat Dict observation with achieved_goal and "
+                    f"desired_goal, each a vector or a choice from zero. This one is {task.observation_space}"
+                )
+        return reason
+
+    @classmethod
+    def _needs(cls, config: Any) -> Needs:
+        policies = [config.policy] if config.policy else cls.algorithm.policy_aliases
+        given = getattr(config, "policy_kwargs", None) or {}
+        extractor = given.get("features_extractor_class")  # SB3's own are kept by name
+        return Needs(
+            multi_discrete=cls.takes_multi_spaces,
+            dicts=any(name.startswith("MultiInput") for name in policies)
+            and extractor not in ("FlattenExtractor", "NatureCNN"),
+            flat=all(name.startswith("Mlp") for name in policies) or extractor == "FlattenExtractor",
+            own_extractor=not isinstance(extractor, str | None),
+            raw_pixels=not given.get("normalize_images", True),
+        )
 
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)
@@ -69,13 +122,20 @@ class Sb3Agent(Agent):
             raise RlplugError(
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
-        self._observations = Observations(task, self.takes_multi_spaces)
-        self._actions = ActionsFor(
-            task, self.actions == "enumerated" or (task.masked and self.uses_masks), self.takes_multi_spaces
-        )
         self._first_budget = task.steps
         self._loaded: dict[str, Any] | None = None
-        self._build(replay_size=config.n_envs)
+        """A loaded state, until `learn` has made room for its replay."""
+        self._translate(max(_EDITIONS))
+
+    def _translate(self, edition: int) -> None:
+        """Choose how SB3 sees the spaces, and build a model that can act."""
+        observations, actions = _EDITIONS[edition]
+        self._edition = edition
+        self._observations = observations(self.task, self._needs(self.config))
+        self._actions = actions(
+            self.task, self.actions, uses_masks=self.uses_masks, multi_binary=self.takes_multi_spaces
+        )
+        self._build(replay_size=self.config.n_envs)
 
     def _build(self, replay_size: int) -> None:
         config = self.config
@@ -85,13 +145,16 @@ class Sb3Agent(Agent):
         self._env = RecordedVecEnv(self.task, config.n_envs, self._observations, self._actions)
         policy = self._policy_name()
         check_policy_kwargs(self.algorithm.policy_aliases[policy], arguments.get("policy_kwargs") or {})
-        if arguments.get("device", "").startswith("cuda") and not torch.cuda.is_available():
-            arguments["device"] = "cpu"  # as SB3 does itself; so a run from a GPU opens anywhere
+        if self._observations.float_pixels:
+            arguments["policy_kwargs"] = {**(arguments.get("policy_kwargs") or {}), "normalize_images": False}
+        if not is_present(arguments.get("device", "auto")):
+            arguments["device"] = "cpu"  # so that a run from a GPU opens anywhere
         try:
             self.model = self.algorithm(policy, self._normalized(self._env), seed=self.task.seed, **arguments)
-        except (AssertionError, ValueError, TypeError, MemoryError) as error:  # how SB3 reports a bad option
+        except (AssertionError, KeyError, ValueError, TypeError, MemoryError) as error:  # SB3's bad options
             raise RlplugError(f"{self.algorithm.__name__} refuses its options: {error}") from error
         self.model.set_logger(Logger(None, []))  # the default one leaves a folder behind
+        self._first_epsilon = getattr(self.model, "exploration_schedule", None)
 
     def _policy_name(self) -> str:
         known, family = self.algorithm.policy_aliases, self._observations.policy_family
@@ -120,17 +183,31 @@ class Sb3Agent(Agent):
         return VecNormalize(env, gamma=self.config.gamma, norm_obs_keys=keys, **options)
 
     def learn(self, training: Training) -> None:
+        config = self.config
+        if not is_present(device := getattr(config, "device", "auto")) and training.step == 0:
+            raise RlplugError(f"device = {device!r}, but torch finds no such device. Use auto or cpu.")
+        # A checkpoint may be taken whenever an environment is called, so none is until the model is whole.
+        envs = training.envs(config.n_envs, subprocesses=config.subprocesses)
+        if uses_her(config) and not envs[0].has_wrapper_attr("compute_reward"):
+            raise RlplugError(
+                "HerReplayBuffer needs the environment's method compute_reward(achieved_goal, desired_goal, info)."
+            )
         # Built afresh, because that seeds the global generators just as in plain SB3, and sizes the replay.
-        self._build(self._replay_size())
-        model, n_envs = self.model, self.config.n_envs
-        self._env.envs = training.envs(n_envs, subprocesses=self.config.subprocesses)
+        self._build(self._replay_size(training.step))
+        model, self._env.envs = self.model, envs
         if self._loaded:
             self._restore_for_training(self._loaded)
         self._prepare()
+        callbacks: list[BaseCallback] = [_Sync(training)]
+        if isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
+            callbacks.append(_WaitForAnEpisode())
         try:
-            model.learn(
-                self.task.steps - training.step, _Sync(training), reset_num_timesteps=not training.step
-            )
+            with fitting_threads(model):
+                model.learn(
+                    self.task.steps - training.step,
+                    callbacks if len(callbacks) > 1 else callbacks[0],
+                    reset_num_timesteps=not training.step,
+                )
         except _Stop:
             pass
         except ValueError as error:
@@ -144,19 +221,16 @@ class Sb3Agent(Agent):
     def _prepare(self) -> None:
         """Called when the model is ready to learn."""
 
-    def _replay_size(self) -> int:
+    def _replay_size(self, step: int) -> int:
         """No more than the run can fill, with room for SB3's last rollout to overshoot."""
         config, buffer = self.config, getattr(self.model, "replay_buffer", None)
         if buffer is None:
             return 0
         frequency = config.train_freq if isinstance(config.train_freq, tuple) else (config.train_freq, "step")
         rollout = frequency[0] * (1 if frequency[1] == "step" else 10_000) + 1
-        size = min(config.buffer_size, self.task.steps + rollout * config.n_envs)
-        stored = (
-            buffer.observations.values() if isinstance(buffer.observations, dict) else [buffer.observations]
-        )
-        each = 2 * sum(math.prod(part.shape[2:]) * part.itemsize for part in stored) + 20
-        self.task.require_replay_memory(size, each)
+        held = (self._loaded or {}).get("resume", {}).get("filled", 0) * config.n_envs
+        size = min(config.buffer_size, self.task.steps + max(held - step, 0) + rollout * config.n_envs)
+        self.task.require_replay_memory(size, bytes_per_step(buffer))
         return size
 
     def _restore_for_training(self, state: dict[str, Any]) -> None:
@@ -165,9 +239,9 @@ class Sb3Agent(Agent):
         if "resume" in state:
             restore_replay(model.replay_buffer, state["resume"])
         model.set_random_seed(int(self.rng.integers(2**31)))  # else the first episodes would come again
-        if hasattr(model, "exploration_schedule"):
+        if schedule := self._first_epsilon:
             # SB3 counts in shares of the budget, and a longer budget must not make it explore again.
-            schedule, stretch = model.exploration_schedule, self.task.steps / self._first_budget
+            stretch = self.task.steps / self._first_budget
             model.exploration_schedule = lambda remaining: schedule(1 - (1 - remaining) * stretch)
             model.exploration_rate = schedule(1 - model.num_timesteps / self._first_budget)
         self._loaded = None
@@ -180,8 +254,31 @@ class Sb3Agent(Agent):
         self.model.policy.set_training_mode(False)
         return self.model.policy.obs_to_tensor(self._inputs(obs))[0]
 
+    def _predict(self, obs: Any, mask: Any, memory: Any, deterministic: bool) -> tuple[Any, Any]:
+        """The action, and a recurrent policy's next memory."""
+        masks = {}
+        if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
+            masks["action_masks"] = self._actions.flags(legal)
+        chosen, memory = self.model.predict(self._inputs(obs), memory, deterministic=deterministic, **masks)
+        return self._actions.decode(chosen[0]), memory
+
     def act(self, obs: Any, mask: Any = None) -> Any:
-        return self._actions.decode(self.model.predict(self._inputs(obs), deterministic=True)[0][0])
+        return self._predict(obs, mask, None, True)[0]
+
+    def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
+        """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""
+        memory = None
+
+        def choose(obs: Any, mask: Any = None) -> Any:
+            nonlocal memory
+            with drawing_from(rng, self.model) if rng else nullcontext():
+                action, memory = self._predict(self.task.checked(obs), mask, memory, rng is None)
+            return action
+
+        return choose if self.uses_masks else self.kept_legal(choose)
+
+    def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
+        return self._episode_policy(rng) if has_distribution(self.model) else None
 
     def value_estimate(self, obs: Any, mask: Any) -> float | None:
         policy = self.model.policy
@@ -197,11 +294,15 @@ class Sb3Agent(Agent):
         return {"updates": self.model._n_updates}
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"first_budget": self._first_budget, **model_state(self.model)}
+        state = {"first_budget": self._first_budget, "edition": self._edition, **model_state(self.model)}
+        if self._loaded and "resume" in self._loaded:
+            return {**state, "resume": shallow_copy(self._loaded["resume"])}
         buffer = getattr(self.model, "replay_buffer", None)
         return state if buffer is None else {**state, "resume": replay_state(buffer)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (edition := state.get("edition", 1)) != self._edition:
+            self._translate(edition)
         self._loaded, self._first_budget = state, state["first_budget"]
         restore_model(self.model, state)
 
@@ -221,6 +322,23 @@ class Sb3QAgent(Sb3Agent):
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
         return float(self.q_values(obs).max())
+
+    def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
+        """Chooses as the strategy, or SB3's own epsilon, would at the present step."""
+        explorer, actions = self.task.explorer, self.task.actions
+        if explorer:
+            select = explorer.sampler(self.q_values, rng)
+            return self.kept_legal(lambda obs, mask: actions.action(select(self.task.checked(obs), None)))
+        if self._first_epsilon is None:
+            return None
+        epsilon = self._first_epsilon(1 - self.model.num_timesteps / self._first_budget)
+        draw = actions.sampler(rng)
+
+        def choose(obs: Any, mask: Any = None) -> Any:
+            greedy = actions.action(int(self.q_values(obs).argmax()))
+            return draw(None) if rng.random() < epsilon else greedy
+
+        return self.kept_legal(choose)
 
     def _prepare(self) -> None:
         if (explorer := self.task.explorer) is None:

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rlplug import Agent, RlplugError, Task, Training
+from rlplug_sb3.sampling import drawing_from, has_distribution
 
 
 class _Predictor:
@@ -60,6 +62,7 @@ def as_sb3(agent: Agent) -> Any:
 
 class _Trained(Agent):
     learns = False
+    takes_entry_masks = True
 
     def __init__(self, model: Any) -> None:
         self.uses_masks = "action_masks" in inspect.signature(model.predict).parameters  # type: ignore[misc]
@@ -73,35 +76,42 @@ class _Trained(Agent):
     def learn(self, training: Training) -> None:
         raise RlplugError("A model from from_sb3 is for acting. To train, use an agent such as sb3-ppo.")
 
-    def _predict(self, obs: Any, mask: Any, memory: Any) -> tuple[Any, Any]:
+    def _predict(self, obs: Any, mask: Any, memory: Any, deterministic: bool) -> tuple[Any, Any]:
+        masks = {}
+        if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
+            masks["action_masks"] = self.task.actions.entry_flags(legal)
         if normalizer := self.model.get_vec_normalize_env():
             obs = normalizer.normalize_obs(obs)
-        masks = {"action_masks": mask} if self.uses_masks and mask is not None else {}
-        if masks and isinstance(self.task.action_space, spaces.MultiDiscrete):
-            # sb3-contrib masks such a space entry by entry.
-            grid = np.reshape(mask, self.task.actions.sizes)
-            entries = [
-                np.moveaxis(grid, axis, 0).reshape(size, -1).any(axis=1)
-                for axis, size in enumerate(grid.shape)
-            ]
-            masks = {"action_masks": np.concatenate(entries)}
-        action, memory = self.model.predict(obs, memory, deterministic=True, **masks)
+        action, memory = self.model.predict(obs, memory, deterministic=deterministic, **masks)
         return int(action) if isinstance(self.task.action_space, spaces.Discrete) else action, memory
 
     def act(self, obs: Any, mask: Any = None) -> Any:
-        return self._predict(obs, mask, None)[0]
+        return self._predict(obs, mask, None, True)[0]
+
+    def _episode_policy(self, rng: np.random.Generator | None) -> Callable[[Any, Any], Any]:
+        """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""
+        memory = None
+
+        def choose(obs: Any, mask: Any = None) -> Any:
+            nonlocal memory
+            with drawing_from(rng, self.model) if rng else nullcontext():
+                action, memory = self._predict(obs, mask, memory, rng is None)
+            return action
+
+        return choose
+
+    def sampling_policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any] | None:
+        if has_distribution(self.model):
+            return self._episode_policy(rng)
+        if not hasattr(self.model, "exploration_rate"):
+            return None
+        draw, epsilon = self.task.actions.sampler(rng), self.model.exploration_rate
+        return lambda obs, mask: draw(None) if rng.random() < epsilon else self.act(obs, mask)
 
 
 class _TrainedRecurrent(_Trained):
     def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
-        memory = None
-
-        def remembering(obs: Any, mask: Any) -> Any:
-            nonlocal memory
-            action, memory = self._predict(obs, mask, memory)
-            return action
-
-        return remembering
+        return self._episode_policy(None)
 
 
 def from_sb3(model: Any) -> Agent:

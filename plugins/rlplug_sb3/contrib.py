@@ -1,24 +1,17 @@
 """The algorithms of sb3-contrib."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import sb3_contrib
 import torch
 
-from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
+from rlplug_sb3.agent import Policy, Sb3Agent, Sb3QAgent
 from rlplug_sb3.algorithms import SMALL, Continuous
 
 
 class MaskablePpo(Sb3Agent):
     algorithm, actions, uses_masks = sb3_contrib.MaskablePPO, "finite", True
-
-    def act(self, obs: Any, mask: Any = None) -> Any:
-        legal = self.task.mask_for(obs, mask)
-        return self._actions.decode(
-            self.model.predict(self._inputs(obs), deterministic=True, action_masks=legal)[0][0]
-        )
 
 
 class RecurrentPpo(Sb3Agent):
@@ -28,15 +21,8 @@ class RecurrentPpo(Sb3Agent):
     takes_multi_spaces = False
     check_options = {"learning_rate": 3e-3, "n_epochs": 4, "policy_kwargs": {"lstm_hidden_size": 16}}
 
-    def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
-        memory = None
-
-        def remembering(obs: Any, mask: Any) -> Any:
-            nonlocal memory
-            actions, memory = self.model.predict(self._inputs(obs), memory, deterministic=True)
-            return self._actions.decode(actions[0])
-
-        return self.kept_legal(remembering)
+    def policy(self, rng: np.random.Generator) -> Policy:
+        return self._episode_policy(None)
 
 
 class QrDqn(Sb3QAgent):

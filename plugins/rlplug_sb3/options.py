@@ -9,11 +9,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, BeforeValidator, Field, create_model
-from stable_baselines3.common import noise, torch_layers
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common import buffers, noise, torch_layers
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from rlplug import Agent, Count, Options, RlplugError, Schedule
+from rlplug_sb3.zoo import as_data
 
 MAX_WEIGHTS, MAX_WIDTH = 200_000_000, 8192
 _NOT_OPTIONS = {"self", "policy", "env", "seed", "gamma", "verbose", "tensorboard_log", "action_noise"}
@@ -32,10 +34,18 @@ _BY_NAME = {
     "activation_fn": _classes(torch.nn.modules.activation, torch.nn.Module),
     "optimizer_class": {**_classes(torch.optim, torch.optim.Optimizer), "RMSpropTFLike": RMSpropTFLike},
     "features_extractor_class": _classes(torch_layers, torch_layers.BaseFeaturesExtractor),
+    "replay_buffer_class": {**_classes(buffers, buffers.ReplayBuffer), "HerReplayBuffer": HerReplayBuffer},
+}
+# A preset's keys that describe the run, and not the agent.
+_ELSEWHERE = {
+    "n_timesteps": "Give it as steps, beside env and agent",
+    "env_wrapper": "List those wrappers under wrappers, beside env and agent",
+    "frame_stack": "Add {name: FrameStackObservation, stack_size: N} to wrappers, beside env and agent",
+    "env_kwargs": "Give those options under env",
 }
 
 
-def _class_named(option: str, name: Any) -> Any:
+def class_named(option: str, name: Any) -> Any:
     if not isinstance(name, str):
         return name
     for known, cls in _BY_NAME[option].items():
@@ -44,10 +54,16 @@ def _class_named(option: str, name: Any) -> Any:
     raise ValueError(f"{option} {name!r} is not known. Choose from: {', '.join(sorted(_BY_NAME[option]))}")
 
 
-def _no_code(given: Any) -> Any:
-    if isinstance(given, str):
-        raise ValueError("should be a mapping such as {net_arch: [64, 64], activation_fn: ReLU}, not code")
-    return given
+def _name_of(option: str, given: Any) -> Any:
+    """The name of a known class, so that the config can be stored. Any other class stays as it is."""
+    cls = class_named(option, given)
+    return cls.__name__ if cls in _BY_NAME[option].values() else cls
+
+
+def _replay_class(given: Any) -> Any:
+    if not (given is None or isinstance(given, str | type)):
+        raise ValueError("should be the name of a class, such as HerReplayBuffer")
+    return _name_of("replay_buffer_class", given)
 
 
 def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -56,14 +72,17 @@ def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
     if huge := [key for key, value in named.items() if isinstance(value, int) and value > MAX_WIDTH]:
         raise ValueError(f"{huge[0]} is past the limit of {MAX_WIDTH:,}")
     layers = named.get("net_arch") or []
+    if (
+        isinstance(layers, list) and len(layers) == 1 and isinstance(layers[0], dict)
+    ):  # as older presets have it
+        layers = named["net_arch"] = layers[0]
     for sizes in layers.values() if isinstance(layers, dict) else [layers]:
         if not (isinstance(sizes, list) and all(isinstance(size, int) and size > 0 for size in sizes)):
             raise ValueError("net_arch should be a list of layer sizes, or a mapping of such lists")
         if sum(a * b for a, b in pairwise([64, *sizes, 64])) > MAX_WEIGHTS:
             raise ValueError(f"net_arch is past the limit of {MAX_WEIGHTS:,} weights")
     for option in _BY_NAME.keys() & named.keys():
-        cls = _class_named(option, named[option])
-        named[option] = cls.__name__ if cls in _BY_NAME[option].values() else cls
+        named[option] = _name_of(option, named[option])
     return named or None
 
 
@@ -74,7 +93,9 @@ def _zoo_schedule(given: Any) -> Any:
 
 _Schedule = Annotated[Schedule, BeforeValidator(_zoo_schedule)]
 _Positive = Annotated[Count, Field(ge=1)]
-_PolicyKwargs = Annotated[dict[str, Any] | None, BeforeValidator(_no_code), AfterValidator(_by_name)]
+_PolicyKwargs = Annotated[dict[str, Any] | None, BeforeValidator(as_data), AfterValidator(_by_name)]
+_Kwargs = Annotated[dict[str, Any] | None, BeforeValidator(as_data)]
+_ReplayClass = Annotated[Any, AfterValidator(_replay_class)]
 
 
 class Normalize(Options):
@@ -88,7 +109,17 @@ class CommonOptions(Agent.Config):
     policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
     n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
     subprocesses: bool = Field(False, description="Step each copy in a process of its own.")
-    normalize: bool | Normalize = Field(False, description="Normalise observations and rewards as they come.")
+    normalize: Annotated[bool | Normalize, BeforeValidator(as_data)] = Field(
+        False, description="Normalise observations and rewards as they come."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_the_agents_keys(cls, given: Any) -> Any:
+        for key, advice in _ELSEWHERE.items():
+            if isinstance(given, dict) and key in given and key not in cls.model_fields:
+                raise ValueError(f"{key} is not an option of the agent. {advice}")
+        return given
 
 
 def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
@@ -110,6 +141,10 @@ def _annotation(parameter: inspect.Parameter) -> Any:
     arms = typing.get_args(declared) if typing.get_origin(declared) not in (dict, list, tuple) else ()
     if name == "policy_kwargs":
         return _PolicyKwargs
+    if name == "replay_buffer_class":
+        return _ReplayClass
+    if name.endswith("_buffer_kwargs"):
+        return _Kwargs
     if name == "train_freq" and arms:
         return _Positive | tuple[_Positive, Literal["step", "episode"]]
     if name == "device":
@@ -131,7 +166,7 @@ def config_for(algorithm: type) -> type[CommonOptions]:
     parameters = constructor_parameters(algorithm)
     fields: dict[str, Any] = {}
     for name, parameter in parameters.items():
-        if name in _NOT_OPTIONS or name.startswith("_") or name.endswith("_class"):
+        if name in _NOT_OPTIONS or name.startswith("_") or (name.endswith("_class") and name not in _BY_NAME):
             continue
         meaning = " ".join(meanings.get(name, "").replace("``", "").split())
         annotation, default = _annotation(parameter), parameter.default
@@ -151,14 +186,28 @@ def constructor_arguments(config: Any, budget: int, action_shape: Any) -> dict[s
         if isinstance(value, Schedule):
             value = value.start if value.start == value.end else _by_progress(value, budget)
         if name not in CommonOptions.model_fields and not (name in OWN_EXPLORATION and value is None):
-            arguments[name] = value
+            arguments[name] = _copied(value)
     if given := arguments.get("policy_kwargs"):
-        arguments["policy_kwargs"] = {k: _class_named(k, v) if k in _BY_NAME else v for k, v in given.items()}
+        arguments["policy_kwargs"] = {k: class_named(k, v) if k in _BY_NAME else v for k, v in given.items()}
+    if "replay_buffer_class" in arguments:
+        arguments["replay_buffer_class"] = class_named(
+            "replay_buffer_class", arguments["replay_buffer_class"]
+        )
     kind, deviation = arguments.pop("noise_type", None), arguments.pop("noise_std", None)
     if kind:
         cls = noise.NormalActionNoise if kind == "normal" else noise.OrnsteinUhlenbeckActionNoise
         arguments["action_noise"] = cls(np.zeros(action_shape), np.full(action_shape, deviation))
     return arguments
+
+
+def _copied(value: Any) -> Any:
+    """SB3 writes into the mappings that it is given."""
+    return {key: _copied(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def uses_her(config: Any) -> bool:
+    replay = class_named("replay_buffer_class", getattr(config, "replay_buffer_class", None))
+    return isinstance(replay, type) and issubclass(replay, HerReplayBuffer)
 
 
 def _by_progress(schedule: Schedule, budget: int) -> Callable[[float], float]:

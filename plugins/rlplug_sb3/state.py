@@ -7,7 +7,6 @@ import torch
 from stable_baselines3.common.save_util import recursive_getattr
 
 _COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_episode_num")
-_REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
 
 def _mapped(value: Any, kind: Any, convert: Any) -> Any:
@@ -76,27 +75,3 @@ def restore_model(model: Any, state: dict[str, Any]) -> None:
         setattr(model, name, state["counters"][name])
     for name, part in _statistics(model).items():
         part.mean, part.var, part.count = (state["statistics"][name][key] for key in ("mean", "var", "count"))
-
-
-def replay_state(buffer: Any) -> dict[str, Any]:
-    filled = buffer.size()
-    arrays = {name: getattr(buffer, name) for name in _REPLAY_ARRAYS if hasattr(buffer, name)}
-    return {
-        "position": buffer.pos,
-        "filled": filled,
-        "arrays": _mapped(arrays, np.ndarray, lambda a: a[:filled]),
-    }
-
-
-def restore_replay(buffer: Any, state: dict[str, Any]) -> None:
-    filled = state["filled"]
-    for name in state["arrays"].keys() & _REPLAY_ARRAYS:
-        live, saved = getattr(buffer, name), state["arrays"][name]
-        for key in live if isinstance(live, dict) else [...]:
-            live[key][:filled] = saved[key]
-    buffer.full = filled == buffer.buffer_size
-    buffer.pos = state["position"] if buffer.full else filled
-    if filled:  # the episodes that were cut off count as truncated, so that no n-step return runs past them
-        last = buffer.pos - 1
-        buffer.timeouts[last] = np.where(buffer.dones[last], buffer.timeouts[last], 1)
-        buffer.dones[last] = 1

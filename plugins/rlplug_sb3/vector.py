@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from rlplug import Task, Transition
-from rlplug_sb3.translation import ActionsFor, Observations
+from rlplug_sb3.actions import Actions
+from rlplug_sb3.observations import Observations
 
 
 class RecordedVecEnv(VecEnv):
     """It has no `envs` until training starts, so that a model can be built, and loaded, without any."""
 
-    def __init__(self, task: Task, n_envs: int, observations: Observations, actions: ActionsFor) -> None:
+    def __init__(self, task: Task, n_envs: int, observations: Observations, actions: Actions) -> None:
         self.envs: Sequence[Any] = []
         self.latest: list[Any] = [None] * n_envs
         self._n_envs, self._observations, self._actions = n_envs, observations, actions
@@ -68,11 +68,7 @@ class RecordedVecEnv(VecEnv):
     def env_method(self, method_name: str, *arguments: Any, indices: Any = None, **options: Any) -> list[Any]:
         if method_name != "action_masks":
             return [method(*arguments, **options) for method in self.get_attr(method_name, indices)]
-        space: Any = self.action_space
-        size = (
-            space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else space.n * (1 + len(space.shape))
-        )
-        return [np.ones(size, np.bool_) if env.mask is None else env.mask for env in self.envs]
+        return [self._actions.flags(env.mask) for env in self.envs]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         if attr_name == "render_mode":

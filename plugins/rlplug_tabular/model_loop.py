@@ -1,6 +1,7 @@
 """The whole training loop, compiled, for an environment that has an exact model."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 from numba import njit, typeof, types, uint64
@@ -8,14 +9,24 @@ from numba import njit, typeof, types, uint64
 from rlplug import RlplugError, Training
 from rlplug.kernels import LEAN, STRATEGY, interpolate
 from rlplug_tabular.rule import update
-
-if TYPE_CHECKING:
-    from rlplug_tabular.q_learning import TabularQ
+from rlplug_tabular.table import QTable
 
 _STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the progress bar stay prompt
 
 
-def learn_on_model(agent: "TabularQ", training: Training) -> None:
+class Learner(Protocol):
+    """What the loop reads and advances of a tabular agent."""
+
+    config: Any
+    explorer: Any
+    table: QTable
+    key: Callable[[Any], Any]
+    rate_terms: Any
+    trace: np.ndarray
+    steps: int
+
+
+def learn_on_model(agent: Learner, training: Training) -> None:
     model, rule = training.model, agent.explorer.rule
     assert model is not None and rule is not None
     table, config = agent.table, agent.config

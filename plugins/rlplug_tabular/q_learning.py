@@ -111,7 +111,7 @@ class TabularQ(QAgent):
         if isinstance(given, list):
             space: Any = self.task.observation_space
             rows = np.reshape(given, (*_sizes(space), -1))
-            return lambda key: rows[tuple(key - np.ravel(space.start))]
+            return lambda key: rows[tuple(key - np.ravel(space.start).astype(np.int64))]
         return lambda key: (wanted or 0.0) if given is None else given
 
     def _row(self, obs: Any) -> int:
@@ -122,8 +122,8 @@ class TabularQ(QAgent):
         return row
 
     def _visits(self, obs: Any) -> np.ndarray:
-        row = self._latest_row if obs is self._latest_obs else self._row(obs)
-        return self.table.visits[row]
+        row = self._latest_row if obs is self._latest_obs else self.table.rows.get(self.key(obs))
+        return np.zeros(self.task.n_actions) if row is None else self.table.visits[row]
 
     def q_values(self, obs: Any) -> np.ndarray:
         return self.table.values(self.key(obs))
@@ -179,10 +179,9 @@ class TabularQ(QAgent):
         return {"updates": self.steps, "states": int(self.table.visits.any(axis=1).sum()), "loop": self._loop}
 
     def state_dict(self) -> dict[str, Any]:
-        (keys, rows), trace = self.table.visited(), self.trace.copy()
+        keys, trace = self.table.visited()[0], self.trace.copy()
         trace[: self.steps, 0] = [bisect_left(keys, traced.key) for traced in self.first_updates()]
-        table = {"keys": np.array(keys, np.int64), "q": self.table.q[rows], "visits": self.table.visits[rows]}
-        return {"steps": self.steps, "table": table, "trace": trace}
+        return {"steps": self.steps, "table": self.table.state_dict(), "trace": trace}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.trace[:] = state["steps"], state["trace"]

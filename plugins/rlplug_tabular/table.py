@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+_LEAST_GROWTH = 256  # cells
+_WIDE = 256  # with more actions than this, most of a row is never tried
+
 
 class QTable:
     """`q` is indexed by row, estimator and action: double Q-learning has two estimators."""
@@ -21,11 +24,19 @@ class QTable:
         if row is None:
             row = self.rows[key] = len(self.rows)
             if row == len(self.q):
-                more = max(64, row // 2)
-                self.q = np.concatenate([self.q, np.zeros((more, *self.q.shape[1:]))])
-                self.visits = np.concatenate([self.visits, np.zeros((more, self.visits.shape[1]))])
+                self._grow(row + max(row // 8, _LEAST_GROWTH // self.q.shape[2], 1))
             self.q[row] = self._initial(key)
         return row
+
+    def _grow(self, rows: int) -> None:
+        for name in ("q", "visits"):
+            shape = (rows, *getattr(self, name).shape[1:])
+            try:
+                getattr(self, name).resize(shape)  # in place, so that a large table is never held twice
+            except ValueError:  # something still has a view of it
+                larger = np.zeros(shape)
+                larger[: len(getattr(self, name))] = getattr(self, name)
+                setattr(self, name, larger)
 
     def values(self, key: Any) -> np.ndarray:
         """A fresh array of Q-values. The table stays as it is."""
@@ -40,8 +51,32 @@ class QTable:
         keys = sorted(key for key, row in self.rows.items() if visits[row])
         return keys, [self.rows[key] for key in keys]
 
+    def state_dict(self) -> dict[str, Any]:
+        """The visited rows. Of a wide table, only the cells that are no longer as they began."""
+        keys, rows = self.visited()
+        state = {"keys": np.array(keys, np.int64)}
+        if self.q.shape[2] <= _WIDE:
+            return state | {"q": self.q[rows], "visits": self.visits[rows]}
+        changed = [
+            np.flatnonzero((self.visits[row] > 0) | (self.q[row] != self._initial(key)).any(axis=0))
+            for key, row in zip(keys, rows)
+        ]
+        places = np.repeat(np.arange(len(rows)), [len(actions) for actions in changed])
+        actions = np.concatenate([np.zeros(0, np.int64), *changed])
+        live = np.array(rows, np.int64)[places]
+        cells = {"row": places, "action": actions}
+        return state | {"cells": cells, "q": self.q[live, :, actions], "visits": self.visits[live, actions]}
+
     def load_state_dict(self, state: dict[str, Any], keys: list[Any]) -> None:
         self.rows = {key: row for row, key in enumerate(keys)}
         # Kernels do not check their indices, so the shapes are forced here.
-        self.q = np.array(state["q"], np.float64).reshape(len(state["keys"]), *self.q.shape[1:])
-        self.visits = np.array(state["visits"], np.float64).reshape(len(self.q), self.visits.shape[1])
+        self.q = np.zeros((len(keys), *self.q.shape[1:]))
+        self.visits = np.zeros((len(keys), self.visits.shape[1]))
+        if "cells" not in state:
+            self.q[:] = np.reshape(state["q"], self.q.shape)
+            self.visits[:] = np.reshape(state["visits"], self.visits.shape)
+            return
+        for row, key in enumerate(keys):
+            self.q[row] = self._initial(key)
+        rows, actions = state["cells"]["row"], state["cells"]["action"]
+        self.q[rows, :, actions], self.visits[rows, actions] = state["q"], state["visits"]

@@ -15,7 +15,7 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
-from rlplug.spaces.masks import nearest_legal
+from rlplug.spaces.masks import legal_swap
 
 Policy = Callable[[Any, Any], Any]
 """From an observation and its mask, or None, to an action."""
@@ -28,6 +28,8 @@ class Agent(ABC):
         gamma: float = Field(0.99, ge=0, le=1, description="The discount. It defaults to the problem's.")
 
     uses_masks: ClassVar[bool] = False
+    takes_entry_masks: ClassVar[bool] = False
+    """True if masks that come entry by entry may stay so. Otherwise they have a flag for each action."""
     uses_exploration: ClassVar[bool] = False
     default_exploration: ClassVar[Any] = None
     """A strategy's name, or its name with options."""
@@ -45,15 +47,18 @@ class Agent(ABC):
         self.task = task
         self.config = config
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
+        task.keeps_entry_masks = self.takes_entry_masks
         # Wrapped here so that no author can forget it, and by partials so that a deep copy gets its own.
-        act = self.act if self.uses_masks else self.kept_legal(self.act)
-        self.act = partial(_checked, task, act)  # type: ignore[method-assign]
+        act = partial(_checked_act, task, self.act)
+        self.act = act if self.uses_masks else self.kept_legal(act)  # type: ignore[method-assign,assignment]
         if hasattr(self, "q_values"):
             self.q_values: Any = partial(_checked, task, self.q_values)
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
         """Why this agent cannot run `task`, or None if it can."""
+        if task.masked and cls.uses_masks and not cls.takes_entry_masks:
+            return task.actions.why_not_enumerable()
         return None
 
     @classmethod
@@ -108,18 +113,38 @@ class Agent(ABC):
 
     def kept_legal(self, act: Policy) -> Policy:
         """`act`, with illegal choices swapped as the recorder swaps them. `self.act` is wrapped already."""
-        return partial(_swapping, self.task, act) if self.task.masked else act
+        return _KeptLegal(self.task, act) if self.task.masked else act
 
 
 def _checked(task: Task, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
     return method(task.checked(obs), *more, **named)
 
 
-def _swapping(task: Task, act: Policy, obs: Any, mask: Any = None) -> Any:
-    legal = task.mask_for(obs, mask)
-    assert legal is not None
-    index = task.actions.index(task.checked_action(act(obs, legal)))
-    return task.actions.action(nearest_legal(index, legal))
+def _checked_act(task: Task, act: Any, obs: Any, mask: Any = None, *more: Any, **named: Any) -> Any:
+    obs = task.checked(obs)
+    if mask is not None and task.actions.is_factored:  # it may be in another form than in training
+        mask = task.mask_for(obs, mask)
+    return act(obs, mask, *more, **named)
+
+
+class _KeptLegal:
+    """A policy whose illegal choices are swapped as the recorder swaps them."""
+
+    def __init__(self, task: Task, choose: Policy) -> None:
+        self._task, self.choose = task, choose
+
+    def __call__(self, obs: Any, mask: Any = None) -> Any:
+        task = self._task
+        legal = task.mask_for(task.checked(obs) if mask is None else obs, mask)
+        assert legal is not None
+        action = task.checked_action(self.choose(obs, legal))
+        swap = legal_swap(task.actions, action, legal)
+        return action if swap is None else swap
+
+
+def unswapped(policy: Policy) -> Policy:
+    """`policy` as the agent chooses. Played through a recorder, its illegal choices are swapped and counted."""
+    return unswapped(policy.choose) if isinstance(policy, _KeptLegal) else policy
 
 
 def _telling(explorer: Any, observe: Any, transition: Transition) -> None:
@@ -209,6 +234,16 @@ class QAgent(StepAgent):
         legal = self.task.mask_for(obs, mask)
         q = np.asarray(type(self).q_values(self, obs))  # `obs` was checked on its way into `act`
         return self.task.actions.action(int((q if legal is None else np.where(legal, q, -np.inf)).argmax()))
+
+    def sampling_policy(self, rng: np.random.Generator) -> Policy:
+        """Chooses as the strategy would at the present step."""
+        task, select = self.task, self.explorer.sampler(self.q_values, rng)
+
+        def sample(obs: Any, mask: Any = None) -> Any:
+            obs = task.checked(obs)
+            return task.actions.action(select(obs, task.mask_for(obs, mask)))
+
+        return sample
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
         q = np.asarray(self.q_values(obs))

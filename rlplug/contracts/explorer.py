@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,43 @@ class Explorer:
             index = strategy.select(self._choice(obs, mask, q_values, counts))
             index = int(index) if isinstance(index, np.integer) else index
         if not (isinstance(index, int) and 0 <= index < len(mask) and mask[index]):
-            raise RlplugError(
-                f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
-                f"a legal action. The mask is {mask.tolist()}."
-            )
+            raise self._illegal(index, mask)
         if self._cells:
             counts[index] += 1
         self.step += 1
         return index
+
+    def _illegal(self, index: Any, mask: np.ndarray) -> RlplugError:
+        return RlplugError(
+            f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
+            f"a legal action. The mask is {mask.tolist()}."
+        )
+
+    def sampler(self, q_values: Callable[[Any], Any], rng: np.random.Generator) -> Callable[[Any, Any], int]:
+        """For one episode: from an observation and its mask to an index, as `select` would choose now.
+
+        A copy of the strategy chooses, drawing from `rng`, and no step or visit is counted.
+        """
+        strategy = self._strategy(self._task, self._config)
+        strategy.load_state_dict(deepcopy(self.strategy().state_dict()))
+        if strategy.rule:
+            strategy.rule.rng[:] = rng.integers(2**64, dtype=np.uint64)
+        strategy.reset()
+
+        def select(obs: Any, mask: Any) -> int:
+            mask = self._all_legal if mask is None else mask
+            counts = self._counts_of(obs) if self._counts_of else self._no_counts
+            if self._cells and self._counts:  # before the first visit, even finding a cell would change them
+                counts = self._counts.get(self._cells.of(obs), counts)
+            values = q_values if self._prior is None else _with_prior(q_values, self._prior, counts)
+            choice = self._choice(obs, mask, values, counts)
+            choice.rng = rng
+            index = strategy.select(choice)
+            if not (isinstance(index, int | np.integer) and 0 <= index < len(mask) and mask[index]):
+                raise self._illegal(index, mask)
+            return int(index)
+
+        return select
 
     def probabilities(
         self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0

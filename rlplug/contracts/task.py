@@ -12,7 +12,16 @@ from rlplug.contracts.mask_memory import MaskMemory
 from rlplug.errors import RlplugError
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.guards import BadValue, Guard, guard_for
-from rlplug.spaces.masks import FROM_INFO, FROM_OBS, as_mask
+from rlplug.spaces.masks import (
+    BY_ENTRY,
+    FROM_INFO,
+    ListedMask,
+    allows_nothing,
+    as_mask,
+    mask_key,
+    mask_place,
+    prefers_entries,
+)
 from rlplug.spaces.observations import Key, ObservationCoder
 
 if TYPE_CHECKING:
@@ -42,6 +51,8 @@ class Task:
     explorer: "Explorer | None" = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""
+    keeps_entry_masks: bool = field(default=False, init=False, repr=False)
+    """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
 
     @cached_property
     def observations(self) -> ObservationCoder:
@@ -66,6 +77,11 @@ class Task:
         return self.mask_source is not None
 
     @property
+    def masked_by_entry(self) -> bool:
+        """Whether the environment masks each entry apart, so that any legal levels make a legal action."""
+        return self.mask_source is not None and self.mask_source.startswith(BY_ENTRY)
+
+    @property
     def has_model(self) -> bool:
         return self.value_bound is not None
 
@@ -79,23 +95,31 @@ class Task:
 
     def mask_for(self, obs: Any, mask: Any) -> np.ndarray | None:
         """The mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
-        if mask is None and self.mask_source is not None:
-            if self.mask_source.startswith(FROM_OBS):
-                mask = obs[self.mask_source.removeprefix(FROM_OBS)]
-            elif self.observations.is_finite:
-                mask = self.known_masks.get(self.key(obs))
-            if mask is None:
-                where = 'info["action_mask"]' if self.mask_source == FROM_INFO else "env.action_masks()"
-                raise RlplugError(f"This agent was trained with action masks. Call act(obs, {where}).")
+        source = self.mask_source
         if mask is None:
-            return None
+            if source is None:
+                return None
+            mask = self._mask_unasked(obs, source)
         try:
-            legal = as_mask(mask, self.actions)
+            legal = as_mask(
+                mask,
+                self.actions,
+                prefer_entries=prefers_entries(source) if source else self.keeps_entry_masks,
+                keep_entries=self.keeps_entry_masks,
+            )
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None
-        if 1 not in legal.tobytes():
+        if allows_nothing(legal, self.actions):
             raise RlplugError("In this call, the action mask allows nothing.")
         return legal
+
+    def _mask_unasked(self, obs: Any, source: str) -> Any:
+        if (key := mask_key(source)) is not None:
+            return obs[key]
+        if self.observations.is_finite and (known := self.known_masks.get(self.key(obs))) is not None:
+            return known.view(ListedMask) if self.actions.is_factored else known
+        where = 'info["action_mask"]' if mask_place(source) == FROM_INFO else "env.action_masks()"
+        raise RlplugError(f"This agent was trained with action masks. Call act(obs, {where}).")
 
     @cached_property
     def _guard(self) -> Guard:
@@ -110,9 +134,10 @@ class Task:
 
     @cached_property
     def _action_guard(self) -> Guard:
-        return guard_for(self.action_space, "the action")
+        return guard_for(self.action_space, "the action", clip=True)
 
     def checked_action(self, action: Any) -> Any:
+        """`action` in its space's own types, with its numbers clipped to their bounds."""
         try:
             return self._action_guard(action)
         except BadValue as fault:

@@ -10,7 +10,8 @@ import numpy as np
 class Transition:
     """`action` is in the environment's own space, and `action_index` counts from zero.
 
-    The masks are None where the task has none. Bootstrap from `next_obs` unless `terminated`.
+    The masks are None where the task has none, and have a flag for each action unless the agent
+    `takes_entry_masks`. Bootstrap from `next_obs` unless `terminated`.
     """
 
     obs: Any

@@ -14,7 +14,7 @@ from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.spaces.guards import BadValue, guard_for
-from rlplug.spaces.masks import FROM_OBS, mask_reader, nearest_legal
+from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key, mask_reader
 
 
 class Recorder(RecordedEnv):
@@ -32,17 +32,18 @@ class Recorder(RecordedEnv):
         """The lowest and the highest of the environment's own rewards."""
         self.situation: tuple[Any, np.ndarray | None] | None = None
         """The observation and mask at the latest reset."""
-        remembers = task.masked and not str(task.mask_source).startswith(FROM_OBS) and not task.has_model
+        source = task.mask_source
+        remembers = source is not None and mask_key(source) is None and not task.has_model
         self._remembering = task if remembers and task.observations.is_finite else None
         self._tally, self._actions = tally, task.actions
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
-        self._read_mask = mask_reader(env, task.mask_source, task.actions) if task.mask_source else None
+        self._read_mask = mask_reader(env, source, task.actions, task.keeps_entry_masks) if source else None
         self._tap, self._lives = reward_tap(env), lives_wrapper(env)
         self._checked_action, space = task.checked_action, env.action_space
-        self._discrete = (
-            range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
-        )
+        self._discrete = range(0)
+        if isinstance(space, spaces.Discrete):
+            self._discrete = range(int(space.start), int(space.start) + int(space.n))
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -82,16 +83,21 @@ class Recorder(RecordedEnv):
 
     def announce(self, action: Any) -> None:
         if isinstance(self.env, RemoteEnv):
-            if self.mask is not None:
-                action = self._actions.action(nearest_legal(self._actions.index(action), self.mask))
+            action = self._checked_action(action)
+            if self.mask is not None and (swap := legal_swap(self._actions, action, self.mask)) is not None:
+                action = swap
             self.env.announce(action)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         tally = self._tally
-        if self._discrete and (type(action) is not int or action not in self._discrete):
+        if type(action) is not int or action not in self._discrete:
             action = self._checked_action(action)
-        if self.mask is not None and not self.mask[index := self._actions.index(action)]:
-            action = self._actions.action(nearest_legal(index, self.mask))
+        if (
+            self.mask is not None
+            and not (self._discrete and self.mask[action - self._discrete.start])
+            and (swap := legal_swap(self._actions, action, self.mask)) is not None
+        ):
+            action = swap
             tally.swapped_actions += 1
         tally.may_save = True
         try:
@@ -133,7 +139,8 @@ class Recorder(RecordedEnv):
         return obs, reward, False, False, info
 
     def _playable(self, obs: Any, mask: np.ndarray) -> np.ndarray:
-        if 1 not in mask.tobytes():  # many times quicker than any()
+        # Searching bytes is many times quicker than any().
+        if (1 not in mask.tobytes()) if self._discrete else allows_nothing(mask, self._actions):
             raise BadValue("the action mask", mask.tolist(), "which allows nothing, yet the episode goes on")
         if self._remembering:
             self._remembering.known_masks.add(self._remembering.key(obs), mask)

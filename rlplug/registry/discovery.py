@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -42,6 +43,8 @@ class Plugins:
         self.imported_at: dict[str, float] = {}
         """For the files that `add_source` has imported."""
         self.disabled: list[str] = []
+        self._offered: dict[str, list[Entry]] = {}
+        """Each plugin's entries before any wrapper has seen them."""
         unwanted = {normal_name(name) for name in os.environ.get(DISABLE, "").split(",")}
         for point in sorted(entry_points(group="rlplug"), key=lambda point: (point.name, point.value)):
             metadata = point.dist.metadata if point.dist else {"Name": point.module, "Version": ""}
@@ -80,9 +83,11 @@ class Plugins:
                     f"It needs plugin API {needed}, and this rlplug has {hooks.API}. Upgrade rlplug."
                 )
             self.manager.register(module, plugin.name)
-            plugin.entries = self._entries(module, plugin.name)
+            plugin.entries = self._offered[plugin.name] = self._entries(module, plugin.name)
+            self._apply_wrappers()
         except (Exception, SystemExit) as error:
-            plugin.failure = cause(error)
+            plugin.failure, plugin.entries = cause(error), []
+            self._offered.pop(plugin.name, None)
             if self.manager.has_plugin(plugin.name):
                 self.manager.unregister(name=plugin.name)
         plugin.seconds = time.perf_counter() - began
@@ -95,38 +100,88 @@ class Plugins:
         return self._first_answer("rlplug_pinned_options", env=env)
 
     def _first_answer(self, hook: str, **arguments: Any) -> Any:
-        """These hooks see every environment, so one that raises is noted and passed over."""
-        for implementation in reversed(getattr(self.manager.hook, hook).get_hookimpls()):
-            try:
-                answer = implementation.function(*(arguments[name] for name in implementation.argnames))
-            except RlplugError:
-                raise
-            except Exception as error:
-                warnings.warn(
-                    f"The plugin {implementation.plugin_name} failed in {hook}: {cause(error)}", stacklevel=1
-                )
-                continue
-            if answer is not None:
-                return answer
-        return None
+        """These hooks see every environment, so a plugin that raises is noted and passed over."""
+        caller = getattr(self.manager.hook, hook)
+        wrappers = [found for found in caller.get_hookimpls() if _is_wrapper(found)]
+        try:
+            return caller(**arguments)
+        except RlplugError:
+            raise
+        except Exception as error:  # the others are shielded one by one, so this comes from a wrapper
+            _warn_of_failure(" or ".join(found.plugin_name for found in wrappers), hook, error)
+        return self.manager.subset_hook_caller(hook, [found.plugin for found in wrappers])(**arguments)
 
     def _entries(self, module: Any, plugin: str) -> list[Entry]:
+        """Check the module's hooks, and ask those that offer names."""
         entries, callers = [], self.manager.get_hookcallers(module) or []
         for name in (vars(hooks).keys() & dir(module)) - {caller.name for caller in callers}:
             if name.startswith("rlplug_"):
                 raise RlplugError(f"{name} lacks the decorator @rlplug.hookimpl.")
-        for caller in callers:
+        for caller in dict.fromkeys(callers):
+            own: list[Any] = [found for found in caller.get_hookimpls() if found.plugin is module]
             if not caller.has_spec():
+                if all(found.optionalhook for found in own):
+                    continue
                 known = [name for name in vars(hooks) if name.startswith("rlplug_")]
                 raise RlplugError(f"{caller.name} is not a hook. {suggest(caller.name, known)}")
             kind = caller.name.removeprefix("rlplug_").removesuffix("s")
-            for implementation in caller.get_hookimpls() if kind in hooks.KINDS else ():
-                if implementation.plugin is module:
-                    offers = implementation.function()
-                    if not isinstance(offers, Mapping) or not all(isinstance(name, str) for name in offers):
-                        raise RlplugError(f"{caller.name} should return a dict of names, not {offers!r:.60}.")
-                    entries += [Entry(kind, name, plugin, as_offer(offer)) for name, offer in offers.items()]
+            for found in own:
+                if _is_wrapper(found):
+                    continue
+                if kind not in hooks.KINDS:
+                    found.function = partial(_shielded, plugin, caller.name, found.function)
+                    continue
+                offers = _checked_offers(caller.name, found.function())
+                entries += [Entry(kind, name, plugin, as_offer(offer)) for name, offer in offers.items()]
+                found.function = partial(dict, offers)  # wrappers get the answer that was given here
         return entries
+
+    def _apply_wrappers(self) -> None:
+        """Let hook wrappers add to, replace or drop what is on offer. What they bring counts as theirs."""
+        entries = [entry for offered in self._offered.values() for entry in offered]
+        for kind in hooks.KINDS:
+            caller = getattr(self.manager.hook, f"rlplug_{kind}s")
+            if wrappers := [found.plugin_name for found in caller.get_hookimpls() if _is_wrapper(found)]:
+                before = [entry for entry in entries if entry.kind == kind]
+                entries = [entry for entry in entries if entry.kind != kind]
+                answers = caller()
+                if not isinstance(answers, list):
+                    raise RlplugError(
+                        f"A wrapper of {caller.name} should return a list, not {answers!r:.60}."
+                    )
+                for offers in answers:
+                    for name, offer in _checked_offers(caller.name, offers).items():
+                        brought = Entry(kind, name, wrappers[-1], as_offer(offer))
+                        same = (old for old in before if (old.name, old.offer) == (name, brought.offer))
+                        entries.append(next(same, brought))
+        for name in self._offered:
+            self.loaded[name].entries = [entry for entry in entries if entry.plugin == name]
+
+
+def _is_wrapper(implementation: pluggy.HookImpl) -> bool:
+    return implementation.wrapper or implementation.hookwrapper
+
+
+def _checked_offers(hook: str, offers: Any) -> Mapping[str, Any]:
+    if offers is None:
+        return {}
+    if not isinstance(offers, Mapping) or not all(isinstance(name, str) for name in offers):
+        raise RlplugError(f"{hook} should return a dict of names, not {offers!r:.60}.")
+    return offers
+
+
+def _shielded(plugin: str, hook: str, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    try:
+        return function(*arguments, **named)
+    except RlplugError:
+        raise
+    except Exception as error:
+        _warn_of_failure(plugin, hook, error)
+        return None
+
+
+def _warn_of_failure(plugin: str, hook: str, error: Exception) -> None:
+    warnings.warn(f"The plugin {plugin} failed in {hook}: {cause(error)}", stacklevel=1)
 
 
 def as_offer(given: Any) -> hooks.Offer:

@@ -38,7 +38,7 @@ def policy_weights(agent: Agent, model: Model) -> np.ndarray | None:
     def greedy(state: int) -> int:
         obs, mask = situation(model, state)
         index = agent.task.actions.index(agent.act(obs, mask))
-        return index if mask is None else nearest_legal(index, mask)
+        return index if mask is None else nearest_legal(index, mask, agent.task.actions.sizes)
 
     weights = np.zeros((model.n_states, model.n_actions))
     seen = {END, *reached}

@@ -1,4 +1,4 @@
-"""Checks each observation against its space, and returns a copy that the environment cannot change."""
+"""Checks an observation or an action against its space, and returns a copy that its maker cannot change."""
 
 import copy
 import math
@@ -22,20 +22,21 @@ class BadValue(Exception):
         super().__init__(f"{field} is {shown:.120}, {complaint}")
 
 
-def guard_for(space: Space[Any], field: str = "obs") -> Guard:
+def guard_for(space: Space[Any], field: str = "obs", *, clip: bool = False) -> Guard:
+    """With `clip`, a Box's values are moved within its bounds. Otherwise those are not looked at."""
     if isinstance(space, spaces.Discrete):
         return _discrete_guard(space, field)
     if isinstance(space, spaces.Box):
-        return _box_guard(space, field)
+        return _clipping_guard(space, field) if clip else _box_guard(space, field)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         return _multi_guard(space, field)
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return _nested_guard(space, field)
+        return _nested_guard(space, field, clip)
     return copy.deepcopy
 
 
 def _discrete_guard(space: Any, field: str) -> Guard:
-    low, high = int(space.start), int(space.start + space.n)
+    low, high = int(space.start), int(space.start) + int(space.n)
 
     def guard(value: Any) -> int:
         if type(value) is int and low <= value < high:
@@ -77,6 +78,16 @@ def _box_guard(space: Any, field: str) -> Guard:
     return guard
 
 
+def _clipping_guard(space: Any, field: str) -> Guard:
+    as_array, low, high = _box_guard(space, field), space.low, space.high
+
+    def guard(value: Any) -> np.ndarray:
+        array = as_array(value)
+        return np.minimum(np.maximum(array, low, out=array), high, out=array)
+
+    return guard
+
+
 def _multi_guard(space: Any, field: str) -> Guard:
     lows, sizes = ranges(space) or ([], [])
     ends = [low + size for low, size in zip(lows, sizes)]
@@ -92,10 +103,10 @@ def _multi_guard(space: Any, field: str) -> Guard:
     return guard
 
 
-def _nested_guard(space: Any, field: str) -> Guard:
+def _nested_guard(space: Any, field: str, clip: bool) -> Guard:
     is_dict = isinstance(space, spaces.Dict)
     keys = list(space.spaces) if is_dict else list(range(len(space.spaces)))
-    guards = [(key, guard_for(space[key], f"{field}[{key!r}]")) for key in keys]
+    guards = [(key, guard_for(space[key], f"{field}[{key!r}]", clip=clip)) for key in keys]
 
     def guard(value: Any) -> Any:
         try:

@@ -7,7 +7,7 @@ from gymnasium import Space, spaces
 
 def space_state(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     if isinstance(space, spaces.MultiBinary):
@@ -24,7 +24,7 @@ def space_state(space: Space[Any]) -> dict[str, Any]:
 def space_from_state(state: dict[str, Any]) -> Space[Any]:
     match state["type"]:
         case "Discrete":
-            return spaces.Discrete(state["n"], start=state["start"])
+            return spaces.Discrete(state["n"], start=state["start"], dtype=state.get("dtype", "int64"))
         case "MultiDiscrete":
             return spaces.MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
         case "MultiBinary":

@@ -74,7 +74,7 @@ def test_a_zoo_presets_values_carry_over():
     ("settings", "message"),
     [
         ({"agent": {"name": "sb3-dqn", "exploration_fraction": 0.1}, "exploration": "ucb"}, "Keep one"),
-        ({"agent": {"name": "sb3-ppo", "policy_kwargs": "dict(net_arch=[8])"}}, "not code"),
+        ({"agent": {"name": "sb3-ppo", "policy_kwargs": "dict(net_arch=[8] * 2)"}}, "not code"),
         ({"agent": {"name": "sb3-ppo", "policy_kwargs": {"activation_fn": "Relux"}}}, "is not known"),
         ({"agent": {"name": "sb3-ppo", "batch_size": 1}}, "PPO refuses its options"),
         ({"agent": {"name": "sb3-ppo", "policy": "MlpPolcy"}}, "Did you mean MlpPolicy"),

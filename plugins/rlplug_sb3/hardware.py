@@ -1,0 +1,35 @@
+"""Where an SB3 model computes: its device, and torch's threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+_SMALL_BATCH = 20_000_000  # weights times rows, below which a second thread gains little or nothing
+
+
+def is_present(name: str) -> bool:
+    if name in ("auto", "cpu"):
+        return True
+    device = torch.device(name)
+    present = torch.cuda.device_count() if device.type == "cuda" else torch.backends.mps.is_available()
+    return (device.index or 0) < present
+
+
+@contextmanager
+def fitting_threads(model: Any) -> Iterator[None]:
+    """A small network gets one thread. Idle ones spin, and so starve whatever else shares the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if _is_small(model) else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _is_small(model: Any) -> bool:
+    if any(isinstance(module, torch.nn.Conv2d) for module in model.policy.modules()):
+        return False
+    rows = getattr(model, "batch_size", None) or model.n_steps * model.n_envs
+    return rows * sum(weights.numel() for weights in model.policy.parameters()) < _SMALL_BATCH
