@@ -60,7 +60,7 @@ class Observations(ABC):
 
 class _Unchanged(Observations):
     def __init__(self, space: Any) -> None:
-        self.space = _widened(space)
+        self.space, self.convolves = _widened(space), is_image_space(space)
 
     def encode(self, obs: Any) -> Any:
         return obs
@@ -155,6 +155,8 @@ def observations_for(task: Task, needs: Needs) -> Observations:
 def _whole(coder: Any, needs: Needs) -> Observations:
     space = coder.space
     if coder.images and all(_is_large(layout) for _, layout in coder.images):
+        if is_image_space(space) and np.argmin(space.shape) != 1 and not needs.float_pixels:
+            return _Unchanged(space)  # SB3 finds its channels, and moves them itself
         pictures = _Pictures(coder, stretch=not needs.raw_pixels, float_pixels=needs.float_pixels)
         if not (needs.flat and isinstance(pictures.space, spaces.Dict)):
             return pictures

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -160,3 +162,49 @@ def test_a_trained_image_or_recurrent_model_acts_on_its_environment():
     for algorithm, policy in ((sb3.PPO, "CnnPolicy"), (sb3_contrib.RecurrentPPO, "CnnLstmPolicy")):
         model = plain(algorithm, env, 8, policy, n_steps=8, batch_size=8, n_epochs=1)
         assert rlplug.evaluate(from_sb3(model), env, episodes=1).lengths == [5]
+
+
+def test_a_zoo_presets_python_is_read_as_data():
+    preset = {
+        "policy_kwargs": "dict(log_std_init=-2,\n ortho_init=False, activation_fn=th.nn.ELU, net_arch=[dict(pi=(8,), vf=[4])])",
+        "normalize": "{'norm_obs': True, 'norm_reward': False}",
+    }
+    run = rlplug.train(env="Pendulum-v1", agent=quick("sb3-ppo", **preset), steps=32, eval_episodes=0)
+    assert run.config["agent"]["policy_kwargs"] == {
+        "log_std_init": -2,
+        "ortho_init": False,
+        "activation_fn": "ELU",
+        "net_arch": {"pi": [8], "vf": [4]},
+    }
+    assert not run.agent.model.get_vec_normalize_env().norm_reward
+    for text in ("dict(net_arch=open('made', 'w'))", "dict(**other)", "dict(net_arch=[8]", "[8, 8]"):
+        with pytest.raises(RlplugError, match="policy_kwargs = "):
+            rlplug.make_agent({"name": "sb3-ppo", "policy_kwargs": text}, "CartPole-v1")
+    assert not Path("made").exists()
+    with pytest.raises(RlplugError, match="frame_stack is not an option of the agent. Add .*FrameStack"):
+        rlplug.make_agent({"name": "sb3-ppo", "frame_stack": 4}, "CartPole-v1")
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda", "cuda:7"])
+def test_a_missing_device_is_refused_for_a_new_run_and_passed_over_for_a_stored_one(device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(RlplugError, match=f"device = '{device}', but torch finds no such device"):
+        rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", device=device), steps=32)
+    run = rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", device="cpu"), steps=32, out="run")
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace('"cpu"', f'"{device}"'))
+    assert rlplug.load("run").config["agent"]["device"] == device
+    assert rlplug.load("run").evaluate(2).returns == run.evaluate(2).returns
+    assert rlplug.resume("run", steps=64).steps == 64
+
+
+def test_a_small_network_learns_on_one_thread():
+    before, counts = torch.get_num_threads(), set()
+    torch.set_num_threads(2)
+    try:
+        env = Scripted(script=lambda env, action: counts.add(torch.get_num_threads()))
+        rlplug.train(env=env, agent=quick("sb3-ppo"), steps=32, eval_episodes=0)
+        assert (counts, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)

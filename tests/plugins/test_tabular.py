@@ -1,3 +1,5 @@
+import tracemalloc
+
 import gymnasium
 import numpy as np
 import pytest
@@ -156,3 +158,27 @@ def test_no_stale_model_is_used(settings):
     assert (summary["loop"], summary["optimal_value"]) == ("env.step", None)
     with pytest.raises(RlplugError, match="needs an exact model"):
         rlplug.train(**settings, agent="value-iteration")
+
+
+@pytest.mark.parametrize("options", [{}, {"double": True, "initial_q": "random"}])
+def test_a_wide_table_is_held_once_and_resumes_exactly(options):
+    def train(steps, **more):
+        agent = {"name": "tabular-q", **options}
+        exploration = {"name": "epsilon-greedy", "epsilon": 0.5}
+        return rlplug.train(
+            env=env, agent=agent, exploration=exploration, steps=steps, eval_episodes=0, **more
+        )
+
+    def env():
+        pay = lambda env, action: {"reward": action % 7}  # noqa: E731
+        return Scripted(spaces.Discrete(70), spaces.Discrete(50_000), script=pay)
+
+    unbroken = train(600).agent
+    tracemalloc.start()
+    train(300, out="run")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.25 * 70 * 50_000 * 8 * (3 if options else 2)
+    resumed = rlplug.resume("run", steps=600, env=env).agent
+    for state in range(70):
+        assert np.array_equal(resumed.q_values(state), unbroken.q_values(state))
