@@ -1,12 +1,15 @@
 """Where an SB3 model computes: its device, and torch's threads."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-_SMALL_BATCH = 20_000_000  # weights times rows, below which a second thread gains little or nothing
+# A batch's weights times rows. Below the first, more threads gain nothing. Up to the second, as in SAC's and TD3's
+# defaults, they save a quarter of the time on idle cores and take ten times as long on busy ones.
+_SMALL, _MODERATE = 20_000_000, 300_000_000
 
 
 def is_present(name: str) -> bool:
@@ -31,5 +34,6 @@ def fitting_threads(model: Any) -> Iterator[None]:
 def _is_small(model: Any) -> bool:
     if any(isinstance(module, torch.nn.Conv2d) for module in model.policy.modules()):
         return False
+    limit = _SMALL if "OMP_NUM_THREADS" in os.environ else _MODERATE
     rows = getattr(model, "batch_size", None) or model.n_steps * model.n_envs
-    return rows * sum(weights.numel() for weights in model.policy.parameters()) < _SMALL_BATCH
+    return rows * sum(weights.numel() for weights in model.policy.parameters()) < limit
