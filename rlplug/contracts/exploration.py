@@ -9,7 +9,7 @@ import numpy as np
 
 from rlplug.config.options import Options
 from rlplug.config.schedule import Schedule
-from rlplug.contracts.task import Task
+from rlplug.contracts.task_facts import TaskFacts
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 
@@ -106,7 +106,7 @@ class Exploration:
     kernel_memory: ClassVar[int] = 0
     """How many numbers the kernel keeps between steps. They are zero at each episode's start."""
 
-    def __init__(self, task: Task, config: Any) -> None:
+    def __init__(self, task: TaskFacts, config: Any) -> None:
         self.task = task
         self.config = config
         self.rule: KernelRule | None = None

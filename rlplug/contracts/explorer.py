@@ -9,7 +9,7 @@ import numpy as np
 
 from rlplug.contracts.exploration import Choice, Exploration, KernelRule
 from rlplug.contracts.seeding import stream_seed
-from rlplug.contracts.task import Task
+from rlplug.contracts.task_facts import TaskFacts
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 from rlplug.spaces.cells import Cells
@@ -19,7 +19,7 @@ from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 class Explorer:
     """Owns the step count, the visit counts, and one strategy for each copy of the environment."""
 
-    def __init__(self, task: Task, strategy: type[Exploration], config: Any) -> None:
+    def __init__(self, task: TaskFacts, strategy: type[Exploration], config: Any) -> None:
         self.step = 0
         self.rng = np.random.default_rng(stream_seed(task.seed, "explorer"))
         self._task, self._strategy, self._config = task, strategy, config

@@ -1,31 +1,12 @@
-"""What an agent is told about its problem."""
+"""What an agent is given: the facts of its problem, its strategy, and a way to the registry."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-from gymnasium import Space
-
-from rlplug.contracts.mask_memory import MaskMemory
+from rlplug.contracts.explorer import Explorer
+from rlplug.contracts.task_facts import TaskFacts
 from rlplug.errors import RlplugError
-from rlplug.spaces.actions import ActionCoder
-from rlplug.spaces.guards import BadValue, Guard, guard_for
-from rlplug.spaces.masks import (
-    BY_ENTRY,
-    FROM_INFO,
-    ListedMask,
-    allows_nothing,
-    as_mask,
-    mask_key,
-    mask_place,
-    prefers_entries,
-)
-from rlplug.spaces.observations import Key, ObservationCoder
-
-if TYPE_CHECKING:
-    from rlplug.contracts.explorer import Explorer
 
 
 def _no_registry(kind: str, name: str) -> Any:
@@ -33,115 +14,12 @@ def _no_registry(kind: str, name: str) -> Any:
 
 
 @dataclass(eq=False)
-class Task:
-    observation_space: Space[Any]
-    action_space: Space[Any]
-    gamma: float = 0.99
-    steps: int = 0
-    """The training budget."""
-    seed: int = 0
-    masks: str = "auto"
-    """The config's setting, and below it where masks were found."""
-    mask_source: str | None = None
-    value_bound: float | None = None
-    """A value that no state exceeds. Like `n_states`, it is known where there is an exact model."""
-    n_states: int | None = None
-    wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
-    explorer: "Explorer | None" = field(default=None, repr=False)
+class Task(TaskFacts):
+    """The facts of a problem, and what else an agent may call on."""
+
+    explorer: Explorer | None = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""
-    keeps_entry_masks: bool = field(default=False, init=False, repr=False)
-    """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
-
-    @cached_property
-    def observations(self) -> ObservationCoder:
-        return ObservationCoder(self.observation_space)
-
-    @cached_property
-    def actions(self) -> ActionCoder:
-        return ActionCoder(self.action_space)
-
-    @cached_property
-    def known_masks(self) -> MaskMemory:
-        return MaskMemory()
-
-    @property
-    def n_actions(self) -> int:
-        if self.actions.count is None:
-            raise RlplugError(f"The actions cannot be counted: they are {self.action_space}.")
-        return self.actions.count
-
-    @property
-    def masked(self) -> bool:
-        return self.mask_source is not None
-
-    @property
-    def masked_by_entry(self) -> bool:
-        """Whether the environment masks each entry apart, so that any legal levels make a legal action."""
-        return self.mask_source is not None and self.mask_source.startswith(BY_ENTRY)
-
-    @property
-    def has_model(self) -> bool:
-        return self.value_bound is not None
-
-    def key(self, obs: Any) -> Key:
-        """A hashable key for a table. Continuous numbers are put in bins."""
-        return self.observations.key(obs)
-
-    def features(self, obs: Any) -> np.ndarray:
-        """A flat float32 vector, with the discrete parts one-hot."""
-        return self.observations.features(obs)
-
-    def mask_for(self, obs: Any, mask: Any) -> np.ndarray | None:
-        """The mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
-        source = self.mask_source
-        if mask is None:
-            if source is None:
-                return None
-            mask = self._mask_unasked(obs, source)
-        try:
-            legal = as_mask(
-                mask,
-                self.actions,
-                prefer_entries=prefers_entries(source) if source else self.keeps_entry_masks,
-                keep_entries=self.keeps_entry_masks,
-            )
-        except BadValue as fault:
-            raise RlplugError(f"In this call, {fault}.") from None
-        if allows_nothing(legal, self.actions):
-            raise RlplugError("In this call, the action mask allows nothing.")
-        return legal
-
-    def _mask_unasked(self, obs: Any, source: str) -> Any:
-        if (key := mask_key(source)) is not None:
-            return obs[key]
-        if self.observations.is_finite and (known := self.known_masks.get(self.key(obs))) is not None:
-            return known.view(ListedMask) if self.actions.is_factored else known
-        where = 'info["action_mask"]' if mask_place(source) == FROM_INFO else "env.action_masks()"
-        raise RlplugError(f"This agent was trained with action masks. Call act(obs, {where}).")
-
-    @cached_property
-    def _guard(self) -> Guard:
-        return guard_for(self.observation_space)
-
-    def checked(self, obs: Any) -> Any:
-        """A user's observation, held to the same rules as the environment's were in training."""
-        try:
-            return self._guard(obs)
-        except BadValue as fault:
-            raise RlplugError(f"In this call, {fault}.") from None
-
-    @cached_property
-    def _action_guard(self) -> Guard:
-        return guard_for(self.action_space, "the action", clip=True)
-
-    def checked_action(self, action: Any) -> Any:
-        """`action` in its space's own types, with its numbers clipped to their bounds."""
-        try:
-            return self._action_guard(action)
-        except BadValue as fault:
-            raise RlplugError(f"The agent chose what the environment does not take: {fault}.") from None
 
     def require_replay_memory(self, steps: int, bytes_each: int) -> None:
         """Refuse a replay that could not fit in this machine's memory."""
