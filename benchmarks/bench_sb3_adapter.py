@@ -13,7 +13,7 @@ from timing import chosen, header, medians, python, row, seconds
 
 import rlplug
 
-STEPS = 8192
+STEPS = 4096
 
 
 class Orders(gymnasium.Env[Any, Any]):
@@ -69,7 +69,7 @@ def entries() -> None:
     theirs()  # torch's first optimiser imports more of it
     for threads in sorted({1, torch.get_num_threads()}):
         torch.set_num_threads(threads)
-        our_time, their_time = medians(ours, theirs, repeats=5)
+        our_time, their_time = medians(ours, theirs)
         weights = [list(model.policy.parameters()) for model in models.values()]
         count, equal = sum(part.numel() for part in weights[0]), all(map(torch.equal, *weights))
         times = f"{our_time:.2f} s", f"{their_time:.2f} s", f"{our_time / their_time:.3f}"

@@ -22,6 +22,10 @@ class RecordedVecEnv(VecEnv):
         self._pending: list[tuple[Any, Any]] = []
         super().__init__(n_envs, observations.space, actions.space)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A trained agent is copied, and sent to workers, without the environments that it learned on."""
+        return {**vars(self), "envs": []}
+
     def reset(self) -> Any:
         for index, env in enumerate(self.envs):
             self.latest[index], self.reset_infos[index] = env.reset(seed=self._seeds[index])

@@ -206,7 +206,7 @@ class ActionCoder:
         space = self.space if listable else self._seeded_space(rng)
 
         def draw_level(flags: np.ndarray) -> int:
-            legal = np.flatnonzero(flags)
+            legal = flags.nonzero()[0]
             return int(legal[int(rng.random() * len(legal))])
 
         def draw(mask: np.ndarray | None) -> Any:

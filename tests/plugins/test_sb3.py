@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
@@ -208,3 +209,9 @@ def test_a_small_network_learns_on_one_thread():
         assert (counts, torch.get_num_threads()) == ({1}, 2)
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_trained_agent_can_be_sent_to_a_worker():
+    agent = rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo"), steps=32, eval_episodes=0).agent
+    sent = cloudpickle.loads(cloudpickle.dumps(agent))
+    assert rlplug.evaluate(sent, "CartPole-v1", 2).returns == rlplug.evaluate(agent, "CartPole-v1", 2).returns
