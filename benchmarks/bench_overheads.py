@@ -6,7 +6,6 @@ import time
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import psutil
 from timing import chosen, header, medians, python, row, seconds
@@ -35,14 +34,8 @@ def adapter() -> None:
 def checkpoints() -> None:
     header("Run", "Whole run, s", "Saving, s", "Share")
     spent: list[float] = []
-    start = Session.__init__
-
-    def timed_start(self: Session, agent: Any, services: Any, saved: Any) -> None:
-        save = services.save
-        services.save = lambda name: spent.append(seconds(lambda: save(name)))
-        start(self, agent, services, saved)
-
-    Session.__init__ = timed_start  # type: ignore[method-assign,assignment]
+    save = Session._save
+    Session._save = lambda session, **how: spent.append(seconds(lambda: save(session, **how)))
     pong = {
         "config": Path(__file__).resolve().parent.parent / "examples/pong.yaml",
         "steps": 25_000,
@@ -57,7 +50,7 @@ def checkpoints() -> None:
         spent.clear()
         whole = seconds(partial(rlplug.train, **settings, out=True))
         row(label, f"{whole:.2f}", f"{sum(spent):.3f}", f"{sum(spent) / whole:.1%}")
-    Session.__init__ = start  # type: ignore[method-assign]
+    Session._save = save
 
 
 def scaling() -> None:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rlplug.contracts.observer import Observer as Observer
     from rlplug.contracts.tabular import Update as Update
     from rlplug.contracts.task import Task as Task
+    from rlplug.contracts.training import Copies as Copies
     from rlplug.contracts.training import Training as Training
     from rlplug.contracts.transition import Transition as Transition
     from rlplug.errors import RlplugError as RlplugError
@@ -65,7 +66,7 @@ _MODULES = {
     "contracts.observer": "Observer",
     "contracts.tabular": "Update",
     "contracts.task": "Task",
-    "contracts.training": "Training",
+    "contracts.training": "Copies Training",
     "contracts.transition": "Transition",
     "errors": "RlplugError",
     "experiments.comparing": "compare",

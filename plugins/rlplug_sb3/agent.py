@@ -83,6 +83,7 @@ class Sb3Agent(Agent):
     """False if it fails on MultiDiscrete observations or MultiBinary actions, which are then translated."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "algorithm" in vars(cls) and "Config" not in vars(cls):
             cls.Config = config_for(cls.algorithm)  # type: ignore[misc]
 
@@ -122,6 +123,7 @@ class Sb3Agent(Agent):
             raise RlplugError(
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
+        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self._first_budget = task.steps
         self._loaded: dict[str, Any] | None = None
         """A loaded state, until `learn` has made room for its replay."""
@@ -187,14 +189,14 @@ class Sb3Agent(Agent):
         if not is_present(device := getattr(config, "device", "auto")) and training.step == 0:
             raise RlplugError(f"device = {device!r}, but torch finds no such device. Use auto or cpu.")
         # A checkpoint may be taken whenever an environment is called, so none is until the model is whole.
-        envs = training.envs(config.n_envs, subprocesses=config.subprocesses)
-        if uses_her(config) and not envs[0].has_wrapper_attr("compute_reward"):
+        copies = training.copies(self.n_envs, subprocesses=self.subprocesses)
+        if uses_her(config) and not copies.envs[0].has_wrapper_attr("compute_reward"):
             raise RlplugError(
                 "HerReplayBuffer needs the environment's method compute_reward(achieved_goal, desired_goal, info)."
             )
         # Built afresh, because that seeds the global generators just as in plain SB3, and sizes the replay.
         self._build(self._replay_size(training.step))
-        model, self._env.envs = self.model, envs
+        model, self._env.copies = self.model, copies
         if self._loaded:
             self._restore_for_training(self._loaded)
         self._prepare()

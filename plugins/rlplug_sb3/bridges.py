@@ -70,8 +70,10 @@ class _Trained(Agent):
             Task(model.observation_space, model.action_space, gamma=model.gamma),
             self.Config(gamma=model.gamma),
         )
-        del self.act  # the check that it adds would refuse images whose channels SB3 has moved
-        self.model = model
+        self.model, self.has_memory = model, hasattr(model.policy, "lstm_actor")
+
+    def checked(self, obs: Any) -> Any:
+        return obs  # the model's space may have an image's channels elsewhere, and SB3 checks for itself
 
     def learn(self, training: Training) -> None:
         raise RlplugError("A model from from_sb3 is for acting. To train, use an agent such as sb3-ppo.")
@@ -100,6 +102,9 @@ class _Trained(Agent):
 
         return choose
 
+    def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
+        return self._episode_policy(None) if self.has_memory else self.act
+
     def sampling_policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any] | None:
         if has_distribution(self.model):
             return self._episode_policy(rng)
@@ -109,11 +114,6 @@ class _Trained(Agent):
         return lambda obs, mask: draw(None) if rng.random() < epsilon else self.act(obs, mask)
 
 
-class _TrainedRecurrent(_Trained):
-    def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
-        return self._episode_policy(None)
-
-
 def from_sb3(model: Any) -> Agent:
     """A trained SB3 model as an agent, to evaluate, play and compare."""
-    return (_TrainedRecurrent if hasattr(model.policy, "lstm_actor") else _Trained)(model)
+    return _Trained(model)

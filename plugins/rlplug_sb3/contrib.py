@@ -18,6 +18,7 @@ class RecurrentPpo(Sb3Agent):
     """`act` has no memory. For an episode, take `policy`."""
 
     algorithm = sb3_contrib.RecurrentPPO
+    has_memory = True
     takes_multi_spaces = False
     check_options = {"learning_rate": 3e-3, "n_epochs": 4, "policy_kwargs": {"lstm_hidden_size": 16}}
 

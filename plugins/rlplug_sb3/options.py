@@ -108,7 +108,9 @@ class Normalize(Options):
 class CommonOptions(Agent.Config):
     policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
     n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
-    subprocesses: bool = Field(False, description="Step each copy in a process of its own.")
+    subprocesses: bool | None = Field(
+        None, description="A process for each copy. By default where that pays."
+    )
     normalize: Annotated[bool | Normalize, BeforeValidator(as_data)] = Field(
         False, description="Normalise observations and rewards as they come."
     )

@@ -1,6 +1,5 @@
 """The core's recorded environments as an SB3 VecEnv."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,10 @@ from rlplug_sb3.observations import Observations
 
 
 class RecordedVecEnv(VecEnv):
-    """It has no `envs` until training starts, so that a model can be built, and loaded, without any."""
+    """It has no `copies` until training starts, so that a model can be built, and loaded, without any."""
 
     def __init__(self, task: Task, n_envs: int, observations: Observations, actions: Actions) -> None:
-        self.envs: Sequence[Any] = []
+        self.copies: Any = None
         self.latest: list[Any] = [None] * n_envs
         self._n_envs, self._observations, self._actions = n_envs, observations, actions
         self._watcher = task.explorer if task.explorer and task.explorer.watches else None
@@ -24,23 +23,21 @@ class RecordedVecEnv(VecEnv):
 
     def __getstate__(self) -> dict[str, Any]:
         """A trained agent is copied, and sent to workers, without the environments that it learned on."""
-        return {**vars(self), "envs": []}
+        return {**vars(self), "copies": None}
 
     def reset(self) -> Any:
-        for index, env in enumerate(self.envs):
-            self.latest[index], self.reset_infos[index] = env.reset(seed=self._seeds[index])
+        self.latest, self.reset_infos = self.copies.observations(self._seeds), self.copies.reset_infos
         self._reset_seeds()
         return self._observations.batch(self.latest)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._pending = [(raw, self._actions.decode(raw)) for raw in actions]
-        for env, (_, action) in zip(self.envs, self._pending):
-            env.announce(action)
 
     def step_wait(self) -> Any:
         rewards, dones, infos = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, np.bool_), []
-        for index, (env, (raw, action)) in enumerate(zip(self.envs, self._pending)):
-            obs, rewards[index], terminated, truncated, info = env.step(action)
+        results = self.copies.step([action for _, action in self._pending])
+        for index, (raw, action) in enumerate(self._pending):
+            obs, rewards[index], terminated, truncated, info = results[index]
             if self._watcher:
                 self._watcher.observe(
                     Transition(
@@ -57,9 +54,8 @@ class RecordedVecEnv(VecEnv):
             info = {**info, "TimeLimit.truncated": truncated and not terminated}
             if terminated or truncated:
                 dones[index], info["terminal_observation"] = True, self._as_stored(obs)
-                obs, self.reset_infos[index] = env.reset()
-            self.latest[index] = obs
             infos.append(info)
+        self.latest = self.copies.observations()
         return self._observations.batch(self.latest), rewards, dones, infos
 
     def _as_stored(self, obs: Any) -> Any:
@@ -72,16 +68,16 @@ class RecordedVecEnv(VecEnv):
     def env_method(self, method_name: str, *arguments: Any, indices: Any = None, **options: Any) -> list[Any]:
         if method_name != "action_masks":
             return [method(*arguments, **options) for method in self.get_attr(method_name, indices)]
-        return [self._actions.flags(env.mask) for env in self.envs]
+        return [self._actions.flags(mask) for mask in self.copies.masks]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         if attr_name == "render_mode":
             return [None] * self._n_envs
-        return [self.envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
+        return [self.copies.envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         for index in self._get_indices(indices):
-            self.envs[index].set_wrapper_attr(attr_name, value)
+            self.copies.envs[index].set_wrapper_attr(attr_name, value)
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

@@ -24,7 +24,7 @@ class TensorBoard(Observer):
         self._writer = EventFileWriter(str(folder), flush_secs=5)
 
     def metrics(self, row: dict[str, Any]) -> None:
-        tags = [tag for tag in ("mean_return", "mean_length", "eval_return") if row[tag] is not None]
+        tags = [tag for tag in row if tag not in ("step", "episodes", "seconds") and row[tag] is not None]
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=row[tag]) for tag in tags])
         self._writer.add_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
 

@@ -116,6 +116,16 @@ def merged_settings(
     for setting in settings:
         path, value = read_setting(setting)
         data = with_value(data, path, value, setting)
+    return _with_presets_budget(data)
+
+
+def _with_presets_budget(data: dict[str, Any]) -> dict[str, Any]:
+    """An RL Zoo preset calls the budget `n_timesteps`, and has it among the agent's options. `steps` comes first."""
+    if isinstance(data.get("agent"), Mapping):
+        data["agent"] = dict(data["agent"])
+    for holder in (data, data.get("agent")):
+        if isinstance(holder, dict) and "n_timesteps" in holder:
+            data.setdefault("steps", holder.pop("n_timesteps"))
     return data
 
 

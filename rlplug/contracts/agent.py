@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +9,9 @@ from pydantic import Field
 
 from rlplug.config.options import Options
 from rlplug.contracts.exploration import Exploration
+from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.seeding import stream_seed
+from rlplug.contracts.step_loop import Choose, ChooseAll, drive_copies, drive_one_copy
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
@@ -42,17 +43,25 @@ class Agent(ABC):
     """Options for `rlplug check`, if the defaults could not learn a tiny problem in a few thousand steps."""
     learns: ClassVar[bool] = True
     """False for a baseline, which then has no say in a comparison's shared budget."""
+    has_memory: bool = False
+    """True if its `policy` remembers the episode so far. Such a policy has no exact value."""
+    resumes_exactly: bool = False
+    """True if `state_dict` holds all that its training depends on, at every `sync`."""
+    n_envs: int = 1
+    """The copies of the environment that it trains on, and that its evaluations may play on."""
+    subprocesses: bool | None = None
+    """Whether the copies get a process each. None is where that pays."""
+
+    def __init_subclass__(cls) -> None:
+        # No author can forget these checks, and no user can hand an agent what training never would.
+        guard_method(cls, "act", _checked_act)
+        guard_method(cls, "q_values", _checked_q_values)
 
     def __init__(self, task: Task, config: Any) -> None:
         self.task = task
         self.config = config
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
         task.keeps_entry_masks = self.takes_entry_masks
-        # Wrapped here so that no author can forget it, and by partials so that a deep copy gets its own.
-        act = partial(_checked_act, task, self.act)
-        self.act = act if self.uses_masks else self.kept_legal(act)  # type: ignore[method-assign,assignment]
-        if hasattr(self, "q_values"):
-            self.q_values: Any = partial(_checked, task, self.q_values)
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -93,6 +102,10 @@ class Agent(ABC):
         """What the agent thinks a state is worth. The core stops a run in which this runs away."""
         return None
 
+    def log(self, **values: float) -> None:
+        """Add to the run's curves. Each row of its metrics gets each name's mean over that stretch of steps."""
+        self.task.log(values)
+
     def summary(self) -> dict[str, Any]:
         """JSON values for the run's summary. A count of `updates` that is zero is pointed out to the user."""
         return {}
@@ -112,19 +125,37 @@ class Agent(ABC):
             raise RlplugError(f"{type(self).__name__} cannot be loaded: it lacks load_state_dict(state).")
 
     def kept_legal(self, act: Policy) -> Policy:
-        """`act`, with illegal choices swapped as the recorder swaps them. `self.act` is wrapped already."""
+        """`act`, with illegal choices swapped as the recorder swaps them. The method `act` needs no such help."""
         return _KeptLegal(self.task, act) if self.task.masked else act
 
+    def checked(self, obs: Any) -> Any:
+        """A user's observation, held to the rules that the environment's were held to in training."""
+        return self.task.checked(obs)
 
-def _checked(task: Task, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
-    return method(task.checked(obs), *more, **named)
+    @property
+    def heeds_masks(self) -> bool:
+        """Whether `act` can be trusted to choose only legal actions."""
+        return self.uses_masks
 
 
-def _checked_act(task: Task, act: Any, obs: Any, mask: Any = None, *more: Any, **named: Any) -> Any:
-    obs = task.checked(obs)
+def _checked_q_values(agent: Agent, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
+    return method(agent, agent.checked(obs), *more, **named)
+
+
+def _checked_act(agent: Agent, method: Any, obs: Any, mask: Any = None, *more: Any, **named: Any) -> Any:
+    task, obs = agent.task, agent.checked(obs)
+    if task.masked and not agent.heeds_masks:
+        mask = task.mask_for(obs, mask)
+        return _legal(task, method(agent, obs, mask, *more, **named), mask)
     if mask is not None and task.actions.is_factored:  # it may be in another form than in training
         mask = task.mask_for(obs, mask)
-    return act(obs, mask, *more, **named)
+    return method(agent, obs, mask, *more, **named)
+
+
+def _legal(task: Task, action: Any, mask: Any) -> Any:
+    action = task.checked_action(action)
+    swap = legal_swap(task.actions, action, mask)
+    return action if swap is None else swap
 
 
 class _KeptLegal:
@@ -136,32 +167,29 @@ class _KeptLegal:
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         task = self._task
         legal = task.mask_for(task.checked(obs) if mask is None else obs, mask)
-        assert legal is not None
-        action = task.checked_action(self.choose(obs, legal))
-        swap = legal_swap(task.actions, action, legal)
-        return action if swap is None else swap
+        return _legal(task, self.choose(obs, legal), legal)
 
 
 def unswapped(policy: Policy) -> Policy:
     """`policy` as the agent chooses. Played through a recorder, its illegal choices are swapped and counted."""
-    return unswapped(policy.choose) if isinstance(policy, _KeptLegal) else policy
+    return unswapped(policy.choose) if isinstance(policy, _KeptLegal) else unguarded(policy)
 
 
-def _telling(explorer: Any, observe: Any, transition: Transition) -> None:
-    explorer.observe(transition)
-    observe(transition)
+def _observed_by_both(agent: Agent, method: Any, transition: Transition) -> None:
+    if (explorer := agent.task.explorer) and explorer.watches:
+        explorer.observe(transition)
+    method(agent, transition)
 
 
 class StepAgent(Agent):
     """An agent that takes one transition at a time. The core's loop drives it, or the user's own."""
 
-    n_envs = 1
+    resumes_exactly = True
 
-    def __init__(self, task: Task, config: Any) -> None:
-        super().__init__(task, config)
-        if task.explorer and task.explorer.watches:
-            # Joined here, so that neither the agent's author nor a user's own loop can forget the strategy.
-            self.observe = partial(_telling, task.explorer, self.observe)  # type: ignore[method-assign]
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # So that neither the agent's author nor a user's own loop can forget the strategy.
+        guard_method(cls, "observe", _observed_by_both)
 
     @abstractmethod
     def observe(self, transition: Transition) -> None: ...
@@ -170,39 +198,30 @@ class StepAgent(Agent):
         """The action to take in training."""
         return self.act(obs, mask)
 
-    def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
-        """The loop's form of `explore`: it takes the copy's number too, and adds the action's index."""
+    def _chooser(self) -> Choose:
+        """The loop's form of `explore`, which adds the action's index."""
         actions, checked = self.task.actions, self.task.checked_action
-        # `self.act` may swap an illegal choice, which here is left to the recorder, so that it is counted.
-        explore = partial(type(self).act, self) if type(self).explore is StepAgent.explore else self.explore
+        # An illegal choice is left to the recorder, so that it is counted.
+        explore = unswapped(self.act) if type(self).explore is StepAgent.explore else self.explore
 
-        def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
+        def choose(obs: Any, mask: Any) -> tuple[Any, int]:
             action = checked(explore(obs, mask))
             return action, actions.index(action) if actions.count else 0
 
         return choose
 
+    def _batch_chooser(self) -> ChooseAll:
+        choose = self._chooser()
+        return lambda observations, masks: [*map(choose, observations, masks)]
+
     def learn(self, training: Training) -> None:
-        envs = training.envs(self.n_envs)
-        n_envs, choose, observe = len(envs), self._chooser(), self.observe
-        latest: list[Any] = [None] * n_envs
-        while training.sync():
-            for step in range(training.step, training.step + training.stride(256)):
-                env_index = step % n_envs
-                env, obs = envs[env_index], latest[env_index]
-                if obs is None:
-                    obs = env.reset()[0]
-                mask = env.mask
-                action, index = choose(obs, mask, env_index)
-                next_obs, reward, terminated, truncated, _ = env.step(action)
-                latest[env_index] = None if terminated or truncated else next_obs
-                # Setting the slots takes a third of the time of a call with ten keywords.
-                made = object.__new__(Transition)
-                made.obs, made.mask, made.action = obs, mask, action
-                made.action_index, made.reward, made.env_index = index, reward, env_index  # type: ignore[assignment]
-                made.next_obs, made.next_mask = next_obs, env.mask
-                made.terminated, made.truncated = terminated, truncated
-                observe(made)
+        explorer = self.task.explorer
+        observe = self.observe if explorer and explorer.watches else unguarded(self.observe)
+        if self.n_envs == 1:
+            drive_one_copy(training, training.envs()[0], self._chooser(), observe)
+        else:
+            copies = training.copies(self.n_envs, subprocesses=self.subprocesses)
+            drive_copies(training, copies, self.task.steps, self._batch_chooser(), observe)
 
 
 class QAgent(StepAgent):
@@ -230,9 +249,13 @@ class QAgent(StepAgent):
         """The values that the strategy sees, for an agent that explores by other ones than it acts by."""
         return self.q_values(obs)
 
+    def exploring_q_batch(self, observations: list[Any]) -> np.ndarray:
+        """`exploring_q_values` of an observation from each copy, as (copies, actions). A network does it at once."""
+        return np.array([np.array(self.exploring_q_values(obs), np.float64) for obs in observations])
+
     def act(self, obs: Any, mask: Any = None) -> Any:
         legal = self.task.mask_for(obs, mask)
-        q = np.asarray(type(self).q_values(self, obs))  # `obs` was checked on its way into `act`
+        q = np.asarray(unguarded(self.q_values)(obs))  # `obs` was checked on its way into `act`
         return self.task.actions.action(int((q if legal is None else np.where(legal, q, -np.inf)).argmax()))
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy:
@@ -254,14 +277,26 @@ class QAgent(StepAgent):
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
         return self.task.actions.action(index)
 
-    def _chooser(self) -> Callable[[Any, Any, int], tuple[Any, int]]:
+    def _chooser(self) -> Choose:
         if type(self).explore is not QAgent.explore:
             return super()._chooser()
         select, q_values, actions = self.explorer.select, self.exploring_q_values, self.task.actions
         action_of = int if actions.are_indices else actions.action
 
-        def choose(obs: Any, mask: Any, env_index: int) -> tuple[Any, int]:
-            index = select(obs, mask, q_values, env_index)
+        def choose(obs: Any, mask: Any) -> tuple[Any, int]:
+            index = select(obs, mask, q_values)
             return action_of(index), index
+
+        return choose
+
+    def _batch_chooser(self) -> ChooseAll:
+        if type(self).explore is not QAgent.explore:
+            return super()._batch_chooser()
+        select, actions = self.explorer.select_for_copies, self.task.actions
+        action_of = int if actions.are_indices else actions.action
+
+        def choose(observations: list[Any], masks: list[Any]) -> list[tuple[Any, int]]:
+            indices = select(observations, masks, self.exploring_q_batch(observations))
+            return [(action_of(index), index) for index in indices]
 
         return choose

@@ -16,6 +16,7 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
     class Baseline(StepAgent):
         learns = False
         default_steps = 1_000
+        has_memory = bool(trained and trained.has_memory)
         uses_masks = trained.uses_masks if trained else True
         takes_entry_masks = trained.takes_entry_masks if trained else False
 
@@ -23,10 +24,13 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
         def unfit(cls, task: Task, config: Any) -> str | None:
             return None  # where there are too many actions to list, a function gets the masks by entry
 
-        def __init__(self, task: Task, config: Any) -> None:
-            super().__init__(task, config)
-            if not trained:  # a function is shown the mask, but may not heed it
-                self.act = self.kept_legal(self.act)  # type: ignore[method-assign,assignment]
+        @property
+        def heeds_masks(self) -> bool:
+            return bool(trained and trained.heeds_masks)  # a function is shown the mask, but may ignore it
+
+        def policy(self, rng: np.random.Generator) -> Policy:
+            own = trained.policy(rng) if trained else None
+            return own if own and trained and own != trained.act else self.act
 
         def act(self, obs: Any, mask: Any = None) -> Any:
             return self.task.checked_action(act(obs, mask))
@@ -37,13 +41,4 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
         def observe(self, transition: Transition) -> None:
             pass
 
-    if trained is None or type(trained).policy is Agent.policy:
-        return Baseline
-
-    own_policy = trained.policy
-
-    class WithOwnPolicy(Baseline):
-        def policy(self, rng: np.random.Generator) -> Policy:
-            return own_policy(rng)
-
-    return WithOwnPolicy
+    return Baseline

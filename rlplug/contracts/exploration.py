@@ -144,6 +144,10 @@ class Exploration:
         """The Q-value of an action that was never tried, if the strategy depends on it."""
         return None
 
+    def log(self, **values: float) -> None:
+        """Add to the run's curves, as an agent's `log` does."""
+        self.task.log(values)
+
     def reset(self) -> None:
         """Called before the first choice of each episode."""
 

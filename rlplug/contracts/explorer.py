@@ -27,6 +27,7 @@ class Explorer:
         self._copies: list[Exploration] = []
         self._rules: dict[int, KernelRule] = {}
         self._in_episode: set[int] = set()
+        self._saved_memory: dict[int, Any] = {}
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
         self._counts: dict[Key, np.ndarray] = defaultdict(self._no_counts.copy)
@@ -83,6 +84,17 @@ class Explorer:
             counts[index] += 1
         self.step += 1
         return index
+
+    def select_for_copies(self, observations: list[Any], masks: list[Any], q: np.ndarray) -> list[int]:
+        """An index for each copy, whose Q-values are that row of `q`."""
+
+        def of_this_copy(obs: Any) -> np.ndarray:
+            return q[number]
+
+        indices = []
+        for number, obs in enumerate(observations):
+            indices.append(self.select(obs, masks[number], of_this_copy, number))
+        return indices
 
     def _illegal(self, index: Any, mask: np.ndarray) -> RlplugError:
         return RlplugError(
@@ -154,6 +166,16 @@ class Explorer:
             if strategy.rule:
                 strategy.rule.memory[:] = 0
 
+    @property
+    def can_continue_episodes(self) -> bool:
+        """Whether a checkpoint within an episode holds all of the strategy. What `reset` sets up need not be in it."""
+        return self._strategy.reset is Exploration.reset
+
+    def continue_episode(self, env_index: int) -> None:
+        """This copy is in the episode that it was in when it was saved."""
+        if rule := self.strategy(env_index).rule:
+            rule.memory[:] = self._saved_memory.get(env_index, 0.0)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "step": self.step,
@@ -162,7 +184,8 @@ class Explorer:
             "counts": np.array(list(self._counts.values())),
             "origin": self._cells.origin if self._cells else None,
             "copies": [
-                {"state": copy.state_dict(), "rng": copy.rule.rng if copy.rule else None}
+                {"state": copy.state_dict()}
+                | ({"rng": copy.rule.rng, "resume": copy.rule.memory} if copy.rule else {})
                 for copy in self._copies
             ],
         }
@@ -173,6 +196,7 @@ class Explorer:
             copy.load_state_dict(saved["state"])
             if copy.rule:
                 copy.rule.rng[:] = saved["rng"]
+                self._saved_memory[env_index] = saved.get("resume", 0.0)
         self.step = state["step"]
         self.rng.bit_generator.state = state["rng"]
         counts = np.array(state["counts"], np.float64).reshape(-1, len(self._no_counts))

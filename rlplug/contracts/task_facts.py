@@ -1,5 +1,6 @@
 """What an agent and its strategy are told about their problem."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,10 @@ from rlplug.spaces.masks import (
 from rlplug.spaces.observations import Key, ObservationCoder
 
 
+def no_log(values: Mapping[str, float]) -> None:
+    """Outside a run, there is no curve to add to."""
+
+
 @dataclass(eq=False)
 class TaskFacts:
     """A problem's spaces, masks, discount and budget, with the coders and checks that follow from them."""
@@ -44,6 +49,8 @@ class TaskFacts:
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     keeps_entry_masks: bool = field(default=False, init=False, repr=False)
     """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
+    log: Callable[[Mapping[str, float]], None] = field(default_factory=lambda: no_log, init=False, repr=False)
+    """Takes what the agent and its strategy log, while a run trains them."""
 
     @cached_property
     def observations(self) -> ObservationCoder:

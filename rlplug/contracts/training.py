@@ -19,15 +19,40 @@ class RecordedEnv(Wrapper[Any, Any, Any, Any]):
         """Name the action of the next `step`, so that a copy in a subprocess can start on it."""
 
 
+class Copies(Protocol):
+    """Several copies of the environment, stepped as a batch. Lists have an entry for each copy."""
+
+    @property
+    def envs(self) -> Sequence[RecordedEnv]: ...
+
+    @property
+    def masks(self) -> list[Any]:
+        """The mask for each copy's latest observation, or None."""
+
+    @property
+    def reset_infos(self) -> list[dict[str, Any]]: ...
+
+    def observations(self, seeds: Sequence[int | None] | None = None) -> list[Any]:
+        """What to act on next. A copy whose episode has ended is reset first, and with `seeds` every copy is."""
+
+    def step(self, actions: Sequence[Any]) -> list[tuple[Any, float, bool, bool, dict[str, Any]]]:
+        """Step the first `len(actions)` copies. An ended episode's observation is its final one."""
+
+
 class Training(Protocol):
+    """What the core offers an agent while it learns."""
+
     step: int
     """The steps taken so far, over all copies of the environment."""
     model: Model | None
     """The exact model, where there is one and nothing wraps the environment's behaviour."""
     time_limit: int | None
 
+    def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
+        """`n` copies as a batch. By default all but the first get a process each where that pays."""
+
     def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[RecordedEnv]:
-        """`n` copies of the environment. With `subprocesses`, all but the first have a process each."""
+        """The same copies, to be reset and stepped one by one."""
 
     def sync(self) -> bool:
         """Call wherever the agent's state is consistent. False means that `learn` should return now."""

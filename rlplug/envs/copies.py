@@ -193,6 +193,10 @@ class Copies:
             elif resume.generator and index == 0:
                 env.restore(SavedCopy(0, [], [], []), is_own=True)
                 env.np_random.bit_generator.state = resume.generator
-            if replay and own and own.obs is not None and not env.replay(own):
+            if not (replay and own and own.obs is not None):
+                continue
+            if not env.replay(own):
                 env.obs, arrived = None, False
+            elif self._task.explorer:
+                self._task.explorer.continue_episode(index)
         return arrived

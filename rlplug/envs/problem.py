@@ -15,6 +15,7 @@ from rlplug.envs.supply import Supply
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model, ModelTooLarge, NoFiniteValue
 from rlplug.registry.catalog import lookup
+from rlplug.spaces.actions import playable_action_space
 from rlplug.spaces.masks import find_mask_source
 
 # Training and scoring build a model unasked, so they give up sooner than `solve` does.
@@ -50,7 +51,7 @@ class Problem:
             self.data.add_named_by_source(code)
 
     def _learn_from(self, env: Copy, max_states: int) -> Look:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.observation_space, self.action_space = env.observation_space, playable_action_space(env.env)
         self.time_limit, self.metadata, self.env_class = time_limit(env), env.metadata, type(env.unwrapped)
         self.registration = registration_fingerprint(env.env)
         look = Look(env)

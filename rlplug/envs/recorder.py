@@ -110,7 +110,6 @@ class Recorder(RecordedEnv):
         tally.may_save = False
         if tally.saving:
             tally.wait_for_save()
-        tally.step += 1
         try:
             obs = self._guard(obs)
             if type(reward) is not float or not isfinite(reward):
@@ -121,7 +120,8 @@ class Recorder(RecordedEnv):
                 if not ended:
                     self._playable(obs, self.mask)
         except BadValue as fault:
-            raise RlplugError(f"At step {tally.step}, {fault}.") from None
+            raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
+        tally.step += 1
         own = reward
         if (tap := self._tap) and tap.paid is not None:
             own, tap.paid = tap.paid, 0.0

@@ -135,7 +135,7 @@ def _on_one_env(
     setups = []
     for agent_label, agent in agents:
         options = dict(agent.options)
-        own = {"steps": options.pop("steps")} if "steps" in options else {}
+        own = {"steps": options.pop(key) for key in ("n_timesteps", "steps") if key in options}
         cls = resolve("agent", agent.target).cls
         for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:
             settings = {"env": env, "agent": Component(agent.target, options), "exploration": strategy}

@@ -138,7 +138,7 @@ def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
     """It held no state of the environment and its wrappers, and called a run finished before it was scored."""
     status = tree["summary"]["status"]
     session = tree["session"] | {"reached_target": status == "reached target", "reward_range": [0.0, 0.0]}
-    session["curve"] = session["curve"] | {"unfinished": np.zeros(0)}
+    session["curve"] = session["curve"] | {"unfinished": np.zeros(0), "logged": []}
     if resume := session.get(RESUME):
         session[RESUME] = resume | {
             "copies": [],

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlplug.contracts.agent import Agent, Policy
+from rlplug.contracts.agent import Agent, Policy, unswapped
 from rlplug.contracts.seeding import seed_global_generators, stream_seed
 from rlplug.envs.problem import Problem
 from rlplug.envs.recorder import Recorder
@@ -40,7 +40,9 @@ class Player:
         self._has_scenarios = bool(problem.builder.scenarios)
         self._copy = env
         env.freeze(agent.task.wrapper_statistics)
-        self.env = Recorder(env, problem.task(seed), tally, seed)
+        task = problem.task(seed)
+        task.keeps_entry_masks = agent.takes_entry_masks
+        self.env = Recorder(env, task, tally, seed)
 
     def episode(self, number: int) -> Iterator[Moment]:
         """Each moment comes before its step is taken."""
@@ -67,4 +69,4 @@ class Player:
             raise RlplugError(
                 f"{type(agent).__name__} has only one action for each state, so none to sample."
             )
-        return policy
+        return unswapped(policy)

@@ -1,27 +1,14 @@
-"""An agent's exact value on a model."""
+"""Turns an agent's policy into probabilities on a model's states."""
 
 from typing import Any
 
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.mdp.model import END, Model, NoFiniteValue
+from rlplug.mdp.model import END, Model
 from rlplug.spaces.masks import nearest_legal
 
 _PROBES = 64
-
-
-def exact_value(agent: Agent, model: Model, gamma: float) -> float | None:
-    """None if the policy has memory or hidden randomness, or if its value is not finite."""
-    from rlplug.mdp.solver import policy_values, start_value
-
-    weights = policy_weights(agent, model)
-    if weights is None:
-        return None
-    try:
-        return start_value(model, policy_values(model, weights, gamma))
-    except NoFiniteValue:
-        return None
 
 
 def situation(model: Model, state: int) -> tuple[Any, np.ndarray | None]:
@@ -29,10 +16,13 @@ def situation(model: Model, state: int) -> tuple[Any, np.ndarray | None]:
 
 
 def policy_weights(agent: Agent, model: Model) -> np.ndarray | None:
-    """Each action's probability in each state that the policy can reach. The other rows are zero."""
+    """Each action's probability in each state that the policy can reach. The other rows are zero.
+
+    None if the policy has memory or hidden randomness.
+    """
     reached = list(dict.fromkeys(model.start_state.tolist()))
     random = agent.action_probabilities(*situation(model, reached[0])) is not None
-    if not random and type(agent).policy is not Agent.policy:
+    if agent.has_memory or not (random or agent.policy(np.random.default_rng(0)) == agent.act):
         return None
 
     def greedy(state: int) -> int:

@@ -98,12 +98,8 @@ class Scorer:
     def _lanes_that_pay(self, seconds_each: float, episodes: int) -> int:
         """On how many copies to play. Only where nothing is carried over do they give the same episodes."""
         agent, supply = self.agent, self.problem.supply
-        lanes = min(getattr(agent, "n_envs", 1), episodes)
-        if (
-            lanes < 2
-            or getattr(agent, "subprocesses", None) is False
-            or seconds_each * episodes < 2 * lanes * SECONDS_TO_START
-        ):
+        lanes = min(agent.n_envs, episodes)
+        if lanes < 2 or agent.subprocesses is False or seconds_each * episodes < 2 * lanes * SECONDS_TO_START:
             return 1
         walk = supply.walk if supply.can_be_shipped else None
         return lanes if walk and walk.is_slow and walk.forgets and not walk.draws_from_globals else 1

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.runs.checkpoint import Checkpoint
+from rlplug.training.logbook import Logbook
 
 ROWS = 500
 _STEPS_TO_SEEM_ENDLESS = 10_000
@@ -31,6 +32,17 @@ class _Pool:
     seconds: float = 0.0
     reward_per_step: float | None = None
 
+    def row(self) -> Row:
+        return {
+            "step": self.step,
+            "episodes": self.episodes,
+            "mean_return": self.returns / self.episodes if self.episodes else None,
+            "mean_length": self.lengths / self.episodes if self.episodes else None,
+            "eval_return": self.eval_return,
+            "seconds": round(self.seconds, 4),
+            "reward_per_step": self.returns / self.lengths if self.episodes else self.reward_per_step,
+        }
+
 
 class Curve:
     """Each row pools the episodes that ended within one stretch of the budget.
@@ -42,6 +54,7 @@ class Curve:
         self._width = max(1, -(-budget // ROWS))
         self._pools: dict[int, _Pool] = {}
         self._evaluations: list[_Pool] = []
+        self.logbook = Logbook(self._width, COLUMNS)
         self._unfinished: list[_Pool] = []
         self._unfinished_until: tuple[int, float] | None = None
         self._began = time.perf_counter()
@@ -56,6 +69,7 @@ class Curve:
             curve._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
         for step, rate, seconds in state["unfinished"].tolist():
             curve._unfinished.append(_Pool(int(step), reward_per_step=rate, seconds=seconds))
+        curve.logbook.load_state_dict(state["logged"])
         curve.leave_out(-state["seconds"])
         return curve
 
@@ -148,24 +162,19 @@ class Curve:
         """The step up to which no row can change any more."""
         return 0 if self._unfinished and step < _STEPS_TO_SEEM_ENDLESS else step // self._width * self._width
 
+    @property
+    def columns(self) -> list[str]:
+        return [*COLUMNS, *self.logbook.names]
+
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
-        pools = [
-            pool
-            for pool in [*self._pools.values(), *self._unfinished, *self._evaluations]
-            if after < pool.step <= until
-        ]
-        return [
-            {
-                "step": pool.step,
-                "episodes": pool.episodes,
-                "mean_return": pool.returns / pool.episodes if pool.episodes else None,
-                "mean_length": pool.lengths / pool.episodes if pool.episodes else None,
-                "eval_return": pool.eval_return,
-                "seconds": round(pool.seconds, 4),
-                "reward_per_step": pool.returns / pool.lengths if pool.episodes else pool.reward_per_step,
-            }
-            for pool in sorted(pools, key=lambda pool: pool.step)
-        ]
+        """What was logged joins its stretch's row, or has one of its own, without seconds, where there is none."""
+        blank = dict.fromkeys(self.columns)
+        pools = [*self._pools.values(), *self._unfinished]
+        stretches = {(pool.step - 1) // self._width: blank | pool.row() for pool in pools}
+        for stretch, (step, means) in self.logbook.stretches().items():
+            stretches[stretch] = stretches.get(stretch, blank | {"step": step, "episodes": 0}) | means
+        rows = [*stretches.values(), *(blank | pool.row() for pool in self._evaluations)]
+        return sorted((row for row in rows if after < row["step"] <= until), key=lambda row: row["step"])
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -174,5 +183,6 @@ class Curve:
             ),
             "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
             "unfinished": np.array([(p.step, p.reward_per_step, p.seconds) for p in self._unfinished]),
+            "logged": self.logbook.state_dict(),
             "seconds": self.seconds,
         }

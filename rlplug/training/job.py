@@ -19,9 +19,8 @@ from rlplug.runs.tensors import check_storable
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer
 from rlplug.training.circumstances import Circumstances, Start
-from rlplug.training.curve import COLUMNS, Curve
 from rlplug.training.run import Interrupted, Origin, Run
-from rlplug.training.saving import Saver
+from rlplug.training.saving import Saver, write_metrics
 from rlplug.training.session import Session
 from rlplug.training.summary import notes_on
 from rlplug.training.watchdog import Abandoned
@@ -191,5 +190,5 @@ class _Unsaved:
             folder.write_policy(BEST, self.best)
         last = Checkpoint.of(self.agent, self.state, self.summary)
         folder.write_last(last)
-        folder.write_metrics(Curve.of(last).rows(), COLUMNS)
+        write_metrics(folder, last)
         folder.write_record(record.model_copy(update={"summary": self.summary}))

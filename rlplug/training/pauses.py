@@ -38,6 +38,9 @@ class Pauses:
         """Why a run that is resumed from this moment would differ from an unbroken one."""
         if self._copies.envs and not self._agent.resumes_exactly:
             return "the agent does not resume exactly"
+        explorer, envs = self._agent.task.explorer, self._copies.envs
+        if len(envs) > 1 and explorer and not explorer.can_continue_episodes:
+            return "there are several copies, and the strategy keeps state within an episode"
         return (
             _MID_EPISODE
             if within_step or self.in_model_episode or not self._copies.can_be_restored()

@@ -7,10 +7,15 @@ from rlplug.plans.problems import Problems
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RunFolder
 from rlplug.runs.record import Record
-from rlplug.training.curve import COLUMNS, Curve
+from rlplug.training.curve import Curve
 
 _SHARE = 0.01  # of the time, at most, for periodic checkpoints
 _LEAST_WAIT, _LONGEST_WAIT = 0.5, 3.0  # seconds for which a due checkpoint waits for the episode to end
+
+
+def write_metrics(folder: RunFolder, checkpoint: Checkpoint) -> None:
+    curve = Curve.of(checkpoint)
+    folder.write_metrics(curve.rows(), curve.columns)
 
 
 class Saver:
@@ -44,7 +49,7 @@ class Saver:
         self.has_failed = True
         self.folder.write_last(checkpoint)
         self.has_failed = False
-        self.folder.write_metrics(Curve.of(checkpoint).rows(), COLUMNS)
+        write_metrics(self.folder, checkpoint)
         self.write_summary(checkpoint.summary)
         now, wait = time.monotonic(), self._period
         if wait > 1 and began:  # whoever asks for less wants every checkpoint, at any cost

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import global_states, own_global_generators, set_global_states, stream_seed
+from rlplug.contracts.task_facts import no_log
 from rlplug.envs.copies import Copies, TrainingCopy
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
@@ -87,7 +88,7 @@ class Session(Tally):
         if self._resume:
             set_global_states(self._resume.globals)
         if self._has_work_left:
-            with self.curve.leaving_out_compilation():
+            with self.curve.leaving_out_compilation(), self._logging():
                 self._agent.learn(self)
         self._guard.check(self._copies.envs, self.step)
         self._attend()
@@ -100,6 +101,18 @@ class Session(Tally):
         ):
             self._evaluate()  # the last policy may be the best
         self.observers.tell_rows(self.step)
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        def log(values: Mapping[str, float]) -> None:
+            if not self.may_save:  # so not by a policy that is being evaluated
+                self.curve.logbook.add(self.step, values)
+
+        self._agent.task.log = log
+        try:
+            yield
+        finally:
+            self._agent.task.log = no_log
 
     @property
     def _has_work_left(self) -> bool:

@@ -18,6 +18,7 @@ from rlplug.envs.problem import Problem
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.scoring.episodes import REPORTING, Moment, Player
+from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
@@ -95,7 +96,10 @@ def _steps(
         q: dict[str, float | None] = {}
         chosen = None
         if moment.action is not None:
-            chosen = names[agent.task.actions.index(moment.action)] if names else shown(moment.action)
+            actions = agent.task.actions
+            swap = None if moment.mask is None else legal_swap(actions, moment.action, moment.mask)
+            played = moment.action if swap is None else swap
+            chosen = names[actions.index(played)] if names else shown(played)
             title[1] = f"action: {chosen}"
             for index, value in enumerate(
                 agent.q_values(moment.obs) if names and hasattr(agent, "q_values") else ()

@@ -16,6 +16,7 @@ from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.scoring.exact import situation
 from rlplug.scoring.scorer import HORIZON
+from rlplug.training.curve import COLUMNS
 from rlplug.training.run import Run
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
@@ -33,6 +34,7 @@ _ARROWS = {
     "south": "↓",
 }
 _LABELLED_CELLS = 400
+_LOGGED_ACROSS, _LOGGED_HEIGHT = 3, 2.2
 
 
 def literal(text: str) -> str:
@@ -66,7 +68,15 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
         model = model if model and model.grid else None
     wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))
     figure = Figure(figsize=(9, 7) if wide else (12, 5) if model else (7.5, 4.5), layout="constrained")
-    axes = figure.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
+    logged = [name for name in (opened.metrics or [{}])[0] if name not in COLUMNS]
+    top: Any = figure
+    if logged:
+        rows, height = -(-len(logged) // _LOGGED_ACROSS), figure.get_figheight()
+        figure.set_figheight(height + _LOGGED_HEIGHT * rows)
+        top, bottom = figure.subfigures(2, height_ratios=[height, _LOGGED_HEIGHT * rows])
+        for number, name in enumerate(logged, 1):
+            _logged(bottom.add_subplot(rows, min(len(logged), _LOGGED_ACROSS), number), opened, name)
+    axes = top.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
     summary = opened.summary
     how = f"{summary['agent']}, {summary['exploration']}" if summary["exploration"] else summary["agent"]
     figure.suptitle(literal(f"{how} on {summary['env']}"))
@@ -97,6 +107,12 @@ def _curve(axes: Any, run: Run) -> None:
     tidy(axes, "steps", "reward per step" if endless else "return")
     if axes.lines:
         axes.legend(frameon=False)
+
+
+def _logged(axes: Any, run: Run, name: str) -> None:
+    points = [(row["step"], row[name]) for row in run.metrics if row[name] is not None]
+    axes.plot(*zip(*points), "o-" if len(points) < 50 else "-", color=COLOURS[-1], ms=3, lw=1)
+    tidy(axes, "steps", literal(name))
 
 
 def _grid(axes: Any, run: Run, model: Model) -> None:

@@ -8,10 +8,10 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
+from rlplug.api.storage import agent_state
 
 import rlplug
 from helpers import STRATEGIES, Scripted, quick
-from rlplug.api.storage import agent_state
 from rlplug.authoring.sameness import same
 from rlplug.contracts.seeding import global_states
 from rlplug_sb3 import from_sb3

@@ -16,6 +16,7 @@ from helpers import STRATEGIES, Scripted, cli, python, quick, same_agents, witho
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug.runs.folder import RunFolder
+from stateful import Long
 
 
 def stored(path):
@@ -138,7 +139,7 @@ def test_the_last_good_checkpoint_outlives_a_broken_environment():
     env = Scripted(script=lambda env, action: {"reward": np.nan} if env.steps == 900 else None)
     with pytest.raises(RlplugError, match="At step 900"):
         rlplug.train(env=env, agent="tabular-q", checkpoint_seconds=1e-6, out="run")
-    assert 0 < rlplug.load("run").steps < 900
+    assert rlplug.load("run").steps == 899
 
 
 @pytest.mark.parametrize("rate", [None, {"start": 0.01, "end": 0}])
@@ -168,7 +169,7 @@ def test_sb3_keeps_its_optimiser_replay_count_and_schedules(agent):
     run = rlplug.resume("run", stop_at=384)
     model = run.agent.model
     assert run.steps == model.num_timesteps == 384
-    assert "because the agent runs its own loop" in run.summary["notes"][0]
+    assert "because the agent does not resume exactly" in run.summary["notes"][0]
     optimiser = model.critic.optimizer if agent == "sb3-sac" else model.policy.optimizer
     assert optimiser.param_groups[0]["lr"] == pytest.approx(1e-3 - 0.75 * 9e-4)
     assert next(iter(optimiser.state.values()))["step"] == model._n_updates > paused._n_updates
@@ -180,8 +181,8 @@ def test_sb3_keeps_its_optimiser_replay_count_and_schedules(agent):
 
 
 def test_an_inexact_resume_says_so():
-    rlplug.train(env="CartPole-v1", agent=quick("dqn", n_envs=3), steps=600, stop_at=300, out="run")
-    assert "several copies" in rlplug.resume("run").summary["notes"][0]
+    rlplug.train(env=Long, agent="tabular-q", steps=3000, stop_at=300, eval_episodes=0, out="run")
+    assert "saved within an episode" in rlplug.resume("run", env=Long).summary["notes"][0]
 
 
 def test_a_resume_records_changed_code():

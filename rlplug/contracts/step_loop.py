@@ -1,0 +1,69 @@
+"""The loop that drives a step agent, on one copy of the environment or on several as a batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rlplug.contracts.training import Copies, RecordedEnv, Training
+from rlplug.contracts.transition import Transition
+
+Choose = Callable[[Any, Any], tuple[Any, int]]
+"""From an observation and its mask to an action and its index."""
+ChooseAll = Callable[[list[Any], list[Any]], list[tuple[Any, int]]]
+"""Likewise, for an observation and a mask of each copy."""
+Observe = Callable[[Transition], None]
+
+_STRIDE = 256
+
+
+def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, observe: Observe) -> None:
+    obs = None
+    while training.sync():
+        for _ in range(training.stride(_STRIDE)):
+            if obs is None:
+                obs = env.reset()[0]
+            mask = env.mask
+            action, index = choose(obs, mask)
+            next_obs, reward, terminated, truncated, _ = env.step(action)
+            observe(
+                _transition(obs, mask, action, index, reward, next_obs, env.mask, terminated, truncated, 0)
+            )
+            obs = None if terminated or truncated else next_obs
+
+
+def drive_copies(
+    training: Training, copies: Copies, budget: int, choose: ChooseAll, observe: Observe
+) -> None:
+    """Every batch is whole but the budget's last, so that no sync changes what is learned."""
+    while training.sync():
+        until = training.step + training.stride(_STRIDE)
+        while training.step < until:
+            observations, masks = copies.observations()[: budget - training.step], copies.masks
+            chosen = choose(observations, masks)
+            results = copies.step([action for action, _ in chosen])
+            next_masks = copies.masks
+            for number, (next_obs, reward, terminated, truncated, _) in enumerate(results):
+                obs, mask, (action, index) = observations[number], masks[number], chosen[number]
+                next_mask = next_masks[number]
+                observe(
+                    _transition(
+                        obs, mask, action, index, reward, next_obs, next_mask, terminated, truncated, number
+                    )
+                )
+
+
+def _transition(*fields: Any) -> Transition:
+    """Setting the slots takes a third of the time of a call with ten keywords."""
+    made = object.__new__(Transition)
+    (
+        made.obs,
+        made.mask,
+        made.action,
+        made.action_index,
+        made.reward,
+        made.next_obs,
+        made.next_mask,
+        made.terminated,
+        made.truncated,
+        made.env_index,
+    ) = fields
+    return made
