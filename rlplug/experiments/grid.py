@@ -135,7 +135,8 @@ def _on_one_env(
     setups = []
     for agent_label, agent in agents:
         options = dict(agent.options)
-        own = {"steps": options.pop(key) for key in ("n_timesteps", "steps") if key in options}
+        budgets = [options.pop(key) for key in ("steps", "n_timesteps") if key in options]
+        own = {"steps": budgets[0]} if budgets else {}
         cls = resolve("agent", agent.target).cls
         for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:
             settings = {"env": env, "agent": Component(agent.target, options), "exploration": strategy}

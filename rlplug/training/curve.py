@@ -168,7 +168,7 @@ class Curve:
 
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
         """What was logged joins its stretch's row, or has one of its own, without seconds, where there is none."""
-        blank = dict.fromkeys(self.columns)
+        blank: Row = dict.fromkeys(self.columns)
         pools = [*self._pools.values(), *self._unfinished]
         stretches = {(pool.step - 1) // self._width: blank | pool.row() for pool in pools}
         for stretch, (step, means) in self.logbook.stretches().items():

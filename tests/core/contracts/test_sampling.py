@@ -8,7 +8,7 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from rlplug.api.storage import agent_state
+from rlplug.runs.checkpoint import agent_state
 
 import rlplug
 from helpers import STRATEGIES, Scripted, quick

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def test_a_batch_gives_masks_final_observations_and_each_copy_episodes_of_its_ow
 
     run = rlplug.train(env={"name": "Taxi-v4", "max_episode_steps": 4}, agent=Batched, steps=60)
     assert (run.summary["episodes"], run.summary["swapped_actions"], len({*seen[0][0]})) == (15, 0, 3)
-    for (_, results), (after, _) in zip(seen, seen[1:]):
+    for (_, results), (after, _) in pairwise(seen):
         truncated, finals = results[0][3], [result[0] for result in results]
         assert (after == finals) != truncated
 

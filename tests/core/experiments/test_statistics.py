@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -35,7 +37,7 @@ EXPONENTIAL = 2 * (0.75 * (1 - np.log(0.75)) - 0.25 * (1 - np.log(0.25)))
 def test_intervals_and_verdicts_hold_at_about_their_rate(seeds, kind, truth):
     samples = [*map(scores, getattr(np.random.default_rng(0), kind)(size=(400, seeds)))]
     assert 0.9 <= np.mean([low <= truth <= high for low, high in map(Scores.interval, samples)]) <= 0.99
-    pairs = [sorted(pair, key=lambda one: -one.typical) for pair in zip(samples, samples[1:])]
+    pairs = [sorted(pair, key=lambda one: -one.typical) for pair in pairwise(samples)]
     assert 0.005 <= np.mean([is_clearly_better(*pair) for pair in pairs]) <= 0.065
 
 
