@@ -7,7 +7,7 @@ holds the state of a SplitMix64 generator.
 from typing import Any
 
 import numpy as np
-from numba import njit, typeof, types
+from numba import config, njit, typeof, types
 
 import rlplug.compiling  # noqa: F401
 from rlplug.config import schedule
@@ -27,11 +27,14 @@ interpolate = njit(cache=True, inline="always")(schedule.interpolate)
 def direct(kernel: Any, *arguments: Any) -> Any:
     """Call `kernel`, and give a quicker callable for later calls, which must have the very same types."""
     result = kernel(*arguments)
+    if config.DISABLE_JIT:
+        return result, kernel
     overload = kernel.overloads.get(tuple(map(typeof, arguments)))
     return result, overload.entry_point if overload else kernel
 
 
 def new_rng(generator: np.random.Generator) -> np.ndarray:
+    """The state (1,) of a generator for kernels, seeded from `generator`."""
     return generator.integers(2**64, size=1, dtype=np.uint64)
 
 
@@ -47,12 +50,13 @@ def uniform(rng: np.ndarray) -> float:
 
 @njit(cache=True, inline="always")
 def random_legal(mask: np.ndarray, rng: np.ndarray) -> int:
+    """An action that `mask` (actions,) allows, drawn evenly."""
     return _random_among(mask, mask, True, rng)
 
 
 @njit(cache=True, inline="always")
 def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
-    """The legal action with the highest score. Ties are broken at random."""
+    """The legal action with the highest score, with ties broken at random. Both arrays are (actions,)."""
     best, first, last = -np.inf, -1, -1
     for action in range(len(mask)):
         score = scores[action]
@@ -67,6 +71,7 @@ def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
 
 @lean
 def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.ndarray) -> int:
+    """A random legal action whose entry in `values` is `wanted`. Both arrays are (actions,)."""
     guess = int(uniform(rng) * len(mask))  # often right, and fair whether or not it is
     if mask[guess] & (values[guess] == wanted):
         return guess

@@ -1,17 +1,18 @@
 """The options of `dqn`. Those that SB3's DQN has too keep its names and meanings."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlplug import Count, QAgent, Schedule
-
-BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "large-cnn")
+from rlplug import Count, Schedule
+from rlplug.nn import DeepAgent
 
 _RISING_CORRECTION: Any = {"start": 0.4, "end": 1.0, "fraction": 1.0}
 
 
-class DqnConfig(QAgent.Config):
+class DqnConfig(DeepAgent.Config):
+    """The algorithm's options. Those of the network come with the base."""
+
     learning_rate: Schedule | None = Field(
         None, description="Adam's step size. By default it falls to 0 from 3e-3, or from 2.5e-4 with images."
     )
@@ -34,7 +35,6 @@ class DqnConfig(QAgent.Config):
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
     dueling: bool = Field(True, description="The network gives a state's value and each action's advantage.")
-    layer_norm: bool = Field(True, description="Scale each hidden layer's activations to a mean square of 1.")
     prioritized: bool = Field(False, description="Replay large errors more often.")
     priority_exponent: float = Field(
         0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors."
@@ -45,27 +45,12 @@ class DqnConfig(QAgent.Config):
     replay: bool = Field(True, description="Off, each update learns from the latest steps alone.")
     target_network: bool = Field(True, description="Off, targets come from the online network.")
     act_with_target: bool = Field(True, description="Act by the target network, an average of recent ones.")
-    normalize: bool = Field(True, description="Standardise numeric observations by their running statistics.")
     scale_rewards: bool = Field(
         True, description="Learn in units of a typical reward. Q keeps the real unit."
     )
-    network: str = Field(
-        "auto", description="auto, mlp, small-cnn, large-cnn, or a registered network's name."
-    )
-    net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
-        None, max_length=64, description="Hidden layers: [128, 128], or after convolutions [256] or [512]."
-    )
-    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment, stepped in turn.")
-    device: str = Field(
-        "auto",
-        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
-        description="auto takes a GPU only for a large network.",
-    )
-    precision: Literal["auto", "float32"] = Field(
-        "auto", description="auto runs convolutions in bfloat16 on a processor that has it."
-    )
-    threads: Count | None = Field(
-        None, ge=1, description="CPU threads. By default one, unless more would pay."
+    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
+    subprocesses: bool | None = Field(
+        None, description="Whether the copies run in processes of their own. None: when it pays."
     )
 
     @model_validator(mode="after")

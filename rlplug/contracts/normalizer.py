@@ -22,6 +22,8 @@ class Normalizer:
     def update(self, batch: np.ndarray) -> None:
         """Take in a batch of rows."""
         batch = np.asarray(batch, np.float64)
+        if not len(batch):
+            return
         mean = batch.sum(axis=0) / len(batch)
         moved, total = mean - self._mean, self._count + len(batch)
         self._squares += ((batch - mean) ** 2).sum(axis=0) + moved**2 * (self._count * len(batch) / total)
@@ -37,7 +39,7 @@ class Normalizer:
         self.affine[1] = 1 / np.where(varies, deviation, 1)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self._count, "mean": self._mean, "squares": self._squares}
+        return {"count": self._count, "mean": self._mean.copy(), "squares": self._squares.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean[:], self._squares[:] = state["count"], state["mean"], state["squares"]

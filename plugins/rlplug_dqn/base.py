@@ -1,0 +1,96 @@
+"""All of `dqn` but its update: the parts that its options ask for, acting, and saving."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from rlplug import QAgent, Schedule, Task, Transition, nn
+from rlplug_dqn import format1
+from rlplug_dqn.config import DqnConfig
+from rlplug_dqn.head import Head
+
+
+class DqnBase(nn.DeepAgent, QAgent):
+    """A Q-network with its target network, optimiser and replay. It acts, but does not learn."""
+
+    Config = DqnConfig  # type: ignore[assignment]
+    config: DqnConfig
+    saved = ("network", "target", "optimiser", "replay", "rewards", "steps", "updates", "warm_up", "latest")
+
+    def __init__(self, task: Task, config: DqnConfig) -> None:
+        super().__init__(task, config)
+        pixels = bool(task.observations.images)
+        falling = Schedule(start=2.5e-4 if pixels else 3e-3, end=0, steps=max(task.steps, 1), fraction=None)
+        self.learning_rate = (config.learning_rate or falling).function()
+        self.priority_correction = config.priority_correction.function()
+        self.batch_size = config.batch_size or (32 if pixels else 64)
+        self.warm_up = min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
+        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
+        self.period = config.train_freq * config.n_envs
+        """The transitions between two rounds of updates."""
+
+        self.head = Head(task.n_actions, config.dueling)
+        self.network = nn.Network(task, self.head.n_outputs, self.rng, config, batch_size=self.batch_size)
+        self.target = nn.Target(self.network)
+        self.optimiser = nn.Optimiser([self.network], config.max_grad_norm)
+        self.rewards = nn.RewardScale()
+        self.replay = nn.Replay(
+            task,
+            config.buffer_size if config.replay else 2 * self.period,
+            self.rng,
+            gamma=config.gamma,
+            n_steps=config.n_steps,
+            n_envs=config.n_envs,
+            priority_exponent=config.priority_exponent if config.prioritized else None,
+            normalizer=self.network.normalizer,
+        )
+        self.steps = self.updates = 0
+        self.latest: list[int] = []
+        """Without replay, the slots of the latest period's transitions."""
+        # The observations that strategies last chose for, and the Q-values that they saw.
+        self._consulted: list[Any] = []
+        self._consulted_q: list[list[float]] = []
+
+    @classmethod
+    def unfit(cls, task: Task, config: DqnConfig) -> str | None:
+        return super().unfit(task, config) or nn.Network.unfit(task, config, task.n_actions)
+
+    def q_values(self, obs: Any) -> np.ndarray:
+        config = self.config
+        policy = self.target if config.act_with_target and config.target_network else self.network
+        return self.head.q(policy([obs]), None, self.rewards.unit)[0]
+
+    def exploring_q_batch(self, observations: list[Any]) -> np.ndarray:
+        """The online network's Q-values, (copies, actions), for an observation of each copy."""
+        if self.updates:
+            q = self.head.q(self.network(observations), None, self.rewards.unit)
+        else:  # until then all actions tie, so that every strategy tries them evenly
+            q = np.zeros((len(observations), self.task.n_actions))
+        self._consulted, self._consulted_q = [*observations], q.tolist()
+        return q
+
+    def exploring_q_values(self, obs: Any) -> np.ndarray:
+        return self.exploring_q_batch([obs])[0]
+
+    def explored(self, transition: Transition) -> bool:
+        """Whether the action was not a greedy one, by the Q-values that it was chosen on."""
+        consulted = self._consulted
+        row = transition.env_index if len(consulted) > 1 else 0
+        if row < len(consulted) and consulted[row] is transition.obs:
+            # Equal integers are one object, and these values will be stale next time.
+            q, consulted[row] = self._consulted_q[row], None
+        else:
+            q = self.exploring_q_values(transition.obs).tolist()
+            self._consulted = []
+        if not 0 <= transition.action_index < len(q):
+            self.task.actions.check_index(transition.action_index)
+        legal = q if transition.mask is None else compress(q, np.asarray(transition.mask).tolist())
+        return q[transition.action_index] < max(legal)
+
+    def summary(self) -> dict[str, Any]:
+        return {"updates": self.updates, **super().summary()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(format1.upgraded(state) if format1.is_format1(state) else state)
+        self._consulted = []

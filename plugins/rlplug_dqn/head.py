@@ -1,0 +1,70 @@
+"""From a network's outputs to Q-values, and back for their gradient.
+
+A dueling network has one output more than there are actions: the state's value, after each action's
+advantage. Then Q = value + advantage - the mean advantage.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug import RlplugError
+from rlplug.kernels import lean
+
+_NO_MASK = np.zeros((0, 0), np.bool_)
+
+
+class Head:
+    """The last step of a Q-network, which has no weights."""
+
+    def __init__(self, n_actions: int, dueling: bool) -> None:
+        self._n_actions, self._dueling = n_actions, dueling
+        self.n_outputs = n_actions + 1 if dueling else n_actions
+
+    def q(self, outputs: ndarray, mask: ndarray | None = None, unit: float = 1.0) -> ndarray:
+        """(rows, actions) float64 in `unit`s, with minus infinity where `mask` forbids an action."""
+        q = np.empty((len(outputs), self._n_actions))
+        if mask is not None and mask.shape != q.shape:
+            raise RlplugError(f"The mask should have shape {q.shape}, and has {mask.shape}.")
+        _combine(outputs, _NO_MASK if mask is None else mask, unit, q)
+        return q
+
+    def backward(self, by_q: Any, rows: int) -> ndarray:
+        """The gradient by the outputs, from that by the Q-values."""
+        by_q = np.ascontiguousarray(by_q, np.float32)
+        if by_q.shape != (rows, self._n_actions):
+            raise RlplugError(f"loss_gradient should give shape {rows, self._n_actions}, and gave {by_q.shape}.")
+        if not self._dueling:
+            return by_q
+        by_outputs = np.empty((rows, self.n_outputs), np.float32)
+        _split(by_q, by_outputs)
+        return by_outputs
+
+
+@lean
+def _combine(outputs: ndarray, mask: ndarray, unit: float, q: ndarray) -> None:
+    """Fill `q` (rows, actions) from `outputs` (rows, outputs). `mask` is like `q`, or empty."""
+    rows, n_actions = q.shape
+    for row in range(rows):
+        shift = 0.0
+        if outputs.shape[1] > n_actions:
+            for action in range(n_actions):
+                shift -= outputs[row, action]
+            shift = shift / n_actions + outputs[row, n_actions]
+        for action in range(n_actions):
+            legal = not mask.size or mask[row, action]
+            q[row, action] = (outputs[row, action] + shift) * unit if legal else -np.inf
+
+
+@lean
+def _split(by_q: ndarray, by_outputs: ndarray) -> None:
+    """Fill a dueling network's `by_outputs` (rows, actions + 1) from `by_q` (rows, actions)."""
+    rows, n_actions = by_q.shape
+    for row in range(rows):
+        total = 0.0
+        for action in range(n_actions):
+            total += by_q[row, action]
+        for action in range(n_actions):
+            by_outputs[row, action] = by_q[row, action] - total / n_actions
+        by_outputs[row, n_actions] = total

@@ -1,0 +1,27 @@
+"""The parts of a deep agent: networks, their optimiser and slow copies, and stores of experience."""
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.nn.agent import DeepAgent
+from rlplug.nn.experience.replay import Replay
+from rlplug.nn.experience.rollout import Rollout
+from rlplug.nn.experience.slots import Batch
+from rlplug.nn.inputs import Inputs
+from rlplug.nn.network import Network, Target
+from rlplug.nn.optimiser import Optimiser, Parameter
+from rlplug.nn.options import NetworkOptions
+from rlplug.nn.rewards import RewardScale
+
+__all__ = [
+    "Batch",
+    "DeepAgent",
+    "Inputs",
+    "Network",
+    "NetworkOptions",
+    "Normalizer",
+    "Optimiser",
+    "Parameter",
+    "Replay",
+    "RewardScale",
+    "Rollout",
+    "Target",
+]

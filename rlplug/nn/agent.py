@@ -1,0 +1,84 @@
+"""The base of agents that are built from the toolkit's parts."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar
+
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.task import Task
+from rlplug.contracts.training import Training
+from rlplug.nn.experience.replay import Replay
+from rlplug.nn.network import Network
+from rlplug.nn.options import NetworkOptions, why_network_does_not_fit
+
+
+class DeepAgent(Agent):
+    """Saves the attributes named in `saved`, and looks after the networks and replays among them.
+
+    Put it before the other base, as in `class Mine(DeepAgent, QAgent)`.
+    """
+
+    class Config(NetworkOptions, Agent.Config):
+        pass
+
+    saved: ClassVar[tuple[str, ...]] = ()
+    """Attributes that hold a part with a `state_dict`, a list of such parts, an array or a JSON value."""
+
+    @classmethod
+    def unfit(cls, task: Task, config: Any) -> str | None:
+        options = config if isinstance(config, NetworkOptions) else NetworkOptions.parse({}, "Network")
+        return super().unfit(task, config) or why_network_does_not_fit(task, options, 1)
+
+    def learn(self, training: Training) -> None:
+        with self.running(training):
+            super().learn(training)  # type: ignore[safe-super]
+
+    @contextmanager
+    def running(self, training: Training) -> Iterator[None]:
+        """Refuse a missing device or a replay that cannot fit, and set the networks' thread counts."""
+        with ExitStack() as stack:
+            for part in self._parts_of_type(Network):
+                if training.step == 0:  # a run from a GPU may go on anywhere
+                    part.require_device()
+                stack.enter_context(part.running())
+            for part in self._parts_of_type(Replay):
+                part.require_memory(frames_shared=training.envs()[0].has_wrapper_attr("stack_size"))
+            yield
+
+    def _parts_of_type(self, kind: type) -> list[Any]:
+        values = [getattr(self, name) for name in self.saved]
+        parts = [part for value in values for part in (value if _is_list_of_parts(value) else [value])]
+        return [part for part in parts if isinstance(part, kind)]
+
+    def summary(self) -> dict[str, Any]:
+        return {"backend": network.backend for network in self._parts_of_type(Network)[:1]}
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self.saved:
+            return super().state_dict()
+        return {name: _state_of(getattr(self, name)) for name in self.saved}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in self.saved:
+            value = getattr(self, name)
+            if _is_part(value):
+                value.load_state_dict(state[name])
+            elif _is_list_of_parts(value):
+                for part, saved in zip(value, state[name], strict=True):
+                    part.load_state_dict(saved)
+            else:
+                setattr(self, name, state[name])
+
+
+def _is_part(value: Any) -> bool:
+    return hasattr(value, "state_dict")
+
+
+def _is_list_of_parts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(_is_part, value))
+
+
+def _state_of(value: Any) -> Any:
+    if _is_list_of_parts(value):
+        return [*map(_state_of, value)]
+    return value.state_dict() if _is_part(value) else value

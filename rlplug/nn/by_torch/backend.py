@@ -1,0 +1,208 @@
+"""Any module on any device, run by torch."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
+from rlplug.nn.backend import AdamSettings
+from rlplug.nn.by_torch.adam import TorchAdam
+from rlplug.nn.by_torch.devices import Graphs, has_bfloat16, seeded
+from rlplug.nn.by_torch.modules import BuiltInModule
+from rlplug.nn.by_torch.pixels import scaled_pixels
+from rlplug.nn.by_torch.tensors import as_arrays, fill
+from rlplug.nn.inputs import Inputs
+from rlplug.nn.layers import Weights
+from rlplug.nn.options import NetworkOptions, network_kind
+
+
+class _Runner:
+    """A module that gives outputs: what a network and its slow copy share."""
+
+    def __init__(
+        self, task: Task, module: Any, normalizer: Normalizer | None, device: torch.device, bfloat16: bool
+    ) -> None:
+        self.module, self.device = module.to(device).eval(), device
+        self._task, self._normalizer, self._bfloat16 = task, normalizer, bfloat16
+        self._built_in = isinstance(module, BuiltInModule)
+        # A user's module may do anything, and the table's gradient changes shape. Neither can be captured.
+        self.graphs = Graphs(device, device.type == "cuda" and self._built_in and not task.observations.n_codes)
+
+    def outputs(self, inputs: Inputs, extra: np.ndarray) -> np.ndarray:
+        return self._outputs_of(self._tensors(inputs, extra))
+
+    def _outputs_of(self, tensors: list[Tensor]) -> np.ndarray:
+        with torch.no_grad():
+            return self.graphs.call("outputs", self._run, *tensors).cpu().numpy()
+
+    def _tensors(self, inputs: Inputs, extra: np.ndarray) -> list[Tensor]:
+        numbers, codes = inputs.numbers, inputs.codes
+        if codes.size and not 0 <= codes.min() <= codes.max() < self._task.observations.n_categories:
+            raise RlplugError("These inputs hold a discrete observation that is outside the network's space.")
+        # The copies keep the caller's later changes away from a backward pass.
+        numbers = self._normalizer(numbers) if self._normalizer and numbers.size else numbers.copy()
+        return [torch.from_numpy(array) for array in (numbers, codes.copy(), extra.copy(), *inputs.images)]
+
+    def _run(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> Tensor:
+        # For one observation, casting the weights would take longer than it saves.
+        halved = self._bfloat16 and len(numbers) > 1
+        dtype = torch.bfloat16 if halved else torch.float32
+        layouts = self._task.observations.images
+        pixels = [scaled_pixels(image, layout, dtype) for image, (_, layout) in zip(images, layouts)]
+        with torch.autocast("cpu", torch.bfloat16, enabled=halved):
+            return self.module(numbers, codes, extra, pixels)
+
+    def weights(self) -> Weights:
+        return as_arrays(self.module.state_dict())
+
+    def load(self, weights: Weights) -> None:
+        fill(self.module.state_dict(), weights)
+
+
+class TorchBackend(_Runner):
+    """The back end for all that is not an MLP on the CPU."""
+
+    def __init__(
+        self,
+        task: Task,
+        module: torch.nn.Module,
+        options: NetworkOptions,
+        normalizer: Normalizer | None,
+        device: str,
+        threads: int | None,
+    ) -> None:
+        # Each update frees tensors of megabytes, which glibc would hand back to the system and then fault
+        # in again, at a third of the update's time. Once it has freed a block of this size, it keeps them.
+        np.empty(31 * 2**20, np.uint8)
+        convolves = isinstance(module, BuiltInModule) and network_kind(task, options) != "mlp"
+        bfloat16 = convolves and device == "cpu" and options.precision == "auto" and has_bfloat16()
+        super().__init__(task, module, normalizer, torch.device(device), bfloat16)
+        self.name, self._threads = f"torch on {device}", threads
+        self.learned = {name: p for name, p in module.named_parameters() if p.requires_grad and p.numel()}
+        # CUDA graphs need the gradients to stay in one place. Otherwise each step takes them away.
+        self.gradients: dict[str, Tensor] = (
+            {name: torch.zeros_like(p) for name, p in self.learned.items()} if self.graphs.captures else {}
+        )
+        self.has_gradient = False
+        self._kept: list[Tensor] = []
+        self.kept_rows = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": [], "kept_rows": 0}  # autograd's record cannot be copied
+
+    def forward(self, inputs: Inputs, extra: np.ndarray, seed: int) -> np.ndarray:
+        tensors = [tensor.to(self.device) for tensor in self._tensors(inputs, extra)]
+        if self.graphs.captures:  # the backward graph repeats the forward pass, at next to no cost to a GPU
+            outputs, self._kept = self._outputs_of(tensors), tensors
+        else:
+            with nullcontext() if self._built_in else self._training(seed):
+                self._kept = self._recorded(*tensors)
+            outputs = self._kept[0].detach().cpu().numpy().copy()
+        self.kept_rows = len(outputs)
+        return outputs
+
+    @contextmanager
+    def _training(self, seed: int) -> Iterator[None]:
+        """Within it, a user's dropout and batch norms are on."""
+        self.module.train()
+        try:
+            with seeded(seed, self.device):
+                yield
+        finally:
+            self.module.eval()
+
+    def _recorded(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> list[Tensor]:
+        """The outputs with autograd's record, and the extra inputs as they stand in it."""
+        extra = extra.detach().requires_grad_(extra.numel() > 0)
+        with torch.enable_grad():
+            return [self._run(numbers, codes, extra, *images), extra]
+
+    def backward(self, gradient: np.ndarray, to_weights: bool, to_extra: bool) -> np.ndarray | None:
+        wanted = to_weights, to_extra, self.has_gradient
+        function = partial(self._backward, *wanted)
+        by_extra = self.graphs.call(wanted, function, torch.tensor(gradient), *self._kept)
+        self.has_gradient |= to_weights
+        return by_extra.cpu().numpy() if to_extra else None
+
+    def _backward(self, to_weights: bool, to_extra: bool, adds: bool, delta: Tensor, *kept: Tensor) -> Any:
+        outputs, extra = self._recorded(*kept) if self.graphs.captures else kept
+        weights = self.learned if to_weights else {}
+        sources = [*weights.values(), extra] if to_extra else [*weights.values()]
+        with torch.autograd.set_multithreading_enabled(False):  # a GPU's own thread only adds a handover
+            found = torch.autograd.grad(
+                outputs, sources, delta, retain_graph=not self.graphs.captures, allow_unused=True
+            )
+        with torch.no_grad():
+            for name, gradient in zip(weights, found):
+                if gradient is not None:
+                    self._gather(name, gradient, adds)
+        if not to_extra:
+            return None
+        return torch.zeros_like(extra) if found[-1] is None else found[-1]
+
+    def _gather(self, name: str, gradient: Tensor, adds: bool) -> None:
+        known, weight = self.gradients.get(name), self.learned[name]
+        if gradient.is_sparse:
+            self.gradients[name] = (gradient if known is None else known + gradient).coalesce()
+        elif known is None:  # fused Adam walks memory, so the layouts must agree
+            same = gradient.stride() == weight.stride()
+            self.gradients[name] = gradient if same else torch.empty_like(weight).copy_(gradient)
+        elif adds:
+            known.add_(gradient)
+        else:
+            known.copy_(gradient)
+
+    def weights_changed(self) -> None:
+        """The gradient is used up, and the kept pass is out of date."""
+        self.has_gradient, self._kept, self.kept_rows = False, [], 0
+        if not self.graphs.captures:
+            self.gradients = {}
+
+    def adam(self, settings: AdamSettings) -> TorchAdam:
+        return TorchAdam(self, settings)
+
+    def slow_copy(self) -> "SlowModule":
+        module = copy.deepcopy(self.module).requires_grad_(False)
+        return SlowModule(self.module, self._task, module, self._normalizer, self.device, self._bfloat16)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        cudnn = torch.backends.cudnn
+        threads, deterministic = torch.get_num_threads(), cudnn.deterministic
+        torch.set_num_threads(self._threads or (threads if self.device.type == "cpu" else 1))
+        cudnn.deterministic = True
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            cudnn.deterministic = deterministic
+
+
+class SlowModule(_Runner):
+    """A copy of a module that trails it."""
+
+    def __init__(self, ahead: torch.nn.Module, *runner: Any) -> None:
+        super().__init__(*runner)
+        self._own, self._ahead = _blended(self.module), _blended(ahead)
+
+    def follow(self, tau: float) -> None:
+        with torch.no_grad():
+            torch._foreach_lerp_(self._own, self._ahead, tau)
+
+    def lag(self) -> None:
+        """Every weight moves at once here."""
+
+    def load_lag(self, lag: dict[str, Any]) -> None:
+        pass
+
+
+def _blended(module: torch.nn.Module) -> list[Tensor]:
+    return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]

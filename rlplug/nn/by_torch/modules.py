@@ -1,0 +1,121 @@
+"""The torch modules. Each takes a batch's numbers, codes, extra inputs, and images as (rows, channels, h, w)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
+from rlplug.nn.by_torch.devices import seeded
+from rlplug.nn.layers import NORM_FLOOR, initial_layers
+from rlplug.nn.options import NetworkOptions, network_kind
+
+# Each convolution's channels, kernel and stride.
+CONVOLUTIONS = {
+    "small-cnn": [(16, 8, 4), (32, 4, 2)],
+    "large-cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "mlp": [],
+}
+_SMALLEST_STRIDED = 36  # the side below which those kernels and strides would leave nothing
+
+
+def build_module(
+    task: Task,
+    options: NetworkOptions,
+    sizes: list[int],
+    n_extra: int,
+    output_scale: float,
+    rng: np.random.Generator,
+) -> "BuiltInModule | UserModule":
+    """`sizes` are the units of each layer after the convolutions. Every first weight comes from `rng`."""
+    with seeded(int(rng.spawn(1)[0].integers(2**31)), torch.device("cpu")):
+        if network_kind(task, options) in CONVOLUTIONS:
+            return BuiltInModule(task, options, sizes, n_extra, output_scale, rng)
+        return UserModule(task, options.network, sizes[-1], n_extra)
+
+
+def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
+    channels, side = shape[0], min(shape[1:])
+    layers: list[nn.Module] = []
+    for index, (outputs, kernel, stride) in enumerate(CONVOLUTIONS[kind]):
+        if side < _SMALLEST_STRIDED:
+            kernel, stride = 3, 2 if index == 0 and side >= 20 else 1
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        channels = outputs
+    return nn.Sequential(*layers)
+
+
+class BuiltInModule(nn.Module):
+    """Convolutions for each image, then an MLP over the numbers, their features, the extras and the one-hots."""
+
+    def __init__(
+        self,
+        task: Task,
+        options: NetworkOptions,
+        sizes: list[int],
+        n_extra: int,
+        output_scale: float,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__()
+        coder, kind = task.observations, network_kind(task, options)
+        shapes = [layout.channels_first for _, layout in coder.images]
+        self.towers = nn.ModuleList(_convolutions(kind, shape) for shape in shapes)
+        with torch.no_grad():
+            features = sum(tower(torch.zeros(1, *shape)).numel() for tower, shape in zip(self.towers, shapes))
+        self.towers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.depth, self.layer_norm, self.tanh = len(sizes), options.layer_norm, options.activation == "tanh"
+        n_inputs = coder.n_numbers + features + n_extra
+        layers = initial_layers([n_inputs, *sizes], coder.n_categories, coder.n_codes, output_scale, rng)
+        for name, layer in layers.items():
+            self.register_parameter(name, nn.Parameter(torch.from_numpy(layer)))
+
+    def forward(self, numbers: Tensor, codes: Tensor, extra: Tensor, images: list[Tensor]) -> Tensor:
+        # Features are flattened channels-last, which is how they lie in memory.
+        parts = [tower(image).permute(0, 2, 3, 1).flatten(1) for tower, image in zip(self.towers, images)]
+        parts = [part for part in (numbers, *parts, extra) if part.numel()] or [numbers]
+        x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        for index in range(self.depth):
+            weight, bias = getattr(self, f"weight{index}"), getattr(self, f"bias{index}")
+            last = index == self.depth - 1
+            # Gaps between outputs, such as Q-values, are finer than bfloat16, so the last layer is float32.
+            with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu") and not last):
+                x = torch.addmm(bias, x.float() if last else x, weight)
+            if index == 0 and codes.numel():
+                x = x + nn.functional.embedding_bag(
+                    codes, self.get_parameter("table"), mode="sum", sparse=True
+                )
+            if not last:
+                x = x.tanh() if self.tanh else x.relu()
+                if self.layer_norm:
+                    x = nn.functional.rms_norm(x, x.shape[1:], eps=NORM_FLOOR)
+        return x
+
+
+class UserModule(nn.Module):
+    """A registered network. It gets the image if that is the whole input, else `task.features` and the extras."""
+
+    def __init__(self, task: Task, name: str, n_outputs: int, n_extra: int) -> None:
+        super().__init__()
+        coder = task.observations
+        self._one_image = len(coder.leaves) == len(coder.images) == 1 and not n_extra
+        self._categories = coder.n_categories
+        shape = coder.images[0][1].channels_first if self._one_image else (coder.n_features + n_extra,)
+        self.user: Any = task.lookup("network", name)(shape, n_outputs)
+        with torch.no_grad():
+            given = tuple(self.user.eval()(torch.zeros(2, *shape)).shape)
+        if given != (2, n_outputs):
+            raise RlplugError(
+                f"The network {name} gives shape {given} for 2 observations, not {(2, n_outputs)}."
+            )
+
+    def forward(self, numbers: Tensor, codes: Tensor, extra: Tensor, images: list[Tensor]) -> Tensor:
+        if self._one_image:
+            return self.user(images[0].contiguous())
+        ones = numbers.new_zeros(len(numbers), self._categories)
+        if codes.numel():
+            ones.scatter_(1, codes.long(), 1.0)
+        parts = [numbers, ones, *(image.flatten(1) for image in images), extra]
+        return self.user(torch.cat([part for part in parts if part.numel()], dim=1))

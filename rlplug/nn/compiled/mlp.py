@@ -1,0 +1,226 @@
+"""An MLP on the CPU: the arrays that the kernels work on, and the calls of those kernels."""
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32, ndarray
+from threadpoolctl import threadpool_limits
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.kernels import direct
+from rlplug.nn.backend import AdamSettings
+from rlplug.nn.compiled import passes
+from rlplug.nn.compiled.adam import FlatAdam, copied, fill
+from rlplug.nn.compiled.buffers import LINE, aligned_zeros, kernel, rounded_up
+from rlplug.nn.compiled.products import LANES
+from rlplug.nn.compiled.table import LaggingTable, Table
+from rlplug.nn.inputs import NO_CODES, Inputs
+from rlplug.nn.layers import Weights, saved_like
+from rlplug.nn.options import NetworkOptions
+
+# BLAS wins where it can share a product among threads, and where a layer does not fit in the cache.
+_PRODUCT_FOR_THREADS = 4_000_000
+_LARGEST_CACHED_LAYER = 512 * 512
+_EMPTY, _EMPTY_FLAT = np.zeros((0, 0), float32), np.zeros(0, float32)
+
+
+class _Shape(NamedTuple):
+    """All that the kernels need to know of an MLP apart from its weights. `passes` explains each."""
+
+    layout: ndarray
+    tanh: bool
+    layer_norm: bool
+    blas_from: int | None
+
+
+class _Workspace:
+    """Room for a pass of up to `rows` rows, and the forward kernel bound to it."""
+
+    def __init__(self, mlp: "_Mlp", rows: int) -> None:
+        layout = mlp.shape.layout
+        self.rows = rows
+        self.activations = aligned_zeros(len(layout) + 1, rounded_up(rows * int(layout[:, :2].max()), LINE))
+        self.shrinks = np.zeros((len(layout), rows), float32)
+        self.deltas = aligned_zeros(2, self.activations.shape[1])
+        self.looked_up = aligned_zeros(rows, int(layout[0, 1])) if mlp.table else _EMPTY
+        fixed = mlp.flat, *mlp.shape, mlp.affine, self.activations, self.shrinks, self.looked_up
+        _, quick = direct(passes.forward, *fixed, _EMPTY, _EMPTY, _EMPTY)
+        self.forward = partial(quick, *fixed)
+
+
+class _Mlp:
+    """Weights that give outputs: what a network and its slow copy share."""
+
+    table: Any
+
+    def __init__(self, sizes: list[int], shape: _Shape, affine: ndarray, length: int) -> None:
+        self.sizes, self.shape, self.affine = sizes, shape, affine
+        self.flat = aligned_zeros(length)
+        self._workspace: _Workspace | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A workspace is bound to this object's arrays, so a copy needs its own.
+        return vars(self) | {"_workspace": None, "_kept": None, "kept_rows": 0}
+
+    def outputs(self, inputs: Inputs, extra: ndarray) -> ndarray:
+        rows = len(inputs.numbers)
+        if self._workspace is None or self._workspace.rows < rows:
+            self._workspace = _Workspace(self, rows)
+        return self._pass(self._workspace, rows, inputs, extra)
+
+    def _pass(self, workspace: _Workspace, rows: int, inputs: Inputs, extra: ndarray) -> ndarray:
+        if self.table:
+            self.table.look_up(inputs.codes, workspace.looked_up)
+        outputs = np.empty((rows, self.sizes[-1]), float32)
+        workspace.forward(inputs.numbers, extra, outputs)
+        return outputs
+
+    def named(self, flat: ndarray, table: ndarray | None = None) -> Weights:
+        """Views of an array like `flat`, and of one like the table's rows, without their padding."""
+        views = {}
+        for layer, (n_in, n_out, n_real, start) in enumerate(self.shape.layout.tolist()):
+            block = flat[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
+            views[f"weight{layer}"] = block[: self.sizes[layer], :n_real]
+            views[f"bias{layer}"] = block[n_in, :n_real]
+        return views if table is None else views | {"table": table[:, : self.sizes[1]]}
+
+    def load(self, weights: Weights) -> None:
+        fill(self.named(self.flat, self.table and self.table.rows), weights)
+
+
+class CompiledMlp(_Mlp):
+    """The back end for an MLP on the CPU. `sizes` counts the numeric inputs, and then each layer's units."""
+
+    name = "compiled"
+
+    def __init__(
+        self,
+        layers: Weights,
+        sizes: list[int],
+        options: NetworkOptions,
+        normalizer: Normalizer | None,
+        threads: int | None,
+    ) -> None:
+        widths = [sizes[0], *(rounded_up(size, LANES) for size in sizes[1:])]
+        layout, length = [], 0
+        for n_in, n_out, n_real in zip(widths, widths[1:], sizes[1:]):
+            layout.append((n_in, n_out, n_real, length))
+            length += rounded_up((n_in + 1) * n_out, LINE)
+        largest = max(n_in * n_out for n_in, n_out, _, _ in layout)
+        blas_from = _PRODUCT_FOR_THREADS if threads != 1 or largest > _LARGEST_CACHED_LAYER else None
+        shape = _Shape(np.array(layout, np.int64), options.activation == "tanh", options.layer_norm, blas_from)
+        super().__init__(sizes, shape, normalizer.affine if normalizer else _EMPTY, length)
+        self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
+        self.load(layers)
+        self.gradient, self.has_gradient = aligned_zeros(length), False
+        self._transposed, self._threads = aligned_zeros(largest), threads
+        self._kept: Any = None
+        self._kept_codes, self.kept_rows = NO_CODES, 0
+
+    def forward(self, inputs: Inputs, extra: ndarray, seed: int) -> ndarray:
+        rows, self.kept_rows = len(inputs.numbers), 0
+        if self._kept is None or self._kept.rows < rows:
+            self._kept = _Workspace(self, rows)
+        outputs = self._pass(self._kept, rows, inputs, extra)
+        self.kept_rows, self._n_extra = rows, extra.shape[1]
+        if self.table:
+            self._kept_codes = inputs.codes.copy()  # they were in range, and must stay so
+        return outputs
+
+    def backward(self, gradient: ndarray, to_weights: bool, to_extra: bool) -> ndarray | None:
+        kept, adds = self._kept, to_weights and self.has_gradient
+        by_weights = np.zeros_like(self.flat) if adds else self.gradient if to_weights else _EMPTY_FLAT
+        by_extra = np.empty((len(gradient), self._n_extra), float32) if to_extra else _EMPTY
+        passes.backward(
+            self.flat, *self.shape, kept.activations, kept.shrinks, kept.deltas, self._transposed,
+            gradient, by_weights, by_extra,
+        )  # fmt: skip
+        if adds:
+            self.gradient += by_weights
+        if to_weights:
+            self.has_gradient = True
+            if self.table:
+                self.table.add_gradient(self._kept_codes, kept.deltas[0])
+        return by_extra if to_extra else None
+
+    def weights(self) -> Weights:
+        return copied(self.named(self.flat, self.table and self.table.rows))
+
+    def adam(self, settings: AdamSettings) -> "MlpAdam":
+        return MlpAdam(self, settings)
+
+    def slow_copy(self) -> "SlowMlp":
+        return SlowMlp(self)
+
+    def running(self) -> AbstractContextManager[Any]:
+        if self.shape.blas_from:
+            import scipy.linalg.cython_blas  # noqa: F401  numba's BLAS must be loaded to be limited
+
+        return threadpool_limits(self._threads, "blas")
+
+
+class MlpAdam(FlatAdam):
+    """Adam for an MLP's layers, and for the rows of its table that were used."""
+
+    def __init__(self, mlp: CompiledMlp, settings: AdamSettings) -> None:
+        super().__init__(mlp, settings)
+        self._mlp, self._table = mlp, mlp.table
+        self._table_mean = mlp.table and aligned_zeros(*mlp.table.rows.shape)
+        self._table_square = mlp.table and aligned_zeros(*mlp.table.rows.shape)
+
+    def squared_norm(self) -> float:
+        return super().squared_norm() + (self._table.squared_norm() if self._table else 0.0)
+
+    def step(self, learning_rate: float, scale: float) -> None:
+        super().step(learning_rate, scale)
+        self._mlp.kept_rows = 0
+        if self._table:
+            moments = self._table_mean, self._table_square
+            self._table.step(*moments, float(learning_rate), scale, self.steps, *self._settings)
+
+    def _views(self) -> tuple[Weights, Weights]:
+        named = self._mlp.named
+        return named(self._mean, self._table_mean), named(self._square, self._table_square)
+
+
+class SlowMlp(_Mlp):
+    """A copy of an MLP that trails it."""
+
+    def __init__(self, ahead: CompiledMlp) -> None:
+        super().__init__(ahead.sizes, ahead.shape, ahead.affine, len(ahead.flat))
+        self._ahead = ahead
+        self.flat[:] = ahead.flat
+        self.table = ahead.table and LaggingTable(ahead.table)
+
+    def follow(self, tau: float) -> None:
+        _blend(self.flat, self._ahead.flat, 1 - tau)
+        if self.table:
+            self.table.follow(tau)
+
+    def weights(self) -> Weights:
+        return copied(self.named(self.flat, self.table and self.table.caught_up()))
+
+    def load(self, weights: Weights) -> None:
+        super().load(weights)
+        if self.table:
+            self.table.stamps[:] = self.table.log_kept = 0.0
+
+    def lag(self) -> dict[str, Any] | None:
+        if not (table := self.table):
+            return None
+        rows = table.rows[:, : self.sizes[1]].copy()
+        return {"table": rows, "stamps": table.stamps.copy(), "log_kept": table.log_kept}
+
+    def load_lag(self, lag: dict[str, Any]) -> None:
+        table = self.table
+        fill({"table": table.rows[:, : self.sizes[1]]}, lag)
+        table.stamps[:], table.log_kept = saved_like(lag, "stamps", table.stamps.shape), float(lag["log_kept"])
+
+
+@kernel
+def _blend(slow: ndarray, ahead: ndarray, kept: float) -> None:
+    """Leave `slow` (n,) the share `kept` of its distance from `ahead` (n,)."""
+    for i in range(len(slow)):
+        slow[i] = ahead[i] + float32(kept) * (slow[i] - ahead[i])

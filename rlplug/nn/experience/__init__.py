@@ -1,0 +1,1 @@
+"""Where transitions wait until they are learned from."""

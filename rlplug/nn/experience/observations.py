@@ -1,0 +1,119 @@
+"""Observations as a replay or a rollout keeps them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.task import Task
+from rlplug.nn.experience.columns import Columns
+from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
+
+_BLOCK_SLOTS = 1024
+
+
+class ObservationStore:
+    """An observation for each slot. Numbers keep their dtype, and one-hots are kept as codes.
+
+    An image is a tuple of frames, each a `bytes`. A frame that the previous observation has too is shared
+    with it, so a stack of frames costs one frame a step, and Python frees each when its last slot goes.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._coder = coder = task.observations
+        self._encoder, self._is_vector = Encoder(task), coder.is_vector
+        self._columns: Any = Columns(
+            numbers=((coder.n_numbers,), coder.number_dtype), codes=((coder.n_codes,), np.int32)
+        )
+        self._frames: list[list[tuple[bytes, ...]]] = [[] for _ in coder.images]
+
+    def bytes_per_slot(self, frames_shared: bool) -> int:
+        coder = self._coder
+        size = 4 * coder.n_codes + coder.n_numbers * coder.number_dtype.itemsize
+        for _, layout in coder.images:
+            shape = layout.shape[1:] if layout.stacked and frames_shared else layout.shape
+            size += 200 + math.prod(shape) * layout.dtype.itemsize
+        return size
+
+    def grow(self, size: int) -> None:
+        self._columns.grow(size)
+        for slots in self._frames:
+            slots.extend([()] * (size - len(slots)))
+
+    def put(self, slot: int, obs: Any, previous: int | None) -> None:
+        """`previous` is the slot of the observation before it in its episode."""
+        if self._is_vector:
+            self._columns.numbers[slot] = obs
+            return
+        coder = self._coder
+        if coder.n_numbers:
+            self._columns.numbers[slot] = coder.numbers(obs)
+        if coder.n_codes:
+            self._columns.codes[slot] = self._encoder.codes(obs)
+        if coder.images:
+            for slots, frames in zip(self._frames, self._frames_of(obs)):
+                known = {} if previous is None else {frame: frame for frame in slots[previous]}
+                slots[slot] = tuple([known.setdefault(frame, frame) for frame in frames])
+
+    def holds(self, slot: int, obs: Any) -> bool:
+        coder, columns = self._coder, self._columns
+        return (
+            (not coder.n_numbers or _same(columns.numbers[slot], coder.numbers(obs)))
+            and (not coder.n_codes or _same(columns.codes[slot], coder.codes(obs)))
+            and [slots[slot] for slots in self._frames] == self._frames_of(obs)
+        )
+
+    def _frames_of(self, obs: Any) -> list[tuple[bytes, ...]]:
+        images = [(np.asarray(leaf.of(obs), layout.dtype), layout) for leaf, layout in self._coder.images]
+        return [
+            tuple(f.tobytes() for f in (image if layout.stacked else [image])) for image, layout in images
+        ]
+
+    def numbers(self, slots: np.ndarray) -> np.ndarray:
+        return self._columns.numbers.take(slots, 0)
+
+    def inputs(self, slots: np.ndarray) -> Inputs:
+        return Inputs(
+            self._columns.numbers.take(slots, 0).astype(np.float32, copy=False),
+            self._columns.codes.take(slots, 0) if self._coder.n_codes else NO_CODES,
+            [*self._images(slots)] if self._frames else [],
+        )
+
+    def _images(self, slots: np.ndarray) -> Iterator[np.ndarray]:
+        for stored, (_, layout) in zip(self._frames, self._coder.images):
+            joined = bytearray().join([frame for slot in slots.tolist() for frame in stored[slot]])
+            yield np.frombuffer(joined, layout.dtype).reshape(-1, *layout.shape)
+
+    def state_dict(self, filled: int) -> dict[str, Any]:
+        frames = [_frame_blocks(slots[:filled]) for slots in self._frames]
+        return {**self._columns.state_dict(filled), "frames": frames}
+
+    def load_state_dict(self, state: dict[str, Any], filled: int) -> None:
+        self._columns.load_state_dict(state, filled)
+        codes = self._columns.codes[:filled]
+        if codes.size and not 0 <= codes.min() <= codes.max() < self._coder.n_categories:
+            raise ValueError("a stored observation is outside its space")
+        for slots, blocks in zip(self._frames, state["frames"], strict=True):
+            slots.clear()
+            for block in blocks:
+                frames = [frame.tobytes() for frame in block.pop("frames")]  # popped, to free it as we go
+                slots.extend(tuple(frames[i] for i in row) for row in block["uses"])
+            if len(slots) != filled:
+                raise ValueError(f"{len(slots)} images are stored, and there should be {filled}")
+
+
+def _same(stored: np.ndarray, given: Any) -> bool:
+    return stored.tobytes() == np.asarray(given, stored.dtype).tobytes()
+
+
+def _frame_blocks(slots: list[tuple[bytes, ...]]) -> Iterator[dict[str, np.ndarray]]:
+    """Block by block, so that saving copies little at a time, and an unchanged block is saved once."""
+    for first in range(0, len(slots), _BLOCK_SLOTS):
+        numbers: dict[bytes, int] = {}
+        uses = [
+            [numbers.setdefault(f, len(numbers)) for f in slot]
+            for slot in slots[first : first + _BLOCK_SLOTS]
+        ]
+        frames = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
+        yield {"frames": frames, "uses": np.array(uses, np.int32)}

@@ -1,0 +1,106 @@
+"""The priorities of prioritised replay, in a sum tree.
+
+A `tree` is (2 * leaves,). Node 1 is the root, node i holds the sum of nodes 2i and 2i + 1, and the second
+half holds the slots' own priorities.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug.errors import RlplugError
+from rlplug.kernels import lean, uniform
+
+_FLOOR = 1e-3  # in units of a typical reward, so that no transition drops out for good
+
+
+class Priorities:
+    """A priority for each slot. A new transition gets the highest so far, so that it is soon replayed."""
+
+    def __init__(self, exponent: float) -> None:
+        self._exponent, self._highest = exponent, 1.0
+        self._tree = _tree_of(np.zeros(0), 1)
+
+    def _leaves(self) -> ndarray:
+        return self._tree[len(self._tree) // 2 :]
+
+    def add(self, slot: int, next_slot: int) -> None:
+        """`slot` now holds a transition, and `next_slot`, unless it is negative, only an observation."""
+        if 2 * max(slot, next_slot) >= len(self._tree):
+            self._tree = _tree_of(self._leaves(), max(slot, next_slot) + 1)
+        _add(self._tree, slot, next_slot, self._highest)
+
+    def update(self, slots: ndarray, errors: ndarray) -> None:
+        highest = _update(self._tree, slots, errors, self._exponent)
+        if not highest < np.inf:
+            raise RlplugError("Training diverged: an error is no longer finite. Lower the learning_rate.")
+        self._highest = max(self._highest, highest)
+
+    def draw(self, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
+        _draw(self._tree, rng, correction, slots, weights)
+
+    def state_dict(self, filled: int) -> dict[str, Any]:
+        return {"highest": self._highest, "leaves": self._leaves()[:filled]}
+
+    def load_state_dict(self, state: dict[str, Any], holds_transition: ndarray) -> None:
+        leaves = state["leaves"][: len(holds_transition)]
+        if not (np.array_equal(leaves > 0, holds_transition) and (leaves >= 0).all()):
+            raise ValueError("the replay's priorities do not match its transitions")
+        self._highest, self._tree = float(state["highest"]), _tree_of(leaves, len(leaves))
+
+
+def _tree_of(priorities: ndarray, slots: int) -> ndarray:
+    leaves = 1 << max(slots - 1, 0).bit_length()
+    tree = np.zeros(2 * leaves)
+    tree[leaves : leaves + len(priorities)] = priorities
+    while leaves > 1:
+        tree[leaves // 2 : leaves] = tree[leaves : 2 * leaves].reshape(-1, 2).sum(axis=1)
+        leaves //= 2
+    return tree
+
+
+@lean
+def _assign(tree: ndarray, slot: int, priority: float) -> None:
+    node = len(tree) // 2 + slot
+    tree[node] = priority
+    while node > 1:
+        node //= 2
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@lean
+def _add(tree: ndarray, slot: int, next_slot: int, priority: float) -> None:
+    _assign(tree, slot, priority)
+    if next_slot >= 0:
+        _assign(tree, next_slot, 0.0)
+
+
+@lean
+def _update(tree: ndarray, slots: ndarray, errors: ndarray, exponent: float) -> float:
+    """Set the priorities of `slots` (rows,) by `errors` (rows,). Gives the highest, or infinity for a bad one."""
+    highest = 0.0
+    for row in range(len(slots)):
+        if not abs(errors[row]) < np.inf:
+            return np.inf
+        priority = (abs(errors[row]) + _FLOOR) ** exponent
+        highest = max(highest, priority)
+        _assign(tree, slots[row], priority)
+    return highest
+
+
+@lean
+def _draw(tree: ndarray, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
+    """Draw `slots` (rows,), one from each equal share of the total, and the `weights` that undo the bias."""
+    leaves, largest = len(tree) // 2, 0.0
+    for row in range(len(slots)):
+        node, rest = 1, (row + uniform(rng)) / len(slots) * tree[1]
+        while node < leaves:
+            node *= 2
+            if rest >= tree[node] and tree[node + 1] > 0:  # rounding must not lead into an empty branch
+                rest -= tree[node]
+                node += 1
+        slots[row], weights[row] = node - leaves, tree[node] ** -correction
+        largest = max(largest, weights[row])
+    for row in range(len(weights)):
+        weights[row] /= largest

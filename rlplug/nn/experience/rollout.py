@@ -1,0 +1,115 @@
+"""The latest steps of an on-policy agent, and their advantages."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug.contracts.task import Task
+from rlplug.contracts.transition import Transition
+from rlplug.errors import RlplugError
+from rlplug.kernels import lean
+from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Batch, Slots
+from rlplug.nn.inputs import Inputs, as_rows
+
+_CHUNK = 256  # observations valued at a time, so that images and activations stay small
+
+
+class Rollout:
+    """Up to `size` transitions of any number of copies, in rows in the order in which they were added.
+
+    It stores action indices, or with `action_shape` float32 actions.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        size: int,
+        *,
+        gamma: float,
+        action_shape: tuple[int, ...] | None = None,
+        mask_size: int | None = None,
+    ) -> None:
+        if not (size >= 1 and 0 <= gamma <= 1):
+            raise RlplugError(f"A rollout needs a size from 1 up and a gamma from 0 to 1: {size}, {gamma}.")
+        self.size, self._gamma, self._length = int(size), float(gamma), 0
+        self._slots = Slots(task, 2 * self.size, action_shape, mask_size)  # a step writes up to two
+        self._slot_of_row = np.zeros(self.size, np.int64)
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def full(self) -> bool:
+        return self._length == self.size
+
+    def add(self, transition: Transition, action: Any = None) -> None:
+        """Store a transition, with `action` in place of its own if given."""
+        if self._length == self.size:
+            raise RlplugError(f"The rollout is full, with {self.size} steps. Learn from it, and clear it.")
+        self._slot_of_row[self._length] = self._slots.add(transition, action, False)
+        self._length += 1
+
+    def clear(self) -> None:
+        self._slots.clear()
+        self._length = 0
+
+    def take(self, rows: Any = slice(None)) -> Batch:
+        """The one-step transitions in `rows`, which are indices or a slice. By default, all."""
+        try:
+            slots = np.array(self._slot_of_row[: self._length][rows])
+        except IndexError as error:
+            raise RlplugError(f"The rollout has {self._length} rows: {error}") from None
+        if slots.ndim != 1 or not slots.size:
+            raise RlplugError(f"{rows!r:.200} is no list of some of the rollout's {self._length} rows.")
+        return self._slots.batch(slots, 1, self._gamma, np.ones(len(slots)))
+
+    def advantages(
+        self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0
+    ) -> tuple[ndarray, ndarray]:
+        """Each row's generalised advantage, and the target for its value, both (rows,) in `reward_unit`s.
+
+        `value_of`, such as a network with one output, gives a value for each observation. A truncated
+        episode, and one that the rollout's end cuts off, is bootstrapped from its last observation.
+        """
+        if not (0 <= gae_lambda <= 1 and reward_unit > 0):
+            raise RlplugError(
+                f"gae_lambda should be from 0 to 1, and reward_unit above 0: {gae_lambda}, {reward_unit}."
+            )
+        store, columns = self._slots, self._slots.columns
+        values, advantages = np.zeros((2, store.written))
+        for first in range(0, store.written, _CHUNK):
+            slots = np.arange(first, min(first + _CHUNK, store.written))
+            given = np.ravel(value_of(store.observations.inputs(slots)))
+            values[slots] = as_rows(given, slots.shape, "What value_of gives")
+        rewards = columns.reward[: store.written] / reward_unit
+        _estimate(rewards, columns.after, values, self._gamma, float(gae_lambda), advantages)
+        slots = self._slot_of_row[: self._length]
+        return advantages[slots], advantages[slots] + values[slots]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"resume": self._slots.state_dict() | {"rows": self._slot_of_row[: self._length].copy()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if resume := state.get("resume"):
+            if not resume["written"] <= 2 * len(resume["rows"]) <= 2 * self.size:
+                raise ValueError("the stored rollout's length does not match")
+            self._slots.load_state_dict(resume)
+            self._length = len(resume["rows"])
+            if self._length:
+                self._slot_of_row[: self._length] = self._slots.checked(resume["rows"])
+
+
+@lean
+def _estimate(
+    rewards: ndarray, after: ndarray, values: ndarray, gamma: float, gae_lambda: float, advantages: ndarray
+) -> None:
+    """Fill `advantages`, which start at zero. All arrays are (slots,), and links point to later slots."""
+    for slot in range(len(values) - 1, -1, -1):
+        following = after[slot]
+        if following == TERMINATED:
+            advantages[slot] = rewards[slot] - values[slot]
+        elif following != NOTHING_YET:
+            ahead = values[following] + gae_lambda * advantages[following]
+            advantages[slot] = rewards[slot] + gamma * ahead - values[slot]

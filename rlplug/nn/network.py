@@ -1,0 +1,194 @@
+"""Networks, their slow copies, and the choice between the two ways to run one."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
+from rlplug.nn.backend import Backend, Function
+from rlplug.nn.inputs import Encoder, Inputs, as_rows
+from rlplug.nn.layers import Weights, initial_layers
+from rlplug.nn.options import (
+    NetworkOptions,
+    count_weights,
+    hidden_layers,
+    network_kind,
+    why_network_does_not_fit,
+)
+
+# Multiplications in one batch's forward pass, from which on a second thread, or a GPU, is worth its cost.
+WORK_FOR_THREADS = 4_000_000
+WORK_FOR_GPU = 30_000_000
+
+Observations = Inputs | Sequence[Any]
+_NO_EXTRA = np.zeros((0, 0), np.float32)
+
+
+class _Callable:
+    """What a network and its slow copy share: they check their arguments, and give outputs."""
+
+    def __init__(self, function: Function, encoder: Encoder, n_extra: int) -> None:
+        self._function, self._encoder, self.n_extra = function, encoder, n_extra
+
+    def __call__(self, obs: Observations, extra: Any = None) -> np.ndarray:
+        """A new (rows, n_outputs) float32 array, for a batch's `obs` or a list of observations."""
+        inputs = self._encoder.checked(obs) if type(obs) is Inputs else self._encoder.encode(obs)  # type: ignore[arg-type]
+        if extra is None and not self.n_extra:
+            return self._function.outputs(inputs, _NO_EXTRA)
+        return self._function.outputs(inputs, self._checked_extra(inputs, extra))
+
+    def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
+        if extra is not None:
+            return as_rows(extra, (len(inputs.numbers), self.n_extra), "extra")
+        if self.n_extra:
+            raise RlplugError(f"This network takes {self.n_extra} extra inputs, and was given none.")
+        return _NO_EXTRA
+
+    def weights(self) -> Weights:
+        """A copy of the weights by name, the same in either back end."""
+        return self._function.weights()
+
+
+class Network(_Callable):
+    """A function from a task's observations, and `n_extra` more numbers, to `n_outputs` numbers.
+
+    `options` may be an agent's whole config, and `changes` are laid over it. `batch_size` only helps to
+    choose threads and a device. `normalizer` is another network's, to share. `output_scale` multiplies
+    the last layer's first weights. `compiled=False` runs even an MLP on the CPU in torch.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        n_outputs: int,
+        rng: np.random.Generator,
+        options: NetworkOptions | None = None,
+        *,
+        n_extra: int = 0,
+        batch_size: int = 64,
+        normalizer: Normalizer | None = None,
+        output_scale: float = 1.0,
+        compiled: bool = True,
+        **changes: Any,
+    ) -> None:
+        given = {name: getattr(options, name) for name in NetworkOptions.model_fields} if options else {}
+        self.options = options = NetworkOptions.parse(given | changes, "Network")
+        if n_outputs < 1 or n_extra < 0:
+            raise RlplugError(f"A network cannot have {n_outputs} outputs and {n_extra} extra inputs.")
+        if reason := why_network_does_not_fit(task, options, n_outputs):
+            raise RlplugError(f"The network cannot be built: {reason}.")
+        coder = task.observations
+        if normalizer and normalizer.affine.shape[1] != coder.n_numbers:
+            raise RlplugError(
+                f"The normalizer is for {normalizer.affine.shape[1]} numbers, and an observation has "
+                f"{coder.n_numbers}."
+            )
+        self.n_outputs = int(n_outputs)
+        self.normalizer = (normalizer or Normalizer(coder.n_numbers)) if options.normalize else None
+
+        sizes = [coder.n_numbers + n_extra, *hidden_layers(task, options), self.n_outputs]
+        work = batch_size * count_weights(sizes)
+        plain_mlp = network_kind(task, options) == "mlp" and not coder.images
+        threads = options.threads or (1 if plain_mlp and work < WORK_FOR_THREADS else None)
+        device = _device(options.device, small=plain_mlp and work < WORK_FOR_GPU)
+        self._backend: Backend
+        if compiled and plain_mlp and device == "cpu":
+            from rlplug.nn.compiled.mlp import CompiledMlp
+
+            layers = initial_layers(sizes, coder.n_categories, coder.n_codes, output_scale, rng)
+            self._backend = CompiledMlp(layers, sizes, options, self.normalizer, threads)
+        else:
+            from rlplug.nn.by_torch.backend import TorchBackend
+            from rlplug.nn.by_torch.modules import build_module
+
+            module = build_module(task, options, sizes[1:], n_extra, output_scale, rng)
+            self._backend = TorchBackend(task, module, options, self.normalizer, device, threads)
+        # Spawning leaves `rng` as it is, so that later draws do not depend on it.
+        self._dropout_seed = int(rng.spawn(1)[0].integers(2**31))
+        super().__init__(self._backend, Encoder(task), int(n_extra))
+
+    unfit = staticmethod(why_network_does_not_fit)
+
+    @property
+    def backend(self) -> str:
+        """What runs it: `compiled`, or `torch on` and a device."""
+        return self._backend.name
+
+    def forward(self, obs: Observations, extra: Any = None) -> np.ndarray:
+        """Like a call, for a `backward` to follow. Plain calls in between do not disturb it."""
+        inputs = self._encoder.checked(obs) if isinstance(obs, Inputs) else self._encoder.encode(obs)
+        self._dropout_seed += 1
+        return self._backend.forward(inputs, self._checked_extra(inputs, extra), self._dropout_seed)
+
+    def backward(self, gradient: Any, *, weights: bool = True, extra: bool = False) -> Any:
+        """Carry a loss's gradient by the outputs of the latest `forward` back through the network.
+
+        With `weights`, the weights' gradient is added to what the optimiser's next step uses. With
+        `extra`, the gradient by the extra inputs is returned, as (rows, n_extra).
+        """
+        backend = self._backend
+        if not backend.kept_rows:
+            raise RlplugError("backward needs a call of forward since the weights last changed.")
+        if extra and not self.n_extra:
+            raise RlplugError("This network has no extra inputs to give a gradient by. Build it with n_extra.")
+        gradient = as_rows(gradient, (backend.kept_rows, self.n_outputs), "The gradient")
+        return backend.backward(gradient, bool(weights), bool(extra)) if weights or extra else None
+
+    def running(self) -> AbstractContextManager[Any]:
+        """Within it, thread counts suit this network, and a GPU's convolutions are repeatable."""
+        return self._backend.running()
+
+    def require_device(self) -> None:
+        """Refuse to train on the CPU in place of a device that was asked for."""
+        device = self.options.device
+        if device not in ("auto", "cpu") and device not in self.backend:
+            raise RlplugError(f"device = {device!r}, but torch finds no such device. Use auto or cpu.")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights(),
+            "normalizer": self.normalizer.state_dict() if self.normalizer else None,
+            "resume": {"dropout_seed": self._dropout_seed},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._backend.load(state["weights"])
+        self._backend.kept_rows = 0
+        if self.normalizer:
+            self.normalizer.load_state_dict(state["normalizer"])
+        if resume := state.get("resume"):
+            self._dropout_seed = resume["dropout_seed"]
+
+
+def _device(wanted: str, small: bool) -> str:
+    if wanted == "cpu" or (wanted == "auto" and small):
+        return "cpu"
+    from rlplug.nn.by_torch.devices import usable_device
+
+    return usable_device(wanted)
+
+
+class Target(_Callable):
+    """A slow copy of a network. It is called like the network, and shares its normalizer."""
+
+    def __init__(self, network: Network) -> None:
+        self._copy = network._backend.slow_copy()
+        super().__init__(self._copy, network._encoder, network.n_extra)
+
+    def follow(self, tau: float) -> None:
+        """Move the share `tau` of the way to the network. 1 makes a copy."""
+        if not 0 <= tau <= 1:
+            raise RlplugError(f"tau = {tau}, but it is a share of the way, from 0 to 1.")
+        self._copy.follow(float(tau))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights(), "resume": self._copy.lag()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._copy.load(state["weights"])
+        if lag := state.get("resume"):
+            self._copy.load_lag(lag)

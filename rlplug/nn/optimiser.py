@@ -1,0 +1,98 @@
+"""Adam, over any set of networks and loose parameters."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlplug.errors import RlplugError
+from rlplug.nn.backend import Adam, AdamSettings
+from rlplug.nn.compiled.adam import FlatAdam
+from rlplug.nn.inputs import as_rows
+from rlplug.nn.layers import Weights, saved_like
+from rlplug.nn.network import Network
+
+
+class Parameter:
+    """Numbers that are learned outside any network, such as a temperature or a policy's deviations."""
+
+    def __init__(self, value: Any) -> None:
+        self._shape = np.shape(value)
+        self.flat = np.array(value, np.float32).ravel()
+        self.gradient = np.zeros_like(self.flat)
+        self.has_gradient = False
+
+    @property
+    def value(self) -> np.ndarray:
+        """The numbers, in the shape that they were given in. They change in place."""
+        return self.flat.reshape(self._shape)
+
+    def backward(self, gradient: Any) -> None:
+        """Add a loss's gradient by `value` to what the optimiser's next step uses."""
+        given = as_rows(gradient, self._shape or (1,), "The gradient").ravel()
+        self.gradient[:] = self.gradient + given if self.has_gradient else given
+        self.has_gradient = True
+
+    def named(self, flat: np.ndarray) -> Weights:
+        return {"value": flat.reshape(self._shape)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"value": self.value.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.value[...] = saved_like(state, "value", self._shape)
+
+
+class Optimiser:
+    """Adam, as torch has it, after the gradient of all `parts` together is clipped to `max_grad_norm`."""
+
+    def __init__(
+        self,
+        parts: Sequence[Network | Parameter],
+        max_grad_norm: float | None = None,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-8,
+    ) -> None:
+        if not isinstance(parts, Sequence) or not all(isinstance(p, Network | Parameter) for p in parts):
+            raise RlplugError(f"An optimiser takes a list of networks and parameters, and not {parts!r}.")
+        if len({*map(id, parts)}) < len(parts):
+            raise RlplugError("An optimiser was given the same network or parameter twice.")
+        if not (all(0 <= beta < 1 for beta in betas) and epsilon > 0):
+            raise RlplugError(f"Adam needs betas from 0 to below 1 and an epsilon above 0: {betas}, {epsilon}.")
+        if max_grad_norm is not None and not max_grad_norm > 0:
+            raise RlplugError(f"max_grad_norm = {max_grad_norm}, but it should be above 0, or None.")
+        settings = AdamSettings(float(betas[0]), float(betas[1]), float(epsilon))
+        self._max_norm = max_grad_norm
+        self._parts: list[tuple[Any, Adam]] = [
+            (part._backend, part._backend.adam(settings))
+            if isinstance(part, Network)
+            else (part, FlatAdam(part, settings))
+            for part in parts
+        ]
+
+    def step(self, learning_rate: float) -> None:
+        """Move each part that has had a `backward` since the last step, and clear its gradient."""
+        due = [adam for part, adam in self._parts if part.has_gradient]
+        if not due:
+            raise RlplugError("The optimiser has no gradient to step by. Call backward first.")
+        if not 0 <= learning_rate < math.inf:
+            raise RlplugError(f"learning_rate = {learning_rate}, but it should be a number from 0 up.")
+        scale = 1.0
+        if self._max_norm:
+            squares = 0.0
+            for adam in due:
+                squares += adam.squared_norm()
+            scale = min(1.0, self._max_norm / (math.sqrt(squares) + 1e-6))
+        for adam in due:
+            adam.step(learning_rate, scale)
+
+    def state_dict(self) -> dict[str, Any]:
+        states = [(adam.steps, *adam.moments()) for _, adam in self._parts]
+        return {"resume": [dict(zip(("steps", "mean", "square"), state)) for state in states]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "resume" in state:
+            for (_, adam), saved in zip(self._parts, state["resume"], strict=True):
+                adam.load(saved["steps"], saved["mean"], saved["square"])
