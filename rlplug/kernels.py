@@ -33,6 +33,21 @@ def direct(kernel: Any, *arguments: Any) -> Any:
     return result, overload.entry_point if overload else kernel
 
 
+class FixedTypes:
+    """A kernel whose every `call` has arguments of the very same types, so that numba need not look at them.
+
+    That saves about 0.05 µs for each argument. Other types give wrong results, and no error.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self.call: Any = self._first_call
+
+    def _first_call(self, *arguments: Any) -> Any:
+        result, self.call = direct(self._kernel, *arguments)
+        return result
+
+
 def new_rng(generator: np.random.Generator) -> np.ndarray:
     """The state (1,) of a generator for kernels, seeded from `generator`."""
     return generator.integers(2**64, size=1, dtype=np.uint64)

@@ -8,7 +8,7 @@ from numba import njit
 from numpy import ndarray
 
 from rlplug import RlplugError, Transition
-from rlplug.nn import Batch, Inputs, Network, Target
+from rlplug.nn import Batch, Inputs
 from rlplug_dqn.base import DqnBase
 
 
@@ -24,39 +24,35 @@ class Dqn(DqnBase):
     }
 
     def observe(self, transition: Transition) -> None:
-        config = self.config
-        cut = config.greedy_returns and config.n_steps > 1 and self.explored(transition)
-        slot = self.replay.add(transition, None, cut)
-        if not config.replay:
+        slot = self.replay.add(transition, None, self._cuts_returns and self._explored(transition))
+        if not self._replays:
             self.latest = [*self.latest, slot][-self.period :]
-        if config.scale_rewards:
+        if self._scales_rewards:
             self.rewards.add(transition.reward)
         self.steps = steps = self.steps + 1
 
         if steps % self.period == 0 and steps > self.warm_up:
             self.rewards.refresh()
-            for _ in range(self.period if config.gradient_steps == -1 else config.gradient_steps):
+            for _ in range(self._n_updates):
                 self._update(self._next_batch())
-        if steps % config.target_update_interval == 0 and config.target_network and self.updates:
-            self.target.follow(config.tau)
+        if self._target_period and steps % self._target_period == 0 and self.updates:
+            self.target.follow(self.config.tau)
 
     def _next_batch(self) -> Batch:
-        if not self.config.replay:
-            return self.replay.take(self.latest)
-        return self.replay.sample(self.batch_size, self.priority_correction(self.steps))
+        if not self._replays:
+            return self.replay.take(self.latest, self.rewards.unit)
+        correction = self.priority_correction(self.steps) if self._prioritized else 0.0
+        return self.replay.sample(self.batch_size, self.rewards.unit, correction, reuse=True)
 
     def _update(self, batch: Batch) -> None:
-        rows = len(batch.reward)
-        if self.config.scale_rewards:
-            batch.reward /= self.rewards.unit
-        targets = np.asarray(self.targets(batch), np.float64)
-        if targets.shape != (rows,):
-            raise RlplugError(f"targets should give shape {(rows,)}, and gave {targets.shape}.")
-
+        targets = self.targets(batch)
+        if getattr(targets, "shape", None) != batch.reward.shape:
+            raise RlplugError(f"targets should give an array of shape {batch.reward.shape}, and gave {targets!r:.200}.")
         q = self.head.q(self.network.forward(batch.obs))
-        if self.config.prioritized:
-            self.replay.reprioritize(batch, q[np.arange(rows), batch.action] - targets)
-        self.network.backward(self.head.backward(self.loss_gradient(q, targets, batch), rows))
+        if self._prioritized:
+            self.replay.reprioritize(batch, _errors(q, batch.action, targets))
+        gradient = self.loss_gradient(q, targets, batch)
+        self.network.backward(self.head.backward(gradient, len(q)))
         self.optimiser.step(self.learning_rate(self.steps))
         self.updates += 1
 
@@ -66,13 +62,13 @@ class Dqn(DqnBase):
 
     def target_q(self, obs: Inputs, mask: ndarray | None = None) -> ndarray:
         """Like `online_q`, by the target network if there is one."""
-        network: Network | Target = self.target if self.config.target_network else self.network
+        network = self.target if self._target_period else self.network
         return self.head.q(network(obs), mask)
 
     def targets(self, batch: Batch) -> ndarray:
         """What the Q-value of each row's action should be, (rows,): r + γ Q̂(s′, the best action there)."""
         values = choices = self.target_q(batch.next_obs, batch.next_mask)
-        if self.config.double and self.config.target_network:
+        if self._double:
             choices = self.online_q(batch.next_obs, batch.next_mask)
         targets = np.empty(len(values))
         _bootstrap(batch.reward, batch.discount, choices, values, targets)
@@ -81,7 +77,7 @@ class Dqn(DqnBase):
     def loss_gradient(self, q: ndarray, targets: ndarray, batch: Batch) -> ndarray:
         """The gradient of the batch's mean loss by `q`. Both are (rows, actions)."""
         gradient = np.zeros(q.shape, np.float32)
-        _error_slopes(q, batch.action, targets, batch.weight, self.config.loss == "huber", gradient)
+        _error_slopes(q, batch.action, targets, batch.weight, self._huber, gradient)
         return gradient
 
 
@@ -98,6 +94,15 @@ def _bootstrap(reward: ndarray, discount: ndarray, choices: ndarray, values: nda
             if choices[row, action] > choices[row, best]:
                 best = action
         targets[row] = reward[row] + discount[row] * values[row, best]
+
+
+@_checked_kernel
+def _errors(q: ndarray, action: ndarray, targets: ndarray) -> ndarray:
+    """Each row's error, (rows,). `q` is (rows, actions), and the rest (rows,)."""
+    errors = np.empty(len(q), np.float32)
+    for row in range(len(q)):
+        errors[row] = q[row, action[row]] - targets[row]
+    return errors
 
 
 @_checked_kernel

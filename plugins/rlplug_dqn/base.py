@@ -29,6 +29,12 @@ class DqnBase(nn.DeepAgent, QAgent):
         self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
+        # Reading a config is slow enough to matter in what runs at every step.
+        self._cuts_returns, self._replays = config.greedy_returns and config.n_steps > 1, config.replay
+        self._scales_rewards, self._prioritized = config.scale_rewards, config.prioritized
+        self._double, self._huber = config.double and config.target_network, config.loss == "huber"
+        self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
+        self._target_period = config.target_update_interval if config.target_network else 0
 
         self.head = Head(task.n_actions, config.dueling)
         self.network = nn.Network(task, self.head.n_outputs, self.rng, config, batch_size=self.batch_size)
@@ -50,7 +56,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         """Without replay, the slots of the latest period's transitions."""
         # The observations that strategies last chose for, and the Q-values that they saw.
         self._consulted: list[Any] = []
-        self._consulted_q: list[list[float]] = []
+        self._one_q = self._consulted_q = np.zeros((1, task.n_actions))
 
     @classmethod
     def unfit(cls, task: Task, config: DqnConfig) -> str | None:
@@ -59,38 +65,42 @@ class DqnBase(nn.DeepAgent, QAgent):
     def q_values(self, obs: Any) -> np.ndarray:
         config = self.config
         policy = self.target if config.act_with_target and config.target_network else self.network
-        return self.head.q(policy([obs]), None, self.rewards.unit)[0]
-
-    def exploring_q_batch(self, observations: list[Any]) -> np.ndarray:
-        """The online network's Q-values, (copies, actions), for an observation of each copy."""
-        if self.updates:
-            q = self.head.q(self.network(observations), None, self.rewards.unit)
-        else:  # until then all actions tie, so that every strategy tries them evenly
-            q = np.zeros((len(observations), self.task.n_actions))
-        self._consulted, self._consulted_q = [*observations], q.tolist()
-        return q
+        return self.head.real_q(policy.one(obs), self.rewards.unit, np.empty((1, self.task.n_actions)))[0]
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        return self.exploring_q_batch([obs])[0]
+        if self.updates:  # until then all actions tie, so that every strategy tries them evenly
+            self.head.real_q(self.network.one(obs), self.rewards.unit, self._one_q)
+        if self._cuts_returns:
+            self._consulted, self._consulted_q = [obs], self._one_q
+        return self._one_q[0]
 
-    def explored(self, transition: Transition) -> bool:
+    def exploring_q_batch(self, observations: list[Any]) -> np.ndarray:
+        """`exploring_q_values` for an observation of each copy, as (copies, actions), in one forward pass."""
+        rows = len(observations)
+        q = np.zeros((rows, self._one_q.size))
+        if self.updates:
+            outputs = self.network.one(observations[0]) if rows == 1 else self.network(observations)
+            self.head.real_q(outputs, self.rewards.unit, q)
+        self._consulted, self._consulted_q = [*observations], q
+        return q
+
+    def _explored(self, transition: Transition) -> bool:
         """Whether the action was not a greedy one, by the Q-values that it was chosen on."""
         consulted = self._consulted
         row = transition.env_index if len(consulted) > 1 else 0
         if row < len(consulted) and consulted[row] is transition.obs:
             # Equal integers are one object, and these values will be stale next time.
-            q, consulted[row] = self._consulted_q[row], None
+            q, consulted[row] = self._consulted_q[row].tolist(), None
         else:
             q = self.exploring_q_values(transition.obs).tolist()
             self._consulted = []
-        if not 0 <= transition.action_index < len(q):
-            self.task.actions.check_index(transition.action_index)
-        legal = q if transition.mask is None else compress(q, np.asarray(transition.mask).tolist())
-        return q[transition.action_index] < max(legal)
+        action, mask = transition.action_index, transition.mask
+        best = max(q if mask is None else compress(q, np.asarray(mask).tolist()))
+        return 0 <= action < len(q) and q[action] < best  # the replay refuses an index that is out of range
 
     def summary(self) -> dict[str, Any]:
         return {"updates": self.updates, **super().summary()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(format1.upgraded(state) if format1.is_format1(state) else state)
-        self._consulted = []
+        self._consulted, self._one_q[:] = [], 0

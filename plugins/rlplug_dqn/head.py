@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug import RlplugError
-from rlplug.kernels import lean
+from rlplug.kernels import FixedTypes, lean
 
 _NO_MASK = np.zeros((0, 0), np.bool_)
 
@@ -22,23 +22,33 @@ class Head:
         self._n_actions, self._dueling = n_actions, dueling
         self.n_outputs = n_actions + 1 if dueling else n_actions
 
-    def q(self, outputs: ndarray, mask: ndarray | None = None, unit: float = 1.0) -> ndarray:
-        """(rows, actions) float64 in `unit`s, with minus infinity where `mask` forbids an action."""
-        q = np.empty((len(outputs), self._n_actions))
-        if mask is not None and mask.shape != q.shape:
+    def real_q(self, outputs: ndarray, unit: float, q: ndarray) -> ndarray:
+        """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it."""
+        _combine_float64.call(outputs, _NO_MASK, float(unit), q)
+        return q
+
+    def q(self, outputs: ndarray, mask: ndarray | None = None) -> ndarray:
+        """(rows, actions) float32, with minus infinity where `mask` forbids an action."""
+        if mask is None and not self._dueling:
+            return outputs
+        q = np.empty((len(outputs), self._n_actions), np.float32)
+        if mask is None:
+            mask = _NO_MASK
+        elif (mask := np.ascontiguousarray(mask, np.bool_)).shape != q.shape:
             raise RlplugError(f"The mask should have shape {q.shape}, and has {mask.shape}.")
-        _combine(outputs, _NO_MASK if mask is None else mask, unit, q)
+        _combine_float32.call(outputs, mask, 1.0, q)
         return q
 
     def backward(self, by_q: Any, rows: int) -> ndarray:
         """The gradient by the outputs, from that by the Q-values."""
-        by_q = np.ascontiguousarray(by_q, np.float32)
-        if by_q.shape != (rows, self._n_actions):
-            raise RlplugError(f"loss_gradient should give shape {rows, self._n_actions}, and gave {by_q.shape}.")
+        if getattr(by_q, "shape", None) != (rows, self._n_actions):
+            raise RlplugError(
+                f"loss_gradient should give an array of shape {rows, self._n_actions}, and gave {by_q!r:.200}."
+            )
         if not self._dueling:
             return by_q
         by_outputs = np.empty((rows, self.n_outputs), np.float32)
-        _split(by_q, by_outputs)
+        _split.call(np.ascontiguousarray(by_q, np.float32), by_outputs)
         return by_outputs
 
 
@@ -57,6 +67,10 @@ def _combine(outputs: ndarray, mask: ndarray, unit: float, q: ndarray) -> None:
             q[row, action] = (outputs[row, action] + shift) * unit if legal else -np.inf
 
 
+_combine_float32, _combine_float64 = FixedTypes(_combine), FixedTypes(_combine)
+
+
+@FixedTypes
 @lean
 def _split(by_q: ndarray, by_outputs: ndarray) -> None:
     """Fill a dueling network's `by_outputs` (rows, actions + 1) from `by_q` (rows, actions)."""

@@ -2,9 +2,9 @@
 
 from rlplug.contracts.normalizer import Normalizer
 from rlplug.nn.agent import DeepAgent
+from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 from rlplug.nn.experience.rollout import Rollout
-from rlplug.nn.experience.slots import Batch
 from rlplug.nn.inputs import Inputs
 from rlplug.nn.network import Network, Target
 from rlplug.nn.optimiser import Optimiser, Parameter

@@ -1,11 +1,12 @@
 """What a network and an optimiser need of a back end."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlplug.nn.inputs import Inputs
+from rlplug.nn.inputs import Encoder, Inputs
 from rlplug.nn.layers import Weights
 
 
@@ -26,7 +27,7 @@ class Adam(Protocol):
         """Of the gradient that has gathered since the last step."""
 
     def step(self, learning_rate: float, scale: float) -> None:
-        """Step against the gradient times `scale`, and clear it."""
+        """Step against the gradient times `scale`."""
 
     def moments(self) -> tuple[Weights, Weights]:
         """The running means of the gradient and of its square, named like the weights."""
@@ -38,6 +39,9 @@ class Function(Protocol):
     """Weights that turn inputs into outputs. All arrays that it is given have been checked."""
 
     def outputs(self, inputs: Inputs, extra: np.ndarray) -> np.ndarray: ...
+
+    def for_one(self, encoder: Encoder) -> Callable[[Any], np.ndarray]:
+        """A quick function from one observation to its outputs, which it may give in the same array each time."""
 
     def weights(self) -> Weights:
         """A copy, with the same names and shapes in either back end."""

@@ -1,7 +1,7 @@
 """Observations as networks take them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from gymnasium import spaces
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 
-NO_CODES = np.zeros((0, 0), np.int32)
+NO_CODES, NO_EXTRA = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, frozen=True)
 class Inputs:
     """A batch of observations, one in each row, split into the three kinds of part."""
 
@@ -23,6 +23,8 @@ class Inputs:
     """(rows, codes) int32: where the ones would stand if the discrete parts were one-hot. Else empty."""
     images: list[np.ndarray]
     """Each image as (rows, *its shape), in its own dtype."""
+    made_for: Any = field(default=None, init=False, repr=False, compare=False)
+    """The coder of the task that the arrays' shapes and types are known to fit."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -32,30 +34,35 @@ class Encoder:
     """Turns a task's observations into `Inputs`."""
 
     def __init__(self, task: Task) -> None:
-        self._coder, space = task.observations, task.observation_space
-        self._is_vector, self._n_numbers = self._coder.is_vector, self._coder.n_numbers
+        self.coder = coder = task.observations
+        self._is_vector, self._n_numbers = coder.is_vector, coder.n_numbers
         # The commonest discrete observation is its own code.
-        is_index = isinstance(space, spaces.Discrete) and space.start == 0
-        self._indices = range(self._coder.n_categories if is_index else 0)
+        is_index = isinstance(coder.space, spaces.Discrete) and coder.space.start == 0
+        self._indices = range(coder.n_categories if is_index else 0)
 
     def codes(self, obs: Any) -> list[int]:
-        return [obs] if type(obs) is int and obs in self._indices else self._coder.codes(obs)
+        return [obs] if type(obs) is int and obs in self._indices else self.coder.codes(obs)
 
-    def encode(self, observations: Sequence[Any]) -> Inputs:
-        coder = self._coder
+    def blank(self, rows: int) -> Inputs:
+        """Inputs to be filled in. Their list of images is empty."""
+        coder = self.coder
+        inputs = Inputs(np.empty((rows, coder.n_numbers), np.float32), np.empty((rows, coder.n_codes), np.int32), [])
+        object.__setattr__(inputs, "made_for", coder)
+        return inputs
+
+    def encode(self, observations: Inputs | Sequence[Any]) -> Inputs:
+        """Inputs that kernels can rely on, apart from the codes' values, which are checked where used."""
+        coder = self.coder
         try:
-            if self._is_vector:
-                inputs = Inputs(np.array(observations, np.float32, order="C"), NO_CODES, [])
-            else:
-                inputs = Inputs(
-                    np.array([*map(coder.numbers, observations)], np.float32)
-                    if self._n_numbers
-                    else np.empty((len(observations), 0), np.float32),
-                    np.array([*map(self.codes, observations)], np.int32) if coder.n_codes else NO_CODES,
-                    self._images(observations) if coder.images else [],
-                )
+            inputs = self._converted(observations)
             rows, n_numbers = inputs.numbers.shape
-            if rows and n_numbers == self._n_numbers:
+            fits = rows > 0 and n_numbers == self._n_numbers
+            if coder.n_codes:
+                fits = fits and inputs.codes.shape == (rows, coder.n_codes)
+            if coder.images or inputs.images:
+                shapes = [(rows, *layout.shape) for _, layout in coder.images]
+                fits = fits and [image.shape for image in inputs.images] == shapes
+            if fits:
                 return inputs
         except (TypeError, ValueError, LookupError):
             pass
@@ -64,27 +71,17 @@ class Encoder:
             f"and was given {observations!r:.200}."
         )
 
-    def _images(self, observations: Sequence[Any]) -> list[np.ndarray]:
-        images = []
-        for leaf, layout in self._coder.images:
-            images.append(np.array([*map(leaf.of, observations)], layout.dtype))
-            if images[-1].shape[1:] != layout.shape:
-                raise ValueError("an image has another shape than its space")
-        return images
-
-    def checked(self, inputs: Inputs) -> Inputs:
-        """`inputs`, if their shapes and types are this task's. The codes' values are checked where used."""
-        coder, numbers, codes = self._coder, inputs.numbers, inputs.codes
-        if (
-            numbers.shape[1:] == (self._n_numbers,)
-            and len(numbers)
-            and (codes.shape == (len(numbers), coder.n_codes) if coder.n_codes else not codes.size)
-            and len(inputs.images) == len(coder.images)
-        ):
-            inputs.numbers = np.ascontiguousarray(numbers, np.float32)
-            inputs.codes = np.ascontiguousarray(codes, np.int32)
-            return inputs
-        raise RlplugError(f"These inputs do not hold observations of {coder.space}, which the network takes.")
+    def _converted(self, given: Inputs | Sequence[Any]) -> Inputs:
+        coder = self.coder
+        if isinstance(given, Inputs):
+            codes = np.ascontiguousarray(given.codes, np.int32) if coder.n_codes else NO_CODES
+            return Inputs(np.ascontiguousarray(given.numbers, np.float32), codes, given.images)
+        if self._is_vector:
+            return Inputs(np.array(given, np.float32, order="C"), NO_CODES, [])
+        numbers = [coder.numbers(obs) if coder.n_numbers else () for obs in given]
+        codes = np.array([*map(self.codes, given)], np.int32) if coder.n_codes else NO_CODES
+        images = [np.array([*map(leaf.of, given)], layout.dtype) for leaf, layout in coder.images]
+        return Inputs(np.array(numbers, np.float32), codes, images)
 
 
 def as_rows(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

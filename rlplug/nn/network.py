@@ -1,6 +1,6 @@
 """Networks, their slow copies, and the choice between the two ways to run one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,7 +10,7 @@ from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.nn.backend import Backend, Function
-from rlplug.nn.inputs import Encoder, Inputs, as_rows
+from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs, as_rows
 from rlplug.nn.layers import Weights, initial_layers
 from rlplug.nn.options import (
     NetworkOptions,
@@ -24,8 +24,6 @@ from rlplug.nn.options import (
 WORK_FOR_THREADS = 4_000_000
 WORK_FOR_GPU = 30_000_000
 
-Observations = Inputs | Sequence[Any]
-_NO_EXTRA = np.zeros((0, 0), np.float32)
 
 
 class _Callable:
@@ -33,20 +31,33 @@ class _Callable:
 
     def __init__(self, function: Function, encoder: Encoder, n_extra: int) -> None:
         self._function, self._encoder, self.n_extra = function, encoder, n_extra
+        self._coder = encoder.coder
+        self._one: Callable[[Any], np.ndarray] | None = None
 
-    def __call__(self, obs: Observations, extra: Any = None) -> np.ndarray:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_one": None}  # it is bound to this object's arrays
+
+    def __call__(self, obs: Any, extra: Any = None) -> np.ndarray:
         """A new (rows, n_outputs) float32 array, for a batch's `obs` or a list of observations."""
-        inputs = self._encoder.checked(obs) if type(obs) is Inputs else self._encoder.encode(obs)  # type: ignore[arg-type]
-        if extra is None and not self.n_extra:
-            return self._function.outputs(inputs, _NO_EXTRA)
-        return self._function.outputs(inputs, self._checked_extra(inputs, extra))
+        if getattr(obs, "made_for", None) is not self._coder:
+            obs = self._encoder.encode(obs)
+        extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
+        return self._function.outputs(obs, extra)
+
+    def one(self, obs: Any) -> np.ndarray:
+        """The quickest way to the outputs (1, n_outputs) for one observation. The next call overwrites them."""
+        if self._one is None:
+            self([obs])  # for its checks
+            self._one = self._function.for_one(self._encoder)
+        try:
+            return self._one(obs)
+        except (TypeError, ValueError, LookupError):
+            return self([obs])  # for its message
 
     def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
-        if extra is not None:
-            return as_rows(extra, (len(inputs.numbers), self.n_extra), "extra")
-        if self.n_extra:
+        if extra is None:
             raise RlplugError(f"This network takes {self.n_extra} extra inputs, and was given none.")
-        return _NO_EXTRA
+        return as_rows(extra, (len(inputs.numbers), self.n_extra), "extra")
 
     def weights(self) -> Weights:
         """A copy of the weights by name, the same in either back end."""
@@ -118,11 +129,13 @@ class Network(_Callable):
         """What runs it: `compiled`, or `torch on` and a device."""
         return self._backend.name
 
-    def forward(self, obs: Observations, extra: Any = None) -> np.ndarray:
+    def forward(self, obs: Any, extra: Any = None) -> np.ndarray:
         """Like a call, for a `backward` to follow. Plain calls in between do not disturb it."""
-        inputs = self._encoder.checked(obs) if isinstance(obs, Inputs) else self._encoder.encode(obs)
+        if getattr(obs, "made_for", None) is not self._coder:
+            obs = self._encoder.encode(obs)
         self._dropout_seed += 1
-        return self._backend.forward(inputs, self._checked_extra(inputs, extra), self._dropout_seed)
+        extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
+        return self._backend.forward(obs, extra, self._dropout_seed)
 
     def backward(self, gradient: Any, *, weights: bool = True, extra: bool = False) -> Any:
         """Carry a loss's gradient by the outputs of the latest `forward` back through the network.
@@ -136,7 +149,7 @@ class Network(_Callable):
         if extra and not self.n_extra:
             raise RlplugError("This network has no extra inputs to give a gradient by. Build it with n_extra.")
         gradient = as_rows(gradient, (backend.kept_rows, self.n_outputs), "The gradient")
-        return backend.backward(gradient, bool(weights), bool(extra)) if weights or extra else None
+        return backend.backward(gradient, weights, extra) if weights or extra else None
 
     def running(self) -> AbstractContextManager[Any]:
         """Within it, thread counts suit this network, and a GPU's convolutions are repeatable."""

@@ -21,7 +21,7 @@ class Parameter:
         self._shape = np.shape(value)
         self.flat = np.array(value, np.float32).ravel()
         self.gradient = np.zeros_like(self.flat)
-        self.has_gradient = False
+        self.has_gradient, self.kept_rows = False, 0
 
     @property
     def value(self) -> np.ndarray:
@@ -74,19 +74,20 @@ class Optimiser:
 
     def step(self, learning_rate: float) -> None:
         """Move each part that has had a `backward` since the last step, and clear its gradient."""
-        due = [adam for part, adam in self._parts if part.has_gradient]
+        due, squares, max_norm = [], 0.0, self._max_norm
+        for part, adam in self._parts:
+            if part.has_gradient:
+                due.append((part, adam))
+                squares += adam.squared_norm() if max_norm else 0.0
         if not due:
             raise RlplugError("The optimiser has no gradient to step by. Call backward first.")
         if not 0 <= learning_rate < math.inf:
             raise RlplugError(f"learning_rate = {learning_rate}, but it should be a number from 0 up.")
-        scale = 1.0
-        if self._max_norm:
-            squares = 0.0
-            for adam in due:
-                squares += adam.squared_norm()
-            scale = min(1.0, self._max_norm / (math.sqrt(squares) + 1e-6))
-        for adam in due:
-            adam.step(learning_rate, scale)
+        norm = math.sqrt(squares) + 1e-6
+        scale = max_norm / norm if max_norm and norm > max_norm else 1.0
+        for part, adam in due:
+            adam.step(float(learning_rate), scale)
+            part.has_gradient, part.kept_rows = False, 0
 
     def state_dict(self) -> dict[str, Any]:
         states = [(adam.steps, *adam.moments()) for _, adam in self._parts]

@@ -1,7 +1,7 @@
 """Any module on any device, run by torch."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from rlplug.nn.by_torch.devices import Graphs, has_bfloat16, seeded
 from rlplug.nn.by_torch.modules import BuiltInModule
 from rlplug.nn.by_torch.pixels import scaled_pixels
 from rlplug.nn.by_torch.tensors import as_arrays, fill
-from rlplug.nn.inputs import Inputs
+from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions, network_kind
 
@@ -38,6 +38,9 @@ class _Runner:
 
     def outputs(self, inputs: Inputs, extra: np.ndarray) -> np.ndarray:
         return self._outputs_of(self._tensors(inputs, extra))
+
+    def for_one(self, encoder: Encoder) -> Callable[[Any], np.ndarray]:
+        return lambda obs: self.outputs(encoder.encode([obs]), NO_EXTRA)
 
     def _outputs_of(self, tensors: list[Tensor]) -> np.ndarray:
         with torch.no_grad():
@@ -160,9 +163,9 @@ class TorchBackend(_Runner):
         else:
             known.copy_(gradient)
 
-    def weights_changed(self) -> None:
-        """The gradient is used up, and the kept pass is out of date."""
-        self.has_gradient, self._kept, self.kept_rows = False, [], 0
+    def release(self) -> None:
+        """Free the kept pass and the gradient, which a step has used up."""
+        self._kept = []
         if not self.graphs.captures:
             self.gradients = {}
 

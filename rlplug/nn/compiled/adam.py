@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy import float32, ndarray
 
+from rlplug.kernels import FixedTypes
 from rlplug.nn.backend import AdamSettings
 from rlplug.nn.compiled.buffers import aligned_zeros, kernel
 from rlplug.nn.layers import Weights, saved_like
@@ -16,7 +17,6 @@ class Flat(Protocol):
 
     flat: ndarray
     gradient: ndarray
-    has_gradient: bool
 
     def named(self, flat: ndarray) -> Weights:
         """Views of an array like `flat`, by name."""
@@ -31,15 +31,14 @@ class FlatAdam:
         self.steps = 0
 
     def squared_norm(self) -> float:
-        return sum_of_squares(self._part.gradient)
+        return _sum_of_squares.call(self._part.gradient)
 
     def step(self, learning_rate: float, scale: float) -> None:
         part, (beta1, beta2, epsilon) = self._part, self._settings
         self.steps += 1
-        part.has_gradient = False
-        adam(
+        _adam.call(
             part.flat, part.gradient, self._mean, self._square,
-            float(learning_rate), scale, self.steps, beta1, beta2, epsilon,
+            learning_rate, scale, self.steps, beta1, beta2, epsilon,
         )  # fmt: skip
 
     def _views(self) -> tuple[Weights, Weights]:
@@ -88,3 +87,6 @@ def adam(
         means[i] = mean = float32(0) if abs(mean) < float32(1e-25) else mean
         squares[i] = square = float32(0) if square < float32(1e-30) else square
         weights[i] -= rate * mean / (np.sqrt(square) * unbias + float32(epsilon))
+
+
+_sum_of_squares, _adam = FixedTypes(sum_of_squares), FixedTypes(adam)

@@ -1,5 +1,6 @@
 """An MLP on the CPU: the arrays that the kernels work on, and the calls of those kernels."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,14 +10,14 @@ from numpy import float32, ndarray
 from threadpoolctl import threadpool_limits
 
 from rlplug.contracts.normalizer import Normalizer
-from rlplug.kernels import direct
+from rlplug.kernels import FixedTypes, direct
 from rlplug.nn.backend import AdamSettings
 from rlplug.nn.compiled import passes
 from rlplug.nn.compiled.adam import FlatAdam, copied, fill
 from rlplug.nn.compiled.buffers import LINE, aligned_zeros, kernel, rounded_up
 from rlplug.nn.compiled.products import LANES
 from rlplug.nn.compiled.table import LaggingTable, Table
-from rlplug.nn.inputs import NO_CODES, Inputs
+from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
 from rlplug.nn.layers import Weights, saved_like
 from rlplug.nn.options import NetworkOptions
 
@@ -36,18 +37,21 @@ class _Shape(NamedTuple):
 
 
 class _Workspace:
-    """Room for a pass of up to `rows` rows, and the forward kernel bound to it."""
+    """Room for a pass of up to `rows` rows, and the kernels bound to it, which spares each call their look-up."""
 
-    def __init__(self, mlp: "_Mlp", rows: int) -> None:
+    def __init__(self, mlp: "_Mlp", rows: int, learns: bool = False) -> None:
         layout = mlp.shape.layout
+        room = rounded_up(rows * int(layout[:, :2].max()), LINE)
+        activations, shrinks = aligned_zeros(len(layout) + 1, room), np.zeros((len(layout), rows), float32)
         self.rows = rows
-        self.activations = aligned_zeros(len(layout) + 1, rounded_up(rows * int(layout[:, :2].max()), LINE))
-        self.shrinks = np.zeros((len(layout), rows), float32)
-        self.deltas = aligned_zeros(2, self.activations.shape[1])
         self.looked_up = aligned_zeros(rows, int(layout[0, 1])) if mlp.table else _EMPTY
-        fixed = mlp.flat, *mlp.shape, mlp.affine, self.activations, self.shrinks, self.looked_up
-        _, quick = direct(passes.forward, *fixed, _EMPTY, _EMPTY, _EMPTY)
-        self.forward = partial(quick, *fixed)
+        fixed = mlp.flat, *mlp.shape, mlp.affine, activations, shrinks, self.looked_up
+        self.forward = partial(direct(passes.forward, *fixed, _EMPTY, _EMPTY, _EMPTY)[1], *fixed)
+        if learns:
+            self.deltas = aligned_zeros(2, room)
+            transposed = aligned_zeros(int(layout[1:, :2].prod(axis=1).max(initial=0)))
+            fixed = mlp.flat, *mlp.shape, activations, shrinks, self.deltas, transposed
+            self.backward = partial(direct(passes.backward, *fixed, _EMPTY, _EMPTY_FLAT, _EMPTY)[1], *fixed)
 
 
 class _Mlp:
@@ -64,18 +68,40 @@ class _Mlp:
         # A workspace is bound to this object's arrays, so a copy needs its own.
         return vars(self) | {"_workspace": None, "_kept": None, "kept_rows": 0}
 
-    def outputs(self, inputs: Inputs, extra: ndarray) -> ndarray:
-        rows = len(inputs.numbers)
-        if self._workspace is None or self._workspace.rows < rows:
-            self._workspace = _Workspace(self, rows)
-        return self._pass(self._workspace, rows, inputs, extra)
-
-    def _pass(self, workspace: _Workspace, rows: int, inputs: Inputs, extra: ndarray) -> ndarray:
+    def outputs(self, inputs: Inputs, extra: ndarray, workspace: _Workspace | None = None) -> ndarray:
+        rows, workspace = len(inputs.numbers), workspace or self._workspace
+        if workspace is None or workspace.rows < rows:
+            workspace = self._workspace = _Workspace(self, rows)
         if self.table:
             self.table.look_up(inputs.codes, workspace.looked_up)
         outputs = np.empty((rows, self.sizes[-1]), float32)
         workspace.forward(inputs.numbers, extra, outputs)
         return outputs
+
+    def for_one(self, encoder: Encoder) -> Callable[[Any], ndarray]:
+        coder, table, workspace = encoder.coder, self.table, _Workspace(self, 1)
+        numbers, outputs = np.zeros((1, coder.n_numbers), float32), np.zeros((1, self.sizes[-1]), float32)
+        codes = np.zeros((1, coder.n_codes), np.int32)
+        forward = partial(workspace.forward, numbers, _EMPTY, outputs)
+
+        def of_vector(obs: Any) -> ndarray:
+            if len(obs) != n_numbers:  # NumPy would spread one number over the row
+                raise ValueError("the observation has another length than its space")
+            numbers[0] = obs
+            forward()
+            return outputs
+
+        def of_parts(obs: Any) -> ndarray:
+            if n_numbers:
+                numbers[0] = coder.numbers(obs)
+            if table:
+                codes[0] = encoder.codes(obs)
+                table.look_up(codes, workspace.looked_up)
+            forward()
+            return outputs
+
+        n_numbers = coder.n_numbers
+        return of_vector if coder.is_vector else of_parts
 
     def named(self, flat: ndarray, table: ndarray | None = None) -> Weights:
         """Views of an array like `flat`, and of one like the table's rows, without their padding."""
@@ -115,15 +141,15 @@ class CompiledMlp(_Mlp):
         self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
         self.load(layers)
         self.gradient, self.has_gradient = aligned_zeros(length), False
-        self._transposed, self._threads = aligned_zeros(largest), threads
+        self._threads = threads
         self._kept: Any = None
         self._kept_codes, self.kept_rows = NO_CODES, 0
 
     def forward(self, inputs: Inputs, extra: ndarray, seed: int) -> ndarray:
         rows, self.kept_rows = len(inputs.numbers), 0
         if self._kept is None or self._kept.rows < rows:
-            self._kept = _Workspace(self, rows)
-        outputs = self._pass(self._kept, rows, inputs, extra)
+            self._kept = _Workspace(self, rows, learns=True)
+        outputs = self.outputs(inputs, extra, self._kept)
         self.kept_rows, self._n_extra = rows, extra.shape[1]
         if self.table:
             self._kept_codes = inputs.codes.copy()  # they were in range, and must stay so
@@ -133,10 +159,7 @@ class CompiledMlp(_Mlp):
         kept, adds = self._kept, to_weights and self.has_gradient
         by_weights = np.zeros_like(self.flat) if adds else self.gradient if to_weights else _EMPTY_FLAT
         by_extra = np.empty((len(gradient), self._n_extra), float32) if to_extra else _EMPTY
-        passes.backward(
-            self.flat, *self.shape, kept.activations, kept.shrinks, kept.deltas, self._transposed,
-            gradient, by_weights, by_extra,
-        )  # fmt: skip
+        kept.backward(gradient, by_weights, by_extra)
         if adds:
             self.gradient += by_weights
         if to_weights:
@@ -148,8 +171,8 @@ class CompiledMlp(_Mlp):
     def weights(self) -> Weights:
         return copied(self.named(self.flat, self.table and self.table.rows))
 
-    def adam(self, settings: AdamSettings) -> "MlpAdam":
-        return MlpAdam(self, settings)
+    def adam(self, settings: AdamSettings) -> FlatAdam:
+        return AdamWithTable(self, self.table, settings) if self.table else FlatAdam(self, settings)
 
     def slow_copy(self) -> "SlowMlp":
         return SlowMlp(self)
@@ -161,24 +184,20 @@ class CompiledMlp(_Mlp):
         return threadpool_limits(self._threads, "blas")
 
 
-class MlpAdam(FlatAdam):
+class AdamWithTable(FlatAdam):
     """Adam for an MLP's layers, and for the rows of its table that were used."""
 
-    def __init__(self, mlp: CompiledMlp, settings: AdamSettings) -> None:
+    def __init__(self, mlp: CompiledMlp, table: Table, settings: AdamSettings) -> None:
         super().__init__(mlp, settings)
-        self._mlp, self._table = mlp, mlp.table
-        self._table_mean = mlp.table and aligned_zeros(*mlp.table.rows.shape)
-        self._table_square = mlp.table and aligned_zeros(*mlp.table.rows.shape)
+        self._mlp, self._table = mlp, table
+        self._table_mean, self._table_square = aligned_zeros(*table.rows.shape), aligned_zeros(*table.rows.shape)
 
     def squared_norm(self) -> float:
-        return super().squared_norm() + (self._table.squared_norm() if self._table else 0.0)
+        return super().squared_norm() + self._table.squared_norm()
 
     def step(self, learning_rate: float, scale: float) -> None:
         super().step(learning_rate, scale)
-        self._mlp.kept_rows = 0
-        if self._table:
-            moments = self._table_mean, self._table_square
-            self._table.step(*moments, float(learning_rate), scale, self.steps, *self._settings)
+        self._table.step(self._table_mean, self._table_square, learning_rate, scale, self.steps, *self._settings)
 
     def _views(self) -> tuple[Weights, Weights]:
         named = self._mlp.named
@@ -195,7 +214,7 @@ class SlowMlp(_Mlp):
         self.table = ahead.table and LaggingTable(ahead.table)
 
     def follow(self, tau: float) -> None:
-        _blend(self.flat, self._ahead.flat, 1 - tau)
+        _blend.call(self.flat, self._ahead.flat, 1 - tau)
         if self.table:
             self.table.follow(tau)
 
@@ -219,6 +238,7 @@ class SlowMlp(_Mlp):
         table.stamps[:], table.log_kept = saved_like(lag, "stamps", table.stamps.shape), float(lag["log_kept"])
 
 
+@FixedTypes
 @kernel
 def _blend(slow: ndarray, ahead: ndarray, kept: float) -> None:
     """Leave `slow` (n,) the share `kept` of its distance from `ahead` (n,)."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import float32, ndarray
 
 from rlplug.errors import RlplugError
+from rlplug.kernels import FixedTypes
 from rlplug.nn.compiled.adam import adam, sum_of_squares
 from rlplug.nn.compiled.buffers import aligned_zeros, kernel
 
@@ -28,20 +29,20 @@ class Table:
         self.copies: list[LaggingTable] = []
 
     def look_up(self, codes: ndarray, sums: ndarray) -> None:
-        _check(_look_up(self.rows, self.rows, _NO_STAMPS, 0.0, codes, sums))
+        _check(_look_up.call(self.rows, self.rows, _NO_STAMPS, 0.0, codes, sums))
 
     def add_gradient(self, codes: ndarray, delta: ndarray) -> None:
-        self._n_used = _add_gradient(self._gradient, self._used, self._is_used, self._n_used, codes, delta)
+        self._n_used = _add_gradient.call(self._gradient, self._used, self._is_used, self._n_used, codes, delta)
 
     def squared_norm(self) -> float:
-        return _squared_norm(self._gradient, self._used[: self._n_used])
+        return _squared_norm.call(self._gradient, self._used[: self._n_used])
 
     def step(self, means: ndarray, squares: ndarray, *settings: Any) -> None:
         """`settings` are those of the kernel `adam`."""
         used, self._n_used = self._used[: self._n_used], 0
         for copy in self.copies:  # catching up assumes that a row has stood still
-            _catch_up(copy.rows, self.rows, copy.stamps, copy.log_kept, used)
-        _step(self.rows, self._gradient, means, squares, used, self._is_used, *settings)
+            _catch_up.call(copy.rows, self.rows, copy.stamps, copy.log_kept, used)
+        _step.call(self.rows, self._gradient, means, squares, used, self._is_used, *settings)
 
 
 class LaggingTable:
@@ -59,14 +60,14 @@ class LaggingTable:
         table.copies.append(self)
 
     def look_up(self, codes: ndarray, sums: ndarray) -> None:
-        _check(_look_up(self.rows, self._table.rows, self.stamps, self.log_kept, codes, sums))
+        _check(_look_up.call(self.rows, self._table.rows, self.stamps, self.log_kept, codes, sums))
 
     def follow(self, tau: float) -> None:
         self.log_kept += math.log1p(-tau) if tau < 1 else 2 * _GONE
 
     def caught_up(self) -> ndarray:
         rows, everything = self.rows.copy(), np.arange(len(self.rows), dtype=np.int32)
-        _catch_up(rows, self._table.rows, self.stamps.copy(), self.log_kept, everything)
+        _catch_up.call(rows, self._table.rows, self.stamps.copy(), self.log_kept, everything)
         return rows
 
 
@@ -80,6 +81,7 @@ def _share_left(log_share: float) -> float32:
     return float32(math.exp(log_share) if log_share > _GONE else 0)
 
 
+@FixedTypes
 @kernel
 def _look_up(
     rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, codes: ndarray, sums: ndarray
@@ -106,6 +108,7 @@ def _look_up(
     return True
 
 
+@FixedTypes
 @kernel
 def _catch_up(rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, codes: ndarray) -> None:
     """Make the moves that the `rows` (categories, width) named by `codes` (n,) have missed."""
@@ -116,6 +119,7 @@ def _catch_up(rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, c
                 rows[code, j] = ahead[code, j] + left * (rows[code, j] - ahead[code, j])
 
 
+@FixedTypes
 @kernel
 def _add_gradient(
     gradient: ndarray, used: ndarray, is_used: ndarray, n_used: int, codes: ndarray, delta: ndarray
@@ -139,6 +143,7 @@ def _add_gradient(
     return n_used
 
 
+@FixedTypes
 @kernel
 def _squared_norm(gradient: ndarray, used: ndarray) -> float:
     """Of the rows of `gradient` (categories, width) that `used` (n,) names."""
@@ -148,6 +153,7 @@ def _squared_norm(gradient: ndarray, used: ndarray) -> float:
     return total
 
 
+@FixedTypes
 @kernel
 def _step(
     rows: ndarray, gradient: ndarray, means: ndarray, squares: ndarray, used: ndarray, is_used: ndarray,

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlplug.contracts.task import Task
 from rlplug.nn.experience.columns import Columns
-from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
+from rlplug.nn.inputs import Encoder, Inputs
 
 _BLOCK_SLOTS = 1024
 
@@ -22,8 +22,8 @@ class ObservationStore:
 
     def __init__(self, task: Task) -> None:
         self._coder = coder = task.observations
-        self._encoder, self._is_vector = Encoder(task), coder.is_vector
-        self._columns: Any = Columns(
+        self.encoder = Encoder(task)
+        self.columns: Any = Columns(
             numbers=((coder.n_numbers,), coder.number_dtype), codes=((coder.n_codes,), np.int32)
         )
         self._frames: list[list[tuple[bytes, ...]]] = [[] for _ in coder.images]
@@ -37,27 +37,24 @@ class ObservationStore:
         return size
 
     def grow(self, size: int) -> None:
-        self._columns.grow(size)
+        self.columns.grow(size)
         for slots in self._frames:
             slots.extend([()] * (size - len(slots)))
 
     def put(self, slot: int, obs: Any, previous: int | None) -> None:
         """`previous` is the slot of the observation before it in its episode."""
-        if self._is_vector:
-            self._columns.numbers[slot] = obs
-            return
         coder = self._coder
         if coder.n_numbers:
-            self._columns.numbers[slot] = coder.numbers(obs)
+            self.columns.numbers[slot] = coder.numbers(obs)
         if coder.n_codes:
-            self._columns.codes[slot] = self._encoder.codes(obs)
+            self.columns.codes[slot] = self.encoder.codes(obs)
         if coder.images:
             for slots, frames in zip(self._frames, self._frames_of(obs)):
                 known = {} if previous is None else {frame: frame for frame in slots[previous]}
                 slots[slot] = tuple([known.setdefault(frame, frame) for frame in frames])
 
     def holds(self, slot: int, obs: Any) -> bool:
-        coder, columns = self._coder, self._columns
+        coder, columns = self._coder, self.columns
         return (
             (not coder.n_numbers or _same(columns.numbers[slot], coder.numbers(obs)))
             and (not coder.n_codes or _same(columns.codes[slot], coder.codes(obs)))
@@ -71,14 +68,13 @@ class ObservationStore:
         ]
 
     def numbers(self, slots: np.ndarray) -> np.ndarray:
-        return self._columns.numbers.take(slots, 0)
+        return self.columns.numbers.take(slots, 0)
 
-    def inputs(self, slots: np.ndarray) -> Inputs:
-        return Inputs(
-            self._columns.numbers.take(slots, 0).astype(np.float32, copy=False),
-            self._columns.codes.take(slots, 0) if self._coder.n_codes else NO_CODES,
-            [*self._images(slots)] if self._frames else [],
-        )
+    def fill(self, inputs: Inputs, slots: np.ndarray) -> Inputs:
+        """Put the observations in `slots` into `inputs`, which has as many rows."""
+        inputs.numbers[...], inputs.codes[...] = self.numbers(slots), self.columns.codes.take(slots, 0)
+        inputs.images[:] = self._images(slots)
+        return inputs
 
     def _images(self, slots: np.ndarray) -> Iterator[np.ndarray]:
         for stored, (_, layout) in zip(self._frames, self._coder.images):
@@ -87,11 +83,11 @@ class ObservationStore:
 
     def state_dict(self, filled: int) -> dict[str, Any]:
         frames = [_frame_blocks(slots[:filled]) for slots in self._frames]
-        return {**self._columns.state_dict(filled), "frames": frames}
+        return {**self.columns.state_dict(filled), "frames": frames}
 
     def load_state_dict(self, state: dict[str, Any], filled: int) -> None:
-        self._columns.load_state_dict(state, filled)
-        codes = self._columns.codes[:filled]
+        self.columns.load_state_dict(state, filled)
+        codes = self.columns.codes[:filled]
         if codes.size and not 0 <= codes.min() <= codes.max() < self._coder.n_categories:
             raise ValueError("a stored observation is outside its space")
         for slots, blocks in zip(self._frames, state["frames"], strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.errors import RlplugError
-from rlplug.kernels import lean, uniform
+from rlplug.kernels import FixedTypes, lean, uniform
 
 _FLOOR = 1e-3  # in units of a typical reward, so that no transition drops out for good
 
@@ -25,20 +25,22 @@ class Priorities:
     def _leaves(self) -> ndarray:
         return self._tree[len(self._tree) // 2 :]
 
+    def grow(self, slots: int) -> None:
+        if slots > len(self._leaves()):
+            self._tree = _tree_of(self._leaves(), slots)
+
     def add(self, slot: int, next_slot: int) -> None:
         """`slot` now holds a transition, and `next_slot`, unless it is negative, only an observation."""
-        if 2 * max(slot, next_slot) >= len(self._tree):
-            self._tree = _tree_of(self._leaves(), max(slot, next_slot) + 1)
-        _add(self._tree, slot, next_slot, self._highest)
+        _add.call(self._tree, slot, next_slot, self._highest)
 
     def update(self, slots: ndarray, errors: ndarray) -> None:
-        highest = _update(self._tree, slots, errors, self._exponent)
+        highest = _update.call(self._tree, slots, errors, self._exponent)
         if not highest < np.inf:
             raise RlplugError("Training diverged: an error is no longer finite. Lower the learning_rate.")
         self._highest = max(self._highest, highest)
 
     def draw(self, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
-        _draw(self._tree, rng, correction, slots, weights)
+        _draw.call(self._tree, rng, correction, slots, weights)
 
     def state_dict(self, filled: int) -> dict[str, Any]:
         return {"highest": self._highest, "leaves": self._leaves()[:filled]}
@@ -69,6 +71,7 @@ def _assign(tree: ndarray, slot: int, priority: float) -> None:
         tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
+@FixedTypes
 @lean
 def _add(tree: ndarray, slot: int, next_slot: int, priority: float) -> None:
     _assign(tree, slot, priority)
@@ -76,19 +79,23 @@ def _add(tree: ndarray, slot: int, next_slot: int, priority: float) -> None:
         _assign(tree, next_slot, 0.0)
 
 
+@FixedTypes
 @lean
 def _update(tree: ndarray, slots: ndarray, errors: ndarray, exponent: float) -> float:
     """Set the priorities of `slots` (rows,) by `errors` (rows,). Gives the highest, or infinity for a bad one."""
-    highest = 0.0
+    leaves, highest = len(tree) // 2, 0.0
     for row in range(len(slots)):
         if not abs(errors[row]) < np.inf:
             return np.inf
+        if not (0 <= slots[row] < leaves and tree[leaves + slots[row]] > 0):
+            continue  # the slot has been given to a newer observation since it was drawn
         priority = (abs(errors[row]) + _FLOOR) ** exponent
         highest = max(highest, priority)
         _assign(tree, slots[row], priority)
     return highest
 
 
+@FixedTypes
 @lean
 def _draw(tree: ndarray, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
     """Draw `slots` (rows,), one from each equal share of the total, and the `weights` that undo the bias."""

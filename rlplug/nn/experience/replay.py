@@ -7,17 +7,17 @@ from numpy import ndarray
 
 from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
-from rlplug.kernels import lean, new_rng, uniform
+from rlplug.kernels import FixedTypes, lean, new_rng, uniform
+from rlplug.nn.experience.batches import Batch, Gatherer
 from rlplug.nn.experience.priorities import Priorities
-from rlplug.nn.experience.slots import NOTHING_YET, Batch, Slots
+from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
 
 _NORMALIZER_PERIOD = 256  # observations
 
 
-class Replay:
+class Replay(Slots):
     """The latest `capacity` steps of `n_envs` copies, sampled as transitions of up to `n_steps` steps.
 
     It stores action indices, or with `action_shape` float32 actions. With a `priority_exponent`, large
@@ -45,81 +45,89 @@ class Replay:
             )
         self._task, self._n_steps, self._gamma = task, int(n_steps), float(gamma)
         # Each copy's latest observation takes a slot too, and a step writes up to two.
-        self._slots = Slots(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
+        super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
         self._rng = new_rng(rng)
-        self._priorities = None if priority_exponent is None else Priorities(float(priority_exponent))
+        self.priorities = None if priority_exponent is None else Priorities(float(priority_exponent))
         self._normalizer = normalizer if task.observations.n_numbers else None
-        self._normalized = 0
+        self._normalized = self._normalizer_due = 0
+        self._reused: Gatherer | None = None
 
-    def add(self, transition: Transition, action: Any = None, cut: bool = False) -> int:
-        """Store a transition, with `action` in place of its own if given, and give its slot.
+    def sample(self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False) -> Batch:
+        """`size` random transitions, with their rewards in `reward_unit`s.
 
-        With `cut`, the n-step returns of earlier steps stop before this one.
+        `correction` says how fully their weights undo the priorities' bias. With `reuse`, the batch of the
+        last such call is overwritten, which is quicker than making a new one.
         """
-        slot = self._slots.add(transition, action, cut)
-        if self._priorities:
-            self._priorities.add(slot, self._slots.columns.after.item(slot))
-        return slot
-
-    def sample(self, size: int, correction: float = 1.0) -> Batch:
-        """`size` random transitions. `correction` says how fully their weights undo the priorities' bias."""
-        store = self._slots
-        if size < 1 or not store.written:
-            raise RlplugError(f"Cannot sample {size} transitions from a replay of {store.filled} observations.")
-        slots, weights = np.empty(size, np.int64), np.empty(size)
-        if self._priorities:
-            self._priorities.draw(self._rng, float(correction), slots, weights)
+        written, gatherer = self.written, self._reused
+        if not (reuse and gatherer and gatherer.rows == size):
+            gatherer = self._gatherer(size)
+            self._reused = gatherer if reuse else self._reused
+        if self._normalizer and written >= self._normalizer_due:
+            self._update_normalizer(self._normalizer)
+        batch = gatherer.batch
+        if self.priorities:
+            self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
         else:
-            _draw_evenly(store.columns.after, store.filled, self._rng, slots, weights)
-        return self._batch(slots, weights)
+            _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot, batch.weight)
+        return gatherer.gather(reward_unit)
 
-    def take(self, slots: Any) -> Batch:
+    def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
         """The transitions that start at `slots`, which `add` gave."""
-        slots = self._slots.checked(slots)
-        return self._batch(slots, np.ones(len(slots)))
+        slots = self.checked(slots)
+        if self._normalizer and self.written >= self._normalizer_due:
+            self._update_normalizer(self._normalizer)
+        gatherer = self._gatherer(len(slots))
+        gatherer.batch.slot[:] = slots
+        return gatherer.gather(reward_unit)
 
-    def _batch(self, slots: ndarray, weights: ndarray) -> Batch:
-        store = self._slots
-        # Statistics are refreshed each time the observations double at first, and then at a steady pace.
-        due = min(_NORMALIZER_PERIOD, store.capacity, self._normalized + 1)
-        if self._normalizer and store.written - self._normalized >= due:
-            for first in range(max(self._normalized, store.written - store.capacity), store.written, 512):
-                fresh = np.arange(first, min(first + 512, store.written)) % store.capacity
-                self._normalizer.update(store.observations.numbers(fresh))
-            self._normalized = store.written
-        return store.batch(slots, self._n_steps, self._gamma, weights)
+    def _gatherer(self, size: int) -> Gatherer:
+        if size < 1 or not self.written:
+            raise RlplugError(f"Cannot sample {size} transitions from a replay of {self.filled} observations.")
+        return Gatherer(self, size, self._n_steps, self._gamma)
+
+    def _update_normalizer(self, normalizer: Normalizer) -> None:
+        written, chunk = self.written, 2 * _NORMALIZER_PERIOD
+        for first in range(max(self._normalized, written - self.capacity), written, chunk):
+            slots = np.arange(first, min(first + chunk, written)) % self.capacity
+            normalizer.update(self.observations.numbers(slots))
+        self._set_normalized(written)
+
+    def _set_normalized(self, count: int) -> None:
+        """Statistics are due each time that the observations have doubled, and then at a steady pace."""
+        self._normalized = count
+        self._normalizer_due = count + min(count + 1, _NORMALIZER_PERIOD, self.capacity)
 
     def reprioritize(self, batch: Batch, errors: Any) -> None:
         """Give the batch's transitions priorities by their `errors` (rows,), in units of a typical reward."""
-        if not self._priorities:
+        if not self.priorities:
             raise RlplugError("This replay has no priorities. Build it with a priority_exponent.")
-        slots = self._slots.checked(batch.slot)
-        self._priorities.update(slots, as_rows(errors, slots.shape, "errors"))
+        self.priorities.update(batch.slot, as_rows(errors, batch.slot.shape, "errors"))
 
     def require_memory(self, frames_shared: bool = False) -> None:
         """Refuse a replay that could not fit in this machine's memory by the end of the budget."""
-        steps = min(self._slots.capacity, self._task.steps)
-        self._task.require_replay_memory(steps, self._slots.bytes_per_slot(frames_shared))
+        steps = min(self.capacity, self._task.steps)
+        self._task.require_replay_memory(steps, self.bytes_per_slot(frames_shared))
 
     def state_dict(self) -> dict[str, Any]:
-        priorities = self._priorities and self._priorities.state_dict(self._slots.filled)
+        priorities = self.priorities and self.priorities.state_dict(self.filled)
         own = {"rng": self._rng.copy(), "normalized": self._normalized, "priorities": priorities}
-        return {"resume": self._slots.state_dict() | own}
+        return {"resume": super().state_dict() | own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not (resume := state.get("resume")):
             return
-        store = self._slots
-        store.load_state_dict(resume)
-        self._rng[:], self._normalized = resume["rng"], resume["normalized"]
-        if self._priorities:
-            holds_transition = store.columns.after[: store.filled] != NOTHING_YET
-            self._priorities.load_state_dict(resume["priorities"], holds_transition)
+        super().load_state_dict(resume)
+        self._rng[:], self._reused = resume["rng"], None
+        self._set_normalized(resume["normalized"])
+        if self.priorities:
+            self.priorities.load_state_dict(resume["priorities"], self.columns.after[: self.filled] != NOTHING_YET)
 
 
+@FixedTypes
 @lean
-def _draw_evenly(after: ndarray, filled: int, rng: ndarray, slots: ndarray, weights: ndarray) -> None:
-    """Draw `slots` (rows,) among the first `filled` that have something `after` (slots,), all of weight 1."""
+def _draw_evenly(after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray, weights: ndarray) -> None:
+    """Draw `slots` (rows,) among those that have something `after` (slots,), all of weight 1."""
+    filled = min(written, capacity)
     for row in range(len(slots)):
         slot = int(uniform(rng) * filled)
         while after[slot] == NOTHING_YET:

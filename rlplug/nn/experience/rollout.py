@@ -10,7 +10,8 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 from rlplug.kernels import lean
-from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Batch, Slots
+from rlplug.nn.experience.batches import Batch, Gatherer
+from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs, as_rows
 
 _CHUNK = 256  # observations valued at a time, so that images and activations stay small
@@ -52,7 +53,7 @@ class Rollout:
         self._length += 1
 
     def clear(self) -> None:
-        self._slots.clear()
+        self._slots.forget()
         self._length = 0
 
     def take(self, rows: Any = slice(None)) -> Batch:
@@ -63,7 +64,9 @@ class Rollout:
             raise RlplugError(f"The rollout has {self._length} rows: {error}") from None
         if slots.ndim != 1 or not slots.size:
             raise RlplugError(f"{rows!r:.200} is no list of some of the rollout's {self._length} rows.")
-        return self._slots.batch(slots, 1, self._gamma, np.ones(len(slots)))
+        gatherer = Gatherer(self._slots, len(slots), 1, self._gamma)
+        gatherer.batch.slot[:] = slots
+        return gatherer.gather(1.0)
 
     def advantages(
         self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0
@@ -81,7 +84,8 @@ class Rollout:
         values, advantages = np.zeros((2, store.written))
         for first in range(0, store.written, _CHUNK):
             slots = np.arange(first, min(first + _CHUNK, store.written))
-            given = np.ravel(value_of(store.observations.inputs(slots)))
+            inputs = store.observations.fill(store.observations.encoder.blank(len(slots)), slots)
+            given = np.ravel(value_of(inputs))
             values[slots] = as_rows(given, slots.shape, "What value_of gives")
         rewards = columns.reward[: store.written] / reward_unit
         _estimate(rewards, columns.after, values, self._gamma, float(gae_lambda), advantages)

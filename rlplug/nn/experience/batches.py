@@ -1,0 +1,117 @@
+"""Batches of transitions, gathered from linked slots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug.kernels import FixedTypes, lean
+from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
+from rlplug.nn.inputs import Inputs
+
+_NO_NUMBERS, _NO_INDICES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
+
+
+@dataclass(slots=True, frozen=True)
+class Batch:
+    """Transitions, one in each row. A target is `reward + discount * value(next_obs)`."""
+
+    obs: Inputs
+    mask: ndarray | None
+    """(rows, mask size) booleans, or None where the task has no masks."""
+    action: ndarray
+    """(rows,) indices, or (rows, *action_shape) float32."""
+    reward: ndarray
+    """(rows,) the discounted sum of the rewards up to `next_obs`."""
+    discount: ndarray
+    """(rows,) gamma to the power of the steps taken, or zero if the episode terminated."""
+    next_obs: Inputs
+    next_mask: ndarray | None
+    """Like `mask`. Each row allows something."""
+    weight: ndarray
+    """(rows,) how much each row's loss should count. Without priorities it is 1."""
+    slot: ndarray
+    """(rows,) where each transition is stored."""
+
+    def __len__(self) -> int:
+        return len(self.slot)
+
+
+class Gatherer:
+    """A batch of `rows` rows, and the means to fill it with the transitions that start at its `slot`s."""
+
+    def __init__(self, store: Slots, rows: int, n_steps: int, gamma: float) -> None:
+        self._store, self.rows = store, rows
+        coder, columns = store.observations.encoder.coder, store.columns
+        obs, next_obs = store.observations.encoder.blank(rows), store.observations.encoder.blank(rows)
+        masks = [np.empty((rows, store.mask_size), np.bool_) for _ in range(2)]
+        mask, next_mask = masks if store.mask_size else (None, None)
+        action = np.empty((rows, *columns.action.shape[1:]), columns.action.dtype)
+        reward, discount, slots = np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
+        self.batch = Batch(obs, mask, action, reward, discount, next_obs, next_mask, np.ones(rows), slots)
+        self._ends = np.empty(rows, np.int64)
+        # The kernel copies float32 numbers and action indices. NumPy copies what is rarer.
+        self._float32, self._indices = coder.number_dtype == np.float32, store.action_shape is None
+        self._rare_observations = bool(coder.images or (coder.n_numbers and not self._float32))
+        self._arguments = (
+            n_steps, gamma, slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
+            obs.numbers, next_obs.numbers, obs.codes, next_obs.codes, *masks,
+        )  # fmt: skip
+
+    def gather(self, reward_unit: float) -> Batch:
+        """Each of the batch's slots must hold a transition."""
+        batch, columns, observations = self.batch, self._store.columns, self._store.observations
+        _gather.call(
+            columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,
+            observations.columns.numbers if self._float32 else _NO_NUMBERS, observations.columns.codes,
+            columns.masks, float(reward_unit), *self._arguments,
+        )  # fmt: skip
+        if not self._indices:
+            batch.action[...] = columns.action.take(batch.slot, 0)
+        if self._rare_observations:
+            observations.fill(batch.obs, batch.slot)
+            observations.fill(batch.next_obs, self._ends)
+        return batch
+
+
+@FixedTypes
+@lean
+def _gather(
+    all_rewards: ndarray, after: ndarray, cut: ndarray, all_actions: ndarray, all_numbers: ndarray,
+    all_codes: ndarray, all_masks: ndarray, reward_unit: float, n_steps: int, gamma: float,
+    slots: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
+    numbers: ndarray, next_numbers: ndarray, codes: ndarray, next_codes: ndarray,
+    masks: ndarray, next_masks: ndarray,
+) -> None:  # fmt: skip
+    """Walk from each of `slots` for up to `n_steps` steps to its end, and copy what both of them hold.
+
+    The arrays before the numbers have a row for each slot, and those after them one for each transition.
+    Numbers, codes and masks are matrices, and the rest are vectors. An empty column is skipped.
+    """
+    for row in range(len(slots)):
+        start = here = slots[row]
+        total, discount = 0.0, 1.0
+        for taken in range(n_steps):
+            # Bootstrap from here after a truncation, at the present, or where returns are cut.
+            if after[here] == NOTHING_YET or (taken and cut[here]):
+                break
+            total += discount * all_rewards[here]
+            if after[here] == TERMINATED:
+                discount = 0.0
+                break
+            here, discount = after[here], discount * gamma
+        if len(all_actions):
+            actions[row] = all_actions[start]
+        for i in range(all_numbers.shape[1]):
+            numbers[row, i], next_numbers[row, i] = all_numbers[start, i], all_numbers[here, i]
+        for i in range(all_codes.shape[1]):
+            codes[row, i], next_codes[row, i] = all_codes[start, i], all_codes[here, i]
+        legal = all_masks.shape[1] == 0
+        for i in range(all_masks.shape[1]):
+            masks[row, i], next_masks[row, i] = all_masks[start, i], all_masks[here, i]
+            legal |= all_masks[here, i]
+        if not legal:  # a time limit struck where no action was left, so there is no value to add
+            discount = 0.0
+            for i in range(all_masks.shape[1]):
+                next_masks[row, i] = True
+        rewards[row], discounts[row], ends[row] = total / reward_unit, discount, here
