@@ -47,7 +47,9 @@ class Dqn(DqnBase):
     def _update(self, batch: Batch) -> None:
         targets = self.targets(batch)
         if getattr(targets, "shape", None) != batch.reward.shape:
-            raise RlplugError(f"targets should give an array of shape {batch.reward.shape}, and gave {targets!r:.200}.")
+            raise RlplugError(
+                f"targets should give an array of shape {batch.reward.shape}, and gave {targets!r:.200}."
+            )
         q = self.head.q(self.network.forward(batch.obs))
         if self._prioritized:
             self.replay.reprioritize(batch, _errors(q, batch.action, targets))
@@ -86,7 +88,9 @@ _checked_kernel = njit(cache=True, boundscheck=True, error_model="numpy")
 
 
 @_checked_kernel
-def _bootstrap(reward: ndarray, discount: ndarray, choices: ndarray, values: ndarray, targets: ndarray) -> None:
+def _bootstrap(
+    reward: ndarray, discount: ndarray, choices: ndarray, values: ndarray, targets: ndarray
+) -> None:
     """Value the action that `choices` prefers by `values`. Those are (rows, actions), and the rest (rows,)."""
     for row in range(len(targets)):
         best = 0

@@ -25,7 +25,9 @@ class DqnBase(nn.DeepAgent, QAgent):
         self.learning_rate = (config.learning_rate or falling).function()
         self.priority_correction = config.priority_correction.function()
         self.batch_size = config.batch_size or (32 if pixels else 64)
-        self.warm_up = min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
+        self.warm_up = (
+            min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
+        )
         self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""

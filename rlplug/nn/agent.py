@@ -51,7 +51,8 @@ class DeepAgent(Agent):
         return [part for part in parts if isinstance(part, kind)]
 
     def summary(self) -> dict[str, Any]:
-        return {"backend": network.backend for network in self._parts_of_type(Network)[:1]}
+        networks = self._parts_of_type(Network)
+        return {"backend": networks[0].backend} if networks else {}
 
     def state_dict(self) -> dict[str, Any]:
         if not self.saved:

@@ -73,6 +73,9 @@ class Backend(Function, Protocol):
 
     def backward(self, gradient: np.ndarray, to_weights: bool, to_extra: bool) -> np.ndarray | None: ...
 
+    def stepped(self) -> None:
+        """Drop the gradient, which a step has used up, and the kept pass, which is now out of date."""
+
     def adam(self, settings: AdamSettings) -> Adam: ...
 
     def slow_copy(self) -> SlowCopy: ...

@@ -46,7 +46,9 @@ class Encoder:
     def blank(self, rows: int) -> Inputs:
         """Inputs to be filled in. Their list of images is empty."""
         coder = self.coder
-        inputs = Inputs(np.empty((rows, coder.n_numbers), np.float32), np.empty((rows, coder.n_codes), np.int32), [])
+        inputs = Inputs(
+            np.empty((rows, coder.n_numbers), np.float32), np.empty((rows, coder.n_codes), np.int32), []
+        )
         object.__setattr__(inputs, "made_for", coder)
         return inputs
 

@@ -25,7 +25,6 @@ WORK_FOR_THREADS = 4_000_000
 WORK_FOR_GPU = 30_000_000
 
 
-
 class _Callable:
     """What a network and its slow copy share: they check their arguments, and give outputs."""
 
@@ -147,7 +146,9 @@ class Network(_Callable):
         if not backend.kept_rows:
             raise RlplugError("backward needs a call of forward since the weights last changed.")
         if extra and not self.n_extra:
-            raise RlplugError("This network has no extra inputs to give a gradient by. Build it with n_extra.")
+            raise RlplugError(
+                "This network has no extra inputs to give a gradient by. Build it with n_extra."
+            )
         gradient = as_rows(gradient, (backend.kept_rows, self.n_outputs), "The gradient")
         return backend.backward(gradient, weights, extra) if weights or extra else None
 

@@ -21,7 +21,7 @@ class Parameter:
         self._shape = np.shape(value)
         self.flat = np.array(value, np.float32).ravel()
         self.gradient = np.zeros_like(self.flat)
-        self.has_gradient, self.kept_rows = False, 0
+        self.has_gradient = False
 
     @property
     def value(self) -> np.ndarray:
@@ -33,6 +33,9 @@ class Parameter:
         given = as_rows(gradient, self._shape or (1,), "The gradient").ravel()
         self.gradient[:] = self.gradient + given if self.has_gradient else given
         self.has_gradient = True
+
+    def stepped(self) -> None:
+        self.has_gradient = False
 
     def named(self, flat: np.ndarray) -> Weights:
         return {"value": flat.reshape(self._shape)}
@@ -60,7 +63,9 @@ class Optimiser:
         if len({*map(id, parts)}) < len(parts):
             raise RlplugError("An optimiser was given the same network or parameter twice.")
         if not (all(0 <= beta < 1 for beta in betas) and epsilon > 0):
-            raise RlplugError(f"Adam needs betas from 0 to below 1 and an epsilon above 0: {betas}, {epsilon}.")
+            raise RlplugError(
+                f"Adam needs betas from 0 to below 1 and an epsilon above 0: {betas}, {epsilon}."
+            )
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise RlplugError(f"max_grad_norm = {max_grad_norm}, but it should be above 0, or None.")
         settings = AdamSettings(float(betas[0]), float(betas[1]), float(epsilon))
@@ -87,7 +92,7 @@ class Optimiser:
         scale = max_norm / norm if max_norm and norm > max_norm else 1.0
         for part, adam in due:
             adam.step(float(learning_rate), scale)
-            part.has_gradient, part.kept_rows = False, 0
+            part.stepped()
 
     def state_dict(self) -> dict[str, Any]:
         states = [(adam.steps, *adam.moments()) for _, adam in self._parts]

@@ -8,12 +8,16 @@ from gymnasium import spaces
 
 import rlplug
 from helpers import ROOT, Scripted, quick
-from rlplug import RlplugError, Transition
+from rlplug import RlplugError, Transition, nn
 from rlplug.authoring.sameness import same
-from rlplug_dqn.agent import loss_gradient
-from rlplug_dqn.replay import new_batch
+from rlplug.runs.checkpoint import read_state
+from rlplug_dqn.agent import Dqn
 
 ONE_STATE = {"observations": spaces.Discrete(1), "length": 10**9}
+
+
+def noisy_rewards(env, action):
+    return {"reward": env.np_random.normal(0, 9)}
 
 
 def test_cartpole_is_learned_on_the_compiled_path():
@@ -26,42 +30,120 @@ def test_cartpole_is_learned_on_the_compiled_path():
     ("huber", "double", "dueling", "masked"), list(itertools.product([False, True], repeat=4))
 )
 def test_every_combination_of_options_gives_autograds_gradient(huber, double, dueling, masked):
-    rng, rows = np.random.default_rng(0), np.arange(16)
-    outputs, values, online = (rng.normal(0, 2, (16, 4 + dueling)).astype(np.float32) for _ in range(3))
-    masks = (
-        rng.permuted(np.tile([True, True, False, False], (16, 1)), axis=1)
-        if masked
-        else np.zeros((16, 0), bool)
+    env = Scripted(
+        spaces.Box(-3, 3, (2,)),
+        spaces.Discrete(4),
+        mask=[1, 0, 1, 1] if masked else None,
+        script=noisy_rewards,
     )
-    action, reward, weight = rng.integers(4, size=16), rng.normal(size=16), rng.random(16)
-    discount = rng.choice([0, 0.9, 0.81], 16)
-    gradient, errors, choices = np.zeros_like(outputs), np.zeros(16), online if double else values
-    loss_gradient(
-        outputs,
-        values,
-        choices,
-        masks,
-        action,
-        reward,
-        rows,
-        discount,
-        weight,
-        2.0,
-        huber,
-        np.zeros(4),
-        gradient,
-        errors,
+    options = {"loss": "huber" if huber else "squared", "double": double, "dueling": dueling}
+    options |= {
+        "net_arch": [],
+        "prioritized": True,
+        "normalize": False,
+        "learning_rate": 0.1,
+        "max_grad_norm": None,
+    }
+    agent = rlplug.train(env=env, agent={"name": "dqn", **options}, steps=60, eval_episodes=0).agent
+    batch, rows = agent.replay.sample(16), np.arange(16)
+    online, target = (
+        {name: torch.tensor(value, requires_grad=True) for name, value in part.weights().items()}
+        for part in (agent.network, agent.target)
     )
 
-    def q(x):
+    def q(weights, obs):
+        x = torch.tensor(obs.numbers) @ weights["weight0"] + weights["bias0"]
         return x[:, 4:] + x[:, :4] - x[:, :4].mean(1, keepdim=True) if dueling else x
 
-    leaf = torch.tensor(outputs, requires_grad=True)
-    best = q(torch.tensor(choices)).masked_fill(~torch.tensor(masks if masked else True), -np.inf).argmax(1)
-    target = torch.tensor(reward) / 2 + torch.tensor(discount) * q(torch.tensor(values))[rows, best]
+    illegal = torch.tensor(~batch.next_mask if masked else False)
+    best = q(online if double else target, batch.next_obs).masked_fill(illegal, -np.inf).argmax(1)
+    wanted = (
+        torch.tensor(batch.reward)
+        + torch.tensor(batch.discount) * q(target, batch.next_obs)[rows, best].detach()
+    )
     loss = torch.nn.functional.huber_loss if huber else torch.nn.functional.mse_loss
-    (loss(q(leaf)[rows, action].double(), target, reduction="none") * torch.tensor(weight)).mean().backward()
-    assert gradient == pytest.approx(leaf.grad.numpy(), abs=1e-6)
+    losses = loss(q(online, batch.obs)[rows, batch.action].double(), wanted, reduction="none")
+    (losses * torch.tensor(batch.weight)).mean().backward()
+
+    agent.optimiser = nn.Optimiser([agent.network], betas=(0, 0))  # so that its first moment is the gradient
+    agent._update(batch)
+    for name, gradient in agent.optimiser.state_dict()["resume"][0]["mean"].items():
+        assert gradient == pytest.approx(online[name].grad.numpy(), abs=1e-4)
+
+
+def test_a_target_and_a_loss_in_plain_numpy_take_the_place_of_the_kernels():
+    class Plain(Dqn):
+        def targets(self, batch):
+            return batch.reward + batch.discount * self.target_q(batch.next_obs, batch.next_mask).max(axis=1)
+
+        def loss_gradient(self, q, targets, batch):
+            return 2 * (q - targets[:, None]) * np.eye(q.shape[1])[batch.action] / len(q)
+
+    class Misshapen(Dqn):
+        def targets(self, batch):
+            return batch.reward[:, None]
+
+    def weights(cls):
+        agent = quick("dqn", double=False) | {"name": cls}
+        return rlplug.train(env="Taxi-v4", agent=agent, steps=100, eval_episodes=0).agent.network.weights()
+
+    for ours, kernels in zip(weights(Plain).values(), weights(Dqn).values()):
+        assert ours == pytest.approx(kernels, abs=1e-4)
+    with pytest.raises(RlplugError, match=r"targets should give an array of shape \(8,\)"):
+        weights(Misshapen)
+
+
+@pytest.mark.parametrize("space", [spaces.Box(0, 1, (2,)), spaces.Discrete(2)])
+def test_copies_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episodes(space):
+    def fresh():
+        return rlplug.make_agent(
+            quick("dqn", n_envs=3, train_freq=1, learning_starts=5), Scripted(space), steps=120
+        )
+
+    def play(pause):
+        agent, rng, strayed = fresh(), np.random.default_rng(0), {}
+        space.seed(0)
+        latest = [space.sample() for _ in range(3)]
+        for turn in range(40):
+            if turn == pause:
+                state, agent = agent.state_dict(), fresh()
+                agent.load_state_dict(state)
+            singly = [agent.exploring_q_values(obs).copy() for obs in latest]
+            q = agent.exploring_q_batch(latest)
+            assert (q.dtype, same(q, singly)) == (np.float64, True)
+            for copy, action in enumerate(rng.integers(2, size=3).tolist()):
+                obs, latest[copy] = latest[copy], space.sample()
+                ends = {"terminated": False, "truncated": False}
+                agent.observe(
+                    Transition(
+                        obs=obs,
+                        action=action,
+                        action_index=action,
+                        reward=rng.normal(),
+                        next_obs=latest[copy],
+                        env_index=copy,
+                        **ends,
+                    )
+                )
+                strayed[turn, copy] = q[copy, action] < q[copy].max()
+        assert 0 < agent.state_dict()["replay"]["resume"]["cut"].sum() == sum(strayed.values())
+        return agent.state_dict()
+
+    assert same(play(None), play(20))
+
+
+@pytest.mark.parametrize("name", ["dqn", "dqn-pixels-cuda"])
+def test_a_run_of_format_1_keeps_its_replay_and_adams_moments(name):
+    folder = ROOT / "tests/core/runs/format1" / name
+    agent, (checkpoint,) = rlplug.load(folder).agent, folder.glob("checkpoints/step-*")
+    agent.load_state_dict(read_state(checkpoint, resumable=True)["agent"])
+    old, new = read_state(checkpoint, resumable=True)["agent"], agent.state_dict()
+    for key in ("steps", "mean", "square"):
+        assert same(new["optimiser"]["resume"][0][key], old["network"]["resume"][key])
+    for key in ("written", "rng", "action", "reward", "after", "observations"):
+        assert same(new["replay"]["resume"][key], old["resume"]["replay"][key])
+    assert same(new["replay"]["resume"]["cut"], old["resume"]["replay"]["strayed"])
+    assert same(new["target"]["weights"], old["network"]["target"])
 
 
 @pytest.mark.parametrize(
@@ -80,6 +162,8 @@ def test_every_combination_of_options_gives_autograds_gradient(huber, double, du
         {"gradient_steps": -1},
         {"layer_norm": False},
         {"dueling": False},
+        {"activation": "tanh"},
+        {"greedy_returns": False},
     ],
     ids=str,
 )
@@ -89,7 +173,7 @@ def test_each_option_has_an_effect_beside_the_others(option):
             spaces.Box(0, 5, (2,)),
             spaces.Discrete(3),
             mask=[1, 0, 1],
-            script=lambda env, action: {"reward": env.np_random.normal(0, 9)},
+            script=noisy_rewards,
         )
         agent = quick("dqn", **{"prioritized": True, "dueling": True, "layer_norm": True, **options})
         return rlplug.train(env=env, agent=agent, steps=300, eval_episodes=0).agent.q_values(np.ones(2))
@@ -140,11 +224,10 @@ def test_no_transition_crosses_episodes_or_copies(buffer_size, prioritized):
 
     options = quick("dqn", n_envs=4, n_steps=2, buffer_size=buffer_size, prioritized=prioritized)
     run = rlplug.train(
-        env=lambda: Counter(spaces.Box(0, 1e4, (2,))), agent=options, steps=203, eval_episodes=0
+        env=lambda: Counter(spaces.Box(0, 1e4, (2,))), agent=options, gamma=0.5, steps=203, eval_episodes=0
     )
-    replay, batch = run.agent.replay, new_batch(2000)
-    replay.sample(batch, 2, 0.5, 1.0)
-    now, later = (replay.observations.inputs(slots).numbers for slots in (batch.slot, batch.next_slot))
+    batch = run.agent.replay.sample(2000)
+    now, later = batch.obs.numbers, batch.next_obs.numbers
     for (episode, age), (later_episode, later_age), reward, discount in zip(
         now, later, batch.reward, batch.discount
     ):
@@ -153,23 +236,6 @@ def test_no_transition_crosses_episodes_or_copies(buffer_size, prioritized):
         assert taken in (1, 2)
         assert discount == (0 if episode % 2 == 0 and age + taken == 3 else 0.5**taken)
         assert reward == sum(0.5**k * 10.0 ** (age + 1 + k) for k in range(int(taken)))
-
-
-def test_priorities_set_how_often_and_how_heavily_a_transition_counts():
-    replay = rlplug.make_agent({"name": "dqn", "prioritized": True}, Scripted()).replay
-    for _ in range(3):
-        replay.add(
-            Transition(
-                obs=0, action=0, action_index=0, reward=0.0, next_obs=0, terminated=True, truncated=False
-            )
-        )
-    replay.reprioritize(replay.take([0, 1, 2], 1, 1.0), np.array([1.0, -4.0, 25.0]), 0.5)
-    batch = new_batch(8000)
-    replay.sample(batch, 1, 1.0, 1.0)
-    assert np.bincount(batch.slot) / 8000 == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.002)
-    assert [batch.weight[batch.slot == slot][0] for slot in range(3)] == pytest.approx(
-        [1, 1 / 2, 1 / 5], abs=0.002
-    )
 
 
 def test_warm_up_fits_the_budget_and_a_run_without_updates_says_so():
@@ -186,8 +252,8 @@ def test_warm_up_fits_the_budget_and_a_run_without_updates_says_so():
 )
 def test_the_periods_of_updates_and_copies_are_independent(steps, copied):
     options = quick("dqn", target_update_interval=101, tau=1, learning_rate=0.01)
-    state = rlplug.train(env="CartPole-v1", agent=options, steps=steps).agent.state_dict()["network"]
-    assert same(state["online"], state["target"]) == copied
+    agent = rlplug.train(env="CartPole-v1", agent=options, steps=steps).agent
+    assert same(agent.network.weights(), agent.target.weights()) == copied
 
 
 def test_the_units_of_rewards_and_observations_do_not_matter():

@@ -45,7 +45,6 @@ class TorchAdam:
                 self._graphs.call("step", lambda on_gpu: self._step(on_gpu[0], on_gpu[1]), numbers)
             else:
                 self._step(learning_rate, scale if scale < 1 else None)
-        self._backend.release()
 
     def _step(self, learning_rate: Any, scale: Any) -> None:
         if scale is not None:

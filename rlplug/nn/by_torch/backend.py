@@ -34,7 +34,9 @@ class _Runner:
         self._task, self._normalizer, self._bfloat16 = task, normalizer, bfloat16
         self._built_in = isinstance(module, BuiltInModule)
         # A user's module may do anything, and the table's gradient changes shape. Neither can be captured.
-        self.graphs = Graphs(device, device.type == "cuda" and self._built_in and not task.observations.n_codes)
+        self.graphs = Graphs(
+            device, device.type == "cuda" and self._built_in and not task.observations.n_codes
+        )
 
     def outputs(self, inputs: Inputs, extra: np.ndarray) -> np.ndarray:
         return self._outputs_of(self._tensors(inputs, extra))
@@ -163,9 +165,8 @@ class TorchBackend(_Runner):
         else:
             known.copy_(gradient)
 
-    def release(self) -> None:
-        """Free the kept pass and the gradient, which a step has used up."""
-        self._kept = []
+    def stepped(self) -> None:
+        self.has_gradient, self._kept, self.kept_rows = False, [], 0
         if not self.graphs.captures:
             self.gradients = {}
 

@@ -136,7 +136,9 @@ class CompiledMlp(_Mlp):
             length += rounded_up((n_in + 1) * n_out, LINE)
         largest = max(n_in * n_out for n_in, n_out, _, _ in layout)
         blas_from = _PRODUCT_FOR_THREADS if threads != 1 or largest > _LARGEST_CACHED_LAYER else None
-        shape = _Shape(np.array(layout, np.int64), options.activation == "tanh", options.layer_norm, blas_from)
+        shape = _Shape(
+            np.array(layout, np.int64), options.activation == "tanh", options.layer_norm, blas_from
+        )
         super().__init__(sizes, shape, normalizer.affine if normalizer else _EMPTY, length)
         self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
         self.load(layers)
@@ -171,6 +173,9 @@ class CompiledMlp(_Mlp):
     def weights(self) -> Weights:
         return copied(self.named(self.flat, self.table and self.table.rows))
 
+    def stepped(self) -> None:
+        self.has_gradient, self.kept_rows = False, 0
+
     def adam(self, settings: AdamSettings) -> FlatAdam:
         return AdamWithTable(self, self.table, settings) if self.table else FlatAdam(self, settings)
 
@@ -190,14 +195,19 @@ class AdamWithTable(FlatAdam):
     def __init__(self, mlp: CompiledMlp, table: Table, settings: AdamSettings) -> None:
         super().__init__(mlp, settings)
         self._mlp, self._table = mlp, table
-        self._table_mean, self._table_square = aligned_zeros(*table.rows.shape), aligned_zeros(*table.rows.shape)
+        self._table_mean, self._table_square = (
+            aligned_zeros(*table.rows.shape),
+            aligned_zeros(*table.rows.shape),
+        )
 
     def squared_norm(self) -> float:
         return super().squared_norm() + self._table.squared_norm()
 
     def step(self, learning_rate: float, scale: float) -> None:
         super().step(learning_rate, scale)
-        self._table.step(self._table_mean, self._table_square, learning_rate, scale, self.steps, *self._settings)
+        self._table.step(
+            self._table_mean, self._table_square, learning_rate, scale, self.steps, *self._settings
+        )
 
     def _views(self) -> tuple[Weights, Weights]:
         named = self._mlp.named
@@ -235,7 +245,10 @@ class SlowMlp(_Mlp):
     def load_lag(self, lag: dict[str, Any]) -> None:
         table = self.table
         fill({"table": table.rows[:, : self.sizes[1]]}, lag)
-        table.stamps[:], table.log_kept = saved_like(lag, "stamps", table.stamps.shape), float(lag["log_kept"])
+        table.stamps[:], table.log_kept = (
+            saved_like(lag, "stamps", table.stamps.shape),
+            float(lag["log_kept"]),
+        )
 
 
 @FixedTypes

@@ -48,7 +48,9 @@ def _tile(rows: int, vectors: int) -> Any:
         sums = [[cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in columns] for _ in tile_rows]
         with cgutils.for_range(builder, depth) as loop:
             k = loop.index
-            of_b = [builder.load(_vector_at(builder, b.data, add(mul(k, width), j)), align=4) for j in columns]
+            of_b = [
+                builder.load(_vector_at(builder, b.data, add(mul(k, width), j)), align=4) for j in columns
+            ]
             for i, row_sums in zip(tile_rows, sums):
                 entry = builder.load(builder.gep(a.data, [add(mul(i, row_step), mul(k, depth_step))]))
                 first_lane = builder.insert_element(_VECTOR(None), entry, _INDEX(0))
@@ -58,7 +60,9 @@ def _tile(rows: int, vectors: int) -> Any:
                     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         for i, row_sums in zip(tile_rows, sums):
             for j, total in zip(columns, row_sums):
-                builder.store(builder.load(total), _vector_at(builder, c.data, add(mul(i, width), j)), align=4)
+                builder.store(
+                    builder.load(total), _vector_at(builder, c.data, add(mul(i, width), j)), align=4
+                )
 
     @intrinsic
     def tile(_: Any, a: Any, b: Any, c: Any, row_step: Any, depth_step: Any, row: Any, column: Any) -> Any:
@@ -134,8 +138,8 @@ def transpose(a: np.ndarray, b: np.ndarray) -> None:
 
 if config.DISABLE_JIT:  # Python cannot run LLVM's vectors
 
-    def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:  # noqa: F811
+    def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:
         np.dot(a.T if a_transposed else a, b, c)
 
-    def transpose(a: np.ndarray, b: np.ndarray) -> None:  # noqa: F811
+    def transpose(a: np.ndarray, b: np.ndarray) -> None:
         b[...] = a.T

@@ -32,7 +32,9 @@ class Table:
         _check(_look_up.call(self.rows, self.rows, _NO_STAMPS, 0.0, codes, sums))
 
     def add_gradient(self, codes: ndarray, delta: ndarray) -> None:
-        self._n_used = _add_gradient.call(self._gradient, self._used, self._is_used, self._n_used, codes, delta)
+        self._n_used = _add_gradient.call(
+            self._gradient, self._used, self._is_used, self._n_used, codes, delta
+        )
 
     def squared_norm(self) -> float:
         return _squared_norm.call(self._gradient, self._used[: self._n_used])

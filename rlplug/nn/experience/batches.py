@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs
@@ -60,6 +61,8 @@ class Gatherer:
 
     def gather(self, reward_unit: float) -> Batch:
         """Each of the batch's slots must hold a transition."""
+        if not reward_unit > 0:
+            raise RlplugError(f"reward_unit = {reward_unit}, but it should be above 0.")
         batch, columns, observations = self.batch, self._store.columns, self._store.observations
         _gather.call(
             columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,

@@ -38,7 +38,9 @@ class Replay(Slots):
         priority_exponent: float | None = None,
         normalizer: Normalizer | None = None,
     ) -> None:
-        if not (min(capacity, n_steps, n_envs) >= 1 and 0 <= gamma <= 1 and 0 <= (priority_exponent or 0) <= 1):
+        if not (
+            min(capacity, n_steps, n_envs) >= 1 and 0 <= gamma <= 1 and 0 <= (priority_exponent or 0) <= 1
+        ):
             raise RlplugError(
                 "A replay needs capacity, n_steps and n_envs from 1 up, and gamma and priority_exponent from "
                 f"0 to 1. They are {capacity}, {n_steps}, {n_envs}, {gamma} and {priority_exponent}."
@@ -52,7 +54,9 @@ class Replay(Slots):
         self._normalized = self._normalizer_due = 0
         self._reused: Gatherer | None = None
 
-    def sample(self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False) -> Batch:
+    def sample(
+        self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False
+    ) -> Batch:
         """`size` random transitions, with their rewards in `reward_unit`s.
 
         `correction` says how fully their weights undo the priorities' bias. With `reuse`, the batch of the
@@ -82,7 +86,9 @@ class Replay(Slots):
 
     def _gatherer(self, size: int) -> Gatherer:
         if size < 1 or not self.written:
-            raise RlplugError(f"Cannot sample {size} transitions from a replay of {self.filled} observations.")
+            raise RlplugError(
+                f"Cannot sample {size} transitions from a replay of {self.filled} observations."
+            )
         return Gatherer(self, size, self._n_steps, self._gamma)
 
     def _update_normalizer(self, normalizer: Normalizer) -> None:
@@ -120,12 +126,16 @@ class Replay(Slots):
         self._rng[:], self._reused = resume["rng"], None
         self._set_normalized(resume["normalized"])
         if self.priorities:
-            self.priorities.load_state_dict(resume["priorities"], self.columns.after[: self.filled] != NOTHING_YET)
+            self.priorities.load_state_dict(
+                resume["priorities"], self.columns.after[: self.filled] != NOTHING_YET
+            )
 
 
 @FixedTypes
 @lean
-def _draw_evenly(after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray, weights: ndarray) -> None:
+def _draw_evenly(
+    after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray, weights: ndarray
+) -> None:
     """Draw `slots` (rows,) among those that have something `after` (slots,), all of weight 1."""
     filled = min(written, capacity)
     for row in range(len(slots)):

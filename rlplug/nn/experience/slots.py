@@ -83,7 +83,9 @@ class Slots:
             after, self._open[env_index] = TERMINATED, _CLOSED
         else:
             after = self._new_slot(transition.next_obs, transition.next_mask, slot)
-            self._open[env_index] = _CLOSED if transition.truncated else (transition.next_obs, self.written - 1)
+            self._open[env_index] = (
+                _CLOSED if transition.truncated else (transition.next_obs, self.written - 1)
+            )
         columns.action[slot] = action
         columns.reward[slot] = transition.reward
         columns.after[slot] = after
@@ -136,7 +138,9 @@ class Slots:
     def state_dict(self) -> dict[str, Any]:
         return {
             "written": self.written,
-            "open": sorted([env_index, number] for env_index, (_, number) in self._open.items() if number >= 0),
+            "open": sorted(
+                [env_index, number] for env_index, (_, number) in self._open.items() if number >= 0
+            ),
             "observations": self.observations.state_dict(self.filled),
             **self.columns.state_dict(self.filled),
         }

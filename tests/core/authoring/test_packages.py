@@ -1,6 +1,7 @@
 """Outside packages, installed with pip."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,16 @@ from rlplug import RlplugError
 
 
 def test_new_packages_install_pass_their_checks_and_work_together():
-    for kind, name in (("agent", "my-q"), ("exploration", "Blur"), ("env", "hall_way")):
+    for kind, name in (
+        ("agent", "my-q"),
+        ("deep-agent", "my-deep"),
+        ("exploration", "Blur"),
+        ("env", "hall_way"),
+    ):
         cli("new", kind, name)
-    env = pip_install("site", "./rlplug-my-q", "./rlplug-blur", "./rlplug-hall-way")
+    env = pip_install("site", "./rlplug-my-q", "./rlplug-my-deep", "./rlplug-blur", "./rlplug-hall-way")
     assert (
-        "3 passed"
+        "4 passed"
         in python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--ignore", "site", env=env).stdout
     )
     words = ["train", "--env", "hall-way", "--agent", "my-q", "--exploration", "blur", "--steps", 20_000]
@@ -48,3 +54,27 @@ print(rlplug.train(**cliff, agent="expected-sarsa").summary["mean_return"])
 """
     # Fifteen steps is the known shortest way through the wind. On the cliff, SARSA keeps off the edge.
     assert python("-c", script, env=env).stdout.split() == ["-15.0", "-15.0", "-15.0"]
+
+
+def test_the_deep_example_plugins_pass_their_checks_resume_exactly_and_take_images():
+    env = pip_install("site", ROOT / "examples/rlplug-munchausen", ROOT / "examples/rlplug-c51")
+    env["PYTHONPATH"] += os.pathsep + str(ROOT / "tests")
+    script = """
+import numpy as np, rlplug
+from gymnasium import spaces
+from helpers import Scripted, same_agents
+
+for name in ("munchausen", "c51"):
+    assert (report := rlplug.check(name)), str(report)
+    settings = {"env": "CartPole-v1", "agent": {"name": name, "net_arch": [16]}, "steps": 1000, "eval_episodes": 0}
+    rlplug.train(**settings, stop_at=500, out=name)
+    assert same_agents(rlplug.resume(name), rlplug.train(**settings))
+    pixels = Scripted(spaces.Box(0, 255, (12, 12, 3), np.uint8), script=lambda env, action: {"reward": action})
+    small = {"name": name, "net_arch": [16], "batch_size": 8, "learning_rate": 3e-3}
+    summary = rlplug.train(env=pixels, agent=small, steps=400, eval_episodes=2).summary
+    assert (summary["backend"][:5], summary["mean_return"]) == ("torch", 5), summary
+"""
+    python("-c", script, env=env)
+    for name, most in (("munchausen", 30), ("c51", 100)):
+        files = ROOT.glob(f"examples/rlplug-{name}/rlplug_{name}/*.py")
+        assert 0 < sum(len(path.read_text().splitlines()) for path in files) < most
