@@ -99,4 +99,4 @@ def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.nda
     for action in range(len(mask)):
         seen += mask[action] & (values[action] == wanted)
         chosen += seen <= skip
-    return chosen
+    return int(chosen)

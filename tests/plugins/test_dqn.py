@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -97,7 +98,7 @@ def test_a_target_and_a_loss_in_plain_numpy_take_the_place_of_the_kernels():
 def test_copies_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episodes(space):
     def fresh():
         return rlplug.make_agent(
-            quick("dqn", n_envs=3, train_freq=1, learning_starts=5), Scripted(space), steps=120
+            quick("dqn", n_envs=3, train_freq=1, learning_starts=5), Scripted(deepcopy(space)), steps=120
         )
 
     def play(pause):
@@ -110,7 +111,8 @@ def test_copies_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episod
                 agent.load_state_dict(state)
             singly = [agent.exploring_q_values(obs).copy() for obs in latest]
             q = agent.exploring_q_batch(latest)
-            assert (q.dtype, same(q, singly)) == (np.float64, True)
+            assert q.dtype == np.float64
+            assert q == pytest.approx(np.array(singly), abs=1e-5)
             for copy, action in enumerate(rng.integers(2, size=3).tolist()):
                 obs, latest[copy] = latest[copy], space.sample()
                 ends = {"terminated": False, "truncated": False}

@@ -10,8 +10,8 @@ from rlplug.kernels import LEAN
 
 LINE = 16  # numbers in a cache line
 
-# Full fastmath would also delete the tests for NaN, and would round by the length of a loop. A kernel that
-# was not inlined could sum in another order when it is loaded from the cache than when it was compiled.
+# Full fastmath would also delete the tests for NaN. A kernel that was not inlined could sum in another order
+# when it is loaded from the cache than when it was compiled.
 kernel = njit(fastmath={"reassoc", "contract", "nsz"}, forceinline=True, **LEAN)
 
 

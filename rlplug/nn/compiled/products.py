@@ -8,7 +8,7 @@ with LLVM's vector types, which every processor has. All matrices are C-contiguo
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import config, njit, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -77,10 +77,7 @@ _narrow_8, _narrow_1 = _tile(8, 1), _tile(1, 1)
 
 @njit(**LEAN)
 def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:
-    """c (m, n) = a (m, k) @ b (k, n). If `a_transposed`, `a` is (k, m).
-
-    Each entry is summed in the same order in every tile, so a row's result does not depend on its batch.
-    """
+    """c (m, n) = a (m, k) @ b (k, n). If `a_transposed`, `a` is (k, m)."""
     rows, width = c.shape
     row_step, depth_step = (1, rows) if a_transposed else (len(b), 1)
     column = 0

@@ -11,6 +11,12 @@ from helpers import ROOT, cli, pip_install, python
 from rlplug import RlplugError
 
 
+def installed(*sources):
+    """The variables with which a new process finds the packages, the tests' helpers, and this rlplug."""
+    paths = [pip_install("site", *sources)["PYTHONPATH"], str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 def test_new_packages_install_pass_their_checks_and_work_together():
     for kind, name in (
         ("agent", "my-q"),
@@ -19,7 +25,7 @@ def test_new_packages_install_pass_their_checks_and_work_together():
         ("env", "hall_way"),
     ):
         cli("new", kind, name)
-    env = pip_install("site", "./rlplug-my-q", "./rlplug-my-deep", "./rlplug-blur", "./rlplug-hall-way")
+    env = installed("./rlplug-my-q", "./rlplug-my-deep", "./rlplug-blur", "./rlplug-hall-way")
     assert (
         "4 passed"
         in python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--ignore", "site", env=env).stdout
@@ -42,7 +48,7 @@ def test_new_refuses_bad_names_and_overwrites_nothing():
 
 
 def test_the_example_plugins_install_pass_their_checks_and_learn():
-    env = pip_install("site", *sorted(ROOT.glob("examples/rlplug-*")))
+    env = installed(*sorted(ROOT.glob("examples/rlplug-*")))
     script = """
 import rlplug
 for name in ("sarsa", "expected-sarsa", "dyna-q", "thompson", "windygridworld"):
@@ -57,8 +63,7 @@ print(rlplug.train(**cliff, agent="expected-sarsa").summary["mean_return"])
 
 
 def test_the_deep_example_plugins_pass_their_checks_resume_exactly_and_take_images():
-    env = pip_install("site", ROOT / "examples/rlplug-munchausen", ROOT / "examples/rlplug-c51")
-    env["PYTHONPATH"] += os.pathsep + str(ROOT / "tests")
+    env = installed(ROOT / "examples/rlplug-munchausen", ROOT / "examples/rlplug-c51")
     script = """
 import numpy as np, rlplug
 from gymnasium import spaces

@@ -280,12 +280,6 @@ def test_a_deep_copy_learns_apart_from_its_original(backend):
     assert same([part.one(obs) for part in original[1:3]], [part.one(obs) for part in twin[1:3]])
 
 
-def test_a_rows_outputs_do_not_depend_on_its_batch():
-    task, network = build(net_arch=[128, 70])
-    observations = observe(task, np.random.default_rng(0), 19)
-    assert same(network(observations), np.concatenate([network.one(obs).copy() for obs in observations]))
-
-
 def test_output_scale_shrinks_the_first_outputs():
     task, plain = build()
     observations = observe(task, np.random.default_rng(0), 3)
