@@ -52,7 +52,9 @@ class Dqn(DqnBase):
             )
         q = self.head.q(self.network.forward(batch.obs))
         if self._prioritized:
-            self.replay.reprioritize(batch, _errors(q, batch.action, targets))
+            errors = np.empty(len(q), np.float32)
+            _find_errors(q, batch.action, targets, errors)
+            self.replay.reprioritize(batch, errors)
         gradient = self.loss_gradient(q, targets, batch)
         self.network.backward(self.head.backward(gradient, len(q)))
         self.optimiser.step(self.learning_rate(self.steps))
@@ -101,12 +103,10 @@ def _bootstrap(
 
 
 @_checked_kernel
-def _errors(q: ndarray, action: ndarray, targets: ndarray) -> ndarray:
-    """Each row's error, (rows,). `q` is (rows, actions), and the rest (rows,)."""
-    errors = np.empty(len(q), np.float32)
+def _find_errors(q: ndarray, action: ndarray, targets: ndarray, errors: ndarray) -> None:
+    """How far each row's Q-value is above its target. `q` is (rows, actions), and the rest (rows,)."""
     for row in range(len(q)):
         errors[row] = q[row, action[row]] - targets[row]
-    return errors
 
 
 @_checked_kernel

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import config, njit, types
+from numba.extending import intrinsic
 
 from rlplug.kernels import LEAN
 
@@ -25,7 +26,27 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return spare[-spare.ctypes.data // 4 % LINE :][: math.prod(shape)].reshape(shape)
 
 
-@njit(cache=True, forceinline=True, _nrt=True)  # only with reference counts may a kernel return a view
-def matrix(flat: np.ndarray, start: Any, rows: Any, columns: Any) -> np.ndarray:
-    """A view of `flat` from `start` on, as (rows, columns)."""
+def _sliced(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
     return flat[start : start + rows * columns].reshape(rows, columns)
+
+
+@intrinsic
+def _pointed_at(_: Any, flat: Any, start: Any, rows: Any, columns: Any) -> Any:
+    """`_sliced` without checks. numba's own reshape is slow to run and to compile."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = context.make_array(signature.args[0])(context, builder, arguments[0])
+        view = context.make_array(signature.return_type)(context, builder)
+        start, rows, columns = arguments[1:]
+        strides = builder.mul(columns, whole.itemsize), whole.itemsize
+        data = builder.gep(whole.data, [start])
+        context.populate_array(
+            view, data=data, shape=(rows, columns), strides=strides, itemsize=whole.itemsize, meminfo=None
+        )
+        return view._getvalue()
+
+    return flat.copy(ndim=2)(flat, types.intp, types.intp, types.intp), generate
+
+
+matrix = _sliced if config.DISABLE_JIT else _pointed_at
+"""`matrix(flat, start, rows, columns)` is a view of `flat` from `start` on, as (rows, columns)."""

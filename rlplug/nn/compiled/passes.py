@@ -131,9 +131,8 @@ def backward(
             if blas_from is not None and rows * weight.size >= blas_from:
                 _by_blas(delta, False, weight, True, below)
             else:
-                flipped = matrix(transposed, 0, n_out, n_in)
-                transpose(weight, flipped)
-                multiply(delta, False, flipped, below)
+                transpose(weight, matrix(transposed, 0, n_out, n_in))
+                multiply(delta, False, matrix(transposed, 0, layout[layer, 2], n_in), below)
             _through_activation(below, x, tanh, layer_norm, layout[layer - 1, 2], shrinks[layer - 1])
             delta = below
         else:

@@ -77,9 +77,9 @@ _narrow_8, _narrow_1 = _tile(8, 1), _tile(1, 1)
 
 @njit(**LEAN)
 def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:
-    """c (m, n) = a (m, k) @ b (k, n). If `a_transposed`, `a` is (k, m)."""
+    """c (m, n) = a (m, k) @ b (k, n). `a` may have more columns, or be (k, m) if `a_transposed`."""
     rows, width = c.shape
-    row_step, depth_step = (1, rows) if a_transposed else (len(b), 1)
+    row_step, depth_step = (1, rows) if a_transposed else (a.shape[1], 1)
     column = 0
     while column < width:
         wide, row = column + _WIDE * LANES <= width, 0
@@ -136,7 +136,7 @@ def transpose(a: np.ndarray, b: np.ndarray) -> None:
 if config.DISABLE_JIT:  # Python cannot run LLVM's vectors
 
     def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:
-        np.dot(a.T if a_transposed else a, b, c)
+        np.dot(a.T if a_transposed else a[:, : len(b)], b, c)
 
     def transpose(a: np.ndarray, b: np.ndarray) -> None:
         b[...] = a.T

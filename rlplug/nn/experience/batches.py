@@ -92,17 +92,26 @@ def _gather(
     Numbers, codes and masks are matrices, and the rest are vectors. An empty column is skipped.
     """
     for row in range(len(slots)):
-        start = here = slots[row]
-        total, discount = 0.0, 1.0
-        for taken in range(n_steps):
-            # Bootstrap from here after a truncation, at the present, or where returns are cut.
-            if after[here] == NOTHING_YET or (taken and cut[here]):
-                break
-            total += discount * all_rewards[here]
-            if after[here] == TERMINATED:
-                discount = 0.0
-                break
-            here, discount = after[here], discount * gamma
+        ends[row], rewards[row], discounts[row] = slots[row], 0.0, 1.0
+    # All rows walk step by step and without branches, so that their waits for memory overlap.
+    for taken in range(n_steps):
+        moved = False
+        for row in range(len(slots)):
+            here, discount = ends[row], discounts[row]
+            following, reward = after[here], all_rewards[here]
+            # A row stays, and bootstraps, after a truncation, at the present, or where returns are cut.
+            steps = (following != NOTHING_YET) & ((taken == 0) | (cut[here] == 0))
+            moves = steps & (following != TERMINATED)
+            rewards[row] += discount * reward if steps else 0.0
+            discounts[row] = discount * gamma * moves if steps else discount
+            ends[row] = following if moves else here
+            moved |= moves
+        if not moved:
+            break
+
+    for row in range(len(slots)):
+        start, here = slots[row], ends[row]
+        rewards[row] /= reward_unit
         if len(all_actions):
             actions[row] = all_actions[start]
         for i in range(all_numbers.shape[1]):
@@ -114,7 +123,6 @@ def _gather(
             masks[row, i], next_masks[row, i] = all_masks[start, i], all_masks[here, i]
             legal |= all_masks[here, i]
         if not legal:  # a time limit struck where no action was left, so there is no value to add
-            discount = 0.0
+            discounts[row] = 0.0
             for i in range(all_masks.shape[1]):
                 next_masks[row, i] = True
-        rewards[row], discounts[row], ends[row] = total / reward_unit, discount, here

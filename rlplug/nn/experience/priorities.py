@@ -64,11 +64,12 @@ def _tree_of(priorities: ndarray, slots: int) -> ndarray:
 
 @lean
 def _assign(tree: ndarray, slot: int, priority: float) -> None:
-    node = len(tree) // 2 + slot
-    tree[node] = priority
-    while node > 1:
-        node //= 2
-        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    node, total = len(tree) // 2 + slot, priority
+    if tree[node] != priority:
+        tree[node] = total
+        while node > 1:
+            node, total = node >> 1, total + tree[node ^ 1]
+            tree[node] = total
 
 
 @FixedTypes
@@ -99,15 +100,20 @@ def _update(tree: ndarray, slots: ndarray, errors: ndarray, exponent: float) -> 
 @lean
 def _draw(tree: ndarray, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
     """Draw `slots` (rows,), one from each equal share of the total, and the `weights` that undo the bias."""
-    leaves, largest = len(tree) // 2, 0.0
+    leaves, rests = len(tree) // 2, weights
     for row in range(len(slots)):
-        node, rest = 1, (row + uniform(rng)) / len(slots) * tree[1]
-        while node < leaves:
-            node *= 2
-            if rest >= tree[node] and tree[node + 1] > 0:  # rounding must not lead into an empty branch
-                rest -= tree[node]
-                node += 1
-        slots[row], weights[row] = node - leaves, tree[node] ** -correction
+        slots[row], rests[row] = 1, (row + uniform(rng)) / len(slots) * tree[1]
+    # All rows descend level by level and without branches, so that their waits for memory overlap.
+    while slots[0] < leaves:
+        for row in range(len(slots)):
+            left = 2 * slots[row]
+            right = (rests[row] >= tree[left]) & (
+                tree[left + 1] > 0
+            )  # rounding must not lead to an empty side
+            slots[row], rests[row] = left + right, rests[row] - tree[left] * right
+    largest = 0.0
+    for row in range(len(slots)):
+        slots[row], weights[row] = slots[row] - leaves, tree[slots[row]] ** -correction
         largest = max(largest, weights[row])
     for row in range(len(weights)):
         weights[row] /= largest
