@@ -155,14 +155,15 @@ def test_the_compiled_tanh_is_accurate_everywhere():
 
 @pytest.mark.parametrize("backend", ["cpu", CUDA])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16])
-def test_the_gradients_through_convolutions_equal_autograds(backend, dtype):
+def test_the_gradients_through_convolutions_equal_autograds(backend, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     task, network = build(
         spaces.Box(0, 255, (3, 40, 40), dtype), 2, backend, net_arch=[16], n_extra=2, layer_norm=False
     )
     rng, weights, tolerance = (
         np.random.default_rng(0),
         leaves_of(network),
-        5e-3 if backend == "cuda" else 1e-4,
+        5e-4,
     )
     for _ in range(6):  # past the calls after which a GPU replays a graph
         images, gradient = observe(task, rng, 4), rng.normal(size=(4, 2))
