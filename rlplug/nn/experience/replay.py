@@ -1,0 +1,145 @@
+"""The replay buffer."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
+from rlplug.kernels import FixedTypes, lean, new_rng, uniform
+from rlplug.nn.experience.batches import Batch, Gatherer
+from rlplug.nn.experience.priorities import Priorities
+from rlplug.nn.experience.slots import NOTHING_YET, Slots
+from rlplug.nn.inputs import as_rows
+
+_NORMALIZER_PERIOD = 256  # observations
+
+
+class Replay(Slots):
+    """The latest `capacity` steps of `n_envs` copies, sampled as transitions of up to `n_steps` steps.
+
+    It stores action indices, or with `action_shape` float32 actions. With a `priority_exponent`, large
+    errors are replayed more often. A `normalizer` is kept up to date with the stored observations.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        capacity: int,
+        rng: np.random.Generator,
+        *,
+        gamma: float,
+        n_steps: int = 1,
+        n_envs: int = 1,
+        action_shape: tuple[int, ...] | None = None,
+        mask_size: int | None = None,
+        priority_exponent: float | None = None,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        if not (
+            min(capacity, n_steps, n_envs) >= 1 and 0 <= gamma <= 1 and 0 <= (priority_exponent or 0) <= 1
+        ):
+            raise RlplugError(
+                "A replay needs capacity, n_steps and n_envs from 1 up, and gamma and priority_exponent from "
+                f"0 to 1. They are {capacity}, {n_steps}, {n_envs}, {gamma} and {priority_exponent}."
+            )
+        self._task, self._n_steps, self._gamma = task, int(n_steps), float(gamma)
+        # Each copy's latest observation takes a slot too, and a step writes up to two.
+        super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
+        self._rng = new_rng(rng)
+        self.priorities = None if priority_exponent is None else Priorities(float(priority_exponent))
+        self._normalizer = normalizer if task.observations.n_numbers else None
+        self._normalized = self._normalizer_due = 0
+        self._reused: Gatherer | None = None
+
+    def sample(
+        self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False
+    ) -> Batch:
+        """`size` random transitions, with their rewards in `reward_unit`s.
+
+        `correction` says how fully their weights undo the priorities' bias. With `reuse`, the batch of the
+        last such call is overwritten, which is quicker than making a new one.
+        """
+        written, gatherer = self.written, self._reused
+        if not (reuse and gatherer and gatherer.rows == size):
+            gatherer = self._gatherer(size)
+            self._reused = gatherer if reuse else self._reused
+        if self._normalizer and written >= self._normalizer_due:
+            self._update_normalizer(self._normalizer)
+        batch = gatherer.batch
+        if self.priorities:
+            self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
+        else:
+            _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot, batch.weight)
+        return gatherer.gather(reward_unit)
+
+    def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
+        """The transitions that start at `slots`, which `add` gave."""
+        slots = self.checked(slots)
+        if self._normalizer and self.written >= self._normalizer_due:
+            self._update_normalizer(self._normalizer)
+        gatherer = self._gatherer(len(slots))
+        gatherer.batch.slot[:] = slots
+        return gatherer.gather(reward_unit)
+
+    def _gatherer(self, size: int) -> Gatherer:
+        if size < 1 or not self.written:
+            raise RlplugError(
+                f"Cannot sample {size} transitions from a replay of {self.filled} observations."
+            )
+        return Gatherer(self, size, self._n_steps, self._gamma)
+
+    def _update_normalizer(self, normalizer: Normalizer) -> None:
+        written, chunk = self.written, 2 * _NORMALIZER_PERIOD
+        for first in range(max(self._normalized, written - self.capacity), written, chunk):
+            slots = np.arange(first, min(first + chunk, written)) % self.capacity
+            normalizer.update(self.observations.numbers(slots))
+        self._set_normalized(written)
+
+    def _set_normalized(self, count: int) -> None:
+        """Statistics are due each time that the observations have doubled, and then at a steady pace."""
+        self._normalized = count
+        self._normalizer_due = count + min(count + 1, _NORMALIZER_PERIOD, self.capacity)
+
+    def reprioritize(self, batch: Batch, errors: Any) -> None:
+        """Give the batch's transitions priorities by their `errors` (rows,), in units of a typical reward."""
+        if not self.priorities:
+            raise RlplugError("This replay has no priorities. Build it with a priority_exponent.")
+        self.priorities.update(batch.slot, as_rows(errors, batch.slot.shape, "errors"))
+
+    def require_memory(self, frames_shared: bool = False) -> None:
+        """Refuse a replay that could not fit in this machine's memory by the end of the budget."""
+        steps = min(self.capacity, self._task.steps)
+        self._task.require_replay_memory(steps, self.bytes_per_slot(frames_shared))
+
+    def state_dict(self) -> dict[str, Any]:
+        priorities = self.priorities and self.priorities.state_dict(self.filled)
+        own = {"rng": self._rng.copy(), "normalized": self._normalized, "priorities": priorities}
+        return {"resume": super().state_dict() | own}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not (resume := state.get("resume")):
+            return
+        super().load_state_dict(resume)
+        self._rng[:], self._reused = resume["rng"], None
+        self._set_normalized(resume["normalized"])
+        if self.priorities:
+            self.priorities.load_state_dict(
+                resume["priorities"], self.columns.after[: self.filled] != NOTHING_YET
+            )
+
+
+@FixedTypes
+@lean
+def _draw_evenly(
+    after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray, weights: ndarray
+) -> None:
+    """Draw `slots` (rows,) among those that have something `after` (slots,), all of weight 1."""
+    filled = min(written, capacity)
+    for row in range(len(slots)):
+        slot = int(uniform(rng) * filled)
+        while after[slot] == NOTHING_YET:
+            slot = int(uniform(rng) * filled)
+        slots[row], weights[row] = slot, 1.0
