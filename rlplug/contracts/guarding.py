@@ -9,8 +9,9 @@ from typing import Any
 
 def guard_method(cls: type, name: str, guard: Callable[..., Any]) -> None:
     """Make calls of `cls`'s method go through `guard(agent, method, *arguments)`. Those by `super()` do not."""
-    method = inspect.getattr_static(cls, name, None)
-    if not isinstance(method, FunctionType) or hasattr(method, "unguarded"):
+    method: Any = inspect.getattr_static(cls, name, None)
+    is_written = isinstance(method, FunctionType) and not getattr(method, "__isabstractmethod__", False)
+    if not is_written or hasattr(method, "unguarded"):
         return
 
     @wraps(method)

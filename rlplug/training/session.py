@@ -122,6 +122,8 @@ class Session(Tally):
 
     def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
         copies, known = self._copies, len(self._copies.envs)
+        if n < self._agent.n_envs:  # how the first copy is built depends on whether there will be others
+            n, subprocesses = self._agent.n_envs, self._agent.subprocesses
         if n > known:
             copies.open(n, subprocesses)
         if n > known and self._resume and self.state:

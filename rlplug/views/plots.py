@@ -73,7 +73,9 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     if logged:
         rows, height = -(-len(logged) // _LOGGED_ACROSS), figure.get_figheight()
         figure.set_figheight(height + _LOGGED_HEIGHT * rows)
-        top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[height, _LOGGED_HEIGHT * rows]).ravel()
+        top, bottom = figure.subfigures(
+            2, squeeze=False, height_ratios=[height, _LOGGED_HEIGHT * rows]
+        ).ravel()
         for number, name in enumerate(logged, 1):
             _logged(bottom.add_subplot(rows, min(len(logged), _LOGGED_ACROSS), number), opened, name)
     axes = top.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()

@@ -1,4 +1,6 @@
 import dataclasses
+import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,8 +94,15 @@ class Reusing(Scripted):
 
 
 class Lying(type(rlplug.make_env("breakfastcoffee").unwrapped)):
-    def exact_model(self, max_states):
-        return rlplug.make_env("breakfastcoffee", dawdle_chance=0.25).unwrapped.exact_model()
+    """Its steps always meet the first outcome."""
+
+    np_random = SimpleNamespace(random=lambda: 0.0)
+
+
+class OwnGenerator(Scripted):
+    def __init__(self):
+        super().__init__(script=lambda env, action: {"reward": env.rng.random()})
+        self.rng = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +115,7 @@ class Lying(type(rlplug.make_env("breakfastcoffee").unwrapped)):
         ("stops at termination", mangling(terminated=lambda t: False)),
         ("masks in targets", mangling(next_mask=lambda t: None)),
         ("masks in choices", Unmasked),
-        ("repeatable", mangling(reward=lambda t: t.reward + 1e-6 * np.random.default_rng().random())),
+        ("repeatable", mangling(reward=lambda t: t.reward + 1e-6 * random.SystemRandom().random())),
         ("act leaves training alone", Restless),
         ("state round trip", Amnesiac),
         ("legal choices", strategy(lambda self, choice: int(choice.q.argmax()))),
@@ -118,7 +127,7 @@ class Lying(type(rlplug.make_env("breakfastcoffee").unwrapped)):
             "valid steps and masks",
             lambda: Scripted(mask=[1, 0], script=lambda env, action: {"info": {"action_mask": [0, 0]}}),
         ),
-        ("seeding", lambda: Scripted(script=lambda env, action: {"reward": float(env.steps > 600)})),
+        ("seeding", OwnGenerator),
         ("fresh arrays", Reusing),
         ("model matches step", Lying),
     ],

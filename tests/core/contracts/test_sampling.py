@@ -8,12 +8,12 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from rlplug.runs.checkpoint import agent_state
 
 import rlplug
 from helpers import STRATEGIES, Scripted, quick
 from rlplug.authoring.sameness import same
 from rlplug.contracts.seeding import global_states
+from rlplug.runs.checkpoint import agent_state
 from rlplug_sb3 import from_sb3
 
 

@@ -53,7 +53,7 @@ def test_a_run_resumed_in_a_new_process_ends_bit_for_bit_like_an_unbroken_one():
 
 
 def test_a_pixel_run_resumes_exactly_and_rewrites_only_what_changed(monkeypatch):
-    monkeypatch.setattr("rlplug_dqn.observations._BLOCK_SLOTS", 256)
+    monkeypatch.setattr("rlplug.nn.experience.observations._BLOCK_SLOTS", 256)
     settings = {
         "env": lambda: Scripted(spaces.Box(0, 255, (36, 36), np.uint8), length=20),
         "wrappers": [{"name": "FrameStackObservation", "stack_size": 2}],
@@ -151,9 +151,8 @@ def test_extending_keeps_the_finished_policy_explores_no_more_and_learns_on(rate
     assert extended.steps == 3000
     assert extended.config["exploration"] == finished.config["exploration"]
     assert without_timings(extended.metrics)[0] == without_timings(finished.metrics)[0]
-    weights = [run.agent.state_dict()["network"]["online"]["weight0"] for run in (finished, extended)]
-    assert np.abs(weights[0] - weights[1]).max() > 0.01
     obs = np.zeros(4)
+    assert np.abs(finished.agent.q_values(obs) - extended.agent.q_values(obs)).max() > 0.01
     assert same(
         rlplug.load("run", checkpoint="finished-1000").agent.q_values(obs), finished.agent.q_values(obs)
     )
