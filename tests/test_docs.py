@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlplug
@@ -61,6 +62,19 @@ def test_the_example_configs_run(name):
         assert rlplug.tune(config, **brief, overrides=["tune.trials=2"], workers=0).trials["complete"] == 2
     else:
         assert not rlplug.compare(config, **brief, seeds=1, workers=0).failures
+
+
+def test_the_battery_is_tested_on_each_day_of_the_last_two_months_once():
+    folder = ROOT / "examples/battery"
+    python(folder / "make_prices.py")
+    found = rlplug.compare(
+        folder / "compare.yaml", plugins=folder / "battery.py", steps=480, seeds=1, workers=0
+    )
+    days = np.loadtxt("prices.csv", delimiter=",", skiprows=1, usecols=2).reshape(365, 24)[-61:]
+    earned = 2.5 * (0.9 * days[:, 17:21].sum(axis=1) - days[:, 1:5].sum(axis=1))
+    summaries = {run.agent: run.summary for run in found.runs}
+    assert summaries["timer"]["mean_return"] == pytest.approx(earned.mean())
+    assert (summaries["dqn"]["eval_episodes"], summaries["dqn"]["best"]["step"] % 24) == (61, 0)
 
 
 def test_the_breakfast_page_has_the_solvers_figures():

@@ -51,7 +51,14 @@ class EnvChecks:
             raise Skip("it takes random actions, which the masks may rule out")
         with warnings.catch_warnings(), closing(self._problem.supply.open()) as env:
             warnings.simplefilter("ignore")
-            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+            try:
+                check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+            except AssertionError as error:
+                if self._problem.supply.carries_state and "deterministic" in str(error).lower():
+                    raise Skip(
+                        "it wants every episode to begin alike, and this environment moves on"
+                    ) from None
+                raise
 
     def _repeats(self) -> None:
         """Through the bare environment, as other tools meet it. rlplug's copies seed every generator."""

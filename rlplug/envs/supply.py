@@ -31,6 +31,8 @@ class Supply:
         """Digests of the attributes that every copy is built with, and that a reset leaves alone."""
         self.renewed: list[str] = []
         """The attributes that each reset makes anew, so that nothing in them is carried over."""
+        self.carries_state = False
+        """Whether a second reset with the same seed left the copy otherwise than the first."""
         self._may_leak = self._built_otherwise = False
         # With a model, an environment keeps nothing between episodes and holds nothing open.
         self._reuses_copies = task.has_model and not options and builder.given is None
@@ -43,7 +45,8 @@ class Supply:
         with closing(looked_at):
             again = Look(looked_at)
         self.renewed = look.renewed_by(again)
-        if not look.is_like(again):  # it keeps something between episodes, which a new copy should not have
+        self.carries_state = not look.is_like(again)
+        if self.carries_state:  # which a new copy should not have
             with closing(self._new_copy()) as env:
                 self._may_leak = not look.is_like(other := Look(env))
             self._built_otherwise = other.as_built != look.as_built

@@ -52,12 +52,16 @@ def _short(label: str) -> str:
 
 def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], x: str, score: str) -> None:
     kinds, ends = set(), []
+    runs = [agent.finished[0] for agent in agents]
+    held_out = any(run.config["eval_env"] is not None or run.held_out is not None for run in runs)
     for agent, style in zip(agents, styles):
         curves = [curve for run in agent.finished if len((curve := run.curve(x, agent.per_step))[1])]
         if not curves or not agent.finished[0].summary.get("learns", True):
-            axes.axhline(agent.row["return"], lw=1, **style)
+            if not held_out:  # else its score is of another problem than the curves
+                axes.axhline(agent.row["return"], lw=1, **style)
             continue
-        kinds.add(curves[0][0])
+        on_eval_env = curves[0][0] == "greedy" and agent.finished[0].config["eval_env"] is not None
+        kinds.add(curves[0][0] + ", on eval_env" * on_eval_env)
         start, end = (
             max(min(xs[0] for _, xs, _ in curves), 1e-3),
             float(np.median([xs[-1] for _, xs, _ in curves])),
@@ -99,4 +103,5 @@ def _scores(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(agents)), [literal(_short(agent.label)) for agent in agents])
     axes.invert_yaxis()
-    tidy(axes, f"final {score} (greedy)", "")
+    where = ", on test_env" * any(agent.finished[0].held_out is not None for agent in agents)
+    tidy(axes, f"final {score} (greedy{where})", "")

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from rlplug.config.values import decode
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.results import AgentResult, RunResult
 from rlplug.experiments.statistics import MIN_SEEDS, chance_to_beat, is_clearly_better
@@ -100,8 +99,8 @@ class Ranking:
         counted = f"{seeds[0]}" if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
         episodes = f"{first.summary['eval_episodes']:,} episode{'s' * (first.summary['eval_episodes'] > 1)}"
         notes = [f"Scores are typical of {counted} seed{'s' * (seeds[-1] > 1)}, each played on {episodes}"]
-        if held_out := first.summary.get("test_env", first.config.get("test_env")):
-            options = {key: value for key, value in decode(held_out).items() if key != "reset_options"}
+        if first.held_out:
+            options = {key: value for key, value in first.held_out.items() if key != "reset_options"}
             notes[0] += (
                 f" of test_env ({' '.join(setting_words(options)):.100})" if options else " of test_env"
             )

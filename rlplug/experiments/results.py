@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.config.values import decode
 from rlplug.experiments.statistics import Scores, interquartile_mean
 from rlplug.scoring.scorer import HORIZON
 
@@ -31,6 +32,11 @@ class RunResult:
     details: str | None = field(default=None, repr=False)
     new_scores: dict[str, Any] | None = field(default=None, repr=False)
     """What stands in `summary` in the place of the run's own scores, if it was scored on a variant."""
+
+    @property
+    def held_out(self) -> dict[str, Any] | None:
+        """What was laid over its environment for its score, if anything."""
+        return decode(self.new_scores["test_env"]) if self.new_scores else self.config.get("test_env")
 
     def _rows(self, per_step: bool) -> tuple[str, list[Any], list[float]]:
         """The greedy curve if the run has one, else the training curve: its kind, rows and levels."""

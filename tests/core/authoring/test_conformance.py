@@ -129,7 +129,7 @@ class OwnGenerator(Scripted):
         ),
         ("seeding", OwnGenerator),
         ("fresh arrays", Reusing),
-        ("model matches step", Lying),
+        ("model matches step", lambda: Lying(dawdle_chance=0.25)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

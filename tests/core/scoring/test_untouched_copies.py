@@ -190,6 +190,16 @@ def test_evaluating_on_a_shared_simulator_leaves_training_alone_and_check_finds_
     assert rlplug.check("shared").failed == ["copies are alike and apart"]
 
 
+def test_check_passes_an_environment_that_walks_through_its_data():
+    class Seen(Days):
+        observation_space = spaces.Discrete(365)
+
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0] + self.day, {}
+
+    assert rlplug.check(Seen)
+
+
 def test_a_cursor_in_a_module_gives_one_score():
     run = rlplug.train(env={"name": "shared", "days": True}, plugins=write("shared.py", SHARED), agent=zero)
     assert run.summary["mean_return"] == run.evaluate().mean_return == 21 * FIRST_20_DAYS
