@@ -24,9 +24,13 @@ def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, observe
             mask = env.mask
             action, index = choose(obs, mask)
             next_obs, reward, terminated, truncated, _ = env.step(action)
-            observe(
-                _transition(obs, mask, action, index, reward, next_obs, env.mask, terminated, truncated, 0)
-            )
+            # Setting the slots takes a third of the time of a call with ten keywords.
+            made = object.__new__(Transition)
+            made.obs, made.mask, made.action = obs, mask, action
+            made.action_index, made.reward, made.env_index = index, reward, 0  # type: ignore[assignment]
+            made.next_obs, made.next_mask = next_obs, env.mask
+            made.terminated, made.truncated = terminated, truncated
+            observe(made)
             obs = None if terminated or truncated else next_obs
 
 
@@ -41,29 +45,9 @@ def drive_copies(
             chosen = choose(observations, masks)
             results = copies.step([action for action, _ in chosen])
             next_masks = copies.masks
-            for number, (next_obs, reward, terminated, truncated, _) in enumerate(results):
-                obs, mask, (action, index) = observations[number], masks[number], chosen[number]
-                next_mask = next_masks[number]
-                observe(
-                    _transition(
-                        obs, mask, action, index, reward, next_obs, next_mask, terminated, truncated, number
-                    )
-                )
-
-
-def _transition(*fields: Any) -> Transition:
-    """Setting the slots takes a third of the time of a call with ten keywords."""
-    made = object.__new__(Transition)
-    (
-        made.obs,
-        made.mask,
-        made.action,
-        made.action_index,
-        made.reward,
-        made.next_obs,
-        made.next_mask,
-        made.terminated,
-        made.truncated,
-        made.env_index,
-    ) = fields
-    return made
+            for number, result in enumerate(results):
+                made = object.__new__(Transition)
+                made.obs, made.mask, made.env_index = observations[number], masks[number], number
+                (made.action, made.action_index), made.next_mask = chosen[number], next_masks[number]
+                made.next_obs, made.reward, made.terminated, made.truncated, _ = result
+                observe(made)

@@ -29,6 +29,16 @@ def attributes(value: Any) -> dict[str, Any]:
     return {name: part for name, part in found.items() if not isinstance(part, _NO_STATE)}
 
 
+def keep_attributes_quick(value: Any) -> None:
+    """Once an object's `__dict__` has been looked at, Python 3.11 finds its attributes slowly.
+
+    That costs a cheap environment a tenth of its speed. Taking an entry out gives the dict the quick layout.
+    """
+    if entries := vars(value):
+        name, part = entries.popitem()
+        entries[name] = part
+
+
 def parts_of(value: Any) -> dict[Any, Any] | None:
     """The parts of a small container, or of an object whose class is written in Python. Else None."""
     kind = type(value)

@@ -7,10 +7,10 @@ from gymnasium import Wrapper
 
 from rlplug.contracts.seeding import global_states, seed_global_generators, set_global_states, stream_seed
 from rlplug.envs import normalization
-from rlplug.envs.attributes import seed_generator
+from rlplug.envs.attributes import keep_attributes_quick, seed_generator
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.gym_api import checked_reset
-from rlplug.envs.layers import Env, layers_of
+from rlplug.envs.layers import Env, layers, layers_of
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.scenarios import Scenarios
 from rlplug.envs.state import State
@@ -32,6 +32,8 @@ class Copy(Wrapper[Any, Any, Any, Any]):
         self._generators = self.as_built.generators()
         self._scenarios = layers_of(env, Scenarios)
         self._start: State | None = None
+        for layer in layers(self):
+            keep_attributes_quick(layer)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """A seed reaches the generators that the environment made itself too."""

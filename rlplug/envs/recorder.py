@@ -28,8 +28,7 @@ class Recorder(RecordedEnv):
         self.episode_ended = True
         self.largest_reward = 0.0
         """The largest size of a reward that the agent was given."""
-        self.own_rewards = [0.0, 0.0]
-        """The lowest and the highest of the environment's own rewards."""
+        self._lowest = self._highest = 0.0
         self.situation: tuple[Any, np.ndarray | None] | None = None
         """The observation and mask at the latest reset."""
         source = task.mask_source
@@ -44,6 +43,11 @@ class Recorder(RecordedEnv):
         self._discrete = range(0)
         if isinstance(space, spaces.Discrete):
             self._discrete = range(int(space.start), int(space.start) + int(space.n))
+
+    @property
+    def own_rewards(self) -> tuple[float, float]:
+        """The lowest and the highest of the environment's own rewards, with zero among them."""
+        return self._lowest, self._highest
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -122,21 +126,27 @@ class Recorder(RecordedEnv):
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
         tally.step += 1
-        own = reward
-        if (tap := self._tap) and tap.paid is not None:
-            own, tap.paid = tap.paid, 0.0
+        own = self._own_reward(reward) if self._tap else reward
         self.episode_return += own
         self.episode_length += 1
-        if not self.own_rewards[0] <= own <= self.own_rewards[1]:
-            self.own_rewards[own > 0] = own
-        if abs(reward) > self.largest_reward:
-            self.largest_reward = abs(reward)
+        if not self._lowest <= own <= self._highest:
+            self._lowest, self._highest = min(self._lowest, own), max(self._highest, own)
+            self.largest_reward = max(self.largest_reward, abs(reward))
         if ended:
             if truncated or not self._lives or self._lives.was_real_done:
                 self.episode_ended = True
                 tally.end_episode(self.episode_return, self.episode_length)
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
+
+    def _own_reward(self, given: float) -> float:
+        """What the environment paid in the step for which its wrappers gave `given`."""
+        self.largest_reward = max(self.largest_reward, abs(given))
+        paid = self._tap.paid
+        if paid is None:
+            return given
+        self._tap.paid = 0.0
+        return paid
 
     def _playable(self, obs: Any, mask: np.ndarray) -> np.ndarray:
         # Searching bytes is many times quicker than any().
