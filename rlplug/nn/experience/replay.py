@@ -15,6 +15,7 @@ from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
 
 _NORMALIZER_PERIOD = 256  # observations
+_MOST_DRAWS = 1_000_000
 
 
 class Replay(Slots):
@@ -71,8 +72,8 @@ class Replay(Slots):
         batch = gatherer.batch
         if self.priorities:
             self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
-        else:
-            _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot, batch.weight)
+        elif not _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot):
+            raise RlplugError("Cannot sample from a replay that holds no whole transition.")
         return gatherer.gather(reward_unit)
 
     def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
@@ -133,13 +134,14 @@ class Replay(Slots):
 
 @FixedTypes
 @lean
-def _draw_evenly(
-    after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray, weights: ndarray
-) -> None:
-    """Draw `slots` (rows,) among those that have something `after` (slots,), all of weight 1."""
+def _draw_evenly(after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray) -> bool:
+    """Draw `slots` (rows,) among those that have something `after` (slots,). False means that none has."""
     filled = min(written, capacity)
     for row in range(len(slots)):
-        slot = int(uniform(rng) * filled)
-        while after[slot] == NOTHING_YET:
-            slot = int(uniform(rng) * filled)
-        slots[row], weights[row] = slot, 1.0
+        for _ in range(_MOST_DRAWS):
+            slots[row] = int(uniform(rng) * filled)
+            if after[slots[row]] != NOTHING_YET:
+                break
+        else:
+            return False
+    return True

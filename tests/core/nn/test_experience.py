@@ -220,11 +220,13 @@ def test_bad_arguments_are_named():
     replay, rollout, prioritized = replay_of(), nn.Rollout(TASK, 1, gamma=1), replay_of(priority_exponent=1)
     for store in (replay, rollout, prioritized):
         store.add(step([0], [1]))
+    broken = replay_of()
     for call, message in [
         (lambda: replay_of().sample(4), "a replay of 0 observations"),
         (lambda: replay_of(n_steps=0), "from 1 up"),
         (lambda: replay.add(step([1], [2], action_index=3)), "3 actions count from 0"),
-        (lambda: replay.add(step([1], [2, 3])), "does not fit the task"),
+        (lambda: broken.add(step([1], [2, 3])), "does not fit the task"),
+        (lambda: broken.sample(1), "no whole transition"),
         (lambda: replay.take([1]), "slots that hold transitions"),
         (lambda: replay.take([-1]), "slots that hold transitions"),
         (lambda: replay.sample(1, reward_unit=0), "reward_unit"),
