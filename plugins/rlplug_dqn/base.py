@@ -58,7 +58,8 @@ class DqnBase(nn.DeepAgent, QAgent):
         """Without replay, the slots of the latest period's transitions."""
         # The observations that strategies last chose for, and the Q-values that they saw.
         self._consulted: list[Any] = []
-        self._one_q = self._consulted_q = np.zeros((1, task.n_actions))
+        self._consulted_q: list[list[float]] = []
+        self._one_q = np.zeros((1, task.n_actions))
 
     @classmethod
     def unfit(cls, task: Task, config: DqnConfig) -> str | None:
@@ -73,7 +74,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         if self.updates:  # until then all actions tie, so that every strategy tries them evenly
             self.head.real_q(self.network.one(obs), self.rewards.unit, self._one_q)
         if self._cuts_returns:
-            self._consulted, self._consulted_q = [obs], self._one_q
+            self._consulted, self._consulted_q = [obs], self._one_q.tolist()
         return self._one_q[0]
 
     def exploring_q_batch(self, observations: list[Any]) -> np.ndarray:
@@ -83,7 +84,8 @@ class DqnBase(nn.DeepAgent, QAgent):
         if self.updates:
             outputs = self.network.one(observations[0]) if rows == 1 else self.network(observations)
             self.head.real_q(outputs, self.rewards.unit, q)
-        self._consulted, self._consulted_q = [*observations], q
+        if self._cuts_returns:
+            self._consulted, self._consulted_q = [*observations], q.tolist()
         return q
 
     def _explored(self, transition: Transition) -> bool:
@@ -92,7 +94,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         row = transition.env_index if len(consulted) > 1 else 0
         if row < len(consulted) and consulted[row] is transition.obs:
             # Equal integers are one object, and these values will be stale next time.
-            q, consulted[row] = self._consulted_q[row].tolist(), None
+            q, consulted[row] = self._consulted_q[row], None
         else:
             q = self.exploring_q_values(transition.obs).tolist()
             self._consulted = []
