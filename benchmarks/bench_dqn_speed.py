@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import psutil
-from timing import chosen, header, medians, python, row, seconds
+from timing import chosen, header, python, row, seconds
 
 ATARI = {"name": "ale_py:ALE/Pong-v5", "frameskip": 1, "repeat_action_probability": 0}
 ATARI_WRAPPERS = ["AtariPreprocessing", {"name": "FrameStackObservation", "stack_size": 4}]
@@ -126,19 +126,6 @@ def vectors() -> None:
         )
 
 
-def copies() -> None:
-    """dqn with its defaults on CartPole, at one update for every four steps."""
-    import rlplug
-
-    header("Copies", "Steps/s", "Ratio to one copy")
-    counts, steps = (1, 8, 32), 50_000
-    agents = [{"name": "dqn", "n_envs": count, "gradient_steps": count} for count in counts]
-    train = partial(rlplug.train, env="CartPole-v1", steps=steps, eval_episodes=0)
-    took = medians(*(partial(train, agent=agent) for agent in agents))
-    for count, spent in zip(counts, took):
-        row(count, f"{steps / spent:,.0f}", f"{took[0] / spent:.2f}")
-
-
 def pixels(
     device: str = "cpu",
     steps: int = 2_000,
@@ -172,4 +159,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["measure"]:
         measure(*json.loads(sys.argv[2]))
     else:
-        chosen([vectors, copies, pixels, gpu])
+        chosen([vectors, pixels, gpu])

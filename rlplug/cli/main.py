@@ -382,7 +382,7 @@ def tune(
 
 @app.command()
 def new(
-    kind: Annotated[str, Argument(help="agent, exploration or env.")],
+    kind: Annotated[str, Argument(help="agent, deep-agent, exploration or env.")],
     name: str,
     out: Annotated[str | None, Option(metavar="DIR", help="Where to write. By default rlplug-NAME.")] = None,
     as_json: Json = False,

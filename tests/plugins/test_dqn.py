@@ -11,7 +11,7 @@ import rlplug
 from helpers import ROOT, Scripted, quick
 from rlplug import RlplugError, Transition, nn
 from rlplug.authoring.sameness import same
-from rlplug.runs.checkpoint import read_state
+from rlplug.runs.tensors import read_state
 from rlplug_dqn.agent import Dqn
 
 ONE_STATE = {"observations": spaces.Discrete(1), "length": 10**9}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from helpers import python
 from rlplug import RlplugError, Task, Transition, nn
 from rlplug.authoring.sameness import same
-from rlplug.runs.checkpoint import read_state, write_state
+from rlplug.runs.tensors import read_state, write_state
 
 TASK = Task(spaces.Box(0, 1e4, (1,)), spaces.Discrete(3))
 STEPS = st.lists(
@@ -169,7 +169,7 @@ def test_a_wide_replay_peaks_near_what_it_stores_when_it_grows_is_saved_and_is_l
 import re, sys, numpy as np, gymnasium, pathlib, rlplug
 from rlplug import nn
 from rlplug.nn.experience import columns
-from rlplug.runs.checkpoint import read_state, write_state
+from rlplug.runs.tensors import read_state, write_state
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
