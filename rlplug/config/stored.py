@@ -1,5 +1,6 @@
 """A run's config as JSON values, from which its options come back with their types."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,11 @@ def _option(value: Any) -> Any:
 
 def _left_out(target: Any) -> str:
     return f"<{object_name(target)}>"
+
+
+def same_data(first: Any, second: Any) -> bool:
+    """Whether two stored configs, or parts of them, are the same. Unlike `==`, it takes NaN for NaN."""
+    return first == second or json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
 
 
 def is_left_out(name: Any) -> bool:

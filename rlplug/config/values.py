@@ -64,9 +64,13 @@ def encode(value: Any, *, keep_arrays: bool = False) -> Any:
 
 
 def _encode_array(value: Any, keep_arrays: bool) -> Any:
-    if keep_arrays and isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    if keep_arrays and isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return value.copy()
-    if value.dtype.kind not in _ARRAY_KINDS or (value.size > MAX_LISTED and not keep_arrays):
+    if (
+        value.dtype.kind not in _ARRAY_KINDS
+        or value.dtype.char == "g"
+        or (value.size > MAX_LISTED and not keep_arrays)
+    ):
         raise NotData
     entries = (value.astype(np.int64) if value.dtype.kind in "mM" else value).ravel().tolist()
     return {

@@ -11,7 +11,7 @@ from rlplug.config.options import Options
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.seeding import stream_seed
-from rlplug.contracts.step_loop import Choose, ChooseAll, drive_copies, drive_one_copy
+from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_copies, drive_one_copy
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
@@ -216,12 +216,16 @@ class StepAgent(Agent):
 
     def learn(self, training: Training) -> None:
         explorer = self.task.explorer
-        observe = self.observe if explorer and explorer.watches else unguarded(self.observe)
+        learner = Learner(unguarded(self.observe))
+        if explorer and explorer.watches_only_ends:  # which spares each step three calls
+            learner = learner._replace(end_episode=explorer.end_episode)
+        elif explorer and explorer.watches:
+            learner = Learner(self.observe)
         if self.n_envs == 1:
-            drive_one_copy(training, training.envs()[0], self._chooser(), observe)
+            drive_one_copy(training, training.envs()[0], self._chooser(), learner)
         else:
             copies = training.copies(self.n_envs, subprocesses=self.subprocesses)
-            drive_copies(training, copies, self.task.steps, self._batch_chooser(), observe)
+            drive_copies(training, copies, self.task.steps, self._batch_chooser(), learner)
 
 
 class QAgent(StepAgent):

@@ -57,6 +57,10 @@ class Explorer:
         """Whether `observe` has anything to do."""
         return not self._compiled or self._strategy.kernel_memory > 0
 
+    @property
+    def watches_only_ends(self) -> bool:
+        return self._compiled and self.watches
+
     def defer_to_table(self, counts_of: Callable[[Any], np.ndarray]) -> None:
         """For an agent that counts its own visits and starts its own table at `initial_q`."""
         self._counts_of = counts_of if self._strategy.needs_counts else None
@@ -159,12 +163,15 @@ class Explorer:
         )
 
     def observe(self, transition: Transition) -> None:
-        strategy = self.strategy(transition.env_index)
-        strategy.observe(transition)
+        self.strategy(transition.env_index).observe(transition)
         if transition.terminated or transition.truncated:
-            self._in_episode.discard(transition.env_index)
-            if strategy.rule:
-                strategy.rule.memory[:] = 0
+            self.end_episode(transition.env_index)
+
+    def end_episode(self, env_index: int) -> None:
+        """All that `observe` does for a strategy that is only a kernel."""
+        self._in_episode.discard(env_index)
+        if rule := self.strategy(env_index).rule:
+            rule.memory[:] = 0
 
     @property
     def can_continue_episodes(self) -> bool:

@@ -1,7 +1,7 @@
 """The loop that drives a step agent, on one copy of the environment or on several as a batch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlplug.contracts.training import Copies, RecordedEnv, Training
 from rlplug.contracts.transition import Transition
@@ -10,13 +10,21 @@ Choose = Callable[[Any, Any], tuple[Any, int]]
 """From an observation and its mask to an action and its index."""
 ChooseAll = Callable[[list[Any], list[Any]], list[tuple[Any, int]]]
 """Likewise, for an observation and a mask of each copy."""
-Observe = Callable[[Transition], None]
+
+
+class Learner(NamedTuple):
+    """Where experience goes."""
+
+    observe: Callable[[Transition], None]
+    end_episode: Callable[[int], None] | None = None
+    """Told the copy's number, after the transition that ended its episode."""
+
 
 _STRIDE = 256
 
 
-def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, observe: Observe) -> None:
-    obs = None
+def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, learner: Learner) -> None:
+    obs, (observe, end_episode) = None, learner
     while training.sync():
         for _ in range(training.stride(_STRIDE)):
             if obs is None:
@@ -31,13 +39,18 @@ def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, observe
             made.next_obs, made.next_mask = next_obs, env.mask
             made.terminated, made.truncated = terminated, truncated
             observe(made)
-            obs = None if terminated or truncated else next_obs
+            obs = next_obs
+            if terminated or truncated:
+                obs = None
+                if end_episode:
+                    end_episode(0)
 
 
 def drive_copies(
-    training: Training, copies: Copies, budget: int, choose: ChooseAll, observe: Observe
+    training: Training, copies: Copies, budget: int, choose: ChooseAll, learner: Learner
 ) -> None:
     """Every batch is whole but the budget's last, so that no sync changes what is learned."""
+    observe, end_episode = learner
     while training.sync():
         until = training.step + training.stride(_STRIDE)
         while training.step < until:
@@ -51,3 +64,5 @@ def drive_copies(
                 (made.action, made.action_index), made.next_mask = chosen[number], next_masks[number]
                 made.next_obs, made.reward, made.terminated, made.truncated, _ = result
                 observe(made)
+                if end_episode and (made.terminated or made.truncated):
+                    end_episode(number)

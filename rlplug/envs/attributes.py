@@ -5,7 +5,7 @@ import random
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import Enum
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -18,7 +18,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 FEW = 64
 """A dict or list up to this size is taken apart, so that what stays as it is in it need not be stored."""
 
-_NO_STATE = (gymnasium.Env, EnvSpec, type, ModuleType)
+_NO_STATE = (EnvSpec, type, ModuleType)
 _WHOLE = (*GENERATORS, Iterator, Enum, dict, list, tuple)
 
 
@@ -43,8 +43,8 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
     """The parts of a small container, or of an object whose class is written in Python. Else None."""
     kind = type(value)
     if kind in (dict, list):
-        items = _contents(value) if len(value) <= FEW else {}
-        return items if any(map(_is_large_or_object, items.values())) else None
+        items = contents(value) if len(value) <= FEW else {}
+        return items if items and (kind is dict or any(map(is_mutable, items.values()))) else None
     if isinstance(value, gymnasium.Space):
         return {"_np_random": getattr(value, "_np_random", None)}
     # A DataFrame or a tensor is not its attributes, and a thread's or a process's are not ours to set.
@@ -55,15 +55,14 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
     return attributes(value) if hasattr(value, "__dict__") or hasattr(kind, "__slots__") else None
 
 
-def _is_large_or_object(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return len(value) > FEW
-    if isinstance(value, np.ndarray):
-        return value.size > FEW
-    return not (value is None or isinstance(value, int | float | str | np.generic))
+def is_mutable(value: Any) -> bool:
+    """Whether it matters that two attributes hold this very object, and not merely equal ones."""
+    return not (
+        value is None or isinstance(value, int | float | str | bytes | tuple | frozenset | np.generic | Enum)
+    )
 
 
-def _contents(holder: Any) -> dict[Any, Any]:
+def contents(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, dict | list):
         return dict(holder) if isinstance(holder, dict) else dict(enumerate(holder))
     return attributes(holder)
@@ -95,18 +94,13 @@ def digest_of(value: Any) -> int | None:
     return digester.digest
 
 
-def put(root: Any, keys: Sequence[Any], value: Any, *, in_place: bool) -> None:
-    """Set what `keys` lead to, if they lead anywhere. A change `in_place` reaches the value's aliases too."""
-    holder = root
-    for key in keys[:-1]:
-        if (holder := _contents(holder).get(key)) is None:
-            return
-    key = keys[-1]
-    if in_place and overwrite(_contents(holder).get(key), value):
-        return
-    if isinstance(holder, dict) or (isinstance(holder, list) and key < len(holder)):
+def put(holder: Any, key: Any, value: Any) -> None:
+    """Set one part of a container or an object."""
+    if isinstance(holder, list):
+        holder[key : key + 1] = [value]
+    elif isinstance(holder, dict):
         holder[key] = value
-    elif isinstance(key, str) and key[:2] != "__" and (holder is root or parts_of(holder) is not None):
+    elif isinstance(key, str) and key[:2] != "__":
         object.__setattr__(holder, key, value)
 
 

@@ -71,7 +71,7 @@ class EnvBuilder:
                 isinstance(target, gymnasium.Env) or not callable(target)
             ):
                 check_is_env(target, self.name)
-                target = GivenEnv(target)
+                target = GivenEnv.of(target)
         self.env = Component(target, env.options)
         self.given = target if isinstance(target, GivenEnv) else None
         self.creator: Any = self._spec.entry_point if self._spec else None if self.given else target

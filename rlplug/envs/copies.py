@@ -12,7 +12,7 @@ from rlplug.envs.probe import SecondCopy
 from rlplug.envs.problem import Problem
 from rlplug.envs.recorder import Recorder
 from rlplug.envs.remote import RemoteCopy
-from rlplug.envs.state import has_nan
+from rlplug.envs.state import has_nan, is_within, name_of
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import ResumeState, SavedCopy
@@ -28,6 +28,7 @@ class TrainingCopy(Recorder):
         super().__init__(env, task, tally, seed)
         self.copy = env
         self._first_seed: int | None = None
+        self._latest_changes: list[Any] = []
         self.obs: Any = None
         """The latest observation that `Copies` has seen, or None if a reset is due."""
         self.wants_journal = False
@@ -50,8 +51,18 @@ class TrainingCopy(Recorder):
             self.copy.announce_reset(self._seed if seed is None else seed)
 
     def _state(self) -> SavedCopy | None:
-        found = None if self._first_seed is None else self.copy.changes()
-        return SavedCopy(self._first_seed or 0, found[0], found[1], actions=[]) if found else None
+        if self._first_seed is None:
+            return None
+        try:
+            found = self.copy.changes()
+        except (
+            Exception
+        ):  # a `state_dict` may need the simulator that has just failed. The agent is saved anyway
+            found = self._latest_changes, ["what state_dict() could not give"]
+        if found is None:
+            return None
+        self._latest_changes = found[0]
+        return SavedCopy(self._first_seed, found[0], found[1], actions=[])
 
     def saved(self, *, within_step: bool) -> SavedCopy | None:
         """Within a step, the journal does not lead to the present observation."""
@@ -65,6 +76,7 @@ class TrainingCopy(Recorder):
         own_seed = self._seed
         self.reset(seed=saved.first_seed)
         self.copy.apply(saved.changes)
+        self._latest_changes = saved.changes
         self.episode_ended, self._seed = True, None if is_own else own_seed
 
     def replay(self, saved: SavedCopy) -> bool:
@@ -147,11 +159,11 @@ class Copies:
         return [env.mask for env in self.envs]
 
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, float, bool, bool, dict[str, Any]]]:
-        pairs = [*zip(self.envs, actions)]
-        for env, action in pairs if self._remote else ():
-            env.announce(action)
+        if self._remote:
+            for env, action in zip(self.envs, actions):
+                env.announce(action)
         results = []
-        for env, action in pairs:
+        for env, action in zip(self.envs, actions):
             if env.journal:
                 env.journal.actions.append(action)
             results.append(result := env.step(action))
@@ -169,15 +181,19 @@ class Copies:
     def saved(self, *, within_step: bool, failed: bool) -> list[SavedCopy | None]:
         """Each copy's state, or None where it cannot be had. After a failure, NaNs are left behind."""
         found = [env.saved(within_step=within_step) for env in self.envs]
-        renewed = tuple(f"{name}." for name in self._problem.supply.renewed)
-        return [
-            saved
-            and saved._replace(
-                changes=[change for change in saved.changes if not (failed and has_nan(change))],
-                unkept=[name for name in saved.unkept if not f"{name}.".startswith(renewed)],
-            )
-            for saved in found
-        ]
+        return [saved and self._worth_restoring(saved, failed) for saved in found]
+
+    def _worth_restoring(self, saved: SavedCopy, failed: bool) -> SavedCopy:
+        supply, changes, unkept = self._problem.supply, [], [*saved.unkept]
+        for change in saved.changes:
+            name = name_of(decode(change["path"]))
+            if failed and has_nan(change):
+                unkept.append(name)
+            elif not is_within(name, supply.volatile):
+                changes.append(change)
+        return saved._replace(
+            changes=changes, unkept=[name for name in unkept if not is_within(name, supply.renewed)]
+        )
 
     def model_generator_state(self) -> Any:
         return self.envs[0].np_random.bit_generator.state if self.envs and self._problem.model else None

@@ -1,6 +1,6 @@
 """One copy of an environment, with all that the core asks of it beyond `reset` and `step`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gymnasium import Wrapper
@@ -72,10 +72,17 @@ class Copy(Wrapper[Any, Any, Any, Any]):
 
 
 def open_copy(
-    builder: EnvBuilder, options: dict[str, Any], *, itself: bool = False, own_globals: bool = False
+    builder: EnvBuilder,
+    options: dict[str, Any],
+    first_draws: Sequence[Any] = (),
+    *,
+    itself: bool = False,
+    own_globals: bool = False,
 ) -> Copy:
     env, release = builder.open(itself=itself, **options)
-    return Copy(OwnGlobalGenerators(env) if own_globals else env, release, built=env)
+    copy = Copy(OwnGlobalGenerators(env) if own_globals else env, release, built=env)
+    copy.as_built.apply([*first_draws])
+    return copy
 
 
 class OwnGlobalGenerators(Wrapper[Any, Any, Any, Any]):

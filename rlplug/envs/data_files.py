@@ -7,7 +7,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class DataFiles:
     def __init__(self) -> None:
         self._found: dict[str, str | None] = {}
         self._written: set[str] = set()
+        self._logs: set[str] = set()
+        self._set_aside: list[str] = []
 
     def digests(self) -> dict[str, str | None]:
         """Each file's or folder's digest from when it was first seen. None never matches."""
@@ -62,6 +64,28 @@ class DataFiles:
         elif os.path.exists(path) and not Path.cwd().is_relative_to(path):  # noqa: PTH110
             self._found[path] = None  # hashing opens it too
             self._found[path] = digest_of_file(path)
+
+    @contextmanager
+    def keeping_logs(self) -> Iterator[None]:
+        """Meanwhile, a copy that starts one of training's files anew gets another, which ends in `.evaluation`."""
+        self._logs = {*self._written}
+        try:
+            yield
+        finally:
+            self._logs = set()
+            while self._set_aside:
+                path = Path(self._set_aside.pop())
+                with suppress(OSError):
+                    path.replace(f"{path}.evaluation")
+                Path(f"{path}.training").replace(path)
+
+    def _before_writing(self, path: str, truncates: bool) -> None:
+        self._written.add(path)
+        if truncates and path in self._logs and Path(path).is_file():
+            self._logs.remove(path)
+            with suppress(OSError):  # Windows moves no file that is open
+                Path(path).replace(f"{path}.training")
+                self._set_aside.append(path)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -123,7 +147,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     path, _, flags = arguments
     for files in [*_watching]:
         if flags & (os.O_WRONLY | os.O_RDWR):
-            files._written.add(_absolute(path))
+            files._before_writing(_absolute(path), bool(flags & os.O_TRUNC))
         elif os.path.isfile(path):  # noqa: PTH113
             files._add(path)
 

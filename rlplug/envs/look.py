@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.seeding import own_global_generators
+from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.envs.attributes import digest_of
 from rlplug.envs.copy import Copy
 from rlplug.envs.layers import Env, layers
-from rlplug.envs.state import State
+from rlplug.envs.state import State, is_within
 
 
 class Look:
@@ -20,7 +20,9 @@ class Look:
         self.as_built = env.as_built.digests()
         with own_global_generators(0):
             self.obs, self.info = env.reset(seed=0)
-        self._state = State(env.env)
+            self._state = State(env.env)
+            self.draws = digest_of([self._state.generators(), global_states()])
+            """Differs between two looks if one reset drew more random numbers than the other."""
         self.after_reset = self._state.digests()
         self._obs_digest = digest_of(self.obs)
 
@@ -31,7 +33,7 @@ class Look:
         """The attributes that a second look at this copy found made anew and alike, so that they carry nothing."""
         carried = differing(self.after_reset, again.after_reset)
         rebound = again._state.rebound_since(self._state)
-        return [name for name in rebound if not any(f"{other}.".startswith(f"{name}.") for other in carried)]
+        return [name for name in rebound if not any(is_within(other, [name]) for other in carried)]
 
 
 def differing(first: dict[str, int], second: dict[str, int]) -> list[str]:

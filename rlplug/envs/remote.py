@@ -130,7 +130,8 @@ def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
 
     # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, this does not pass to a simulator's process
+    multiprocessing.current_process().daemon = False  # so that the environment may have processes of its own
     when_parent_dies(parent, lambda: time.sleep(_SECONDS_TO_CLOSE))
     env: Any = None
     with suppress(EOFError, ConnectionError):

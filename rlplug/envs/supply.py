@@ -5,6 +5,8 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
+from rlplug.config.values import decode
+from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.copy import Copy, open_copy
@@ -12,6 +14,7 @@ from rlplug.envs.look import Look, differing
 from rlplug.envs.probe import Probe, SecondCopy, Walk
 from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.rewards import lives_wrapper
+from rlplug.envs.state import is_within, name_of
 from rlplug.errors import RlplugError, cause
 
 
@@ -27,10 +30,17 @@ class Supply:
         self._builder, self._options, self._task = builder, options, task
         self._as_built, self._after_reset = look.as_built, look.after_reset
         self._has_lives = lives_wrapper(looked_at) is not None
-        self.settings = dict(look.as_built.items() & look.after_reset.items())
+        steady, portable = (
+            look.as_built.items() & look.after_reset.items(),
+            looked_at.as_built.portable_names(),
+        )
+        self.settings = {name: digest for name, digest in steady if name in portable}
         """Digests of the attributes that every copy is built with, and that a reset leaves alone."""
         self.renewed: list[str] = []
         """The attributes that each reset makes anew, so that nothing in them is carried over."""
+        self.volatile: list[str] = []
+        """What differs between two new copies after the same reset, such as a temporary folder or a process id."""
+        self._first_draws: list[Any] = []
         self.carries_state = False
         """Whether a second reset with the same seed left the copy otherwise than the first."""
         self._may_leak = self._built_otherwise = False
@@ -50,6 +60,18 @@ class Supply:
             with closing(self._new_copy()) as env:
                 self._may_leak = not look.is_like(other := Look(env))
             self._built_otherwise = other.as_built != look.as_built
+            self.volatile = differing(look.after_reset, other.after_reset)
+        if look.draws != again.draws:
+            self._first_draws = self._drawn_at_first_reset(differing(look.after_reset, again.after_reset))
+
+    def _drawn_at_first_reset(self, carried: list[str]) -> list[Any]:
+        """An environment may draw its problem when it is first reset. Every copy then gets this one's."""
+        with closing(self._new_copy()) as env, own_global_generators(0):
+            env.env.reset(seed=0)  # beneath the copy, so that a generator with a fixed seed keeps it
+            changes, unkept = env.as_built.changes(only_new=True)
+        names = {name_of(decode(change["path"])) for change in changes}
+        # If the next reset changes any of it, it is the start of a walk, such as an order to take days in.
+        return [] if unkept or any(is_within(name, names) for name in [*carried, *self.volatile]) else changes
 
     @property
     def iterators(self) -> list[str]:
@@ -57,7 +79,9 @@ class Supply:
         return self._builder.given.iterators if self._builder.given else []
 
     def _new_copy(self, *, itself: bool = False, own_globals: bool = False) -> Copy:
-        return open_copy(self._builder, self._options, itself=itself, own_globals=own_globals)
+        return open_copy(
+            self._builder, self._options, self._first_draws, itself=itself, own_globals=own_globals
+        )
 
     def open(self, *, itself: bool = False, own_globals: bool = False) -> Copy:
         """A copy in this process, to be closed. `itself` asks for the very object, if the user gave one."""
@@ -102,7 +126,8 @@ class Supply:
         from rlplug.envs.shipping import Registrations, dumps
 
         builder, options = partial(Registrations([]).unpack, dumps(self._builder)), self._options
-        return lambda own_globals: open_copy(builder(), options, own_globals=own_globals)
+        first_draws = self._first_draws
+        return lambda own_globals: open_copy(builder(), options, first_draws, own_globals=own_globals)
 
     @property
     def can_be_shipped(self) -> bool:

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rlplug.config.stored import keys_with_objects
+from rlplug.config.stored import keys_with_objects, same_data
 from rlplug.envs.data_files import changed_files
 from rlplug.errors import RlplugError
 from rlplug.experiments.worker import SECONDS_TO_STOP
@@ -33,7 +33,7 @@ def place_for(path: Path, config: dict[str, Any]) -> tuple[Path, Record | None]:
             break
         with locked(place, SECONDS_TO_STOP):  # a worker of a killed call may still be saving
             record = RunFolder(place).read_record()
-        if record.config != config:
+        if not same_data(record.config, config):
             raise RlplugError(
                 f"{place} was extended or edited, so it no longer fits the grid. Move it elsewhere."
             )

@@ -127,7 +127,7 @@ def start_own_process(parent: int) -> None:
         _one_at_a_time.acquire(timeout=SECONDS_TO_STOP)
 
     if os.name == "posix":
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, as SIGTERM
+        signal.signal(signal.SIGINT, lambda *_: None)  # the parent passes Ctrl-C on, as SIGTERM
     when_parent_dies(parent, save)
 
 

@@ -79,4 +79,4 @@ def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     summary = data["summary"]
     if summary.get("status") in DONE and "mean_return" not in summary:
         summary = summary | {"status": "trained"}
-    return data | {"config": config, "summary": summary, "format": FORMAT}
+    return data | {"config": config, "summary": summary}

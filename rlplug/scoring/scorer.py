@@ -48,6 +48,8 @@ class Scorer:
     info_keys: Sequence[str] = ()
     beside_training: bool = False
     tally: Tally | None = None
+    env: Any = None
+    """A copy that is as good as new, and that stays open."""
 
     def score(self, episodes: int) -> Evaluation:
         """The episodes' scores and, with a model, the exact ones."""
@@ -71,10 +73,11 @@ class Scorer:
         with ExitStack() as stack, own_global_generators(self.seed):
 
             def player(env: Any) -> Player:
-                stack.enter_context(closing(env))
+                if env is not self.env:
+                    stack.enter_context(closing(env))
                 return Player(self.agent, self.problem, env, self.seed, self.stream, tally, self.sample)
 
-            players = [player(supply.open_apart(beside_others=self.beside_training))]
+            players = [player(self.env or supply.open_apart(beside_others=self.beside_training))]
             began = time.perf_counter()
             found = self._side_by_side(players, range(1))
             lanes = self._lanes_that_pay(time.perf_counter() - began, count - 1) if found[0].ended else 1

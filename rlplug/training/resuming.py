@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
+from rlplug.config.stored import same_data
 from rlplug.config.values import decode
-from rlplug.envs.state import name_of
+from rlplug.envs.state import is_within, name_of
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.registry.catalog import lookup
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
 from rlplug.runs.record import Record, Resume
+from rlplug.runs.tensors import FORMAT
 from rlplug.spaces.outline import check_spaces
 from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.job import Job
@@ -24,8 +26,9 @@ def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: Circumst
         folder.require_free()
         return Job(plan, given, folder, record).run()
     earlier = folder.read_record()
-    last = last_checkpoint(folder) if earlier.config == record.config else None
-    if earlier.config != record.config or is_done(earlier, last) or _other_problem(plan, earlier, last):
+    is_same = same_data(earlier.config, record.config)
+    last = last_checkpoint(folder) if is_same else None
+    if not is_same or is_done(earlier, last) or _other_problem(plan, earlier, last):
         folder.require_free()
     return go_on(plan, folder, earlier, last, given)
 
@@ -54,13 +57,15 @@ def go_on(
                 raise RlplugError(f"The last checkpoint in {folder.path} holds only a policy.")
             inexact = last.session.inexact
             unkept = sorted({name for saved in resume.copies if saved for name in saved.unkept})
-            same_strategy = record.config["exploration"] == plan.config["exploration"]
+            same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
             strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
         if is_done(record, last):
             folder.write_policy(f"finished-{last.session.step}", replace(last, summary=record.summary))
         if other_problem and BEST in folder.checkpoints():
             folder.set_aside(BEST, f"best-before-{last.session.step}")
-        if record.config["env"] != plan.config["env"]:  # the old environment's state may not fit the new one
+        if not same_data(
+            record.config["env"], plan.config["env"]
+        ):  # the old environment's state may not fit the new one
             last = replace(last, session=replace(last.session, resume=replace(resume, copies=[])))
         start = Start(
             last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name
@@ -74,7 +79,7 @@ def go_on(
         new_problem=bool(other_problem and last),
     )
     record = record.model_copy(
-        update=dict(now) | {"config": plan.config, "resumes": [*record.resumes, entry]}
+        update=dict(now) | {"config": plan.config, "format": FORMAT, "resumes": [*record.resumes, entry]}
     )
     return Job(plan, given, folder, record, start).run()
 
@@ -82,8 +87,9 @@ def go_on(
 def _other_problem(plan: RunPlan, record: Record, last: Checkpoint | None) -> list[str]:
     """What makes the problem another than the one that was trained on."""
     now = plan.provenance
-    changed = [f"the {key}" for key in _PROBLEM_KEYS if record.config[key] != plan.config[key]]
-    if not changed and record.sources.get("registration") != now.sources["registration"]:
+    changed = [f"the {key}" for key in _PROBLEM_KEYS if not same_data(record.config[key], plan.config[key])]
+    comparable = record.format == FORMAT  # format 1 knew other layers of ours
+    if comparable and not changed and record.sources["registration"] != now.sources["registration"]:
         changed.append("the registration")
     if now.model != record.model:
         changed.append("the environment's model")
@@ -98,8 +104,7 @@ def _other_problem(plan: RunPlan, record: Record, last: Checkpoint | None) -> li
         changed += [
             name
             for name, digest in record.settings.items()
-            if settings.get(name, digest) != digest
-            and not f"{name}.".startswith(tuple(f"{m}." for m in moving))
+            if settings.get(name, digest) != digest and not is_within(name, moving)
         ]
     return changed
 

@@ -29,6 +29,8 @@ class Selector:
         self.reached_target = bool(
             start and start.last.session.reached_target and plan.setup.target_return is not None
         )
+        self._copy: Any = None
+        """Serves every evaluation, where a seeded reset is known to leave a copy as new."""
         self._episodes = plan.setup.eval_episodes or 1
         self.due_at = self._after(last_evaluated)
 
@@ -65,4 +67,12 @@ class Selector:
 
     def _scorer(self, stream: str) -> Scorer:
         problem, seed = self._plan.problems.choosing, self._plan.setup.seed
-        return Scorer(self._agent, problem, seed, stream, beside_training=True, tally=self.tally)
+        if self._copy is None and problem.model is None and problem.supply.walk.forgets:
+            self._copy = problem.supply.open_apart(beside_others=True)
+        return Scorer(
+            self._agent, problem, seed, stream, beside_training=True, tally=self.tally, env=self._copy
+        )
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()

@@ -63,10 +63,12 @@ class Session(Tally):
 
     def train(self) -> None:
         """Train, and save what was learned however that ends."""
-        with own_global_generators(stream_seed(self._agent.task.seed, "globals")), closing(self._copies):
+        seed = stream_seed(self._agent.task.seed, "globals")
+        with own_global_generators(seed), closing(self._copies), closing(self.selector):
             try:
                 self._learn()
             except Abandoned as abandoned:
+                self.may_save = False
                 self.status = "failed" if self.watchdog.stalled else "interrupted"
                 self._save_last(within_step=True, is_sound=abandoned.agent_is_whole)
             except (Exception, SystemExit) as error:
@@ -209,7 +211,8 @@ class Session(Tally):
         """The agent stays as it is meanwhile, so it may be saved, and the evaluation cut short."""
         self.may_save = True
         try:
-            yield
+            with self._plan.problems.training.data.keeping_logs():
+                yield
         finally:
             self.may_save = False
             self.wait_for_save()
@@ -270,7 +273,7 @@ class Session(Tally):
     # What the watchdog's thread calls.
 
     def heartbeat(self) -> object:
-        return self.step, self.selector.tally.step
+        return self.step, self.selector.tally.step, self.status
 
     def save_while_waiting(self, status: str) -> bool:
         """Save, if the agent is waiting for an environment. It is held there until that is done."""
@@ -282,7 +285,7 @@ class Session(Tally):
                     self._guard.check(self._copies.envs, self.step)
                     self.status = status
                     self._save(within_step=True)
-                return self.may_save
+                return self.may_save or self.status != "training"
             finally:
                 self.saving = False
 

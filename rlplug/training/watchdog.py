@@ -32,13 +32,13 @@ class Watched(Protocol):
     status: str
 
     def heartbeat(self) -> object:
-        """Changes with every step, in training and in evaluation."""
+        """Changes with every step, in training and in evaluation, and with the status."""
 
     def is_overdue(self) -> bool:
         """Whether a checkpoint should wait no longer."""
 
     def save_while_waiting(self, status: str) -> bool:
-        """Save the run with this status, if the agent is waiting. Gives whether it is."""
+        """Save the run with this status, if the agent is waiting. Gives whether nothing is left to save."""
 
 
 class Watchdog:
@@ -53,8 +53,8 @@ class Watchdog:
         self.stop_asked_at: float | None = None
         self.stalled = False
         self._signals: dict[int, Any] = {}
-        self._received: int | None = None
-        self._nudging = self._abandoned = self._done = self._gave_up = False
+        self._has_had_signal = False
+        self._nudging = self._abandoned = self._done = self._gave_up = self._terminated = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -84,13 +84,22 @@ class Watchdog:
             signal.set_wakeup_fd(earlier)  # an event loop needs it more
         else:
             stack.callback(signal.set_wakeup_fd, -1)
+        _with_signals.append(self)
+        stack.callback(_with_signals.remove, self)
+
+    def give_signals_back(self) -> None:
+        """In a process that the environment has forked, whose signals are none of this run's business."""
+        signal.set_wakeup_fd(-1)
+        for number, handler in self._signals.items():
+            signal.signal(number, handler)
 
     def _handle(self, number: int, frame: Any) -> None:
-        first, now = self._received is None, time.monotonic()
+        now = time.monotonic()
         if self._nudging:
             self._nudging = False
-        elif first:
-            self._received, self.stop_asked_at = number, self.stop_asked_at or now
+        elif not self._has_had_signal:
+            self._has_had_signal, self._terminated = True, number == signal.SIGTERM
+            self.stop_asked_at = self.stop_asked_at or now
             if self._run.status == "training":
                 return
         # A scheduler may signal both the process and its group. Any other second signal acts at once.
@@ -101,23 +110,22 @@ class Watchdog:
             return
         run = self._run
         if not self._done and (run.may_save or (self.stalled and not self._abandoned)):
-            whole, run.may_save, self._abandoned = run.may_save, False, True
-            raise Abandoned(agent_is_whole=whole)
+            self._abandoned = True
+            raise Abandoned(agent_is_whole=run.may_save)
 
     def _watch(self) -> None:
         beat, beat_at = self._run.heartbeat(), time.monotonic()
-        terminated = False
         while not self._done:
             with suppress(TimeoutError):
                 if heard := set(self._ear.recv(64)) & self._signals.keys():
-                    terminated |= self.stop_asked_at is None and signal.SIGTERM in heard
+                    self._terminated |= self.stop_asked_at is None and signal.SIGTERM in heard
                     self.stop_asked_at = self.stop_asked_at or time.monotonic()
             now = time.monotonic()
             if (latest := self._run.heartbeat()) != beat:
                 beat, beat_at = latest, now
-            if self._stall_seconds:
+            if self._stall_seconds and self.stop_asked_at is None:
                 self._arm_last_resort(self._stall_seconds)
-                if now - beat_at > self._stall_seconds and self.stop_asked_at is None:
+                if now - beat_at > self._stall_seconds:
                     self.stalled, self.stop_asked_at = True, now - GRACE_SECONDS
             if self._done:
                 break
@@ -125,7 +133,7 @@ class Watchdog:
                 if self._run.is_overdue():
                     self._try_saving("training")
             elif now - self.stop_asked_at > GRACE_SECONDS:
-                self._force_stop(now - max(beat_at, self.stop_asked_at + GRACE_SECONDS), terminated)
+                self._force_stop(now - max(beat_at, self.stop_asked_at + GRACE_SECONDS))
         if self._stall_seconds and self._may_exit:
             faulthandler.cancel_dump_traceback_later()
 
@@ -139,17 +147,31 @@ class Watchdog:
         """Code that hangs with Python's lock held stops this thread too, but not faulthandler's."""
         if self._may_exit and sys.__stderr__:
             faulthandler.dump_traceback_later(
-                stall_seconds + 4 * GRACE_SECONDS, exit=True, file=sys.__stderr__
+                stall_seconds + 15 * GRACE_SECONDS, exit=True, file=sys.__stderr__
             )
 
-    def _force_stop(self, stuck_seconds: float, terminated: bool) -> None:
+    def _force_stop(self, stuck_seconds: float) -> None:
         if self._signals and not self._nudging:
             self._nudging, number = True, max(self._signals)
             if hasattr(signal, "pthread_kill"):  # which, unlike the other way, ends a sleep or a read
                 signal.pthread_kill(threading.main_thread().ident or 0, number)
             else:
                 _thread.interrupt_main(signal.Signals(number))
-        if stuck_seconds > GRACE_SECONDS and not (self._gave_up or self._abandoned):
+        # A run that is saved already gets longer, as its environment may take a while to close.
+        patience = GRACE_SECONDS * (1 if self._run.status == "training" else 2)
+        if stuck_seconds > patience and not self._gave_up:
             self._gave_up = self._try_saving("failed" if self.stalled else "interrupted")
-            if (self._gave_up and (terminated or self._may_exit)) or (self.stalled and self._may_exit):
+            if (self._gave_up and (self._terminated or self._may_exit)) or (self.stalled and self._may_exit):
                 os._exit(130)
+
+
+_with_signals: list[Watchdog] = []
+
+
+def _after_fork() -> None:
+    for watchdog in _with_signals[:1]:
+        watchdog.give_signals_back()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

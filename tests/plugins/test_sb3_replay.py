@@ -15,7 +15,8 @@ import rlplug
 from helpers import Scripted, quick
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
-from rlplug.envs.recorder import Recorder
+from rlplug.envs.copies import Copies, TrainingCopy
+from rlplug.envs.copy import Copy
 from rlplug.envs.tally import Tally
 from rlplug_sb3 import replay
 
@@ -111,9 +112,14 @@ class Steps(Tally):
         super().__init__()
         self.agent, self.env, self.step = agent, env, step
 
-    def envs(self, n=1, *, subprocesses=False):
+    def copies(self, n=1, *, subprocesses=None):
         self.env.reset()  # as a resumed run does
-        return [Recorder(self.env, self.agent.task, self, 0)]
+        copies = Copies(None, self.agent.task, self, itself=True)
+        copies.envs, copies.reset_infos = (
+            [TrainingCopy(Copy(self.env, None, self.env), self.agent.task, self, 0)],
+            [{}],
+        )
+        return copies
 
     def sync(self):
         return self.step < self.agent.task.steps

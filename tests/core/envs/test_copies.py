@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rlplug
-from helpers import STRATEGIES, quick, same_agents, without_timings, write
+from helpers import STRATEGIES, quick, same_agents, without_timings
 from rlplug import RlplugError
 from stateful import Curriculum
 
@@ -89,7 +89,7 @@ def test_slow_copies_get_processes_unasked_for_training_and_for_the_score():
     class Slow(rlplug.make_env("CartPole-v1").unwrapped.__class__):
         def step(self, action):
             time.sleep(0.01)
-            write(f"pids/{os.getpid()}", "")
+            Path("pids", str(os.getpid())).mkdir(parents=True, exist_ok=True)
             return super().step(action)
 
     def train(**options):

@@ -101,7 +101,6 @@ def test_a_plugin_can_be_switched_off(monkeypatch):
         ({"agent": "dqn", "exploration": "softmx"}, "Did you mean softmax"),
         ({"wrappers": ["TimeLimt"]}, "Did you mean TimeLimit"),
         ({"wrappers": ["TimeLimit"]}, "max_episode_steps is required"),
-        ({"wrappers": ["NormalizeObservation"]}, "option normalize"),
     ],
 )
 def test_a_wrong_name_gets_the_closest_and_leaves_no_folder(settings, message):

@@ -247,7 +247,7 @@ def test_a_search_keeps_its_database_in_a_folder_of_any_name(name):
 
 
 SLOW = """
-import ctypes, pathlib, time, gymnasium
+import contextlib, ctypes, pathlib, time, gymnasium
 from stateful import Curriculum
 
 class Slow(Curriculum):
@@ -263,6 +263,9 @@ class Slow(Curriculum):
             if self.trouble == "in C":
                 mutex, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
                 libc.pthread_mutex_lock(mutex), libc.pthread_mutex_lock(mutex)
+            while self.trouble == "retries":
+                with contextlib.suppress(BaseException):
+                    time.sleep(3600)
             time.sleep(3600 if self.trouble == "hang" else 0.1)
             self.left += self.trouble == "endless"
         return super().step(action)
@@ -307,7 +310,7 @@ def saved_steps():
 
 
 @posix
-@pytest.mark.parametrize("trouble", ["endless", "hang", "in C"])
+@pytest.mark.parametrize("trouble", ["endless", "hang", "in C", "retries"])
 def test_checkpoints_and_signals_do_not_wait_for_the_environment(trouble):
     words = ["--env", "slow", "--set", f"env.trouble={trouble}", "--set", "checkpoint_seconds=1"]
     process = started("train", *words, "--agent", "tabular-q")

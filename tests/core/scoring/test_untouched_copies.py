@@ -194,8 +194,8 @@ def test_check_passes_an_environment_that_walks_through_its_data():
     class Seen(Days):
         observation_space = spaces.Discrete(365)
 
-        def reset(self, **arguments):
-            return super().reset(**arguments)[0] + self.day, {}
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0] + self.day, {}
 
     assert rlplug.check(Seen)
 
