@@ -58,7 +58,7 @@ def encode(value: Any, *, keep_arrays: bool = False) -> Any:
         return {f"${kind.__name__}": sorted(each(value), key=repr)}
     if kind is deque:
         return {"$deque": [each(value), value.maxlen]}
-    if kind is np.ndarray or isinstance(value, np.generic):
+    if kind is np.ndarray or issubclass(kind, np.generic):
         return _encode_array(value, keep_arrays)
     return _encode_single(value)
 
@@ -82,7 +82,7 @@ def _encode_single(value: Any) -> Any:
     kind = type(value)
     if kind in (Text, LeftOut):
         return {"$text" if kind is Text else "$object": str(value)}
-    if isinstance(value, PurePath):
+    if issubclass(kind, PurePath):
         return {"$path": value.as_posix()}
     if kind is bytes:
         return {"$bytes": value.hex()}
@@ -95,7 +95,7 @@ def _encode_single(value: Any) -> Any:
         getattr(value, "tzinfo", None), datetime.timezone | None
     ):
         return {f"${kind.__name__}": value.isoformat()}
-    if isinstance(value, Enum) and _member(kind.__module__, kind.__qualname__, value.name) is value:
+    if issubclass(kind, Enum) and _member(kind.__module__, kind.__qualname__, value.name) is value:
         return {"$enum": [kind.__module__, kind.__qualname__, value.name]}
     raise NotData
 

@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -22,11 +23,16 @@ _NO_STATE = (EnvSpec, type, ModuleType)
 _WHOLE = (*GENERATORS, Iterator, Enum, dict, list, tuple)
 
 
+def is_a(value: Any, kinds: Any) -> bool:
+    """Unlike `isinstance`, it asks `value` nothing. A proxy would pass the question on to its simulator."""
+    return issubclass(type(value), kinds)
+
+
 def attributes(value: Any) -> dict[str, Any]:
     slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
     found = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
     found |= getattr(value, "__dict__", {})  # in one go, as the environment may be stepping in another thread
-    return {name: part for name, part in found.items() if not isinstance(part, _NO_STATE)}
+    return {name: part for name, part in found.items() if not is_a(part, _NO_STATE)}
 
 
 def keep_attributes_quick(value: Any) -> None:
@@ -45,20 +51,24 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
     if kind in (dict, list):
         items = contents(value) if len(value) <= FEW else {}
         return items if items and (kind is dict or any(map(is_mutable, items.values()))) else None
-    if isinstance(value, gymnasium.Space):
+    if is_a(value, gymnasium.Space):
         return {"_np_random": getattr(value, "_np_random", None)}
     # A DataFrame or a tensor is not its attributes, and a thread's or a process's are not ours to set.
-    if isinstance(value, _WHOLE) or hasattr(kind, "__array__"):
+    if is_a(value, _WHOLE) or hasattr(kind, "__array__"):
         return None
-    if kind.__module__.partition(".")[0] in sys.stdlib_module_names and kind is not SimpleNamespace:
-        return None
-    return attributes(value) if hasattr(value, "__dict__") or hasattr(kind, "__slots__") else None
+    if (
+        kind is SimpleNamespace
+        or getattr(kind, "__module__", "sys").partition(".")[0] not in sys.stdlib_module_names
+    ):
+        with suppress(Exception):  # a proxy, say, may answer any question with an error of its own
+            return attributes(value) if hasattr(value, "__dict__") or hasattr(kind, "__slots__") else None
+    return None
 
 
 def is_mutable(value: Any) -> bool:
     """Whether it matters that two attributes hold this very object, and not merely equal ones."""
     return not (
-        value is None or isinstance(value, int | float | str | bytes | tuple | frozenset | np.generic | Enum)
+        value is None or is_a(value, int | float | str | bytes | tuple | frozenset | np.generic | Enum)
     )
 
 

@@ -1,6 +1,7 @@
 """An environment that the user has built already, from which untouched copies are still needed."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar
@@ -87,7 +88,7 @@ def _late_handles(env: Env) -> set[str]:
     for layer in layers(env):
         code = getattr(type(layer).close, "__code__", None)
         if code and not type(layer).close.__module__.startswith("gymnasium."):
-            values = ((name, vars(layer).get(name, 0)) for name in code.co_names)
+            values = ((name, inspect.getattr_static(layer, name, 0)) for name in code.co_names)
             handles |= {name for name, value in values if value is None or value is False}
     return handles
 

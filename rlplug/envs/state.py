@@ -17,8 +17,10 @@ from rlplug.envs.attributes import (
     FEW,
     GENERATORS,
     attributes,
+    contents,
     digest_of,
     generator_state,
+    is_a,
     is_mutable,
     overwrite,
     parts_of,
@@ -115,7 +117,7 @@ class State:
         return {
             name_of(path): mark.digest
             for path, mark in self._leaves()
-            if mark.digest is not None and not isinstance(mark.value, GENERATORS)
+            if mark.digest is not None and not is_a(mark.value, GENERATORS)
         }
 
     def portable_names(self) -> set[str]:
@@ -124,7 +126,7 @@ class State:
         return {
             name_of(path)
             for path, mark in self._leaves()
-            if isinstance(mark.value, plain)
+            if is_a(mark.value, plain)
             or (
                 type(mark.value) in (list, tuple)
                 and all(isinstance(item, int | float) for item in mark.value)
@@ -132,7 +134,7 @@ class State:
         }
 
     def generators(self) -> list[Any]:
-        return [mark.value for _, mark in self._leaves() if isinstance(mark.value, GENERATORS)]
+        return [mark.value for _, mark in self._leaves() if is_a(mark.value, GENERATORS)]
 
     def iterators(self) -> list[str]:
         """The names of what can only go forward, such as a generator function or a file that is being read."""
@@ -155,7 +157,7 @@ class State:
         changes, unkept = [], []
         for change in self._changed():
             mark = self._mark_at(change.path)
-            if only_new and (isinstance(change.value, GENERATORS) or (mark and mark.value is not None)):
+            if only_new and (is_a(change.value, GENERATORS) or (mark and mark.value is not None)):
                 continue
             try:
                 how = (
@@ -192,7 +194,7 @@ class State:
         """`value` is the marked object, or one that has taken its place."""
         inner = parts_of(value) if mark.parts is not None and type(value) is type(mark.value) else None
         # An object may gain attributes, and a container parts. One that has lost any has changed as a whole.
-        keeps_parts = not isinstance(value, dict | list) or [*(inner or ())][: len(mark.parts or ())] == [
+        keeps_parts = not is_a(value, dict | list) or [*(inner or ())][: len(mark.parts or ())] == [
             *(mark.parts or ())
         ]
         if inner is not None and keeps_parts:
@@ -231,19 +233,32 @@ class Rewinder(State):
 
     def rewind(self) -> None:
         for name, root in self._roots.items():
-            for key, mark in (root.parts or {}).items():
-                if key not in self._spared:
-                    put(root.value, key, mark.value)
-                    self._set_back((name, key), mark)
+            self._set_back((name,), root)
 
     def _set_back(self, path: Path, mark: _Mark) -> None:
+        """An object of a simulator's, such as a body, may be gone by now. So only data is ever put back."""
         if path in self._kept and digest_of(mark.value) != mark.digest:
             overwrite(mark.value, _from_data(self._kept[path]))
-        if mark.parts is not None and isinstance(mark.value, dict | list):
+        if mark.parts is None:
+            return
+        now = contents(mark.value)
+        if is_a(mark.value, dict | list) and _is_data(mark) and digest_of(mark.value) is not None:
             mark.value.clear()
-        for key, part in (mark.parts or {}).items():
-            put(mark.value, key, part.value)
+            now = {}
+        for key, part in mark.parts.items():
+            if len(path) == 1 and key in self._spared:
+                continue
+            if key not in now or now[key] is not part.value:
+                if not _is_data(part) or digest_of(now.get(key)) is None:
+                    continue
+                put(mark.value, key, part.value)
             self._set_back((*path, key), part)
+
+
+def _is_data(mark: _Mark) -> bool:
+    if mark.parts is not None:
+        return all(map(_is_data, mark.parts.values()))
+    return (digest_of(mark.value) if mark.alias_of else mark.digest) is not None
 
 
 def name_of(path: Any) -> str:
@@ -282,8 +297,8 @@ def _differs(mark: _Mark, value: Any) -> bool:
 
 
 def _only_advances(value: Any) -> bool:
-    is_log = isinstance(value, io.IOBase) and (value.closed or value.writable())
-    return isinstance(value, Iterator) and not is_log
+    is_log = is_a(value, io.IOBase) and (value.closed or value.writable())
+    return is_a(value, Iterator) and not is_log
 
 
 def _as_data(value: Any) -> list[Any]:
@@ -292,7 +307,7 @@ def _as_data(value: Any) -> list[Any]:
         return [type(value).__name__, encode(generator_state(value), keep_arrays=True)]
     if type(value) is list and len(value) > FEW and {*map(type, value)} == {float}:
         return ["floats", np.array(value)]  # a history of rewards, say, which is far quicker to store so
-    return ["value", encode(value.state if isinstance(value, _Whole) else value, keep_arrays=True)]
+    return ["value", encode(value.state if is_a(value, _Whole) else value, keep_arrays=True)]
 
 
 def _from_data(data: list[Any]) -> Any:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,6 +85,24 @@ def test_a_restored_copy_goes_on_like_the_original_and_a_rewound_one_like_a_new_
     assert after_more(original) == after_more(new)
 
 
+def test_objects_that_answer_no_question_and_bodies_that_are_gone_are_left_alone():
+    class Proxy:
+        def __getattribute__(self, name):
+            raise ConnectionError
+
+    class Body:
+        def __init__(self):
+            self.pointer = threading.Lock()
+
+    env = Days()
+    env.proxy, env.body, env.legs = Proxy(), Body(), [Body()]
+    start = Rewinder(env)
+    env.reset()
+    env.body = env.legs[0] = new = Body()
+    start.rewind()
+    assert (env.next_day, env.body, env.legs) == (0, new, [new])
+
+
 def test_a_function_that_has_been_replaced_is_named():
     env = Days()
     env.bonus = lambda: 0
@@ -143,10 +162,6 @@ def test_an_instance_that_connects_at_its_first_reset_connects_once():
 
     class Connecting(Days):
         simulator = None
-
-        def __init__(self):
-            super().__init__()
-            self.simulator = None
 
         def reset(self, **arguments):
             if self.simulator is None:
