@@ -36,6 +36,8 @@ class _Watcher:
 
 
 class _Loader:
+    """A module's own loader, followed by `action`."""
+
     def __init__(self, loader: Any, action: Callable[[], object]) -> None:
         self._loader, self._action = loader, action
 

@@ -11,6 +11,8 @@ from rlplug_breakfast.options import KitchenOptions, with_defaults
 
 
 class Breakfast(ModelEnv):
+    """A robot that makes breakfast."""
+
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}
     Config = KitchenOptions
 
@@ -50,12 +52,18 @@ class Breakfast(ModelEnv):
 
 
 class BreakfastCoffee(Breakfast):
+    """The smallest of the family."""
+
     Config = with_defaults(dishes=["coffee"], coffee_minutes=2, coffee_cooling=3, walk_minutes=5)
 
 
 class BreakfastClock(Breakfast):
+    """Breakfast against the clock."""
+
     Config = with_defaults(dishes=["coffee", "toast"], leaves_at=25, sleep_reward=1.0)
 
 
 class BreakfastChaos(Breakfast):
+    """The largest of the family."""
+
     Config = with_defaults(doze_chance=0.1, bad_egg_chance=0.25, burn_chance=0.25, fly_chance=0.1)

@@ -78,6 +78,8 @@ class Dish:
 
 
 class Kitchen:
+    """The rules of the breakfast family."""
+
     def __init__(self, options: KitchenOptions) -> None:
         self.options = options
         ruin = {

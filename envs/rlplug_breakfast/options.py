@@ -19,6 +19,8 @@ def _chance(default: float, meaning: str) -> Any:
 
 
 class KitchenOptions(Options):
+    """What can be set about a kitchen."""
+
     dishes: list[DishName] = Field(["coffee", "toast", "eggs"], min_length=1, description="What to make.")
     coffee_minutes: Count = _minutes(12, "How long the coffee brews.")
     toast_minutes: Count = _minutes(3, "How long the toast takes.")

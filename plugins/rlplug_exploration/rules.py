@@ -1,4 +1,7 @@
-"""Each strategy's rule, as a kernel that serves Python loops and compiled loops alike."""
+"""Each strategy's rule, as a kernel that serves Python loops and compiled loops alike.
+
+`q`, `mask` and `counts` are (actions,), `options` and `memory` are as long as the strategy declares, and `rng` is (1,).
+"""
 
 import math
 

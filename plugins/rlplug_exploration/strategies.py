@@ -22,6 +22,8 @@ def _best(choice: Choice) -> np.ndarray:
 
 
 class Greedy(Exploration):
+    """Always the best action."""
+
     kernel = rules.greedy
 
     def probabilities(self, choice: Choice) -> np.ndarray:
@@ -29,6 +31,8 @@ class Greedy(Exploration):
 
 
 class EpsilonGreedy(Exploration):
+    """A random action with probability ε, else the best."""
+
     class Config(Exploration.Config):
         epsilon: UnitSchedule = Field(_ramp(1.0, 0.1, 0.8), description="The chance of a random action.")
 
@@ -42,6 +46,8 @@ class EpsilonGreedy(Exploration):
 
 
 class EzGreedy(Exploration):
+    """Like ε-greedy, but a random action is held for a while."""
+
     class Config(Exploration.Config):
         epsilon: UnitSchedule = Field(_ramp(1.0, 0.01, 0.2), description="The chance of starting a hold.")
         exponent: float = Field(2.0, gt=1, description="A hold of n steps has a chance of about n^-exponent.")
@@ -54,6 +60,8 @@ class EzGreedy(Exploration):
 
 
 class Softmax(Exploration):
+    """Each action with a probability that grows with its value."""
+
     class Config(Exploration.Config):
         temperature: Schedule = Field(_ramp(1.0, 0.01, 0.5), description="In units of Q. Zero is greedy.")
 
@@ -69,6 +77,8 @@ class Softmax(Exploration):
 
 
 class Optimistic(EpsilonGreedy):
+    """Greedy on values that start high."""
+
     class Config(EpsilonGreedy.Config):
         epsilon: UnitSchedule = Field(_ramp(0, 0, 1), description="The chance of a random action.")
         initial_value: float | None = Field(
@@ -88,6 +98,8 @@ class Optimistic(EpsilonGreedy):
 
 
 class Ucb(Exploration):
+    """The best action after a bonus for the seldom tried."""
+
     class Config(Exploration.Config):
         k: Schedule = Field(_ramp(1.0, 0.0, 1.0), description="The weight of the bonus, in units of Q.")
         bonus: Literal["plain", "log"] = Field(

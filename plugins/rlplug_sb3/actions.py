@@ -55,6 +55,8 @@ class Actions(ABC):
 
 
 class _Listed(Actions):
+    """Every action has a number."""
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.space = spaces.Discrete(task.n_actions)
@@ -69,6 +71,8 @@ class _Listed(Actions):
 
 
 class _Entries(Actions):
+    """Each discrete entry is chosen by itself."""
+
     def __init__(self, task: Task, multi_binary: bool) -> None:
         super().__init__(task)
         binary = multi_binary and isinstance(task.action_space, spaces.MultiBinary)
@@ -126,6 +130,8 @@ class _Numbers(Actions):
 
 
 class _Unscaled(Actions):
+    """A Box as it is."""
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.space = spaces.flatten_space(task.action_space)

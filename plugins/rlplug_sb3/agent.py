@@ -38,7 +38,7 @@ _GOALS = ("achieved_goal", "desired_goal")
 
 
 class _Stop(Exception):
-    pass
+    """Leaves SB3's loop at the start of a rollout."""
 
 
 class _Sync(BaseCallback):

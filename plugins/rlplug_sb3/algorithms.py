@@ -22,35 +22,49 @@ _WITH_NOISE = SMALL | {
 
 
 class Dqn(Sb3QAgent):
+    """SB3's DQN."""
+
     algorithm = sb3.DQN
     search_space = {"learning_rate": _RATES, "target_update_interval": [100, 1000, 10_000], "n_steps": [1, 3]}
 
 
 class Ppo(Sb3Agent):
+    """SB3's PPO."""
+
     algorithm = sb3.PPO
     search_space = {"learning_rate": _RATES, "n_steps": [256, 1024, 2048], "ent_coef": [0.0, 0.01]}
 
 
 class A2c(Sb3Agent):
+    """SB3's A2C."""
+
     algorithm = sb3.A2C
     search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
 
 
 class Continuous(Sb3Agent):
+    """What the off-policy algorithms for continuous actions share."""
+
     actions, default_steps = "continuous", 20_000
     search_space = {"learning_rate": _RATES, "tau": [0.005, 0.02]}
 
 
 class Sac(Continuous):
+    """SB3's SAC."""
+
     algorithm = sb3.SAC
     check_options = SMALL
 
 
 class Td3(Continuous):
+    """SB3's TD3."""
+
     algorithm = sb3.TD3
     check_options = _WITH_NOISE
 
 
 class Ddpg(Continuous):
+    """SB3's DDPG."""
+
     algorithm = sb3.DDPG
     check_options = _WITH_NOISE

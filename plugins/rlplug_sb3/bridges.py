@@ -13,6 +13,8 @@ from rlplug_sb3.sampling import drawing_from, has_distribution
 
 
 class _Predictor:
+    """An agent behind SB3's `predict`."""
+
     def __init__(self, agent: Agent) -> None:
         self.observation_space, self.action_space = agent.task.observation_space, agent.task.action_space
         self._agent, self._rng = agent, np.random.default_rng(agent.task.seed)
@@ -61,6 +63,8 @@ def as_sb3(agent: Agent) -> Any:
 
 
 class _Trained(Agent):
+    """An SB3 model as an agent that only acts."""
+
     learns = False
     takes_entry_masks = True
 

@@ -11,6 +11,8 @@ from rlplug_sb3.algorithms import SMALL, Continuous
 
 
 class MaskablePpo(Sb3Agent):
+    """sb3-contrib's PPO with masks."""
+
     algorithm, actions, uses_masks = sb3_contrib.MaskablePPO, "finite", True
 
 
@@ -27,6 +29,8 @@ class RecurrentPpo(Sb3Agent):
 
 
 class QrDqn(Sb3QAgent):
+    """sb3-contrib's QR-DQN."""
+
     algorithm = sb3_contrib.QRDQN
     check_options = SMALL | {"tau": 1, "target_update_interval": 100, "policy_kwargs": {"n_quantiles": 8}}
 
@@ -35,9 +39,13 @@ class QrDqn(Sb3QAgent):
 
 
 class Trpo(Sb3Agent):
+    """sb3-contrib's TRPO."""
+
     algorithm = sb3_contrib.TRPO
 
 
 class Tqc(Continuous):
+    """sb3-contrib's TQC."""
+
     algorithm = sb3_contrib.TQC
     check_options = SMALL

@@ -59,6 +59,8 @@ class Observations(ABC):
 
 
 class _Unchanged(Observations):
+    """A part that SB3 takes as it is."""
+
     def __init__(self, space: Any) -> None:
         self.space, self.convolves = _widened(space), is_image_space(space)
 
@@ -70,6 +72,8 @@ class _Unchanged(Observations):
 
 
 class _Flattened(Observations):
+    """A part that SB3 gets as one vector."""
+
     def __init__(self, coder: Any) -> None:
         self._coder = coder
         self.space = spaces.Box(-np.inf, np.inf, (coder.n_features,))

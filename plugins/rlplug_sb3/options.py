@@ -99,6 +99,8 @@ _ReplayClass = Annotated[Any, AfterValidator(_replay_class)]
 
 
 class Normalize(Options):
+    """The options of SB3's VecNormalize."""
+
     norm_obs: bool = True
     norm_reward: bool = True
     clip_obs: float = Field(10.0, gt=0)
@@ -106,6 +108,8 @@ class Normalize(Options):
 
 
 class CommonOptions(Agent.Config):
+    """What every SB3 agent takes beside its constructor's arguments."""
+
     policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
     n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
     subprocesses: bool | None = Field(

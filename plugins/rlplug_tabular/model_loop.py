@@ -60,12 +60,14 @@ def learn_on_model(agent: Learner, training: Training) -> None:
 
 @njit(inline="always", **LEAN)
 def _copy_row(table: Any, row: int, out: Any) -> None:
+    """Copy a row of `table` (rows, columns) into `out` (columns,)."""
     for column in range(len(out)):
         out[column] = table[uint64(row), column]
 
 
 @njit(inline="always", **LEAN)
 def _first_above(totals: Any, draw: float) -> int:
+    """The index of the first of the rising `totals` (n,) that is above `draw`."""
     low, size = 0, len(totals)
     while size > 1:
         half = size // 2
@@ -99,7 +101,12 @@ def _run(
     q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float, trace: Any,
     first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any,
 ) -> int:  # fmt: skip
-    """Take `steps` steps. Returns how many episodes ended, or -1 if the strategy chose an illegal action."""
+    """Take `steps` steps. Returns how many episodes ended, or -1 if the strategy chose an illegal action.
+
+    `schedules` is (options, 4), `choice` three arrays of (actions,), and `world` the model's arrays with its
+    masks (states, actions) and table rows (states,). `ends`, `returns` and `lengths` are (steps,) or longer.
+    The table's arrays are as `update` takes them.
+    """
     start_totals, start_state, offsets, probability, next_state, rewards, masks, rows = world
     values, counts, mask = choice
     # Indices are unsigned, or numba would test each of them for being negative.

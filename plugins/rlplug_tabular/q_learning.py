@@ -29,6 +29,8 @@ _STEPS_FOR_OPTIMISM = 100  # for each state and action
 
 
 class TabularQ(QAgent):
+    """Q-learning with a row of values for each state that was seen."""
+
     class Config(QAgent.Config):
         learning_rate: UnitSchedule | Literal["visits"] = Field(
             "visits", description="A number, a schedule, or visits: 1 / N[s,a]^exponent."

@@ -9,6 +9,8 @@ from rlplug import StepAgent, Task, Transition
 
 
 class RandomAgent(StepAgent):
+    """Takes a random legal action."""
+
     uses_masks = takes_entry_masks = True
     learns = False
     default_steps = 1_000

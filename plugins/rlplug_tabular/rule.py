@@ -24,7 +24,10 @@ def update(
     trace: np.ndarray,
     step: int,
 ) -> None:
-    """`next_row` is negative after a termination. A negative `rate` stands for 1 / visits ** exponent."""
+    """`q` is (rows, estimators, actions), `visits` (rows, actions), `next_mask` (actions,), `trace` (n, 7).
+
+    `next_row` is negative after a termination. A negative `rate` stands for 1 / visits ** exponent.
+    """
     visits[row, action] = count = visits[row, action] + 1
     # Double Q-learning's estimators take turns: one picks the next action, and the other values it.
     learner = judge = uint64(0)

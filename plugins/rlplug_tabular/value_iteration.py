@@ -8,6 +8,8 @@ from rlplug import Agent, RlplugError, Task, Training
 
 
 class ValueIteration(Agent):
+    """Acts by the model's optimal policy."""
+
     uses_masks = True
     learns = False
     default_steps = 1

@@ -13,6 +13,8 @@ from rlplug import Observer, RlplugError
 
 
 class TensorBoard(Observer):
+    """Writes the run's curves as TensorBoard's events."""
+
     class Config(Observer.Config):
         folder: str | None = Field(
             None, description="Where to write. By default tensorboard/ in the run's folder."

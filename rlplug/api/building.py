@@ -14,7 +14,7 @@ from rlplug.mdp.model import MAX_STATES
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer, check_episodes
-from rlplug.spaces.outline import check_spaces
+from rlplug.spaces.matching import check_spaces
 from rlplug.training.run import Run
 
 if TYPE_CHECKING:

@@ -28,6 +28,8 @@ Out = str | PathLike[str] | bool | None
 
 
 class _Limits(Options):
+    """The counts of steps that `train` and `resume` take as arguments."""
+
     steps: Count | None = Field(None, ge=1)
     stop_at: Count | None = Field(None, ge=1)
 

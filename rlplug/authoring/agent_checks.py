@@ -24,6 +24,8 @@ _BUDGETS = (3_000, 30_000)  # a slow learner gets the second before it is blamed
 
 
 class AgentChecks:
+    """Trains an agent on probes, and looks at what it has learned."""
+
     def __init__(self, agent: Component, exploration: Any) -> None:
         self._cls = resolve("agent", agent.target).cls
         agent = Component(agent.target, self._cls.check_options | agent.options)

@@ -17,7 +17,7 @@ from rlplug.config.run import Component, ProblemConfig
 from rlplug.envs.attributes import seed_generator
 from rlplug.envs.probe import SecondCopy, random_walk
 from rlplug.envs.problem import Problem
-from rlplug.mdp.model import END
+from rlplug.mdp.outcomes import END
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
 

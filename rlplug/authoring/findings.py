@@ -17,6 +17,8 @@ class Skip(Exception):
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     check: str
     result: str
     """ok, FAILED or skipped."""

@@ -28,6 +28,8 @@ STATES = list(_TABLE)
 
 @dataclass(frozen=True)
 class Question:
+    """One thing that an agent must get right, and the likely bug if it does not."""
+
     answers: dict[str, int]
     """The best action in each of some states."""
     suspicion: str

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from rlplug.authoring.findings import Fault, Finding, finding
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
-from rlplug.contracts.explorer import Explorer
+from rlplug.contracts.explorer import Explorer, IllegalChoice
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
@@ -22,6 +22,8 @@ _STEPS, _EPISODE, _ACTIONS = 600, 10, 4
 
 
 class StrategyChecks:
+    """Shows a strategy made-up Q-values, and looks at its choices."""
+
     def __init__(self, strategy: Component) -> None:
         self._cls = resolve("exploration", strategy.target).cls
         self._config = with_fixed_schedules(self._cls.Config.parse(strategy.options, "exploration"), _STEPS)
@@ -57,9 +59,7 @@ class StrategyChecks:
     def _legal(self) -> None:
         try:
             self._choices(self._explorer(), _STEPS, masked=True)
-        except RlplugError as error:
-            if "legal action" not in str(error):
-                raise
+        except IllegalChoice as error:
             raise Fault(f"{error} Probably it ignores choice.mask.") from None
 
     def _extremes(self) -> None:

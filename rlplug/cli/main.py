@@ -362,10 +362,9 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search an agent's and a strategy's options, and write the best as a config."""
-    overrides = [
-        *with_held_out(settings, eval_env, test_env),
-        *[f"tune.trials={trials}"] * (trials is not None),
-    ]
+    overrides = with_held_out(settings, eval_env, test_env)
+    if trials is not None:
+        overrides.append(f"tune.trials={trials}")
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "out": out or True}
     with working("trials") as progress:
         tuning = rlplug.tune(

@@ -14,6 +14,8 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
     act = unswapped(given.act if isinstance(given, Agent) else given)
 
     class Baseline(StepAgent):
+        """Plays `given` as it is."""
+
         learns = False
         default_steps = 1_000
         has_memory = bool(trained and trained.has_memory)

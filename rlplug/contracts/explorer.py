@@ -16,6 +16,10 @@ from rlplug.spaces.cells import Cells
 from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 
+class IllegalChoice(RlplugError):
+    """A strategy chose what is no legal action."""
+
+
 class Explorer:
     """Owns the step count, the visit counts, and one strategy for each copy of the environment."""
 
@@ -100,8 +104,8 @@ class Explorer:
             indices.append(self.select(obs, masks[number], of_this_copy, number))
         return indices
 
-    def _illegal(self, index: Any, mask: np.ndarray) -> RlplugError:
-        return RlplugError(
+    def _illegal(self, index: Any, mask: np.ndarray) -> IllegalChoice:
+        return IllegalChoice(
             f"{self._strategy.__name__} chose {index!r} at step {self.step}, which is not the index of "
             f"a legal action. The mask is {mask.tolist()}."
         )

@@ -10,6 +10,8 @@ MAX_STATES, MAX_BYTES = 500_000, 2**27
 
 
 class MaskMemory:
+    """Each observation's mask, for as long as no observation has had two."""
+
     def __init__(self) -> None:
         self._masks: dict[Key, bytes] = {}
         self._reliable = True

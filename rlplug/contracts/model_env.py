@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import Env, spaces
 
 from rlplug.errors import RlplugError
-from rlplug.mdp.model import MAX_STATES, Model, Outcome
+from rlplug.mdp.model import MAX_STATES, Model
+from rlplug.mdp.outcomes import Outcome
 from rlplug.mdp.sampling import pick
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.masks import KEY

@@ -23,6 +23,8 @@ class Update:
 
 @runtime_checkable
 class Tabular(Protocol):
+    """An agent that keeps a table."""
+
     def key(self, obs: Any) -> Key: ...
 
     def rows(self) -> dict[Key, tuple[np.ndarray, np.ndarray]]:

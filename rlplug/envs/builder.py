@@ -51,6 +51,8 @@ def _naming_missing_packages(name: str) -> Iterator[None]:
 
 
 class _Limit(Options):
+    """The option that every environment has."""
+
     max_episode_steps: Count | None = Field(ge=1)
 
 

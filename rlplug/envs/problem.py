@@ -13,7 +13,8 @@ from rlplug.envs.look import Look, registration_fingerprint
 from rlplug.envs.modelling import NoModel, exact_model
 from rlplug.envs.supply import Supply
 from rlplug.errors import RlplugError
-from rlplug.mdp.model import Model, ModelTooLarge, NoFiniteValue
+from rlplug.mdp.model import Model
+from rlplug.mdp.outcomes import ModelTooLarge, NoFiniteValue
 from rlplug.registry.catalog import lookup
 from rlplug.spaces.actions import playable_action_space
 from rlplug.spaces.masks import find_mask_source

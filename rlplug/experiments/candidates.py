@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlplug.experiments.finished import finished_run
 from rlplug.experiments.pools import Pool
 from rlplug.experiments.reuse import identity, place_for
+from rlplug.experiments.saved_runs import finished_run
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import Scores
 from rlplug.experiments.worker import RunReply, RunRequest

@@ -17,12 +17,12 @@ from rlplug.config.run import merged_settings
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
 from rlplug.experiments.comparison import Comparison
-from rlplug.experiments.finished import finished_run, results_of
 from rlplug.experiments.grid import Combination, GridConfig, combinations, with_plural_keys
 from rlplug.experiments.pools import open_pool
 from rlplug.experiments.rescoring import rescored
 from rlplug.experiments.results import RunResult
 from rlplug.experiments.reuse import identity, place_for
+from rlplug.experiments.saved_runs import finished_run, results_of
 from rlplug.experiments.worker import RunRequest
 from rlplug.runs.files import quoted, slug
 from rlplug.runs.folder import RECORD

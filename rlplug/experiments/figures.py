@@ -61,7 +61,7 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
                 axes.axhline(agent.row["return"], lw=1, **style)
             continue
         on_eval_env = curves[0][0] == "greedy" and agent.finished[0].config["eval_env"] is not None
-        kinds.add(curves[0][0] + ", on eval_env" * on_eval_env)
+        kinds.add("greedy, on eval_env" if on_eval_env else curves[0][0])
         start, end = (
             max(min(xs[0] for _, xs, _ in curves), 1e-3),
             float(np.median([xs[-1] for _, xs, _ in curves])),
@@ -103,5 +103,5 @@ def _scores(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(agents)), [literal(_short(agent.label)) for agent in agents])
     axes.invert_yaxis()
-    where = ", on test_env" * any(agent.finished[0].held_out is not None for agent in agents)
+    where = ", on test_env" if any(agent.finished[0].held_out is not None for agent in agents) else ""
     tidy(axes, f"final {score} (greedy{where})", "")

@@ -43,7 +43,9 @@ def _section(ranking: Ranking) -> dict[str, Any]:
     agents = ranking.agents
     pictures = [figure_bytes(ranking_figure(ranking, (panel,)), "svg") for panel in PANELS]
     pairs = [[p["first"], p["second"], round(p["chance"], 2), p["clear"]] for p in ranking.pairs]
-    notes = ranking.notes() + [f"The figures show the best {MAX_CURVES}."] * (len(agents) > MAX_CURVES)
+    notes = ranking.notes()
+    if len(agents) > MAX_CURVES:
+        notes.append(f"The figures show the best {MAX_CURVES}.")
     return {
         "env": ranking.env,
         "table": ranking.table(),

@@ -92,13 +92,19 @@ class Ranking:
             notes += self._about(agent)
         failed = [(agent.label, run) for agent in self.agents for run in agent.runs if run.error]
         notes += [f"FAILED: {label}, seed {run.seed}: {run.error}" for label, run in failed[:10]]
-        return notes + [f"FAILED: {len(failed) - 10} more runs."] * (len(failed) > 10)
+        if len(failed) > 10:
+            notes.append(f"FAILED: {len(failed) - 10} more runs.")
+        return notes
 
     def _about_the_scores(self) -> list[str]:
         seeds, first = sorted({len(agent.finished) for agent in self.scored}), self.scored[0].finished[0]
         counted = f"{seeds[0]}" if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
-        episodes = f"{first.summary['eval_episodes']:,} episode{'s' * (first.summary['eval_episodes'] > 1)}"
-        notes = [f"Scores are typical of {counted} seed{'s' * (seeds[-1] > 1)}, each played on {episodes}"]
+        episodes = (
+            f"{first.summary['eval_episodes']:,} episode{'s' if first.summary['eval_episodes'] > 1 else ''}"
+        )
+        notes = [
+            f"Scores are typical of {counted} seed{'s' if seeds[-1] > 1 else ''}, each played on {episodes}"
+        ]
         if first.held_out:
             options = {key: value for key, value in first.held_out.items() if key != "reset_options"}
             notes[0] += (
@@ -119,7 +125,7 @@ class Ranking:
         neighbours = {(first.label, second.label) for first, second in pairwise(self.scored)}
         if close := [p for p in self.pairs if (p["first"], p["second"]) in neighbours and not p["clear"]]:
             listed = "; ".join(f"{pair['first']} from {pair['second']}" for pair in close[:5])
-            notes.append(f"These seeds do not tell {listed}{'; and others' * (len(close) > 5)}.")
+            notes.append(f"These seeds do not tell {listed}{'; and others' if len(close) > 5 else ''}.")
         return notes
 
     def _about(self, agent: AgentResult) -> list[str]:
@@ -132,7 +138,9 @@ class Ranking:
             any(other.agent.startswith(f"{summaries[0]['agent']} (") for other in self.scored)
             and agent.runs[0].path
         ):
-            notes.append(f"{agent.label} is {agent.runs[0].path}{' and others' * (len(summaries) > 1)}.")
+            notes.append(
+                f"{agent.label} is {agent.runs[0].path}{' and others' if len(summaries) > 1 else ''}."
+            )
         if any(summary.get("updates") == 0 for summary in summaries):
             notes.append(f"{agent.label} made no update: its runs ended within the warm-up.")
         if agent.scores.failures:

@@ -18,6 +18,8 @@ _KEYS = ("test_env", "eval_episodes", "env", "wrappers", "info")
 
 
 class _Episodes(Options):
+    """How many episodes to score anew on. None is as many as each run had."""
+
     eval_episodes: Count | None = None
 
 

@@ -10,26 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rlplug.errors import RlplugError
+from rlplug.mdp.outcomes import END, ModelTooLarge, Outcome
 
 if TYPE_CHECKING:
     from rlplug.mdp.solver import Solution
 
-Outcome = tuple[float, Any, float, bool]
-"""Probability, next state, reward, terminated."""
-
-END = -1
 MAX_STATES = 3_000_000
 MAX_OUTCOMES = 60_000_000
 _PAIRS_AT_ONCE = 64  # of a state and an action. Their outcomes are stored column by column, which is quicker
 _BYTES_PER_STATE, _BYTES_PER_OUTCOME = 300, 20
-
-
-class ModelTooLarge(RlplugError):
-    pass
-
-
-class NoFiniteValue(RlplugError):
-    pass
 
 
 def _same(state: Any) -> Any:

@@ -1,14 +1,19 @@
 """Exact optimal values, and the exact value of any policy."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numba import njit
 
 import rlplug.compiling  # noqa: F401
 from rlplug.errors import RlplugError
-from rlplug.mdp.model import END, Model, NoFiniteValue
+from rlplug.mdp.outcomes import END, NoFiniteValue
+
+if TYPE_CHECKING:
+    from rlplug.mdp.model import Model
 
 TOLERANCE = 1e-9  # of a value, relative to the largest
 MAX_SWEEPS = 100_000
@@ -64,6 +69,7 @@ def _one_hot(model: Model, actions: np.ndarray) -> np.ndarray:
 
 
 def _arrays(model: Model) -> tuple[Any, ...]:
+    """Offsets (pairs + 1,); probability, next state and reward (outcomes,); and what is legal (states, actions)."""
     legal = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
     return model.offsets, model.probability, model.next_state, model.reward, legal
 
@@ -128,6 +134,7 @@ def _shortest_optimal_policy(model: Model, q: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, inline="always")
 def _backup(arrays: Any, gamma: float, values: np.ndarray, pair: int) -> float:
+    """The value of one pair of a state and an action, given `values` (states,) for what follows."""
     offsets, probability, next_state, reward, _ = arrays
     total = 0.0
     for outcome in range(offsets[pair], offsets[pair + 1]):
@@ -140,7 +147,7 @@ def _backup(arrays: Any, gamma: float, values: np.ndarray, pair: int) -> float:
 def _sweep(
     arrays: Any, gamma: float, weights: np.ndarray, source: np.ndarray, values: np.ndarray, backwards: bool
 ) -> float:
-    """Back up every state: under `weights`, or by the best action if there are none."""
+    """Back up `source` into `values`, both (states,): under `weights` (states, actions), or by the best action."""
     legal = arrays[4]
     n_states, n_actions = legal.shape
     change = 0.0
@@ -164,6 +171,7 @@ def _sweep(
 
 @njit(cache=True)
 def _q_values(arrays: Any, gamma: float, values: np.ndarray) -> np.ndarray:
+    """The Q-values (states, actions) that `values` (states,) give. An illegal action's is minus infinity."""
     legal = arrays[4]
     q = np.full(legal.shape, -np.inf)
     for state in range(legal.shape[0]):
@@ -175,7 +183,7 @@ def _q_values(arrays: Any, gamma: float, values: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _chain(arrays: Any, weights: np.ndarray) -> Any:
-    """The Markov chain that a policy makes of the model: a CSR matrix's parts, and the expected rewards."""
+    """The Markov chain that `weights` (states, actions) make: a CSR matrix's parts, and the rewards (states,)."""
     offsets, probability, next_state, reward, _ = arrays
     n_states, n_actions = weights.shape
     rows, rewards = np.zeros(n_states + 1, np.int32), np.zeros(n_states)

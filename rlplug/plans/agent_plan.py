@@ -17,7 +17,7 @@ from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
-from rlplug.spaces.outline import check_spaces
+from rlplug.spaces.matching import check_spaces
 
 _BASES = {"agent": Agent, "exploration": Exploration, "observer": Observer}
 

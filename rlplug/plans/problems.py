@@ -12,7 +12,7 @@ from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.leaves import leaves
-from rlplug.spaces.outline import check_spaces
+from rlplug.spaces.matching import check_spaces
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ _VERSION = re.compile(r"-v\d+$")
 
 
 class Catalog:
+    """All that plugins, `register` and Gymnasium offer, by name."""
+
     def __init__(self) -> None:
         self.plugins = Plugins()
         self.registered: dict[tuple[str, str], Entry] = {}

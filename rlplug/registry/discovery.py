@@ -25,6 +25,8 @@ DISABLE = "RLPLUG_DISABLE"
 
 @dataclass
 class Plugin:
+    """One plugin, with what it offers or why it failed."""
+
     name: str
     package: str
     version: str = ""
@@ -34,6 +36,8 @@ class Plugin:
 
 
 class Plugins:
+    """The installed plugins, and the files and modules that the user has added."""
+
     def __init__(self) -> None:
         self.manager = pluggy.PluginManager("rlplug")
         self.manager.add_hookspecs(hooks)

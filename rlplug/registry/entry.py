@@ -12,6 +12,8 @@ from rlplug.registry.hooks import Offer
 
 @dataclass(frozen=True)
 class Entry:
+    """An offer under its kind, name and plugin."""
+
     kind: str
     name: str
     plugin: str

@@ -12,6 +12,8 @@ DONE = ("finished", "reached target")
 
 
 class _Stored(BaseModel):
+    """A part of `run.json`. Keys that it does not know are passed over."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 

@@ -52,6 +52,8 @@ def _digest(content: np.ndarray) -> str:
 
 
 class _Packer:
+    """Turns a nested state into a JSON tree, named arrays and pieces."""
+
     def __init__(self, path: Path, resumable: bool) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.pieces: list[str] = []

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.mdp.model import END, Model
+from rlplug.mdp.model import Model
+from rlplug.mdp.outcomes import END
 from rlplug.spaces.masks import nearest_legal
 
 _PROBES = 64

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.mdp.model import END, Model, NoFiniteValue
+from rlplug.mdp.model import Model
+from rlplug.mdp.outcomes import END, NoFiniteValue
 from rlplug.scoring.exact import policy_weights
 
 

@@ -29,6 +29,8 @@ _SHORT_CAP, _FINITE_SHORT_CAP = 10_000, 1_000
 
 @dataclass(frozen=True)
 class _Episode:
+    """One episode that was played."""
+
     totals: np.ndarray
     """The return after each step."""
     info: dict[str, Any]

@@ -16,6 +16,8 @@ MAX_ENTRIES = 30_000_000
 
 @dataclass(frozen=True)
 class Leaf:
+    """A plain part of a nested space, and the keys that lead to it."""
+
     path: tuple[Any, ...]
     space: Any
 

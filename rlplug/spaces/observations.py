@@ -97,7 +97,7 @@ class ObservationCoder:
         for leaf in self.leaves:
             values = " ".join(map(str, islice(entries, math.prod(leaf.space.shape))))
             name = [part for part in leaf.path[-1:] if isinstance(part, str)]
-            words.append(" ".join([*name, *["bin"] * (leaf.space.dtype.kind == "f"), values]))
+            words.append(" ".join([*name, f"bin {values}" if leaf.space.dtype.kind == "f" else values]))
         return ", ".join(words)
 
     @cached_property

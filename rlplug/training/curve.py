@@ -100,6 +100,8 @@ class Curve:
         leave_out, starts = self.leave_out, []
 
         class Stopwatch(event.Listener):
+            """Times numba's outermost compilations."""
+
             def on_start(self, event: Any) -> None:
                 starts.append(time.perf_counter())
 

@@ -12,7 +12,7 @@ from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
 from rlplug.runs.record import Record, Resume
 from rlplug.runs.tensors import FORMAT
-from rlplug.spaces.outline import check_spaces
+from rlplug.spaces.matching import check_spaces
 from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.job import Job
 from rlplug.training.run import Run

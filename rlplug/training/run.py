@@ -18,7 +18,7 @@ from rlplug.errors import RlplugError
 from rlplug.runs.folder import RunFolder
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer, check_episodes
-from rlplug.spaces.outline import check_spaces
+from rlplug.spaces.matching import check_spaces
 from rlplug.training.curve import Row
 
 _SCORING_KEYS = ("env", "test_env", "wrappers", "info")

@@ -50,6 +50,8 @@ def save_gif(frames: list[Image.Image], path: Path, seconds: float) -> None:
 
 
 class Window:
+    """A pygame window that shows frames."""
+
     def __init__(self) -> None:
         try:
             import pygame

@@ -111,7 +111,7 @@ def _steps(
 def _in_terminal(steps: Iterator[Step], pause: float) -> float:
     for scene, title, q, _, moment in steps:  # noqa: B007  the last moment gives the return
         values = "  ".join(f"{name} {shown(value)}" for name, value in q.items() if value is not None)
-        lines = [title[0], str(scene).rstrip(), *[f"Q: {values}"] * bool(q), title[1]]
+        lines = [title[0], str(scene).rstrip(), *([f"Q: {values}"] if q else []), title[1]]
         print("\n".join(lines), end="\n\n", flush=True)
         if sys.stdout.isatty():
             time.sleep(pause)

@@ -104,7 +104,7 @@ def _curve(axes: Any, run: Run) -> None:
     if run.summary.get(score) is not None:
         best = run.config["eval_env"] is not None and run.summary["best"]
         label = "score of the best" if best else "greedy, at the end"
-        label += ", on test_env" * (run.config["test_env"] is not None)
+        label += "" if run.config["test_env"] is None else ", on test_env"
         axes.plot(best["step"] if best else run.steps, run.summary[score], "D", color=COLOURS[2], label=label)
     tidy(axes, "steps", "reward per step" if endless else "return")
     if axes.lines:

@@ -29,6 +29,8 @@ def shown(value: Any) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Table:
+    """Rows under named columns."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
 

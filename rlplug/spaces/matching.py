@@ -9,7 +9,7 @@ from rlplug.spaces.images import image_layout
 from rlplug.spaces.leaves import leaves, ranges
 
 
-def _outline(space: Space[Any]) -> list[Any]:
+def _what_must_match(space: Space[Any]) -> list[Any]:
     """A Box's bounds may differ, and so may the place of an image's channels."""
     parts = []
     for leaf in leaves(space):
@@ -22,5 +22,5 @@ def _outline(space: Space[Any]) -> list[Any]:
 def check_spaces(trained: Any, env: Any, name: str) -> None:
     for role in ("observation_space", "action_space"):
         then, now = getattr(trained, role), getattr(env, role)
-        if _outline(then) != _outline(now):
+        if _what_must_match(then) != _what_must_match(now):
             raise RlplugError(f"The agent's {role} is {then}, but that of {name} is {now}.")
