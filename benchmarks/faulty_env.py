@@ -55,7 +55,7 @@ class Ladder(gymnasium.Env):
         if kind == "full disk":  # for the process that writes this run's checkpoints
             import psutil
 
-            writer = psutil.Process().parent() if fault["subprocesses"] and _is_a_copy() else psutil.Process()
+            writer = psutil.Process().parent() if fault["subprocesses"] else psutil.Process()
             writer.rlimit(resource.RLIMIT_FSIZE, (200, 200))
         elif kind == "SIGTERM to the group":
             os.killpg(command, signal.SIGTERM)
@@ -63,12 +63,6 @@ class Ladder(gymnasium.Env):
             os.kill(command, getattr(signal, kind.split()[0]))
             time.sleep(3600 if kind.endswith("in a hung step") else 0)
         return np.nan if kind == "NaN" else 1.0
-
-
-def _is_a_copy() -> bool:
-    import multiprocessing
-
-    return multiprocessing.current_process().daemon
 
 
 gymnasium.register("Ladder-v0", Ladder)
