@@ -16,7 +16,7 @@ from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug.runs.tensors import read_state, write_state
 
-STORED = Path(__file__).parent / "format1"
+STORED = sorted(Path(__file__).parent.glob("format*/*"))
 
 
 def saved_run(agent="tabular-q", **settings):
@@ -169,13 +169,10 @@ def test_an_agent_that_cannot_be_saved_says_so_before_it_trains():
     assert env.steps == 0
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["tabular-q", "value-iteration", "random", "dqn", "dqn-pixels-cuda", "sb3-dqn", "sb3-ppo", "sb3-sac"],
-)
-def test_a_run_of_format_1_opens_whole(name):
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_a_stored_run_of_any_format_opens_whole(folder):
     """These folders are never regenerated: later releases must open what earlier ones wrote."""
-    shutil.copytree(STORED / name, "run")
+    shutil.copytree(folder, "run")
     run, expected = rlplug.load("run"), json.loads(Path("run/expected.json").read_text())
     for obs, outputs in expected:
         obs = obs if isinstance(obs, int) else np.array(obs, run.agent.task.observation_space.dtype)
