@@ -1,6 +1,5 @@
 """Sets off random faults in train, compare and tune, repeats the same call, and checks what was lost. Linux only."""
 
-import json
 import os
 import random
 import subprocess
@@ -93,8 +92,8 @@ def one_fault(number: int) -> dict[str, Any]:
     agent = "dqn" if subprocesses else rng.choice(["tabular-q", "dqn"])
     given = settings(verb, subprocesses, agent)
     with tempfile.TemporaryDirectory() as scratch:
-        out, fault = Path(scratch, "out"), Path(scratch, "fault.json")
-        fault.write_text(json.dumps({"kind": kind, "subprocesses": subprocesses}))
+        out, fault = Path(scratch, "out"), Path(scratch, "fault.txt")
+        fault.write_text(kind)
         step = rng.randrange(30, 700 if subprocesses else 1400)
         call = f"rlplug.{verb}(**{given}, out={str(out)!r}{'' if verb == 'train' else ', workers=1'})"
         code = f"import rlplug, signal; signal.signal(signal.SIGINT, signal.default_int_handler); {call}"

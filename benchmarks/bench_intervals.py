@@ -61,13 +61,18 @@ class Puller(rlplug.StepAgent):
 def one_comparison(noise: str, spread: float, seeds: int, number: int) -> tuple[float, bool]:
     agents = [{"name": Puller, "arm": arm, "spread": spread} for arm in (0, 1)]
     found = rlplug.compare(
-        envs={"name": Arms, "noise": noise}, agents=agents, seeds=seeds, seed=number * seeds, workers=0
+        envs={"name": Arms, "noise": noise},
+        agents=agents,
+        steps=1000,
+        seeds=seeds,
+        seed=number * seeds,
+        workers=0,
     )
     return sum(agent["low"] <= 1 <= agent["high"] for agent in found.rows) / 2, found.pairs[0]["clear"]
 
 
 if __name__ == "__main__":
-    comparisons = int(sys.argv[1]) if sys.argv[1:] else 300
+    comparisons = int(sys.argv[1]) if sys.argv[1:] else 200
     cases = [(noise, 0.0, 5) for noise in NOISES] + [("exponential", 0.3, 5), ("exponential", 0.3, 10)]
     header("Episodes", "Seeds differ by", "Seeds", "Intervals that hold the truth", "Called clear")
     with ProcessPoolExecutor(2) as pool:

@@ -1,6 +1,5 @@
 """An environment with a curriculum, which sets off the fault that the file FAULT describes, once."""
 
-import json
 import os
 import resource
 import signal
@@ -45,18 +44,18 @@ class Ladder(gymnasium.Env):
         if self.taken != int(os.environ[f"{FAULT}_STEP"]):
             return 1.0
         try:
-            fault = json.loads(file.rename(file.with_suffix(".taken")).read_text())
+            kind = file.rename(file.with_suffix(".taken")).read_text()
         except FileNotFoundError:  # another copy was first
             return 1.0
         file.with_suffix(".when").write_text(str(time.time()))
-        kind, command = fault["kind"], os.getsid(0)
+        command = os.getsid(0)
         if kind == "exception":
             raise ConnectionError("the simulator hung up")
-        if kind == "full disk":  # for the process that writes this run's checkpoints
+        if kind == "full disk":
             import psutil
 
-            writer = psutil.Process().parent() if fault["subprocesses"] else psutil.Process()
-            writer.rlimit(resource.RLIMIT_FSIZE, (200, 200))
+            for process in [psutil.Process(command), *psutil.Process(command).children(recursive=True)]:
+                process.rlimit(resource.RLIMIT_FSIZE, (200, 200))
         elif kind == "SIGTERM to the group":
             os.killpg(command, signal.SIGTERM)
         elif kind.startswith("SIG"):
