@@ -37,7 +37,7 @@ def _scores(comparison: Any) -> list[float]:
 
 
 def against_zoo() -> None:
-    header("Environment", "Steps", "dqn: seeds that pass", "IQM", "s", "SB3: four seeds", "IQM", "s")
+    header("Environment", "Steps", "dqn: seeds that pass", "Typical", "s", "SB3: four seeds", "Typical", "s")
     totals = [0.0, 0.0]
     for env, (steps, threshold, values) in _ZOO.items():
         preset = {
@@ -65,7 +65,7 @@ def lunar_lander() -> None:
     print(
         "\nLunarLander-v3 at 300,000 steps:",
         [round(score) for score in _scores(comparison)],
-        f"IQM {comparison.rows[0]['return']:.0f}, {comparison.rows[0]['seconds']:.0f} s",
+        f"typical {comparison.rows[0]['return']:.0f}, {comparison.rows[0]['seconds']:.0f} s",
     )
 
 
