@@ -1,6 +1,7 @@
 """Opens a run's folder, without importing anything that the folder names."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -38,7 +39,7 @@ def load(
         # The record's scores are those of the agent that the run returned.
         is_returned = not checkpoint or (checkpoint == "last" and not selected)
         summary = folder.summary(record, found) if is_returned else found.summary
-        task = policy.stored_task(lookup)
+        task = replace(policy.stored_task(lookup), has_stored_run=True)
         plan = AgentPlan(task, summary["env"], stored.component("agent"), stored.component("exploration"))
         policy.restore(agent := plan.build(task.steps, task.seed))
         origin = Origin(stored.setup, record.model, record.data, partial(_copy_folder, folder.path))

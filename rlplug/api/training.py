@@ -109,7 +109,7 @@ def resume(
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
-        plan = RunPlan.of(Problems.of(setup.env, setup), setup)
+        plan = RunPlan.of(Problems.of(setup.env, setup), setup, has_stored_run=True)
         given = Circumstances(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
         return go_on(plan, folder, record, last, given)
 

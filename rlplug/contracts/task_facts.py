@@ -47,6 +47,8 @@ class TaskFacts:
     n_states: int | None = None
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
+    has_stored_run: bool = field(default=False, repr=False)
+    """Whether the agent is built to open a stored run. A rule that is stricter than its release was must spare it."""
     keeps_entry_masks: bool = field(default=False, init=False, repr=False)
     """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
     log: Callable[[Mapping[str, float]], None] = field(default_factory=lambda: no_log, init=False, repr=False)

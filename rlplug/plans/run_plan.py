@@ -1,7 +1,7 @@
 """One run, resolved: every name looked up, every default filled in and every option checked."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,12 +28,11 @@ class RunPlan:
     observers: list[tuple[Resolved, Options]]
 
     @classmethod
-    def of(cls, problems: Problems, setup: RunConfig) -> "RunPlan":
+    def of(cls, problems: Problems, setup: RunConfig, *, has_stored_run: bool = False) -> "RunPlan":
         """Check all that can be checked before training."""
         training = problems.training
-        agent = AgentPlan(
-            training.task(setup.seed, setup.steps), training.name, setup.agent, setup.exploration
-        )
+        task = replace(training.task(setup.seed, setup.steps), has_stored_run=has_stored_run)
+        agent = AgentPlan(task, training.name, setup.agent, setup.exploration)
         found = [(resolve("observer", item.target), item.options) for item in setup.observers]
         observers = [
             (observer, observer.cls.Config.parse(options, observer.name)) for observer, options in found

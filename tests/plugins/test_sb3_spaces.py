@@ -155,3 +155,16 @@ def test_a_run_of_release_0_1_keeps_its_translation(name):
         old.model.observation_space,
         old.model.action_space,
     )
+
+
+def test_a_run_of_release_0_1_opens_though_a_new_one_is_refused_its_bounds():
+    path = shutil.copytree(ROOT / "tests/plugins/sb3_format1/vast-bounds", "old")
+    env = Scripted(actions=spaces.Box(-1e30, 1e30, (1,)))
+    with pytest.raises(rlplug.RlplugError, match="say nothing about its range"):
+        rlplug.train(env=env, agent=quick("sb3-sac"), steps=64)
+    old = rlplug.load(path).agent
+    chosen = [old.act(env.reset(seed=seed)[0]) for seed in range(6)]
+    expected = json.loads((ROOT / "tests/plugins/sb3_format1/vast-bounds/expected.json").read_text())
+    assert np.array(chosen) == pytest.approx(np.array(expected), rel=1e-4)
+    assert rlplug.resume(path, steps=128, env=env).steps == 128
+    assert rlplug.load(path).steps == 128
