@@ -12,7 +12,7 @@ from rlplug.envs.builder import env_spec
 from rlplug.envs.problem import Problem
 from rlplug.envs.signatures import keyword_parameters
 from rlplug.errors import RlplugError, closest
-from rlplug.plans.agent_plan import resolve
+from rlplug.plans.resolving import resolve
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import KINDS

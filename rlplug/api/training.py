@@ -14,8 +14,8 @@ from rlplug.config.reader import ConfigSource
 from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
-from rlplug.plans.agent_plan import resolve
 from rlplug.plans.problems import Problems
+from rlplug.plans.resolving import resolve
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder

@@ -43,7 +43,7 @@ app = typer.Typer(
 )
 
 Env = Annotated[str | None, Option(help="An environment's name, as in breakfast or CartPole-v1.")]
-Agent = Annotated[str | None, Option(help="An agent's name, as in dqn.")]
+Agent = Annotated[str | None, Option(help="An agent's name, as in dqn. By default the one that suits.")]
 Exploration = Annotated[str | None, Option(help="A strategy's name, as in softmax.")]
 StopAt = Annotated[
     str | None, Option(metavar="N", help="Pause at the first end of an episode from this step on.")
@@ -297,7 +297,7 @@ def compare(
         list[str] | None, Argument(metavar="[CONFIG | DIR...]", help="A config, or finished runs.")
     ] = None,
     env: Annotated[list[str] | None, Option(help="One or more environments.")] = None,
-    agent: Annotated[list[str] | None, Option(help="One or more agents.")] = None,
+    agent: Annotated[list[str] | None, Option(help="One or more agents. By default those that suit.")] = None,
     exploration: Annotated[list[str] | None, Option(help="One or more strategies.")] = None,
     seeds: Annotated[int | None, Option(help="Seeds for each combination. By default 5.")] = None,
     steps: Steps = None,

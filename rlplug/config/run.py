@@ -93,7 +93,8 @@ class RunConfig(ProblemConfig):
     """One run. Options of `exploration` without a name are for the agent's default strategy."""
 
     env: Named
-    agent: Named
+    agent: MaybeNamed = Component(None)
+    """Without a name, it is the one that suits the environment best."""
     exploration: MaybeNamed | None = None
 
     @property

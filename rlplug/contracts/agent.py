@@ -43,6 +43,8 @@ class Agent(ABC):
     """Options for `rlplug check`, if the defaults could not learn a tiny problem in a few thousand steps."""
     learns: ClassVar[bool] = True
     """False for a baseline, which then has no say in a comparison's shared budget."""
+    keeps_table: ClassVar[bool] = False
+    """True if it looks observations up in a table. Its `memory` is then short, and its steps left are whole."""
     has_memory: bool = False
     """True if its `policy` remembers the episode so far. Such a policy has no exact value."""
     resumes_exactly: bool = False
@@ -69,6 +71,14 @@ class Agent(ABC):
         if task.masked and cls.uses_masks and not cls.takes_entry_masks:
             return task.actions.why_not_enumerable()
         return None
+
+    @classmethod
+    def suitability(cls, task: Task) -> float:
+        """How well it suits a task that it fits, where the user names no agent. The highest is chosen, and 0 never.
+
+        Only a class that defines this itself is asked. One that does not learn joins comparisons as a baseline.
+        """
+        return 0.0
 
     @classmethod
     def default_strategy(cls, task: Task, config: Any) -> Any:
@@ -198,19 +208,34 @@ class StepAgent(Agent):
         """The action to take in training."""
         return self.act(obs, mask)
 
-    def _chooser(self) -> Choose:
-        """The loop's form of `explore`, which adds the action's index."""
-        actions, checked = self.task.actions, self.task.checked_action
-        # An illegal choice is left to the recorder, so that it is counted.
-        explore = unswapped(self.act) if type(self).explore is StepAgent.explore else self.explore
+    def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
+        """`explore` for an observation of each copy, in the copies' order. A network does it at once."""
+        return [*map(self.explore, observations, masks)]
 
-        def choose(obs: Any, mask: Any) -> tuple[Any, int]:
-            action = checked(explore(obs, mask))
+    def _indexer(self) -> Callable[[Any], tuple[Any, int]]:
+        """A function that checks an action, and adds its index."""
+        actions, checked = self.task.actions, self.task.checked_action
+        own_indices = range(actions.count or 0 if actions.are_indices else 0)
+
+        def indexed(action: Any) -> tuple[Any, int]:
+            if type(action) is int and action in own_indices:
+                return action, action
+            action = checked(action)
             return action, actions.index(action) if actions.count else 0
 
-        return choose
+        return indexed
+
+    def _chooser(self) -> Choose:
+        """The loop's form of `explore`, which adds the action's index."""
+        # An illegal choice is left to the recorder, so that it is counted.
+        explore = unswapped(self.act) if type(self).explore is StepAgent.explore else self.explore
+        indexed = self._indexer()
+        return lambda obs, mask: indexed(explore(obs, mask))
 
     def _batch_chooser(self) -> ChooseAll:
+        if type(self).explore_batch is not StepAgent.explore_batch:
+            explore, indexed = self.explore_batch, self._indexer()
+            return lambda observations, masks: [*map(indexed, explore(observations, masks))]
         choose = self._chooser()
         return lambda observations, masks: [*map(choose, observations, masks)]
 
@@ -294,7 +319,7 @@ class QAgent(StepAgent):
         return choose
 
     def _batch_chooser(self) -> ChooseAll:
-        if type(self).explore is not QAgent.explore:
+        if type(self).explore is not QAgent.explore or type(self).explore_batch is not QAgent.explore_batch:
             return super()._batch_chooser()
         select, actions = self.explorer.select_for_copies, self.task.actions
         action_of = int if actions.are_indices else actions.action

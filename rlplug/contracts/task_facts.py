@@ -1,5 +1,6 @@
 """What an agent and its strategy are told about their problem."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from rlplug.contracts.mask_memory import MaskMemory
 from rlplug.errors import RlplugError
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.guards import BadValue, Guard, guard_for
+from rlplug.spaces.leaves import ranges
 from rlplug.spaces.masks import (
     BY_ENTRY,
     FROM_INFO,
@@ -71,6 +73,14 @@ class TaskFacts:
         if self.actions.count is None:
             raise RlplugError(f"The actions cannot be counted: they are {self.action_space}.")
         return self.actions.count
+
+    @property
+    def observations_count(self) -> int | None:
+        """How many observations the space holds. None unless they are finite, and fewer than 2**63."""
+        if not self.observations.is_finite:
+            return None
+        sizes = [size for leaf in self.observations.leaves for size in (ranges(leaf.space) or ([], []))[1]]
+        return math.prod(sizes) if sum(map(math.log2, sizes)) < 63 else None
 
     @property
     def masked(self) -> bool:

@@ -10,12 +10,15 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator, model_validator
 
 from rlplug.config.options import Count
-from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, object_name
+from rlplug.config.run import Component, MaybeNamed, Named, ProblemConfig, RunConfig, object_name
+from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.pools import StallSeconds
-from rlplug.plans.agent_plan import AgentPlan, resolve
+from rlplug.plans.agent_plan import AgentPlan
+from rlplug.plans.choosing import agents_to_compare
 from rlplug.plans.problems import Problems
+from rlplug.plans.resolving import resolve
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.registry.catalog import catalog
 
@@ -26,7 +29,8 @@ class GridConfig(ProblemConfig):
     """What `compare` takes."""
 
     envs: list[Named] = Field(min_length=1)
-    agents: list[Named] = Field(min_length=1)
+    agents: list[MaybeNamed] = Field([Component(None)], min_length=1)
+    """An entry without a name stands for the agents that suit each environment."""
     explorations: list[Named] = []
     seeds: Annotated[Count, Field(ge=1, le=MAX_RUNS)] | list[Annotated[Count, Field(ge=0, lt=2**32)]] = 5
     eval_episodes: Count = Field(100, ge=1, le=10**6)
@@ -109,16 +113,27 @@ def _name(kind: str, target: Any) -> str:
 
 def combinations(config: GridConfig) -> list[Combination]:
     """Check the whole grid, and give the agents on each environment the same budget."""
-    envs, agents = _variants("env", config.envs), _variants("agent", config.agents)
+    envs = _variants("env", config.envs)
     strategies: list[Any] = _variants("exploration", config.explorations)
-    count = len(envs) * len(agents) * max(1, len(strategies)) * len(config.seed_list)
-    if count > MAX_RUNS:
-        raise RlplugError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}.")
-    return [found for label, env in envs for found in _on_one_env(config, label, env, agents, strategies)]
+    runs_each = len(envs) * max(1, len(strategies)) * len(config.seed_list)
+    return [found for label, env in envs for found in _on_one_env(config, label, env, strategies, runs_each)]
+
+
+def _named_agents(config: GridConfig, problem: Problem) -> Iterator[Component]:
+    """Options without a name go to each chosen agent that learns."""
+    for agent in config.agents:
+        if agent.target is not None:
+            yield agent
+            continue
+        task = problem.task(config.seed, config.steps)
+        for name in agents_to_compare(
+            lambda cls, task=task: task, problem.name, take_strategies=bool(config.explorations)
+        ):
+            yield Component(name, agent.options if resolve("agent", name).cls.learns else {})
 
 
 def _on_one_env(
-    config: GridConfig, env_label: str, env: Component, agents: list[Any], strategies: list[Any]
+    config: GridConfig, env_label: str, env: Component, strategies: list[Any], runs_each: int
 ) -> Iterator[Combination]:
     options = dict(env.options)
     shared = {name: getattr(config, name) for name in ProblemConfig.model_fields}
@@ -132,7 +147,9 @@ def _on_one_env(
             "agents would meet different episodes. Pass its class, or a function that builds it."
         )
     problem.supply.open().close()  # copies that differ are refused now
-    setups = []
+    agents, setups = _variants("agent", [*_named_agents(config, problem)]), []
+    if (count := runs_each * len(agents)) > MAX_RUNS:
+        raise RlplugError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}.")
     for agent_label, agent in agents:
         options = dict(agent.options)
         budgets = [options.pop(key) for key in ("steps", "n_timesteps") if key in options]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from rlplug.config.options import Count, Options
-from rlplug.config.run import RunConfig, with_value
+from rlplug.config.run import Component, RunConfig, with_value
 from rlplug.errors import RlplugError
 from rlplug.experiments.pools import StallSeconds
 from rlplug.plans.problems import Problems
@@ -46,7 +46,9 @@ class Space:
         self.start.check_copies()
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
-        self._setup = setup.model_copy(update={"steps": self.start.steps, "env": self.start.setup.env})
+        agent = Component(setup.agent.target or self.start.setup.agent.target, setup.agent.options)
+        settled = {"steps": self.start.steps, "env": self.start.setup.env, "agent": agent}
+        self._setup = setup.model_copy(update=settled)
         plan, ranges = self.start.agent, search.ranges
         if not ranges:
             # An option that the config sets is the user's decision.

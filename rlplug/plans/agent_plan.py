@@ -1,74 +1,19 @@
 """Resolves and checks an agent and its strategy against a task, before anything is trained."""
 
 import dataclasses
-import inspect
-from dataclasses import dataclass
 from typing import Any
 
 from rlplug.config.options import Options
-from rlplug.config.run import Component, object_name
+from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.baselines import baseline
-from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.explorer import Explorer
-from rlplug.contracts.observer import Observer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.registry.catalog import catalog
+from rlplug.plans.choosing import best_agent, fitting_agents
+from rlplug.plans.resolving import Resolved, resolve
 from rlplug.spaces.matching import check_spaces
-
-_BASES = {"agent": Agent, "exploration": Exploration, "observer": Observer}
-
-
-@dataclass(frozen=True)
-class Resolved:
-    """An agent's or a strategy's class, under its full name."""
-
-    name: str
-    cls: Any
-    stored_name: str | None
-    """What finds this class again, or None for a Python object."""
-    source: Any
-    """The class, or the function or trained agent that it was made of."""
-
-
-def resolve(kind: str, target: Any) -> Resolved:
-    if isinstance(target, str):
-        entry = catalog().find(kind, target)
-        installed = entry.plugin in catalog().plugins.installed
-        name, stored, cls = entry.name, entry.qualified_name if installed else entry.name, entry.load()
-        origin = f"The {kind} {name} of the plugin {entry.plugin}"
-    else:
-        name, stored, cls = object_name(target), None, target
-        origin = f"The {kind} {name}"
-    source = cls
-    if kind == "agent" and not isinstance(cls, type) and (callable(cls) or isinstance(cls, Agent)):
-        cls = baseline(cls)
-    if not (isinstance(cls, type) and issubclass(cls, _BASES[kind])):
-        raise RlplugError(f"{origin} is not a subclass of rlplug.{_BASES[kind].__name__}.")
-    if missing := sorted(getattr(cls, "__abstractmethods__", ())):
-        raise RlplugError(f"{origin} does not define {' or '.join(missing)}.")
-    if (
-        issubclass(cls, Exploration)
-        and cls.kernel is None
-        and all(
-            getattr(cls, method) is getattr(Exploration, method) for method in ("select", "probabilities")
-        )
-    ):
-        raise RlplugError(f"{origin} defines neither select(choice) nor probabilities(choice).")
-    if not issubclass(cls.Config, _BASES[kind].Config):  # type: ignore[attr-defined]
-        raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
-    arguments = ["config"] if kind == "observer" else ["task", "config"]
-    try:
-        inspect.signature(cls).bind(*arguments)
-    except TypeError:
-        listed = ", ".join(arguments)
-        raise RlplugError(
-            f"{origin} needs __init__(self, {listed}), which should call super().__init__({listed})."
-        ) from None
-    return Resolved(name, cls, stored, source)
 
 
 class AgentPlan:
@@ -83,6 +28,11 @@ class AgentPlan:
         *,
         own_loop: bool = False,
     ) -> None:
+        self.is_chosen = agent.target is None
+        """Whether the user has left the agent out."""
+        if self.is_chosen:
+            name = best_agent(lambda cls: task, env_name, takes_strategy=exploration is not None)
+            agent = Component(name, agent.options)
         self.agent = resolve("agent", agent.target)
         if own_loop and not task.steps:  # the budget that the agent takes where it cannot train on a model
             without_model = dataclasses.replace(task, value_bound=None, n_states=None)
@@ -100,7 +50,7 @@ class AgentPlan:
             return task.lookup(kind, name)
 
         if reason := self.agent.cls.unfit(dataclasses.replace(task, lookup=noting), self._config):
-            fitting = ", ".join(_fitting_agents(task)) or "none"
+            fitting = ", ".join(fitting_agents(lambda cls: task)) or "none"
             raise RlplugError(
                 f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}."
             )
@@ -146,15 +96,3 @@ class AgentPlan:
             if self.strategy:
                 task.explorer = Explorer(task, self.strategy.cls, strategy_config)
             return self.agent.cls(task, config)
-
-
-def _fitting_agents(task: Task) -> list[str]:
-    names = []
-    for entry in catalog().entries("agent"):
-        try:
-            cls = resolve("agent", entry.qualified_name).cls
-            if not cls.unfit(task, cls.Config.parse({}, entry.name)):
-                names.append(entry.name)
-        except RlplugError:
-            continue  # another plugin's trouble is not this user's
-    return names

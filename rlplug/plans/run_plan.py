@@ -9,9 +9,10 @@ from rlplug.config.options import Options
 from rlplug.config.run import Component, RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.contracts.agent import Agent
-from rlplug.plans.agent_plan import AgentPlan, Resolved, resolve
+from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.problems import Problems, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
+from rlplug.plans.resolving import Resolved, resolve
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
 
@@ -62,6 +63,12 @@ class RunPlan:
     @property
     def strategy_name(self) -> str | None:
         return self.agent.strategy.name if self.agent.strategy else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided for the user."""
+        name = self.agent.agent.name
+        return [f"No agent was named, so {name} was chosen."] if self.agent.is_chosen else []
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -121,7 +121,8 @@ class Job:
 
     def _notes(self) -> list[str]:
         resumes = self._saver.record.resumes if self._saver else []
-        return [*notes_on(self._summary, resumes, self._plan.problems), *self._session.observers.failures]
+        found = notes_on(self._summary, resumes, self._plan.problems)
+        return [*self._plan.notes, *found, *self._session.observers.failures]
 
     def _as_run(self) -> Run:
         session, plan, saver = self._session, self._plan, self._saver

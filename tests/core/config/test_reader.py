@@ -62,7 +62,7 @@ def test_numbers_are_numbers_at_any_depth():
         ("env: a\nagent: b\nsteps: 1.5", "steps = 1.5"),
         ("env: a\nagent: b\nsteps: true", "whole number"),
         ("env: a\nagent: b\ngamma: 0,9", "gamma = '0,9'"),
-        ("env: a", "agent is required"),
+        ("agent: a", "env is required"),
         ("a: " + "[" * 5000, "nested more than 32"),
         ("# " + "x" * 300_000, "larger than 256 KiB"),
         (
