@@ -1,5 +1,7 @@
 """What the benchmarks share. Each prints ratios to a peer that is timed in the same run."""
 
+import json
+import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,20 @@ def medians(*contenders: Callable[[], Any], repeats: int = 3) -> list[float]:
 def python(*words: Any, **options: Any) -> str:
     command = [sys.executable, *map(str, words)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def at_each_thread_count(script: str, **given: Any) -> list[Any]:
+    """The last line, as JSON, of `script measure` on one thread and on several, each in a process of its own."""
+    results = []
+    for threads in sorted({1, min(os.cpu_count() or 1, 4)}):
+        settings = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
+        if threads == 1:
+            settings["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+        printed = python(
+            script, "measure", json.dumps(given | {"threads": threads}), env=os.environ | settings
+        )
+        results.append(json.loads(printed.splitlines()[-1]))
+    return results
 
 
 def header(*columns: str) -> None:

@@ -4,6 +4,7 @@ Handing a NumPy generator to compiled code costs microseconds, so kernels draw f
 holds the state of a SplitMix64 generator.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,12 @@ def uniform(rng: np.ndarray) -> float:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@lean
+def normal(rng: np.ndarray) -> float:
+    """A number from the standard normal distribution, by Box and Muller's method."""
+    return math.sqrt(-2 * math.log1p(-uniform(rng))) * math.cos(2 * math.pi * uniform(rng))
 
 
 @njit(cache=True, inline="always")

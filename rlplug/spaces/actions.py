@@ -77,6 +77,12 @@ class ActionCoder:
         self.low, self.high = self._all_lows[self.free], all_highs[self.free]
         """Each number's bounds in the environment."""
         self.n_numbers = len(self.low)
+        # The commonest continuous action is its own numbers, and needs no taking apart.
+        self._is_vector = (
+            isinstance(space, spaces.Box)
+            and space.shape == (self.n_numbers,)
+            and np.dtype(space.dtype).kind == "f"
+        )
 
     def why_not_enumerable(self) -> str | None:
         if self.count is None:
@@ -129,13 +135,20 @@ class ActionCoder:
         if not self.n_numbers:
             return self.from_values(entries)
         middle, radius = self._scale
+        if self._is_vector and len(numbers) == self.n_numbers and not len(entries):
+            values = np.minimum(np.maximum(middle + radius * numbers, self.low), self.high)
+            return values.astype(self.space.dtype)
         return self.from_values(entries, middle + radius * numbers)
 
     def split(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of `compose`: the entries as int64, and the numbers as float32."""
+        return np.array(self.entries(action), np.int64), self.numbers(action)
+
+    def numbers(self, action: Any) -> np.ndarray:
+        """The action's numbers, as float32 from -1 to 1."""
         middle, radius = self._scale
-        numbers = (self.values(action) - middle) / radius
-        return np.array(self.entries(action), np.int64), numbers.astype(np.float32)
+        is_plain = self._is_vector and getattr(action, "shape", None) == middle.shape
+        return (((action if is_plain else self.values(action)) - middle) / radius).astype(np.float32)
 
     @cached_property
     def _scale(self) -> tuple[np.ndarray, np.ndarray]:

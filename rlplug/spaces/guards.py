@@ -80,9 +80,13 @@ def _box_guard(space: Any, field: str) -> Guard:
 
 def _clipping_guard(space: Any, field: str) -> Guard:
     as_array, low, high = _box_guard(space, field), space.low, space.high
+    short = low.ndim == 1 and len(low) <= 32
+    lows, highs = (low.tolist(), high.tolist()) if short else ([], [])
 
     def guard(value: Any) -> np.ndarray:
         array = as_array(value)
+        if short and all(map(le, lows, values := array.tolist())) and all(map(le, values, highs)):
+            return array
         return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
     return guard

@@ -1,11 +1,12 @@
 """The latest steps of an on-policy agent, and their advantages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
@@ -67,6 +68,36 @@ class Rollout:
         gatherer = Gatherer(self._slots, len(slots), 1, self._gamma)
         gatherer.batch.slot[:] = slots
         return gatherer.gather(1.0)
+
+    def actions(self) -> ndarray:
+        """A copy of each row's action."""
+        return self._slots.columns.action.take(self._slot_of_row[: self._length], 0)
+
+    def minibatches(
+        self, size: int, rng: np.random.Generator | None = None, epochs: int = 1
+    ) -> Iterator[tuple[ndarray, Inputs]]:
+        """The rows `size` at a time, with their observations, which the next minibatch overwrites.
+
+        Each of `epochs` passes has every row once, and with `rng` in an order of its own.
+        """
+        if size < 1:
+            raise RlplugError(f"A minibatch cannot have {size} rows.")
+        observations, length = self._slots.observations, self._length
+        whole, rest = (observations.encoder.blank(rows) for rows in (min(size, length), length % size))
+        for _ in range(epochs):
+            rows = rng.permutation(length) if rng else np.arange(length)
+            slots = self._slot_of_row[rows]
+            for first in range(0, length, size):
+                last = first + size
+                yield (
+                    rows[first:last],
+                    observations.fill(whole if last <= length else rest, slots[first:last]),
+                )
+
+    def feed(self, normalizer: Normalizer) -> None:
+        """Update `normalizer` with each row's observation."""
+        if self._slots.observations.encoder.coder.n_numbers:
+            normalizer.update(self._slots.observations.numbers(self._slot_of_row[: self._length]))
 
     def advantages(
         self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0

@@ -1,0 +1,57 @@
+"""The options of `ppo`. Those that SB3's PPO has too keep its names and meanings."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rlplug import Count, Schedule
+from rlplug.nn import DeepAgent
+
+_CLIP_RANGE: Any = 0.2
+
+
+class PpoConfig(DeepAgent.Config):
+    """The algorithm's options. Those of the networks come with the base, and hold for actor and critic alike."""
+
+    learning_rate: Schedule | None = Field(
+        None, description="Adam's step size. By default it falls to 0 from 1e-3, or from 2.5e-4 with images."
+    )
+    n_steps: Count | None = Field(
+        None,
+        ge=1,
+        le=2**20,
+        description="Steps of each copy in a rollout. By default 2,048 in all, or fewer on a small budget.",
+    )
+    batch_size: Count = Field(128, ge=1, le=2**16, description="Steps in each minibatch.")
+    n_epochs: Count = Field(10, ge=1, le=1000, description="Passes over each rollout.")
+    gae_lambda: float = Field(
+        0.95, ge=0, le=1, description="1 judges an action by all later rewards, and 0 by the critic alone."
+    )
+    clip_range: Schedule = Field(
+        _CLIP_RANGE, description="How far an action's probability may change, as a share, in one rollout."
+    )
+    normalize_advantage: bool = Field(True, description="Standardise the advantages in each minibatch.")
+    ent_coef: float = Field(0.0, ge=0, description="The weight of the policy's entropy in the loss.")
+    vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
+    max_grad_norm: float | None = Field(0.5, gt=0, description="The gradient is clipped to this length.")
+    target_kl: float | None = Field(
+        None, gt=0, description="Leave a rollout once the policy has moved 1.5 times this far."
+    )
+    log_std_init: float = Field(
+        -0.7,
+        ge=-10,
+        le=2,
+        description="The log of each number's first deviation, where its range is -1 to 1.",
+    )
+    scale_rewards: bool = Field(True, description="The critic learns standardised returns.")
+    net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
+        None, max_length=64, description="Hidden layers: [64, 64], or after convolutions [256] or [512]."
+    )
+    activation: Literal["relu", "tanh"] = Field("tanh", description="What follows each hidden layer.")
+    layer_norm: bool = Field(
+        False, description="Scale each hidden layer's activations to a mean square of 1."
+    )
+    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
+    subprocesses: bool | None = Field(
+        None, description="Whether the copies run in processes of their own. None: when it pays."
+    )

@@ -1,0 +1,183 @@
+"""The policy's distribution: a softmax over each entry's legal levels, and a Gaussian for each number.
+
+The actor's outputs are a logit for each level of each entry, and then each number's mean. A *draw* is a
+float32 row: each entry's level, each number before it is clipped to [-1, 1], and, where the task has masks,
+a flag for each level that was legal. `offsets` (entries + 1,) says where each entry's levels start.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug import Task
+from rlplug.kernels import FixedTypes, lean, normal, uniform
+from rlplug.nn import Parameter
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_NO_MASK = np.zeros(0, np.bool_)
+GREEDY = np.zeros(0, np.uint64)
+"""In place of a generator: take the likeliest action."""
+
+
+class Distribution:
+    """Draws a task's actions from an actor's outputs, and says how likely draws are."""
+
+    def __init__(self, task: Task, log_std_init: float) -> None:
+        self._actions = actions = task.actions
+        self._offsets = np.array(actions.offsets, np.int64)
+        self._n_entries, self._n_levels = len(actions.sizes), actions.offsets[-1]
+        self._n_values = self._n_entries + actions.n_numbers
+        self.n_outputs = self._n_levels + actions.n_numbers
+        self.draw_size = self._n_values + (self._n_levels if task.masked else 0)
+        self.log_std = Parameter(np.full(actions.n_numbers, log_std_init))
+
+    def draw(self, outputs: ndarray, row: int, mask: Any, rng: ndarray) -> tuple[Any, ndarray]:
+        """The environment's action for one row of `outputs` (rows, n_outputs), and its draw."""
+        actions = self._actions
+        if mask is None:
+            draw, mask, listed = np.empty(self.draw_size, np.float32), _NO_MASK, False
+        else:
+            draw = np.empty(self._n_values + self._n_levels, np.float32)
+            mask, listed = np.array(mask, np.bool_), actions.is_factored and not actions.is_by_entry(mask)
+        level = _draw.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
+        if actions.are_indices:
+            return level, draw
+        return actions.compose(draw[: self._n_entries], draw[self._n_entries : self._n_values]), draw
+
+    def draw_of(self, action: Any, mask: Any) -> ndarray:
+        """The draw for an action that something else chose."""
+        entries, numbers = self._actions.split(action)
+        flags = self._actions.entry_flags(mask).copy()
+        flags[self._offsets[:-1] + entries] = True
+        return np.concatenate([entries, numbers, flags], dtype=np.float32)[: self.draw_size]
+
+    def evaluate(self, outputs: ndarray, draws: ndarray, rows: ndarray) -> tuple[ndarray, float]:
+        """The log-probability of each of `draws[rows]`, and the mean entropy. `outputs` has a row for each."""
+        log_p, self._chances = np.empty(len(rows)), np.empty(outputs.shape, np.float32)
+        return log_p, _evaluate.call(
+            outputs, self._offsets, self.log_std.flat, draws, rows, self._chances, log_p
+        )
+
+    def backward(self, by_log_p: ndarray, by_entropy: float, draws: ndarray, rows: ndarray) -> ndarray:
+        """A loss's gradient by the outputs, from that by the latest `evaluate`'s results. `log_std` gets its own."""
+        log_std, by_outputs = self.log_std, self._chances
+        by_log_std = np.empty(len(log_std.flat), np.float32)
+        _backward.call(by_log_p, by_entropy, self._offsets, log_std.flat, draws, rows, by_outputs, by_log_std)
+        if len(by_log_std):
+            log_std.backward(by_log_std)
+        return by_outputs
+
+
+@FixedTypes
+@lean
+def _draw(
+    outputs: ndarray, row: int, offsets: ndarray, log_std: ndarray, mask: ndarray, listed: bool, rng: ndarray,
+    draw: ndarray,
+) -> int:  # fmt: skip
+    """Fill `draw`, and give the last entry's level. `mask` is empty, by entry, or `listed` for each action.
+
+    Under a listed mask, a level is legal if some legal action has it after the levels drawn so far.
+    """
+    n_entries, logits = len(offsets) - 1, outputs[row]
+    flags = draw[n_entries + len(log_std) :]
+    first, span, chosen = 0, len(mask), 0  # the part of a listed mask that is still open
+    for entry in range(n_entries):
+        start, end = offsets[entry], offsets[entry + 1]
+        span //= end - start
+        best, chosen = -np.inf, -1
+        for level in range(start, end):
+            legal = not len(mask) or (not listed and mask[level])
+            if listed:
+                for action in range(first + (level - start) * span, first + (level - start + 1) * span):
+                    legal |= mask[action]
+            if len(flags):
+                flags[level] = legal
+            if legal:  # with Gumbel's noise, the highest score is a draw from the softmax
+                score = logits[level] - (math.log(-math.log1p(-uniform(rng))) if len(rng) else 0.0)
+                if score > best or chosen < 0:
+                    best, chosen = score, level - start
+        draw[entry] = chosen
+        first += chosen * span
+    for number in range(len(log_std)):
+        noise = math.exp(log_std[number]) * normal(rng) if len(rng) else 0.0
+        draw[n_entries + number] = logits[offsets[-1] + number] + noise
+    return chosen
+
+
+@FixedTypes
+@lean
+def _evaluate(
+    outputs: ndarray, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray, chances: ndarray,
+    log_p: ndarray,
+) -> float:  # fmt: skip
+    """Fill `log_p` (rows,), and give the mean entropy.
+
+    `chances`, like `outputs`, takes each level's probability and each number's distance from its mean, in
+    deviations.
+    """
+    n_entries, entropy = len(offsets) - 1, 0.0
+    for row in range(len(rows)):
+        draw, logits, log_p[row] = draws[rows[row]], outputs[row], 0.0
+        flags = draw[n_entries + len(log_std) :]
+        for entry in range(n_entries):
+            start, end = offsets[entry], offsets[entry + 1]
+            highest, total, weighted = np.float32(-np.inf), np.float32(0), np.float32(0)
+            for level in range(start, end):
+                if not len(flags) or flags[level]:
+                    highest = max(highest, logits[level])
+            for level in range(start, end):
+                gap = logits[level] - highest
+                chances[row, level] = odds = np.exp(gap) if not len(flags) or flags[level] else np.float32(0)
+                total += odds
+                weighted += odds * gap
+            for level in range(start, end):
+                chances[row, level] /= total
+            log_total = np.log(total)
+            log_p[row] += logits[start + int(draw[entry])] - highest - log_total
+            entropy += (log_total - weighted / total) / len(rows)
+    for number in range(len(log_std)):
+        column, sharpness = offsets[-1] + number, math.exp(-log_std[number])
+        for row in range(len(rows)):
+            chances[row, column] = z = (
+                draws[rows[row], n_entries + number] - outputs[row, column]
+            ) * sharpness
+            log_p[row] -= 0.5 * z * z + log_std[number] + _LOG_ROOT_TWO_PI
+        entropy += 0.5 + _LOG_ROOT_TWO_PI + log_std[number]
+    return entropy
+
+
+@FixedTypes
+@lean
+def _backward(
+    by_log_p: ndarray, by_entropy: float, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray,
+    chances: ndarray, by_log_std: ndarray,
+) -> None:  # fmt: skip
+    """Turn `_evaluate`'s `chances` into the gradient by the outputs, and fill `by_log_std` (numbers,)."""
+    for row in range(len(rows)):
+        for entry in range(len(offsets) - 1):
+            start, end = offsets[entry], offsets[entry + 1]
+            entropy = 0.0
+            if by_entropy:
+                for level in range(start, end):
+                    entropy -= chances[row, level] * _log_of_chance(chances[row, level])
+            for level in range(start, end):
+                slope = by_log_p[row]
+                if by_entropy:
+                    slope += by_entropy / len(rows) * (_log_of_chance(chances[row, level]) + entropy)
+                chances[row, level] *= -slope
+            chances[row, start + int(draws[rows[row], entry])] += by_log_p[row]
+    for number in range(len(log_std)):
+        column, sharpness, total = offsets[-1] + number, math.exp(-log_std[number]), by_entropy
+        for row in range(len(rows)):
+            z = chances[row, column]
+            chances[row, column] = by_log_p[row] * z * sharpness
+            total += by_log_p[row] * (z * z - 1)
+        by_log_std[number] = total
+
+
+@lean
+def _log_of_chance(chance: np.float32) -> np.float32:
+    """Finite at zero too, where it is only ever multiplied by zero."""
+    return np.log(max(chance, np.float32(1e-30)))

@@ -1,0 +1,76 @@
+"""The options of `sac`. Those that SB3's SAC has too keep its names and meanings."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from rlplug import Count, Schedule
+from rlplug.nn import DeepAgent
+
+
+class SacConfig(DeepAgent.Config):
+    """The algorithm's options. Those of the networks come with the base, and hold for actor and critics alike."""
+
+    learning_rate: Schedule | None = Field(
+        None, description="Adam's step size. By default it falls to 0 from 2e-3, or from 3e-4 with images."
+    )
+    batch_size: Count | None = Field(
+        None, ge=1, le=2**16, description="Transitions in each update: 128, or 32 with images."
+    )
+    buffer_size: Count = Field(1_000_000, ge=1, description="How many steps the replay holds.")
+    learning_starts: Count | None = Field(
+        None, ge=0, description="Random steps before the first update: a tenth of the budget, up to 5,000."
+    )
+    train_freq: Count = Field(2, ge=1, description="Steps of each copy of the environment between updates.")
+    gradient_steps: Count | None = Field(
+        None,
+        ge=-1,
+        description="Updates each time. By default one for each copy, and -1 is one for each transition.",
+    )
+    policy_delay: Count = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
+    target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
+    tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
+    n_steps: Count = Field(
+        3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+    )
+    ent_coef: float | str = Field(
+        "auto_0.1",
+        description="The entropy's weight: a number, auto to learn it, or auto_0.1 to learn it from 0.1.",
+    )
+    target_entropy: float | Literal["auto"] = Field(
+        "auto", description="What a learned ent_coef aims at. auto is -1 for each number of an action."
+    )
+    act_with_target: bool = Field(True, description="Act by an average of recent actors.")
+    scale_rewards: bool = Field(True, description="Learn in units of a typical reward.")
+    net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
+        None,
+        max_length=64,
+        description="Hidden layers: [128, 128] and for the actor [64, 64], or after convolutions [256] or [512].",
+    )
+    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
+    subprocesses: bool | None = Field(
+        None, description="Whether the copies run in processes of their own. None: when it pays."
+    )
+
+    @field_validator("ent_coef", mode="before")
+    @classmethod
+    def _is_a_weight(cls, given: Any) -> Any:
+        learned = isinstance(given, str) and given.startswith("auto")
+        try:
+            start = _start_of(given)
+        except (TypeError, ValueError):
+            start = -1.0
+        if isinstance(given, bool) or not 0 <= start < math.inf or (learned and not start):
+            raise ValueError("should be a number from 0 up, auto, or auto_ and a first value, as in auto_0.1")
+        return given if learned else start
+
+    @property
+    def first_ent_coef(self) -> float:
+        return _start_of(self.ent_coef)
+
+
+def _start_of(ent_coef: Any) -> float:
+    if not isinstance(ent_coef, str):
+        return float(ent_coef)
+    return 1.0 if ent_coef == "auto" else float(ent_coef.removeprefix("auto_"))

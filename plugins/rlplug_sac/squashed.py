@@ -1,0 +1,71 @@
+"""The policy's distribution: the tanh of a Gaussian. An actor gives each number's mean, then each log deviation."""
+
+import math
+
+import numpy as np
+from numpy import float32, ndarray
+
+from rlplug.kernels import FixedTypes, lean
+
+LOWEST_LOG_STD, HIGHEST_LOG_STD = float32(-20), float32(2)
+_LOG_ROOT_TWO_PI = float32(0.5 * math.log(2 * math.pi))
+_FLOOR = float32(1e-6)  # keeps the log of tanh's slope finite
+
+
+class Draw:
+    """Actions (rows, numbers) for an actor's `outputs` (rows, 2 × numbers), with their `log_p` (rows,)."""
+
+    __slots__ = ("_outputs", "_spread", "action", "log_p")
+
+    def __init__(self, outputs: ndarray, rng: np.random.Generator) -> None:
+        shape = len(outputs), outputs.shape[1] // 2
+        self._outputs, self._spread = outputs, rng.standard_normal(shape, float32)
+        self.action, self.log_p = np.empty(shape, float32), np.empty(len(outputs), float32)
+        _squash.call(outputs, self._spread, self.action, self.log_p)
+
+    def backward(self, by_action: ndarray, by_log_p: float) -> ndarray:
+        """A loss's gradient by the outputs, from that by `action` and by each `log_p`, with the noise held."""
+        by_outputs = np.empty(self._outputs.shape, float32)
+        _backward.call(self._outputs, self._spread, self.action, by_action, by_log_p, by_outputs)
+        return by_outputs
+
+
+@FixedTypes
+@lean
+def _squash(outputs: ndarray, noise: ndarray, action: ndarray, log_p: ndarray) -> None:
+    """Fill `action` and `log_p`, and multiply `noise`, which is like `action`, by the deviations."""
+    rows, n = action.shape
+    for row in range(rows):
+        total = float32(0)
+        for i in range(n):
+            log_std = min(max(outputs[row, n + i], LOWEST_LOG_STD), HIGHEST_LOG_STD)
+            total -= float32(0.5) * noise[row, i] * noise[row, i] + log_std + _LOG_ROOT_TWO_PI
+            noise[row, i] *= np.exp(log_std)
+            # This is tanh, and several times quicker than the C library's.
+            squashed = float32(1) - float32(2) / (
+                np.exp(float32(2) * (outputs[row, i] + noise[row, i])) + float32(1)
+            )
+            action[row, i] = squashed
+            total -= np.log(float32(1) - squashed * squashed + _FLOOR)
+        log_p[row] = total
+
+
+@FixedTypes
+@lean
+def _backward(
+    outputs: ndarray,
+    spread: ndarray,
+    action: ndarray,
+    by_action: ndarray,
+    by_log_p: float,
+    by_outputs: ndarray,
+) -> None:
+    """Fill `by_outputs`, like `outputs`. `spread`, the scaled noise, and `by_action` are like `action`."""
+    rows, n = action.shape
+    for row in range(rows):
+        for i in range(n):
+            slope = 1 - action[row, i] * action[row, i]
+            by_mean = slope * (by_action[row, i] + by_log_p * 2 * action[row, i] / (slope + _FLOOR))
+            free = LOWEST_LOG_STD <= outputs[row, n + i] <= HIGHEST_LOG_STD
+            by_outputs[row, i] = by_mean
+            by_outputs[row, n + i] = by_mean * spread[row, i] - by_log_p if free else 0.0
