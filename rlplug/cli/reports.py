@@ -4,6 +4,7 @@ import json
 import textwrap
 from typing import Any
 
+from rlplug.diagnosis.finding import findings_in
 from rlplug.runs.files import command
 from rlplug.views.text import Table, shown
 
@@ -51,6 +52,12 @@ def run_text(run: Any, plugins: list[str]) -> str:
         ("saved to", run.path),
     ]
     lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary["notes"]]
+    for found in findings_in(summary):
+        lines += [
+            "",
+            *textwrap.wrap(f"Finding: {found.seen}", 100),
+            *textwrap.wrap(f"Likely fix: {found.fix}", 100),
+        ]
     if summary["status"] in ("stopped", "interrupted", "trained"):
         lines.append(f"To go on: {command('resume', run.path, plugins)}")
     return "\n".join(lines)

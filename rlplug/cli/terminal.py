@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import logging
 import math
 import os
 import sys
@@ -63,7 +64,7 @@ def _finite(data: Any) -> Any:
 def working(unit: str = "") -> Iterator[Any]:
     """Whatever a user's code prints goes to standard error. On a terminal, a `unit` gets a progress bar."""
     try:
-        with _output_to_stderr(), _progress(unit) as report:
+        with _output_to_stderr(), _findings_unlogged(), _progress(unit) as report:
             yield report
     except KeyboardInterrupt as interruption:
         for note in getattr(interruption, "__notes__", ()):
@@ -71,6 +72,17 @@ def working(unit: str = "") -> Iterator[Any]:
         raise
     except BrokenPipeError as error:  # typer would take it for a closed standard output, and exit in silence
         raise RuntimeError("A pipe or a connection broke.") from error
+
+
+@contextmanager
+def _findings_unlogged() -> Iterator[None]:
+    """A command prints them with its result."""
+    logger = logging.getLogger("rlplug.findings")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.options import Options
+from rlplug.contracts.agent import Agent
 
 
 class Observer:
@@ -11,6 +12,9 @@ class Observer:
 
     class Config(Options):
         pass
+
+    agent: Agent
+    """The agent that trains, from `start` on. It is between two steps whenever a method is called."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -22,4 +26,4 @@ class Observer:
         """Called with each row of the run's metrics, once it is complete."""
 
     def end(self, summary: dict[str, Any]) -> None:
-        """Called after training and its evaluation."""
+        """Called after training and its evaluation, or after a failure. The summary's status tells which."""

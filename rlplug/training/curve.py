@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.diagnosis.returns import History, Returns
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.training.logbook import Logbook
 
 ROWS = 500
 _STEPS_TO_SEEM_ENDLESS = 10_000
+_EARLY, _LATE, _LEAST_EPISODES = 0.02, 0.1, 10  # shares of the steps, and what each part holds in any case
 COLUMNS = ("step", "episodes", "mean_return", "mean_length", "eval_return", "seconds", "reward_per_step")
 
 Row = dict[str, Any]
@@ -31,6 +33,8 @@ class _Pool:
     eval_return: float | None = None
     seconds: float = 0.0
     reward_per_step: float | None = None
+    squares: float = 0.0
+    """The sum of the returns' squares."""
 
     def row(self) -> Row:
         return {
@@ -53,6 +57,7 @@ class Curve:
     def __init__(self, budget: int) -> None:
         self._width = max(1, -(-budget // ROWS))
         self._pools: dict[int, _Pool] = {}
+        self._lowest, self._highest = math.inf, -math.inf
         self._evaluations: list[_Pool] = []
         self.logbook = Logbook(self._width, COLUMNS)
         self._unfinished: list[_Pool] = []
@@ -63,8 +68,13 @@ class Curve:
     def of(cls, checkpoint: Checkpoint, budget: int | None = None) -> "Curve":
         """Rows are pooled anew, so a run that is extended to a larger `budget` has no more of them."""
         curve, state = cls(budget or checkpoint.task["steps"]), checkpoint.session.curve
-        for step, episodes, returns, lengths, seconds in state["episodes"].tolist():
-            curve.add(int(step), int(episodes), returns, int(lengths)).seconds = seconds
+        pools = state["episodes"].reshape(-1, 5)
+        # Of a run that was stored without them, the rows' means are all that is known of the spread.
+        means = pools[:, 2] / pools[:, 1]
+        squares = state.get("squares", pools[:, 1] * means**2)
+        curve._widen(state.get("extremes", means))
+        for (step, episodes, returns, lengths, seconds), square in zip(pools.tolist(), squares.tolist()):
+            curve._pool(int(step), int(episodes), returns, square, int(lengths)).seconds = seconds
         for step, mean_return, seconds in state["evaluations"].tolist():
             curve._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
         for step, rate, seconds in state["unfinished"].tolist():
@@ -113,7 +123,17 @@ class Curve:
         with event.install_listener("numba:compiler_lock", Stopwatch()):
             yield
 
-    def add(self, step: int, episodes: int, returns: float, lengths: int) -> _Pool:
+    def add(self, step: int, episode_return: float, length: int) -> int:
+        """Add an episode that ended at `step`. Gives how many its stretch now has."""
+        if not self._lowest <= episode_return <= self._highest:
+            self._widen(np.array([episode_return]))
+        return self._pool(step, 1, episode_return, episode_return * episode_return, length).episodes
+
+    def _widen(self, returns: np.ndarray) -> None:
+        self._lowest = float(returns.min(initial=self._lowest))
+        self._highest = float(returns.max(initial=self._highest))
+
+    def _pool(self, step: int, episodes: int, returns: float, squares: float, lengths: int) -> _Pool:
         """Add the totals of episodes in one stretch, the last of which ended at `step`."""
         stretch = (step - 1) // self._width
         pool = self._pools.get(stretch) or self._pools.setdefault(stretch, _Pool())
@@ -121,17 +141,20 @@ class Curve:
         self._unfinished.clear()
         pool.episodes += episodes
         pool.returns += returns
+        pool.squares += squares
         pool.lengths += lengths
         return pool
 
     def add_many(self, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
-        first = 0
-        while first < len(ends):
-            stretch_end = ((int(ends[first]) - 1) // self._width + 1) * self._width
-            after = int(np.searchsorted(ends, stretch_end, side="right"))
-            totals = float(returns[first:after].sum()), int(lengths[first:after].sum())
-            self.add(int(ends[after - 1]), after - first, *totals)
-            first = after
+        if not len(ends):
+            return
+        self._widen(returns)
+        edges = np.arange((ends[0] - 1) // self._width * self._width, ends[-1], self._width)
+        firsts = np.unique(np.searchsorted(ends, edges, side="right"))
+        afters = np.append(firsts[1:], len(ends))
+        sums = [np.add.reduceat(values, firsts).tolist() for values in (returns, returns * returns, lengths)]
+        for step, episodes, total, squares, steps in zip(ends[afters - 1], (afters - firsts).tolist(), *sums):
+            self._pool(int(step), episodes, total, squares, int(steps))
 
     def add_evaluation(self, step: int, mean_return: float, seconds: float) -> None:
         self._evaluations.append(_Pool(step, eval_return=mean_return, seconds=seconds))
@@ -160,9 +183,22 @@ class Curve:
         episodes = sum(pool.episodes for pool in self._pools.values())
         return episodes, sum(pool.returns for pool in self._pools.values()) / episodes if episodes else None
 
+    def history(self) -> History | None:
+        """While no episode has ended, each stretch stands for one, and its reward per step for a return."""
+        pools, lowest, highest = [*self._pools.values()], self._lowest, self._highest
+        if not pools and (rates := [pool.reward_per_step or 0.0 for pool in self._unfinished]):
+            pools = [_Pool(episodes=1, returns=rate, squares=rate * rate, lengths=1) for rate in rates]
+            lowest, highest = min(rates), max(rates)
+        if not pools:
+            return None
+        (early, _), (late, late_length) = _first(pools, _EARLY), _first(pools[::-1], _LATE)
+        return History(sum(pool.episodes for pool in pools), early, late, late_length, lowest, highest)
+
     def settled(self, step: int) -> int:
         """The step up to which no row can change any more."""
-        return 0 if self._unfinished and step < _STEPS_TO_SEEM_ENDLESS else step // self._width * self._width
+        if self._unfinished and step < _STEPS_TO_SEEM_ENDLESS:
+            return 0
+        return (step - 1) // self._width * self._width  # more may yet be logged at `step` itself
 
     @property
     def columns(self) -> list[str]:
@@ -171,11 +207,17 @@ class Curve:
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
         """What was logged joins its stretch's row, or has one of its own, without seconds, where there is none."""
         blank: Row = dict.fromkeys(self.columns)
-        pools = [*self._pools.values(), *self._unfinished]
-        stretches = {(pool.step - 1) // self._width: blank | pool.row() for pool in pools}
-        for stretch, (step, means) in self.logbook.stretches().items():
-            stretches[stretch] = stretches.get(stretch, blank | {"step": step, "episodes": 0}) | means
-        rows = [*stretches.values(), *(blank | pool.row() for pool in self._evaluations)]
+        pools = self._pools or {(pool.step - 1) // self._width: pool for pool in self._unfinished}
+        logged, rows = self.logbook.stretches, []
+        last = max([0, *pools, *logged]) if until == math.inf else int(until - 1) // self._width
+        for number in range(after // self._width, last + 1):
+            if pool := pools.get(number):
+                rows.append(blank | pool.row())
+            if stretch := logged.get(number):
+                if not pool:
+                    rows.append(blank | {"step": stretch.step, "episodes": 0})
+                rows[-1].update(stretch.means())
+        rows += [blank | pool.row() for pool in self._evaluations if after < pool.step <= until]
         return sorted((row for row in rows if after < row["step"] <= until), key=lambda row: row["step"])
 
     def state_dict(self) -> dict[str, Any]:
@@ -183,8 +225,23 @@ class Curve:
             "episodes": np.array(
                 [(p.step, p.episodes, p.returns, p.lengths, p.seconds) for p in self._pools.values()]
             ),
+            "squares": np.array([pool.squares for pool in self._pools.values()]),
+            "extremes": np.array([self._lowest, self._highest] if self._pools else []),
             "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
             "unfinished": np.array([(p.step, p.reward_per_step, p.seconds) for p in self._unfinished]),
             "logged": self.logbook.state_dict(),
             "seconds": self.seconds,
         }
+
+
+def _first(pools: list[_Pool], share: float) -> tuple[Returns, float]:
+    """The returns and the mean length of the episodes in this share of the steps, and in no more than half."""
+    steps, joined = sum(pool.lengths for pool in pools), _Pool()
+    for pool in pools:
+        joined.episodes += pool.episodes
+        joined.returns += pool.returns
+        joined.squares += pool.squares
+        joined.lengths += pool.lengths
+        if joined.lengths >= steps * (share if joined.episodes >= _LEAST_EPISODES else 0.5):
+            break
+    return Returns.of_sums(joined.episodes, joined.returns, joined.squares), joined.lengths / joined.episodes

@@ -1,7 +1,8 @@
-"""The numbers that an agent or a strategy logs, as a mean for each stretch of the budget."""
+"""The numbers that are logged during a run, as a mean for each stretch of the budget."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,51 +12,91 @@ from rlplug.errors import RlplugError
 MAX_NAMES = 100
 
 
+@dataclass(slots=True)
+class Stretch:
+    """What was logged within one stretch, the latest of it at `step`."""
+
+    step: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    totals: dict[str, float] = field(default_factory=dict)
+
+    def means(self) -> dict[str, float]:
+        counts = self.counts
+        return {name: total / counts[name] for name, total in self.totals.items()}
+
+
 class Logbook:
     """A stretch has `width` steps. Names in `taken` are the core's own columns."""
 
     def __init__(self, width: int, taken: Sequence[str]) -> None:
-        self._width, self._taken = width, taken
-        self._totals: dict[str, dict[int, list[float]]] = {}
-        """For each name and stretch: the latest step, the count of values and their sum."""
+        self.width, self._taken = width, taken
+        self.stretches: dict[int, Stretch] = {}
+        self._names: set[str] = set()
+        self._allowed: set[str] = set()
 
-    def add(self, step: int, values: Mapping[str, Any], count: int = 1) -> None:
-        stretch = (step - 1) // self._width if step else 0
+    def add(self, step: int, values: Mapping[str, Any]) -> None:
+        """Take what an agent or a strategy logs."""
+        stretch = self._stretch(step or 1)
+        counts, totals = stretch.counts, stretch.totals
         for name, value in values.items():
-            totals = self._totals.get(name) or self._new(name)
+            if name not in self._allowed:
+                self._allow(name)
             try:
-                total = totals.get(stretch) or totals.setdefault(stretch, [0, 0, 0.0])
-                total[:] = step or 1, total[1] + count, total[2] + float(value)
+                totals[name] = totals.get(name, 0.0) + float(value)
             except (TypeError, ValueError):
                 raise RlplugError(f"log takes a number for each name, and {name} is {value!r:.60}.") from None
+            counts[name] = counts.get(name, 0) + 1
 
-    def _new(self, name: str) -> dict[int, list[float]]:
+    def add_totals(self, step: int, names: Sequence[str], totals: Iterable[float], count: int) -> None:
+        """Take the core's own measures: for each name, the sum of `count` values."""
+        stretch = self._stretch(step)
+        self._names.update(names)
+        for name, total in zip(names, totals):
+            stretch.totals[name] = stretch.totals.get(name, 0.0) + total
+            stretch.counts[name] = stretch.counts.get(name, 0) + count
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._names.difference_update(names)
+        for stretch in self.stretches.values():
+            for name in stretch.counts.keys() & names:
+                del stretch.counts[name], stretch.totals[name]
+
+    def _stretch(self, step: int) -> Stretch:
+        number = (step - 1) // self.width
+        stretch = self.stretches.get(number) or self.stretches.setdefault(number, Stretch())
+        if step > stretch.step:
+            stretch.step = step
+        return stretch
+
+    def _allow(self, name: str) -> None:
         if name in self._taken or not re.fullmatch(r"[A-Za-z][\w./-]*", name):
             raise RlplugError(
                 f"Cannot log {name!r}. A name starts with a letter, has no spaces, and is none of "
                 f"{', '.join(self._taken)}."
             )
-        if len(self._totals) >= MAX_NAMES:
+        if len(self._allowed) >= MAX_NAMES:
             raise RlplugError(f"Cannot log {name!r}: a run may log {MAX_NAMES} names.")
-        return self._totals.setdefault(name, {})
+        self._allowed.add(name)
+        self._names.add(name)
 
     @property
     def names(self) -> list[str]:
-        return sorted(self._totals)
-
-    def stretches(self) -> dict[int, tuple[int, dict[str, float]]]:
-        """For each stretch with any values: the latest step, and the means."""
-        found: dict[int, tuple[int, dict[str, float]]] = {}
-        for name, totals in self._totals.items():
-            for stretch, (step, count, total) in totals.items():
-                latest, means = found.get(stretch, (0, {}))
-                found[stretch] = max(latest, int(step)), means | ({name: total / count} if count else {})
-        return found
+        """In the order of a dictionary, but with 2 before 10."""
+        return sorted(self._names, key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(20), name), name))
 
     def state_dict(self) -> list[Any]:
-        return [[name, np.array([*totals.values()], np.float64)] for name, totals in self._totals.items()]
+        """For each name, a row for each of its stretches: the latest step, the count of values and their sum."""
+        state = []
+        for name in self.names:
+            held = [stretch for stretch in self.stretches.values() if name in stretch.counts]
+            columns = [s.step for s in held], [s.counts[name] for s in held], [s.totals[name] for s in held]
+            state.append([name, np.array(columns, np.float64).T.copy()])
+        return state
 
     def load_state_dict(self, state: list[Any]) -> None:
-        for name, totals in state:
-            for step, count, total in totals.tolist():
-                self.add(int(step), {name: total}, int(count))
+        for name, rows in state:
+            self._names.add(name)
+            for step, count, total in rows.tolist():
+                stretch = self._stretch(int(step))
+                stretch.totals[name] = stretch.totals.get(name, 0.0) + total
+                stretch.counts[name] = stretch.counts.get(name, 0) + int(count)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ import numpy as np
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import global_states, own_global_generators, set_global_states, stream_seed
 from rlplug.contracts.task_facts import no_log
+from rlplug.diagnosis.observations import ObservationWatch, Sightings
 from rlplug.envs.copies import Copies, TrainingCopy
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.checkpoint import Checkpoint, ResumeState, SessionState
+from rlplug.training.action_curves import ActionCurves
 from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.curve import Curve
 from rlplug.training.divergence import Diverged, DivergenceGuard
+from rlplug.training.info_curves import InfoCurves
 from rlplug.training.observers import Observers
 from rlplug.training.pauses import Pauses
 from rlplug.training.saving import Saver
@@ -27,6 +31,7 @@ from rlplug.training.summary import training_summary
 from rlplug.training.watchdog import GRACE_SECONDS, Abandoned, Watchdog
 
 _SECONDS_BETWEEN_SYNCS = 0.1
+_ACTIONS_HELD = 2_048
 
 
 class Session(Tally):
@@ -37,7 +42,7 @@ class Session(Tally):
     ) -> None:
         super().__init__()
         problem = plan.problems.training
-        self.model, self.time_limit = problem.model, problem.time_limit
+        self.model, self.time_limit = None if agent.task.memory else problem.model, problem.time_limit
         self._plan, self._agent, self._saver = plan, agent, saver
         self._strategy_name = start.strategy_name if start else plan.strategy_name
         self._stop_at = given.stop_at or NEVER
@@ -49,7 +54,14 @@ class Session(Tally):
             self.step, self.swapped_actions = self.state.step, self.state.swapped_actions
         self.curve = Curve.of(start.last, plan.steps) if start else Curve(plan.steps)
         self.selector = Selector(plan, agent, start, self.curve.last_evaluated)
-        self.observers = Observers(plan, self.curve, self.step, given.progress)
+        names = problem.model.action_names if problem.model else None
+        self._actions = ActionCurves(agent.task.actions, names, self.curve.logbook)
+        self.note_action = self._actions.played.append
+        self._info = InfoCurves(plan.setup.info, self.curve.logbook, self.step) if plan.setup.info else None
+        seen = self.state.curve.get("observations") if self.state else None
+        self.observations = ObservationWatch(problem, Sightings(**seen) if seen else None)
+        self.watches_observations = self.observations.is_undecided
+        self.observers = Observers(plan, agent, self.curve, self.step, given.progress)
         self.watchdog = Watchdog(self, given.stall_seconds, given.owns_process)
         self._guard = DivergenceGuard(
             agent, problem.model, self._resume.first_value if self._resume else None
@@ -85,6 +97,8 @@ class Session(Tally):
             else:
                 self.status = "trained" if self.status == "training" else self.status
                 self._save_last(within_step=False, is_sound=True)
+            finally:
+                self.observers.tell_rows(self.step)
 
     def _learn(self) -> None:
         if self._resume:
@@ -102,12 +116,12 @@ class Session(Tally):
             and self.curve.last_evaluated != self.step
         ):
             self._evaluate()  # the last policy may be the best
-        self.observers.tell_rows(self.step)
 
     @contextmanager
     def _logging(self) -> Iterator[None]:
         def log(values: Mapping[str, float]) -> None:
-            if not self.may_save:  # so not by a policy that is being evaluated
+            # So not by a policy that is being evaluated, or that an observer asks.
+            if not (self.may_save or self.observers.are_at_work):
                 self.curve.logbook.add(self.step, values)
 
         self._agent.task.log = log
@@ -115,6 +129,8 @@ class Session(Tally):
             yield
         finally:
             self._agent.task.log = no_log
+            with self._saving:
+                self._actions.flush(self.step)
 
     @property
     def _has_work_left(self) -> bool:
@@ -167,15 +183,32 @@ class Session(Tally):
         return max(1, min(most, int(self._steps_a_second * _SECONDS_BETWEEN_SYNCS), until - self.step))
 
     def record(
-        self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray, unfinished: float = 0.0
+        self,
+        steps: int,
+        ends: np.ndarray,
+        returns: np.ndarray,
+        lengths: np.ndarray,
+        unfinished: float = 0.0,
+        actions: np.ndarray | None = None,
     ) -> None:
+        self._actions.flush(self.step)
+        if actions is not None:
+            self._actions.add_indices(self.step, actions)
         self.curve.add_many(self.step + ends, returns, lengths)
         self._pauses.in_model_episode = not (len(ends) and ends[-1] == steps)
         self._model_return = float(unfinished)
         self.step += steps
 
-    def end_episode(self, episode_return: float, length: int) -> None:
-        self.curve.add(self.step, 1, episode_return, length)
+    def end_episode(self, episode_return: float, length: int, info: Any = None) -> None:
+        if self._info and not self.curve.has_episodes:
+            self._info.forget_unfinished()
+        episodes = self.curve.add(self.step, episode_return, length)
+        if self._info and info is not None:
+            self._info.add(self.step, info, episodes - 1)
+
+    def see(self, first: Any, obs: Any, ended: bool) -> None:
+        self.observations.see(first, obs, ended)
+        self.watches_observations = self.observations.is_undecided
 
     # What happens at a sync.
 
@@ -187,6 +220,10 @@ class Session(Tally):
         envs = self._copies.envs
         if self._seems_endless:
             self.curve.add_unfinished(self.step, self._model_return + sum(env.episode_return for env in envs))
+            if self._info and envs:
+                self._info.add_unfinished(self.step, getattr(envs[0], "latest_info", {}))
+        if self.observers.wait_for_rows or len(self._actions.played) > _ACTIONS_HELD:
+            self._actions.flush(self.step)
         self._guard.check_if_due(envs, self.step)
         if self.step >= self.selector.due_at:
             self._evaluate()
@@ -252,6 +289,7 @@ class Session(Tally):
 
     def _state(self, resume: ResumeState | None, within_step: bool = False) -> SessionState:
         self._take_statistics()
+        self._actions.flush(self.step)
         rewards = [reward for env in self._copies.envs for reward in env.own_rewards]
         rewards += self.state.reward_range if self.state else [0.0]
         return SessionState(
@@ -260,7 +298,7 @@ class Session(Tally):
             best=self.selector.best_score,
             reached_target=self.selector.reached_target,
             reward_range=[min(rewards), max(rewards)],
-            curve=self.curve.state_dict(),
+            curve=self.curve.state_dict() | {"observations": asdict(self.observations.seen)},
             inexact=self._pauses.why_inexact(within_step=within_step),
             resume=resume,
         )

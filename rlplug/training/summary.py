@@ -38,6 +38,7 @@ def training_summary(
         "best": best,
         "masks": ("used" if heeds_masks else "swapped") if problem.masked else None,
         "swapped_actions": tally.swapped_actions,
+        "findings": [],
         **agent.summary(),
     }
 

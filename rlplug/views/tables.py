@@ -22,7 +22,7 @@ def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
     """
     opened = as_run(run, plugins)
     agent: Any = opened.agent
-    model, tabular = opened.problem().model, isinstance(agent, Tabular)
+    model, tabular = None if agent.task.memory else opened.problem().model, isinstance(agent, Tabular)
     if trace and not tabular:
         raise RlplugError(f"{opened.summary['agent']} keeps no trace of its updates. tabular-q does.")
     if not (tabular or (model and hasattr(agent, "q_values"))):

@@ -1,0 +1,1 @@
+"""Findings: what a run, or a little random play, shows to be wrong."""

@@ -1,0 +1,257 @@
+"""Names what is wrong with a run that has been trained and scored."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.agent import Agent
+from rlplug.diagnosis.finding import IGNORED_ACTIONS, STALE, Finding
+from rlplug.diagnosis.random_play import RandomPlay
+from rlplug.diagnosis.returns import History, Returns
+from rlplug.diagnosis.witness import Sighting, Witness
+from rlplug.envs.problem import Problem
+from rlplug.scoring.evaluation import Evaluation
+from rlplug.scoring.scorer import HORIZON
+
+LEAST_EPISODES = 5
+_CLEARLY, _PROBABLY = 3.0, 2.0  # standard errors
+_NEAR_OPTIMAL = 0.05  # regret, as a share of the optimal value
+_RARE_PRIZE = 8.0  # standard deviations above the mean
+
+
+@dataclass(kw_only=True, eq=False)
+class Examination:
+    """A finding that explains the others is given alone. Random play is asked for only where learning is in doubt."""
+
+    agent: Agent
+    training: Problem
+    scoring: Problem
+    history: History
+    endless: bool
+    evaluation: Evaluation
+    witness: Witness
+    frozen: Finding | None
+    sees_own_rewards: bool
+    """False where wrappers reshape the rewards, so that the agent's values are in other units than returns."""
+    start_random_play: Callable[[], RandomPlay | None]
+
+    def findings(self) -> list[Finding]:
+        frozen = None if self.frozen is STALE and self._has_learned else self.frozen
+        if causes := [found for found in (frozen, self._ignored_actions()) if found]:
+            return causes
+        if self.history.episodes < LEAST_EPISODES:
+            return []
+        if found := self._same_return():
+            return [found]
+        if self._score is None:
+            return []
+        symptoms = self._values_beyond_returns(), self._loop() or self._below_training(), self._like_random()
+        return [found for found in symptoms if found]
+
+    # What the findings share.
+
+    @cached_property
+    def _score(self) -> Returns | None:
+        returns = [value / (HORIZON if self.endless else 1) for value in self.evaluation.returns]
+        return Returns.of(returns).as_spread_as(self.history.late) if returns else None
+
+    @property
+    def _is_held_out(self) -> bool:
+        return self.scoring is not self.training
+
+    @property
+    def _is_near_optimal(self) -> bool:
+        regret, optimum = self.evaluation.regret, self.evaluation.optimal_value
+        return regret is not None and regret <= _NEAR_OPTIMAL * abs(optimum or 0.0)
+
+    def _is_above(self, other: Returns, standard_errors: float) -> bool:
+        """Training's last episodes are many more than the score's, and speak for it unless it falls short of them."""
+        score, late = self._score, self.history.late
+        if score is None or self._is_held_out:
+            return late.beats(other, standard_errors)
+        backs_score = not late.beats(score, _PROBABLY)
+        return score.beats(other, standard_errors) or (backs_score and late.beats(other, standard_errors))
+
+    @cached_property
+    def _has_learned(self) -> bool:
+        return self.history.episodes >= LEAST_EPISODES and self._is_above(self.history.early, _CLEARLY)
+
+    @cached_property
+    def _play(self) -> RandomPlay | None:
+        return None if self._has_learned or self._score is None else self.start_random_play()
+
+    @cached_property
+    def _random_returns(self) -> list[float]:
+        if self._play is None:
+            return []
+        return _unless_it_fails(self._play.rewards_per_step if self.endless else self._play.returns) or []
+
+    @property
+    def _has_rare_prize(self) -> bool:
+        """Then the few episodes that can be played here tell no policy from another."""
+        if len(self._random_returns) < LEAST_EPISODES:
+            return False
+        random = Returns.of(self._random_returns)
+        typical, spread = max(random.mean, self.history.late.mean), self.history.late.deviation
+        return self.history.highest > typical + _RARE_PRIZE * max(spread, random.deviation) + 1e-9 * abs(
+            typical
+        )
+
+    @property
+    def _unit(self) -> str:
+        return "reward per step" if self.endless else "return"
+
+    # The findings.
+
+    def _ignored_actions(self) -> Finding | None:
+        play, pairs = self._play, zip(self._random_returns, self.evaluation.returns)
+        if play is None or self._has_rare_prize or (not self.endless and any(a != b for a, b in pairs)):
+            return None
+        matter = _unless_it_fails(lambda: play.actions_matter(episodes_end=not self.endless))
+        return IGNORED_ACTIONS if matter is False else None
+
+    def _same_return(self) -> Finding | None:
+        paid, score = self.history.highest, self._score
+        if not self.history.never_differed:
+            return None
+        # An agent that was good from its first episode on is not in want of a signal.
+        if self._random_returns and np.mean(self._random_returns) < paid - 1e-9 * abs(paid):
+            return None
+        if score and not self._is_held_out and score.mean > paid + 1e-9 * abs(paid):
+            return None
+        return Finding(
+            "same-return",
+            f"The {self._unit} was {_number(paid)} {'throughout' if self.endless else 'in every episode of'} "
+            "training, so there was nothing to learn from.",
+            "See that the reward is computed and returned. If it comes only at a distant goal, explore further "
+            "(exploration: ez-greedy, or more steps), reward progress, or start from a rule with init.",
+        )
+
+    def _values_beyond_returns(self) -> Finding | None:
+        score, history, played = self._score, self.history, self.evaluation
+        if self.endless or not self.sees_own_rewards or played.capped or score is None:
+            return None
+        # Luck alone takes the best of n episodes about this far above their mean.
+        luck = (math.sqrt(2 * math.log(history.episodes)) + 1) * score.deviation + 0.05 * abs(score.mean)
+        if (
+            self._has_learned
+            and score.mean > 0
+            and (self._is_held_out or score.mean + luck >= history.highest)
+        ):
+            return None  # whatever its values are, it plays as well as training ever did
+        starts = [episode.start for episode in self.witness.episodes]
+        value = _unless_it_fails(lambda: _mean_value(self.agent, starts))
+        paid = max(history.highest, *played.returns)
+        ceiling = max(paid, *played.discounted_returns, 0.0)
+        margin = max(ceiling, abs(float(np.mean(played.discounted_returns))), score.deviation)
+        if value is None or value <= ceiling + margin:
+            return None
+        seen = f"The agent values a start at {_number(value)}, but no episode paid more than {_number(paid)}"
+        if 2 * sum(episode.timed_out for episode in self.witness.episodes) < len(starts):
+            fix = "Its values are overestimates. Lower the learning_rate or gamma, or train for longer."
+            return Finding("values-too-high", f"{seen}.", fix)
+        return Finding(
+            "time-limit",
+            f"{seen}. Episodes end by truncation, so it plans for steps that never come.",
+            "If the time limit is part of the problem, set finite_horizon: true.",
+        )
+
+    def _loop(self) -> Finding | None:
+        episodes = self.witness.episodes
+        stuck = [episode for episode in episodes if episode.loop and episode.loop.reward_per_step <= 0]
+        if self.endless or not stuck or self._is_near_optimal or not self._does_harm(stuck):
+            return None
+        actions = min((episode.loop.actions for episode in stuck if episode.loop), key=len)
+        listed = ", ".join(f"{np.asarray(action).tolist()!s:.40}" for action in actions)
+        what = (
+            f"action {listed}, which changed nothing"
+            if len(actions) == 1
+            else f"actions {listed} in a circle"
+        )
+        if len(actions) > 1:
+            fix = "Train for longer, charge a little for each step, or set memory: true if states look alike."
+        elif self.scoring.masked:
+            fix = "If that move is impossible there, the mask should rule it out. Otherwise train for longer."
+        else:
+            fix = (
+                'If that move is impossible there, give a mask: return info["action_mask"], with a flag for each '
+                "action, or define action_masks(). Otherwise train for longer."
+            )
+        return Finding(
+            "loop",
+            f"The greedy policy got stuck in a loop in {len(stuck)} of {len(episodes)} episodes: it repeated "
+            f"{what}, until time ran out.",
+            fix,
+        )
+
+    def _does_harm(self, stuck: list[Sighting]) -> bool:
+        """A policy may well stay put once it has arrived, or where that is the way to survive."""
+        history, played = self.history, self.evaluation
+        paid = Returns.of([played.returns[episode.number] for episode in stuck]).as_spread_as(history.late)
+        if history.late.beats(paid, _PROBABLY) and history.late.mean - paid.mean > abs(history.late.mean) / 4:
+            return True
+        costs = all(
+            episode.timed_out and episode.loop and episode.loop.reward_per_step < 0 for episode in stuck
+        )
+        could_end = history.late_length < min(played.lengths[episode.number] for episode in stuck)
+        return costs and could_end and history.highest - paid.mean > abs(paid.mean) / 2
+
+    def _below_training(self) -> Finding | None:
+        score, history = self._score, self.history
+        if score is None or self._is_held_out or self._is_near_optimal:
+            return None
+        # An environment that moves on, through days or levels, is scored where training began.
+        rivals = [history.late, *([history.early] if self.training.supply.carries_state else [])]
+        if not all(x.beats(score, _CLEARLY) and x.mean - score.mean > abs(x.mean) / 2 for x in rivals):
+            return None
+        return Finding(
+            "greedy-below-training",
+            f"The greedy policy's {self._unit} is {_number(score.mean)}, far below the "
+            f"{_number(history.late.mean)} of training's last {'steps' if self.endless else 'episodes'}.",
+            "It leans on its random moves. If the observation does not show the whole state, set memory: true. "
+            "If the task needs a random policy, score it with eval --sample. Otherwise train for longer.",
+        )
+
+    def _like_random(self) -> Finding | None:
+        score = self._score
+        if score is None or len(self._random_returns) < LEAST_EPISODES or self._is_near_optimal:
+            return None
+        random = Returns.of(self._random_returns)
+        is_better = score.beats(random, _PROBABLY) if self._is_held_out else self._is_above(random, _PROBABLY)
+        if is_better or self._wins_the_same_episodes():
+            return None
+        if self._has_rare_prize and not random.beats(score, _CLEARLY):
+            return None
+        return Finding(
+            "no-better-than-random",
+            f"The policy cannot be told to beat random play: its {self._unit} is {_number(score.mean)}, and random "
+            f"play's is {_number(random.mean)}.",
+            "Train for longer, or try another learning_rate. See that the observation shows what the reward "
+            "depends on, and set memory: true if that is only seen earlier.",
+        )
+
+    def _wins_the_same_episodes(self) -> bool:
+        """Much of an episode's luck is the same for both, such as the day that it falls on."""
+        gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
+        return not self.endless and len(gains) > 1 and Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
+
+
+def _mean_value(agent: Agent, starts: list[Any]) -> float | None:
+    values: list[Any] = [agent.value_estimate(start.seen, start.mask) for start in starts]
+    return None if None in values else float(np.mean(values))
+
+
+def _unless_it_fails(work: Callable[[], Any]) -> Any:
+    """The run is trained and scored by now, and is not to be lost over an environment that random play upsets."""
+    try:
+        return work()
+    except (Exception, SystemExit):
+        return None
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value + 0.0:.3g}"

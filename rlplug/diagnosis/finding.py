@@ -1,0 +1,46 @@
+"""What a diagnosis reports."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong. `name` is its kind, `seen` the evidence, and `fix` what most likely helps."""
+
+    name: str
+    seen: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.seen} {self.fix}"
+
+
+def findings_in(summary: Mapping[str, Any]) -> list[Finding]:
+    return [Finding(**stored) for stored in summary.get("findings", ())]
+
+
+def log_findings(summary: Mapping[str, Any]) -> None:
+    """Unless a program has set logging up, these go to standard error."""
+    for found in findings_in(summary):
+        logging.getLogger("rlplug.findings").warning("%s on %s: %s", summary["agent"], summary["env"], found)
+
+
+FROZEN = Finding(
+    "frozen-observation",
+    "The observation never changed.",
+    "See that reset and step build it from the present state. If there is nothing to observe, as in a bandit, "
+    "make the space Discrete(1).",
+)
+STALE = Finding(
+    "frozen-observation",
+    "The observation never changed within an episode.",
+    "See that step builds it from the new state, and does not return the one from reset.",
+)
+IGNORED_ACTIONS = Finding(
+    "ignored-actions",
+    "Actions change nothing: from the same start, other actions gave the very same observations and rewards.",
+    "See that step applies its action, and compares it with values that the action space really has.",
+)

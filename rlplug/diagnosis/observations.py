@@ -1,0 +1,73 @@
+"""Notices an observation that never changes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlplug.diagnosis.finding import FROZEN, STALE, Finding
+from rlplug.envs.attributes import digest_of
+from rlplug.envs.problem import Problem
+from rlplug.spaces.leaves import leaves, ranges
+
+ENOUGH_STEPS = 200
+
+
+@dataclass
+class Sightings:
+    """What the steps so far have shown. It holds JSON values, as a checkpoint keeps it."""
+
+    steps: int = 0
+    steps_within: int = 0
+    """Those that did not end their episode. An episode's last observation is often a mere filler."""
+    first: int | None = None
+    starts_differ: bool = False
+    changes_within: bool = False
+
+
+class ObservationWatch:
+    """Is shown steps for as long as it `is_undecided`, which in a sound environment is a step or two."""
+
+    def __init__(self, problem: Problem, seen: Sightings | None = None) -> None:
+        self.seen = seen or Sightings(changes_within=_has_one_value(problem))
+
+    @property
+    def is_undecided(self) -> bool:
+        seen = self.seen
+        has_single_steps = seen.steps >= ENOUGH_STEPS and not seen.steps_within
+        return not (seen.changes_within or (seen.starts_differ and has_single_steps))
+
+    def see(self, first: Any, obs: Any, ended: bool) -> None:
+        """`first` is the observation that the episode began with."""
+        seen, start = self.seen, digest_of(first)
+        seen.steps += 1
+        seen.first = start if seen.first is None else seen.first
+        seen.starts_differ |= start != seen.first
+        if not ended:
+            seen.steps_within += 1
+            seen.changes_within |= start is None or digest_of(obs) != start
+
+    def finding(self) -> Finding | None:
+        seen = self.seen
+        if seen.changes_within or seen.steps < ENOUGH_STEPS:
+            return None
+        if not seen.starts_differ:
+            return FROZEN
+        return STALE if seen.steps_within >= ENOUGH_STEPS // 2 else None
+
+
+def finding_in_model(problem: Problem) -> Finding | None:
+    """A compiled loop shows no observations, but its model has them all."""
+    model = problem.require_model()
+    digests = (digest_of(model.observation(n)) for n in range(model.n_states))
+    first = next(digests)
+    return FROZEN if not _has_one_value(problem) and all(digest == first for digest in digests) else None
+
+
+def _has_one_value(problem: Problem) -> bool:
+    """Such a space says that there is nothing to observe."""
+    parts = [leaf.space for leaf in leaves(problem.observation_space)]
+    return all(
+        max(levels[1], default=1) == 1
+        if (levels := ranges(part))
+        else hasattr(part, "low") and bool((part.low == part.high).all())
+        for part in parts
+    )

@@ -1,0 +1,137 @@
+"""Plays at random, within limits, on one untouched copy after another."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rlplug.contracts.agent import Agent, Policy
+from rlplug.contracts.seeding import own_global_generators
+from rlplug.contracts.training import Training
+from rlplug.diagnosis.finding import Finding
+from rlplug.diagnosis.observations import ObservationWatch
+from rlplug.envs.attributes import digest_of
+from rlplug.envs.problem import Problem
+from rlplug.envs.tally import Tally
+from rlplug.scoring.episodes import REPORTING, Moment, Player
+
+_GLANCE = 20  # steps, which show most environments to heed their actions
+_LEAST_DIFFERENCES = 100
+_EPISODES, _STEPS = 20, 1_000  # a mean of random play wants both
+STRETCH = 100
+"""The steps of an endless task that stand for an episode."""
+
+
+class _RandomAgent(Agent):
+    """Draws each legal action evenly."""
+
+    learns, uses_masks, takes_entry_masks = False, True, True
+
+    def learn(self, training: Training) -> None:
+        pass
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        return self.policy(self.rng)(obs, mask)
+
+    def policy(self, rng: np.random.Generator) -> Policy:
+        draw = self.task.actions.sampler(rng)
+        return lambda obs, mask: draw(mask)
+
+
+@dataclass(kw_only=True)
+class RandomPlay:
+    """Meets the episodes that a score of this `seed` and `stream` meets.
+
+    Each walk ends after `steps` steps or `episodes` episodes, and all are over after `seconds`.
+    """
+
+    problem: Problem
+    steps: int
+    episodes: int
+    seconds: float
+    seed: int = 0
+    stream: str = REPORTING
+    tally: Tally = field(default_factory=Tally)
+    wrapper_statistics: list[Any] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._deadline = time.perf_counter() + self.seconds
+
+    def _walk(self, choices: int = 0) -> Generator[Moment, None, None]:
+        """`choices` seeds the actions alone."""
+        task = self.problem.task(choices)
+        task.wrapper_statistics = self.wrapper_statistics
+        agent, steps = _RandomAgent(task, None), 0
+        with own_global_generators(self.seed), closing(self.problem.supply.open_apart()) as env:
+            player = Player(agent, self.problem, env, self.seed, self.stream, self.tally, False)
+            for number in range(self.episodes):
+                for moment in player.episode(number):
+                    yield moment
+                    steps += moment.action is not None
+                    if steps > self.steps or time.perf_counter() > self._deadline:
+                        return
+
+    def returns(self) -> list[float]:
+        found: list[float] = []
+        with closing(self._walk()) as moments:
+            for count, moment in enumerate(moments):
+                if moment.action is None:
+                    found.append(moment.episode_return)
+                    if len(found) >= _EPISODES and count >= _STEPS:
+                        break
+        return found
+
+    def rewards_per_step(self) -> list[float]:
+        """For an endless task: the mean reward of each stretch."""
+        with closing(self._walk()) as moments:
+            totals = [
+                moment.episode_return for moment in islice(moments, 0, _EPISODES * STRETCH + 1, STRETCH)
+            ]
+        return (np.diff(totals) / STRETCH).tolist()
+
+    def frozen_observation(self) -> Finding | None:
+        watch, first = ObservationWatch(self.problem), None
+        with closing(self._walk()) as moments:
+            for moment in moments:
+                if first is not None:
+                    watch.see(first.obs, moment.obs, moment.action is None)
+                first = None if moment.action is None else first or moment
+                if not watch.is_undecided:
+                    break
+        return watch.finding()
+
+    def actions_matter(self, *, episodes_end: bool) -> bool | None:
+        """Whether other actions give other observations or rewards. None if too little was seen to tell."""
+        if self._compare_walks(_GLANCE) is None:
+            return True
+        if (same := self._compare_walks(self.steps)) is None:
+            return True
+        other_actions, episodes = same
+        # What the actions did may show only in an episode's last reward.
+        return False if other_actions >= _LEAST_DIFFERENCES and (episodes > 1 or not episodes_end) else None
+
+    def _compare_walks(self, length: int) -> tuple[int, int] | None:
+        """None if two walks differ in what they are shown. Else how many actions differed, and episodes ended."""
+        halfway = (time.perf_counter() + self._deadline) / 2
+        first = []
+        with closing(self._walk(0)) as moments:
+            for moment in islice(moments, length):
+                first.append((_shown(moment), digest_of(moment.action)))
+                if time.perf_counter() > halfway:
+                    break
+        other_actions = episodes = 0
+        with closing(self._walk(1)) as moments:
+            for (shown, action), moment in zip(first, moments):
+                if shown is None or _shown(moment) != shown:
+                    return None
+                other_actions += digest_of(moment.action) != action
+                episodes += moment.action is None
+        return other_actions, episodes
+
+
+def _shown(moment: Moment) -> int | None:
+    return digest_of((moment.obs, moment.mask, moment.episode_return, moment.action is None))

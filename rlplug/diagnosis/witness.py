@@ -1,0 +1,82 @@
+"""Looks on while a run's score is played, and so learns about its policy without a step of its own."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlplug.envs.attributes import digest_of
+from rlplug.scoring.episodes import Moment
+
+_EPISODES = 20
+_TAIL, _LEAST_TAIL = 32, 6  # the last steps of an episode that must go round for it to be a loop
+_LONGEST_PERIOD, _LEAST_ROUNDS = 8, 3
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Actions that were played round and round until their episode was over, always in the same states."""
+
+    actions: list[Any]
+    reward_per_step: float
+
+
+@dataclass
+class Sighting:
+    """One episode of the score. `number` is its place there."""
+
+    number: int
+    start: Moment
+    timed_out: bool = False
+    """Whether it was truncated, or had to be cut off."""
+    loop: Loop | None = None
+
+
+class Witness:
+    """Make it just before the score is played, since it also times the environment."""
+
+    def __init__(self) -> None:
+        self._made_at, self._count = time.perf_counter(), 0
+        self.episodes: list[Sighting] = []
+        self.seconds_to_open = self.seconds_a_step = 0.0
+        self._steps = 0
+
+    def watch(self, moments: Iterator[Moment]) -> Iterator[Moment]:
+        self._count += 1
+        return self._watched(self._count - 1, moments) if self._count <= _EPISODES else moments
+
+    def _watched(self, number: int, moments: Iterator[Moment]) -> Iterator[Moment]:
+        tail = deque([next(moments)], _TAIL + 1)
+        self.seconds_to_open = self.seconds_to_open or time.perf_counter() - self._made_at
+        self.episodes.append(episode := Sighting(number, tail[0]))
+        length = 0
+        try:
+            yield tail[0]
+            for moment in moments:
+                tail.append(moment)
+                length += 1
+                yield moment
+        finally:  # the scorer leaves an episode that does not end
+            episode.timed_out = tail[-1].timed_out or tail[-1].action is not None
+            episode.loop = self._loop_in([*tail][-max(length // 2, _LEAST_TAIL) - 1 :])
+            self._steps += length
+            played = time.perf_counter() - self._made_at - self.seconds_to_open
+            self.seconds_a_step = played / max(self._steps, 1)
+
+    def _loop_in(self, tail: list[Moment]) -> Loop | None:
+        steps, digests = tail[-2::-1], dict[int, Any]()  # the latest first
+
+        def digest(back: int) -> Any:
+            if back not in digests:
+                moment = steps[back]
+                digests[back] = digest_of((moment.obs, moment.action))
+            return digests[back]
+
+        if len(steps) < _LEAST_TAIL or digest(0) is None:
+            return None
+        for period in range(1, min(_LONGEST_PERIOD, len(steps) // _LEAST_ROUNDS) + 1):
+            if all(digest(back) == digest(back - period) for back in range(period, len(steps))):
+                paid = steps[0].episode_return - steps[period].episode_return
+                return Loop([moment.action for moment in steps[period - 1 :: -1]], paid / period)
+        return None
