@@ -4,43 +4,115 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.contracts.sample import Sample
+
+_SAMPLE_ROWS, _SAMPLE_NUMBERS, _FEWEST_ROWS = 512, 2**21, 32
+_OUTLYING_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
+_TOLERATED = 5.0  # outliers may widen the deviation this many times before they count for less
+_FAR_FROM_ZERO = 4096.0  # deviations, at which float32 has only three digits left for the differences
+
 
 class Normalizer:
-    """Standardises and clips numbers. `affine` holds the shift and the scale, and changes in place."""
+    """Standardises and clips numbers: `(numbers - origin - affine[0]) * affine[1]`.
+
+    `affine` is float32, and changes in place. `origin` is None, unless some numbers differ only in digits
+    that float32 lacks, as timestamps do. Outliers that would drown the other values, such as 9999 for
+    "no reading", are left out of the statistics. With `robust=False` all values count, and there is no origin.
+    """
 
     CLIP = 10.0
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, robust: bool = True) -> None:
         self.affine = np.array([np.zeros(size), np.ones(size)], np.float32)
+        self.origin: np.ndarray | None = None
+        self._robust, self._precise = robust, False
         self._count = 0
         self._mean = np.zeros(size)
         self._squares = np.zeros(size)
+        self._sample = Sample(min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // size) if robust and size else 0, size)
+        self._bulk: np.ndarray | None = None
+        self._bulk_due = _FEWEST_ROWS
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
-        return np.clip((numbers - self.affine[0]) * self.affine[1], -self.CLIP, self.CLIP, dtype=np.float32)
+        return self.scaled(numbers if self.origin is None else numbers - self.origin)
+
+    def scaled(self, offsets: np.ndarray) -> np.ndarray:
+        """Like a call, for numbers from which `origin` has been taken."""
+        return np.clip((offsets - self.affine[0]) * self.affine[1], -self.CLIP, self.CLIP, dtype=np.float32)
 
     def update(self, batch: np.ndarray) -> None:
         """Take in a batch of rows."""
-        batch = np.asarray(batch, np.float64)
-        if not len(batch):
+        given = np.asarray(batch)
+        if not len(given):
             return
+        self._precise = self._robust and not np.can_cast(given.dtype, np.float32)
+        batch = given.astype(np.float64, copy=False)
         mean = batch.sum(axis=0) / len(batch)
         moved, total = mean - self._mean, self._count + len(batch)
         self._squares += ((batch - mean) ** 2).sum(axis=0) + moved**2 * (self._count * len(batch) / total)
         self._mean += moved * (len(batch) / total)
         self._count = total
+
+        sample = self._sample
+        for row, place in sample.offer(len(batch)):
+            place[:] = batch[row]
+        if sample.offered >= self._bulk_due and len(sample.rows) >= _FEWEST_ROWS:
+            self._bulk, self._bulk_due = _bulk_of(sample.rows), sample.offered + sample.offered // 4
         self._refresh()
 
     def _refresh(self) -> None:
-        deviation = np.sqrt(self._squares / max(self._count, 1))
+        mean, deviation = self._mean, np.sqrt(self._squares / max(self._count, 1))
+        if self._bulk is not None and (drowned := deviation > _TOLERATED * self._bulk[1]).any():
+            drowned &= self._varies(*self._bulk)  # a rare flag is all that there is to see in its column
+            everything, bulk = np.array([mean, deviation]), self._bulk[:, drowned]
+            # Trust fades by degrees, so that a network's inputs never jump.
+            trust = (_TOLERATED * bulk[1] / deviation[drowned]) ** 2
+            everything[:, drowned] = bulk + trust * (everything[:, drowned] - bulk)
+            mean, deviation = everything
+        deviation = np.where(self._varies(mean, deviation), deviation, 1)
+        self.origin = None
+        if self._precise and (far := np.abs(mean) > _FAR_FROM_ZERO * deviation).any():
+            self.origin, mean = np.where(far, mean, 0), np.where(far, 0, mean)
+        self.affine[0], self.affine[1] = mean, 1 / deviation
+
+    def _varies(self, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         # The test for "constant so far" is relative, so that the observations' unit does not matter.
-        varies = deviation > 1e-7 * np.abs(self._mean) + 1e-30
-        self.affine[0] = self._mean
-        self.affine[1] = 1 / np.where(varies, deviation, 1)
+        return deviation > (1e-12 if self._precise else 1e-7) * np.abs(mean) + 1e-30
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self._count, "mean": self._mean.copy(), "squares": self._squares.copy()}
+        return {
+            "count": self._count,
+            "mean": self._mean.copy(),
+            "squares": self._squares.copy(),
+            "precise": self._precise,
+            "bulk": None if self._bulk is None else self._bulk.copy(),
+            "resume": {"sample": self._sample.state_dict(), "bulk_due": self._bulk_due},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean[:], self._squares[:] = state["count"], state["mean"], state["squares"]
+        self._precise, self._bulk = state.get("precise", False), state.get("bulk")
+        if resume := state.get("resume"):
+            self._sample.load_state_dict(resume["sample"])
+            self._bulk_due = resume["bulk_due"]
         self._refresh()
+
+
+def _bulk_of(rows: np.ndarray) -> np.ndarray:
+    """The mean and the deviation (2, columns) of each column without its outliers.
+
+    Outliers are a few distinct values, however often they come, that lie beyond a wide gap. So a long tail
+    is part of the bulk, and a code for "missing" is not.
+    """
+    values = np.sort(rows.T, axis=1)
+    distinct = np.diff(values, axis=1, prepend=-np.inf) > 0
+    counts = distinct.sum(axis=1, keepdims=True)
+    middle = np.argmax(distinct.cumsum(axis=1) * 2 >= counts, axis=1, keepdims=True)
+    distances = np.abs(values - np.take_along_axis(values, middle, axis=1))
+    rising = np.sort(np.where(distinct, distances, np.inf), axis=1)
+    beyond = counts - np.arange(1, len(rows))  # how many distinct values are farther than each
+    before_gap = (beyond <= np.maximum(1, _OUTLYING_SHARE * counts)) & (rising[:, :-1] > 0)
+    before_gap &= rising[:, 1:] > _GAP * rising[:, :-1]
+    inside = distances <= np.where(before_gap, rising[:, :-1], np.inf).min(axis=1, keepdims=True)
+    inside |= ~inside.any(axis=1, keepdims=True)  # a column that holds NaN
+    return np.array([values.mean(axis=1, where=inside), values.std(axis=1, where=inside)])

@@ -53,7 +53,7 @@ class _Runner:
         if codes.size and not 0 <= codes.min() <= codes.max() < self._task.observations.n_categories:
             raise RlplugError("These inputs hold a discrete observation that is outside the network's space.")
         # The copies keep the caller's later changes away from a backward pass.
-        numbers = self._normalizer(numbers) if self._normalizer and numbers.size else numbers.copy()
+        numbers = self._normalizer.scaled(numbers) if self._normalizer and numbers.size else numbers.copy()
         return [torch.from_numpy(array) for array in (numbers, codes.copy(), extra.copy(), *inputs.images)]
 
     def _run(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> Tensor:
