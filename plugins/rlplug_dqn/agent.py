@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy import ndarray
 
-from rlplug import RlplugError, Transition
+from rlplug import RlplugError, Task, Transition
 from rlplug.nn import Batch, Inputs
 from rlplug_dqn.base import DqnBase
 
@@ -22,6 +22,11 @@ class Dqn(DqnBase):
         "n_steps": [1, 3, 5],
         "batch_size": [32, 64, 128],
     }
+
+    @classmethod
+    def suitability(cls, task: Task) -> float:
+        # Q-values share nothing between actions, so many combinations are better chosen entry by entry.
+        return 2.0 if task.n_actions <= (64 if task.actions.is_factored else 1000) else 0.5
 
     def observe(self, transition: Transition) -> None:
         slot = self.replay.add(transition, None, self._cuts_returns and self._explored(transition))

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from rlplug import RlplugError
 from rlplug.kernels import FixedTypes, lean
+from rlplug_dqn.traced import traced_q
 
 _NO_MASK = np.zeros((0, 0), np.bool_)
 
@@ -24,6 +25,8 @@ class Head:
 
     def real_q(self, outputs: ndarray, unit: float, q: ndarray) -> ndarray:
         """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it."""
+        if type(outputs) is not ndarray:  # an export's symbolic array, which no kernel takes
+            return traced_q(outputs, self._n_actions, unit)
         _combine_float64.call(outputs, _NO_MASK, float(unit), q)
         return q
 

@@ -53,7 +53,14 @@ class TabularQ(QAgent):
 
     config: Config
     default_steps = 200_000
+    keeps_table = True
     search_space = {"exponent": {"low": 0.3, "high": 0.9}, "double": [False, True]}
+
+    @classmethod
+    def suitability(cls, task: Task) -> float:
+        n_observations = task.observations_count
+        is_small = n_observations and n_observations * task.n_actions <= 20_000
+        return 3.0 if task.has_model or is_small else 0.0
 
     @classmethod
     def default_strategy(cls, task: Task, config: Config) -> Any:

@@ -19,6 +19,10 @@ class RandomAgent(StepAgent):
         super().__init__(task, config)
         self._training, self._acting = self.policy(self.rng), self.policy(self.rng.spawn(1)[0])
 
+    @classmethod
+    def suitability(cls, task: Task) -> float:
+        return 1.0
+
     def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
         draw = self.task.actions.sampler(rng)
         return lambda obs, mask: draw(self.task.mask_for(obs, mask))

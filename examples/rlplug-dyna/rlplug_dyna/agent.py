@@ -12,6 +12,7 @@ class DynaQ(QAgent):
         planning_steps: Count = Field(5, ge=0, description="Imagined steps after each real one.")
 
     default_steps = 30_000
+    keeps_table = True
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)

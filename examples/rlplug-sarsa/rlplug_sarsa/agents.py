@@ -10,6 +10,8 @@ class ExpectedSarsa(QAgent):
     class Config(QAgent.Config):
         learning_rate: float = Field(0.1, gt=0, le=1, description="The size of a step.")
 
+    keeps_table = True
+
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         self.table: dict[Any, np.ndarray] = {}
