@@ -4,13 +4,12 @@ Every timing has a process of its own, because JAX and torch would share their t
 """
 
 import json
-import os
 import sys
 from functools import partial
 from typing import Any
 
 import psutil
-from timing import chosen, header, python, row, seconds
+from timing import at_each_thread_count, chosen, header, python, row, seconds
 
 ATARI = {"name": "ale_py:ALE/Pong-v5", "frameskip": 1, "repeat_action_probability": 0}
 ATARI_WRAPPERS = ["AtariPreprocessing", {"name": "FrameStackObservation", "stack_size": 4}]
@@ -85,16 +84,8 @@ def measure(
 
 def best(side: str, case: tuple[Any, ...], steps: int, device: str = "cpu") -> tuple[float, float]:
     """Steps a second and bytes a step."""
-    results = []
-    for threads in sorted({1, min(os.cpu_count() or 1, 4)}):
-        settings = {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": str(threads)}
-        if threads == 1:
-            settings["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
-        given = json.dumps([side, *case, steps, threads, device])
-        results.append(
-            json.loads(python(__file__, "measure", given, env=os.environ | settings).splitlines()[-1])
-        )
-    return max(results)
+    given = dict(zip(("env", "hidden", "batch", "every"), case))
+    return max(at_each_thread_count(__file__, side=side, **given, steps=steps, device=device))
 
 
 def vectors() -> None:
@@ -139,7 +130,18 @@ def pixels(
     peer = max(speed for side, (speed, _) in results.items() if not side.startswith("rlplug"))
     for side, (speed, _) in results.items():
         # Memory is measured in a longer run with few updates, so that only the replay grows.
-        filling = json.dumps([side, "Pong", [512], 32, 100, 10_000, 1, device])
+        filling = json.dumps(
+            {
+                "side": side,
+                "env": "Pong",
+                "hidden": [512],
+                "batch": 32,
+                "every": 100,
+                "steps": 10_000,
+                "threads": 1,
+                "device": device,
+            }
+        )
         memory = (
             json.loads(python(__file__, "measure", filling).splitlines()[-1])[1]
             if side in ("sb3", "rlplug") and device == "cpu"
@@ -157,6 +159,6 @@ def gpu() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["measure"]:
-        measure(*json.loads(sys.argv[2]))
+        measure(**json.loads(sys.argv[2]))
     else:
         chosen([vectors, pixels, gpu])

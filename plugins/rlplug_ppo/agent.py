@@ -22,16 +22,8 @@ class Ppo(nn.DeepAgent, StepAgent):
     uses_masks = takes_entry_masks = True
     default_steps = 200_000
     saved = (
-        "actor",
-        "critic",
-        "log_std",
-        "returns",
-        "optimiser",
-        "rollout",
-        "noise",
-        "period",
-        "steps",
-        "updates",
+        *("actor", "critic", "log_std", "rewards", "returns", "optimiser", "rollout"),
+        *("noise", "period", "steps", "updates"),
     )
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 3e-3)],
@@ -61,7 +53,8 @@ class Ppo(nn.DeepAgent, StepAgent):
         self.critic = nn.Network(
             task, 1, self.rng, config, normalizer=self.actor.normalizer, output_scale=0.01, **shape
         )
-        self.returns = nn.Normalizer(1)
+        self.rewards = nn.RewardScale(task)
+        self.returns = nn.Normalizer(1, robust=False)
         """The critic's output is a return, standardised by this."""
         self.optimiser = nn.Optimiser(
             [self.actor, self.critic, self.log_std], config.max_grad_norm, epsilon=1e-5
@@ -125,6 +118,7 @@ class Ppo(nn.DeepAgent, StepAgent):
                 transition.action, self.task.mask_for(transition.obs, transition.mask)
             )
         self.rollout.add(transition, draw)
+        self.rewards.observe(transition)
         self.steps += 1
         if len(self.rollout) >= self.period:
             self._learn_from_rollout()
@@ -135,15 +129,31 @@ class Ppo(nn.DeepAgent, StepAgent):
         shift, scale = self.returns.affine[:, 0].tolist()
         return self.critic(obs)[:, 0] / scale + shift
 
+    def _advantages_and_targets(self) -> tuple[ndarray, ndarray]:
+        """For each row of the rollout: how much better than usual its action was, and what the critic should give."""
+        config, rewards = self.config, self.rewards
+        rewards.refresh()
+        in_units = self.rollout.advantages(
+            lambda obs: self._values(obs) / rewards.unit, config.gae_lambda, rewards
+        )
+        advantages, returns = (numbers * rewards.unit for numbers in in_units)
+        self.log(value=returns.mean())
+        if config.scale_rewards:
+            self.returns.update(returns[:, None])
+        shift, scale = self.returns.affine[:, 0].tolist()
+        if config.normalize_advantage == "rollout" and len(advantages) > 1:
+            advantages = (advantages - advantages.mean()) / max(
+                advantages.std(), rewards.prize_noise, 1e-6 / scale
+            )
+        else:
+            advantages *= scale
+        return advantages, (returns - shift) * scale
+
     def _learn_from_rollout(self) -> None:
         config, rollout, distribution = self.config, self.rollout, self.distribution
         if self.actor.normalizer:
             rollout.feed(self.actor.normalizer)
-        advantages, returns = rollout.advantages(self._values, config.gae_lambda)
-        if config.scale_rewards:
-            self.returns.update(returns[:, None])
-        shift, scale = self.returns.affine[:, 0].tolist()
-        advantages, targets = advantages * scale, (returns - shift) * scale
+        advantages, targets = self._advantages_and_targets()
         draws, old_log_p = rollout.actions(), np.empty(len(rollout))
         for rows, obs in rollout.minibatches(256):
             old_log_p[rows] = distribution.evaluate(self.actor(obs), draws, rows)[0]
@@ -151,7 +161,7 @@ class Ppo(nn.DeepAgent, StepAgent):
         # The schedules stand where the rollout began, so that the last one counts too.
         began = self.steps - len(rollout)
         rate, clip_range = self.learning_rate(began), config.clip_range(began)
-        ent_coef, vf_coef, standardise = config.ent_coef, config.vf_coef, config.normalize_advantage
+        ent_coef, vf_coef, standardise = config.ent_coef, config.vf_coef, config.normalize_advantage is True
         most_kl = 1.5 * (config.target_kl or math.inf)
         measures = []
         for rows, obs in rollout.minibatches(config.batch_size, self.rng, config.n_epochs):
@@ -174,7 +184,7 @@ class Ppo(nn.DeepAgent, StepAgent):
             means = dict(zip(("loss", "entropy", "approx_kl", "clip_fraction"), np.mean(measures, axis=0)))
             if not math.isfinite(sum(means.values())):
                 raise RlplugError(f"Training diverged by step {self.steps}. Lower the learning_rate.")
-            self.log(value=returns.mean(), **means)
+            self.log(**means)
         if len(self.log_std.flat):
             self.log(exploration=np.exp(self.log_std.flat).mean())
 

@@ -30,7 +30,9 @@ class PpoConfig(DeepAgent.Config):
     clip_range: Schedule = Field(
         _CLIP_RANGE, description="How far an action's probability may change, as a share, in one rollout."
     )
-    normalize_advantage: bool = Field(True, description="Standardise the advantages in each minibatch.")
+    normalize_advantage: bool | Literal["rollout"] = Field(
+        "rollout", description="Standardise the advantages in each rollout. True does it in each minibatch."
+    )
     ent_coef: float = Field(0.0, ge=0, description="The weight of the policy's entropy in the loss.")
     vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
     max_grad_norm: float | None = Field(0.5, gt=0, description="The gradient is clipped to this length.")

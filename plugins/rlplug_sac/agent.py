@@ -26,7 +26,7 @@ class Sac(nn.DeepAgent, StepAgent):
     default_steps = 50_000
     saved = (
         *("actor", "slow_actor", "critics", "targets", "log_alpha", "optimisers", "replay", "rewards"),
-        *("steps", "updates", "warm_up", "held", "held_for"),
+        *("steps", "updates", "warm_up", "held"),
     )
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
@@ -62,7 +62,7 @@ class Sac(nn.DeepAgent, StepAgent):
         self.log_alpha = nn.Parameter([math.log(max(config.first_ent_coef, 1e-30))])
         """The log of the entropy's weight."""
         self.optimisers = [nn.Optimiser(self.critics), nn.Optimiser([self.actor, self.log_alpha])]
-        self.rewards = nn.RewardScale()
+        self.rewards = nn.RewardScale(task)
         self.replay = nn.Replay(
             task,
             config.buffer_size,
@@ -74,8 +74,8 @@ class Sac(nn.DeepAgent, StepAgent):
             normalizer=self.actor.normalizer,
         )
         self.steps = self.updates = 0
-        self.held, self.held_for = np.zeros((config.n_envs, size)), np.zeros(config.n_envs, np.int64)
-        """Each copy's random action during the warm-up, and the steps for which it still holds."""
+        self.held: list[Any] = [[0, 0.0, 0]] * config.n_envs
+        """For each copy in the warm-up: which number is held, at what, and for how many more steps."""
 
     @classmethod
     def unfit(cls, task: Task, config: SacConfig) -> str | None:
@@ -109,7 +109,7 @@ class Sac(nn.DeepAgent, StepAgent):
 
     def explore(self, obs: Any, mask: Any = None) -> Any:
         warm = self.steps >= self.warm_up
-        numbers = Draw(self.actor.one(obs), self.rng).action[0] if warm else self._held_numbers(0)
+        numbers = Draw(self.actor.one(obs), self.rng).action[0] if warm else self._random_numbers(0)
         return self.task.actions.compose((), numbers)
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
@@ -117,27 +117,35 @@ class Sac(nn.DeepAgent, StepAgent):
         rows = (
             Draw(self.actor(observations), self.rng).action
             if warm
-            else map(self._held_numbers, range(len(observations)))
+            else map(self._random_numbers, range(len(observations)))
         )
         return [self.task.actions.compose((), numbers) for numbers in rows]
 
-    def _held_numbers(self, copy: int) -> ndarray:
-        """A random action. It is now and then held for long, which reaches places that jitter does not."""
-        if self.held_for[copy] <= 0:
-            self.held[copy] = self.rng.uniform(-1, 1, self.held.shape[1])
-            self.held_for[copy] = min(self.rng.zipf(2), _LONGEST_HOLD)
-        self.held_for[copy] -= 1
-        return self.held[copy]
+    def _random_numbers(self, copy: int) -> ndarray:
+        """One of them is held for a heavy-tailed number of steps, which reaches places that jitter does not.
+
+        Holding them all would throw a body of many joints on its back, and teach it to get along there.
+        """
+        numbers = self.rng.uniform(-1, 1, self.task.actions.n_numbers)
+        which, value, left = self.held[copy]
+        if not left:
+            which, value, left = (
+                int(self.rng.integers(len(numbers))),
+                float(numbers[0]),
+                min(self.rng.zipf(2), _LONGEST_HOLD),
+            )
+        numbers[which], self.held[copy] = value, [which, value, left - 1]
+        return numbers
 
     def observe(self, transition: Transition) -> None:
         self.replay.add(transition, self.task.actions.numbers(transition.action))
         if self.config.scale_rewards:
-            self.rewards.add(transition.reward)
+            self.rewards.observe(transition)
         self.steps += 1
         if self.steps % self.period == 0 and self.steps > self.warm_up:
             self.rewards.refresh()
             for _ in range(self._n_updates):
-                self._update(self.replay.sample(self.batch_size, self.rewards.unit, reuse=True))
+                self._update(self.replay.sample(self.batch_size, self.rewards, reuse=True))
 
     def _update(self, batch: nn.Batch) -> None:
         config, rate, alpha = self.config, self.learning_rate(self.steps), math.exp(self.log_alpha.flat[0])
@@ -171,7 +179,9 @@ class Sac(nn.DeepAgent, StepAgent):
         loss = 0.0
         for critic in self.critics:
             errors = critic.forward(batch.obs, batch.action)
-            loss += _soft_errors.call(errors, batch.reward, batch.discount, first, second, later.log_p, alpha)
+            loss += _soft_errors.call(
+                errors, batch.reward, batch.discount, first, second, later.log_p, alpha, self.config.pessimism
+            )
             critic.backward(errors)
         return loss
 
@@ -179,7 +189,7 @@ class Sac(nn.DeepAgent, StepAgent):
         """Give the actor the gradient of mean(α log π(a) − min Q(s, a)). Returns that Q's mean, and the entropy."""
         draw = Draw(self.actor.forward(batch.obs), self.rng)
         by_q = [critic.forward(batch.obs, draw.action) for critic in self.critics]
-        value, entropy = _climb_the_lower.call(*by_q, draw.log_p)
+        value, entropy = _climb_the_lower.call(*by_q, draw.log_p, self.config.pessimism)
         first, second = (
             critic.backward(slopes, weights=False, extra=True) for critic, slopes in zip(self.critics, by_q)
         )
@@ -200,6 +210,7 @@ def _soft_errors(
     second: ndarray,
     log_p: ndarray,
     alpha: float,
+    pessimism: float,
 ) -> float:
     """Replace `q` by the gradient of half its mean squared error, and give that loss.
 
@@ -207,7 +218,8 @@ def _soft_errors(
     """
     rows, loss = len(q), 0.0
     for row in range(rows):
-        later = min(first[row, 0], second[row, 0]) - alpha * log_p[row]
+        share = _share_of_first(first[row, 0], second[row, 0], pessimism)
+        later = share * first[row, 0] + (1 - share) * second[row, 0] - alpha * log_p[row]
         error = q[row, 0] - (reward[row] + discount[row] * later)
         q[row, 0] = error / rows
         loss += 0.5 * error * error
@@ -216,12 +228,20 @@ def _soft_errors(
 
 @FixedTypes
 @lean
-def _climb_the_lower(first: ndarray, second: ndarray, log_p: ndarray) -> tuple[float, float]:
+def _climb_the_lower(
+    first: ndarray, second: ndarray, log_p: ndarray, pessimism: float
+) -> tuple[float, float]:
     """Replace two values (rows, 1) by the gradient of −mean(the lower). Gives that mean, and the entropy."""
     rows, value, entropy = len(first), 0.0, 0.0
     for row in range(rows):
-        value += min(first[row, 0], second[row, 0])
+        share = _share_of_first(first[row, 0], second[row, 0], pessimism)
+        value += share * first[row, 0] + (1 - share) * second[row, 0]
         entropy -= log_p[row]
-        first_is_lower = first[row, 0] <= second[row, 0]
-        first[row, 0], second[row, 0] = (-1 / rows, 0.0) if first_is_lower else (0.0, -1 / rows)
+        first[row, 0], second[row, 0] = -share / rows, (share - 1) / rows
     return value / rows, entropy / rows
+
+
+@lean
+def _share_of_first(first: float, second: float, pessimism: float) -> float:
+    """How much the first of two critics' values counts."""
+    return (1 + pessimism) / 2 if first <= second else (1 - pessimism) / 2

@@ -41,6 +41,9 @@ class SacConfig(DeepAgent.Config):
     target_entropy: float | Literal["auto"] = Field(
         "auto", description="What a learned ent_coef aims at. auto is -1 for each number of an action."
     )
+    pessimism: float = Field(
+        1.0, ge=0, le=1, description="1 trusts the lower critic, and 0 the mean of the two."
+    )
     act_with_target: bool = Field(True, description="Act by an average of recent actors.")
     scale_rewards: bool = Field(True, description="Learn in units of a typical reward.")
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(

@@ -9,6 +9,7 @@ from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs
+from rlplug.nn.rewards import RewardScale, unit_and_pooling
 
 _NO_NUMBERS, _NO_INDICES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
 
@@ -54,20 +55,22 @@ class Gatherer:
         # The kernel copies float32 numbers and action indices. NumPy copies what is rarer.
         self._float32, self._indices = coder.number_dtype == np.float32, store.action_shape is None
         self._rare_observations = bool(coder.images or (coder.n_numbers and not self._float32))
+        numbers = (obs.numbers, next_obs.numbers) if self._float32 else (_NO_NUMBERS, _NO_NUMBERS)
         self._arguments = (
             n_steps, gamma, slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
-            obs.numbers, next_obs.numbers, obs.codes, next_obs.codes, *masks,
+            *numbers, obs.codes, next_obs.codes, *masks,
         )  # fmt: skip
 
-    def gather(self, reward_unit: float) -> Batch:
+    def gather(self, rewards: float | RewardScale) -> Batch:
         """Each of the batch's slots must hold a transition."""
+        reward_unit, pooling = unit_and_pooling(rewards)
         if not reward_unit > 0:
             raise RlplugError(f"reward_unit = {reward_unit}, but it should be above 0.")
         batch, columns, observations = self.batch, self._store.columns, self._store.observations
         _gather.call(
             columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,
             observations.columns.numbers if self._float32 else _NO_NUMBERS, observations.columns.codes,
-            columns.masks, float(reward_unit), *self._arguments,
+            columns.masks, float(reward_unit), *pooling, *self._arguments,
         )  # fmt: skip
         if not self._indices:
             batch.action[...] = columns.action.take(batch.slot, 0)
@@ -81,7 +84,8 @@ class Gatherer:
 @lean
 def _gather(
     all_rewards: ndarray, after: ndarray, cut: ndarray, all_actions: ndarray, all_numbers: ndarray,
-    all_codes: ndarray, all_masks: ndarray, reward_unit: float, n_steps: int, gamma: float,
+    all_codes: ndarray, all_masks: ndarray, reward_unit: float,
+    limit: float, usual: float, share: float, n_steps: int, gamma: float,
     slots: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
     numbers: ndarray, next_numbers: ndarray, codes: ndarray, next_codes: ndarray,
     masks: ndarray, next_masks: ndarray,
@@ -99,6 +103,7 @@ def _gather(
         for row in range(len(slots)):
             here, discount = ends[row], discounts[row]
             following, reward = after[here], all_rewards[here]
+            reward = (usual if abs(reward) > limit else reward) + share  # see Pooling
             # A row stays, and bootstraps, after a truncation, at the present, or where returns are cut.
             steps = (following != NOTHING_YET) & ((taken == 0) | (cut[here] == 0))
             moves = steps & (following != TERMINATED)
