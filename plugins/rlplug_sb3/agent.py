@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from rlplug import Agent, RlplugError, Task, Training
 from rlplug_sb3.actions import Wanted, actions_for, first_edition_actions, why_actions_do_not_fit
 from rlplug_sb3.hardware import fitting_threads, is_present
+from rlplug_sb3.logger import CurveLogger
 from rlplug_sb3.observations import Needs, first_edition_observations, observations_for
 from rlplug_sb3.options import (
     OWN_EXPLORATION,
@@ -203,6 +204,7 @@ class Sb3Agent(Agent):
         callbacks: list[BaseCallback] = [_Sync(training)]
         if isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
             callbacks.append(_WaitForAnEpisode())
+        model.set_logger(CurveLogger(self.task))
         try:
             with fitting_threads(model):
                 model.learn(
@@ -287,10 +289,15 @@ class Sb3Agent(Agent):
         with torch.no_grad():
             if hasattr(policy, "critic_target"):
                 tensor = self._tensor(obs)
-                return float(policy.critic(tensor, policy.actor._predict(tensor, True))[0].mean())
+                return self._in_rewards(policy.critic(tensor, policy.actor._predict(tensor, True))[0].mean())
             if hasattr(policy, "predict_values") and not hasattr(policy, "lstm_actor"):
-                return float(policy.predict_values(self._tensor(obs)))
+                return self._in_rewards(policy.predict_values(self._tensor(obs)))
         return None
+
+    def _in_rewards(self, value: Any) -> float:
+        """A value in the environment's units, which `normalize` has scaled."""
+        normalizer = self.model.get_vec_normalize_env()
+        return float(normalizer.unnormalize_reward(float(value)) if normalizer else value)
 
     def summary(self) -> dict[str, Any]:
         return {"updates": self.model._n_updates}
@@ -323,7 +330,7 @@ class Sb3QAgent(Sb3Agent):
         return self.model.q_net(inputs)
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
-        return float(self.q_values(obs).max())
+        return self._in_rewards(self.q_values(obs).max())
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
         """Chooses as the strategy, or SB3's own epsilon, would at the present step."""

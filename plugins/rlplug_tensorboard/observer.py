@@ -26,9 +26,8 @@ class TensorBoard(Observer):
         self._writer = EventFileWriter(str(folder), flush_secs=5)
 
     def metrics(self, row: dict[str, Any]) -> None:
-        tags = [tag for tag in row if tag not in ("step", "episodes", "seconds") and row[tag] is not None]
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=row[tag]) for tag in tags])
-        self._writer.add_event(Event(wall_time=time.time(), step=row["step"], summary=summary))
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in self.curves(row).items()]
+        self._writer.add_event(Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values)))
 
     def end(self, summary: dict[str, Any]) -> None:
         self._writer.close()

@@ -14,6 +14,8 @@ from gymnasium.utils.env_checker import check_env
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.diagnosis.finding import IGNORED_ACTIONS
+from rlplug.diagnosis.random_play import RandomPlay
 from rlplug.envs.attributes import seed_generator
 from rlplug.envs.probe import SecondCopy, random_walk
 from rlplug.envs.problem import Problem
@@ -22,6 +24,7 @@ from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
 
 _STEPS, _MODEL_STEPS = 500, 20_000
+_PLAY_STEPS, _PLAY_EPISODES, _PLAY_SECONDS = 10_000, 2_000, 10.0  # a sound environment is done in a few steps
 
 
 class EnvChecks:
@@ -37,6 +40,8 @@ class EnvChecks:
             "seeding": self._repeats,
             "copies are alike and apart": self._apart,
             "fresh arrays": self._copies,
+            "observations change": self._observations_change,
+            "actions matter": self._actions_matter,
             "model matches step": self._model,
         }
         return [finding(name, check) for name, check in checks.items()]
@@ -109,6 +114,25 @@ class EnvChecks:
                     f"reset and step return one array as {name}. rlplug copies it, but other tools do not."
                 )
 
+    def _random_play(self) -> RandomPlay:
+        return RandomPlay(
+            problem=self._problem, steps=_PLAY_STEPS, episodes=_PLAY_EPISODES, seconds=_PLAY_SECONDS
+        )
+
+    def _observations_change(self) -> None:
+        watch = self._random_play().watch_observations()
+        if found := watch.finding():
+            raise Fault(_as_clause(found))
+        if watch.is_undecided and not watch.seen.starts_differ:
+            raise Skip(f"it did not change in {watch.seen.steps} steps, which are too few to tell")
+
+    def _actions_matter(self) -> None:
+        matter = self._random_play().actions_matter()
+        if matter is None:
+            raise Skip("they made no difference, but too few steps or episodes could be compared to tell")
+        if not matter:
+            raise Fault(_as_clause(IGNORED_ACTIONS))
+
     def _model(self) -> None:
         model, task = self._problem.model, self._problem.task(0)
         if model is None:
@@ -146,3 +170,8 @@ class EnvChecks:
                         f"with reward {result[1]:g}, in "
                         f"{counts[result]} of {total} steps, but the model gives it probability {chances[result]:.3g}."
                     )
+
+
+def _as_clause(found: object) -> str:
+    """It follows the check's name and a colon."""
+    return str(found)[0].lower() + str(found)[1:]

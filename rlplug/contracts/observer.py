@@ -1,5 +1,6 @@
 """The base of whatever watches a run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +28,20 @@ class Observer:
 
     def end(self, summary: dict[str, Any]) -> None:
         """Called after training and its evaluation, or after a failure. The summary's status tells which."""
+
+    @staticmethod
+    def curves(row: Mapping[str, Any]) -> dict[str, float]:
+        """The values of a row that are worth drawing against its step."""
+        counters = ("step", "episodes", "seconds")
+        return {name: value for name, value in row.items() if name not in counters and value is not None}
+
+    @staticmethod
+    def flat(nested: Mapping[Any, Any]) -> dict[str, Any]:
+        """A config or a summary as numbers and text, under keys such as `agent.gamma`. None is left out."""
+        found: dict[str, Any] = {}
+        for key, value in nested.items():
+            if isinstance(value, Mapping):
+                found |= {f"{key}.{inner}": item for inner, item in Observer.flat(value).items()}
+            elif value is not None:
+                found[str(key)] = value if isinstance(value, int | float | str) else str(value)
+        return found

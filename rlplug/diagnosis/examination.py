@@ -10,6 +10,7 @@ import numpy as np
 
 from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import IGNORED_ACTIONS, STALE, Finding
+from rlplug.diagnosis.observations import has_nothing_to_show
 from rlplug.diagnosis.random_play import RandomPlay
 from rlplug.diagnosis.returns import History, Returns
 from rlplug.diagnosis.witness import Sighting, Witness
@@ -111,7 +112,7 @@ class Examination:
         play, pairs = self._play, zip(self._random_returns, self.evaluation.returns)
         if play is None or self._has_rare_prize or (not self.endless and any(a != b for a, b in pairs)):
             return None
-        matter = _unless_it_fails(lambda: play.actions_matter(episodes_end=not self.endless))
+        matter = _unless_it_fails(play.actions_matter)
         return IGNORED_ACTIONS if matter is False else None
 
     def _same_return(self) -> Finding | None:
@@ -163,7 +164,9 @@ class Examination:
     def _loop(self) -> Finding | None:
         episodes = self.witness.episodes
         stuck = [episode for episode in episodes if episode.loop and episode.loop.reward_per_step <= 0]
-        if self.endless or not stuck or self._is_near_optimal or not self._does_harm(stuck):
+        if self.endless or not stuck or has_nothing_to_show(self.scoring):
+            return None
+        if self._is_near_optimal or not self._does_harm(stuck):
             return None
         actions = min((episode.loop.actions for episode in stuck if episode.loop), key=len)
         listed = ", ".join(f"{np.asarray(action).tolist()!s:.40}" for action in actions)

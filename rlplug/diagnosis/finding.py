@@ -1,7 +1,7 @@
 """What a diagnosis reports."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,14 @@ class Finding:
 
 def findings_in(summary: Mapping[str, Any]) -> list[Finding]:
     return [Finding(**stored) for stored in summary.get("findings", ())]
+
+
+def shared_findings(label: str, summaries: Sequence[Mapping[str, Any]]) -> list[str]:
+    """One line for each kind of finding among the runs of one agent, in the words of the first to have it."""
+    kinds: dict[str, list[Finding]] = {}
+    for found in (found for summary in summaries for found in findings_in(summary)):
+        kinds.setdefault(found.name, []).append(found)
+    return [f"{label}, in {len(same)} of {len(summaries)} runs: {same[0]}" for same in kinds.values()]
 
 
 def log_findings(summary: Mapping[str, Any]) -> None:

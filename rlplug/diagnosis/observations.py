@@ -27,7 +27,7 @@ class ObservationWatch:
     """Is shown steps for as long as it `is_undecided`, which in a sound environment is a step or two."""
 
     def __init__(self, problem: Problem, seen: Sightings | None = None) -> None:
-        self.seen = seen or Sightings(changes_within=_has_one_value(problem))
+        self.seen = seen or Sightings(changes_within=has_nothing_to_show(problem))
 
     @property
     def is_undecided(self) -> bool:
@@ -59,10 +59,10 @@ def finding_in_model(problem: Problem) -> Finding | None:
     model = problem.require_model()
     digests = (digest_of(model.observation(n)) for n in range(model.n_states))
     first = next(digests)
-    return FROZEN if not _has_one_value(problem) and all(digest == first for digest in digests) else None
+    return FROZEN if not has_nothing_to_show(problem) and all(digest == first for digest in digests) else None
 
 
-def _has_one_value(problem: Problem) -> bool:
+def has_nothing_to_show(problem: Problem) -> bool:
     """Such a space says that there is nothing to observe."""
     parts = [leaf.space for leaf in leaves(problem.observation_space)]
     return all(

@@ -12,7 +12,6 @@ import numpy as np
 from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.training import Training
-from rlplug.diagnosis.finding import Finding
 from rlplug.diagnosis.observations import ObservationWatch
 from rlplug.envs.attributes import digest_of
 from rlplug.envs.problem import Problem
@@ -21,6 +20,7 @@ from rlplug.scoring.episodes import REPORTING, Moment, Player
 
 _GLANCE = 20  # steps, which show most environments to heed their actions
 _LEAST_DIFFERENCES = 100
+_ENDLESS = 2_000  # steps
 _EPISODES, _STEPS = 20, 1_000  # a mean of random play wants both
 STRETCH = 100
 """The steps of an endless task that stand for an episode."""
@@ -93,7 +93,7 @@ class RandomPlay:
             ]
         return (np.diff(totals) / STRETCH).tolist()
 
-    def frozen_observation(self) -> Finding | None:
+    def watch_observations(self) -> ObservationWatch:
         watch, first = ObservationWatch(self.problem), None
         with closing(self._walk()) as moments:
             for moment in moments:
@@ -102,20 +102,21 @@ class RandomPlay:
                 first = None if moment.action is None else first or moment
                 if not watch.is_undecided:
                     break
-        return watch.finding()
+        return watch
 
-    def actions_matter(self, *, episodes_end: bool) -> bool | None:
+    def actions_matter(self) -> bool | None:
         """Whether other actions give other observations or rewards. None if too little was seen to tell."""
         if self._compare_walks(_GLANCE) is None:
             return True
         if (same := self._compare_walks(self.steps)) is None:
             return True
-        other_actions, episodes = same
-        # What the actions did may show only in an episode's last reward.
-        return False if other_actions >= _LEAST_DIFFERENCES and (episodes > 1 or not episodes_end) else None
+        other_actions, episodes, steps = same
+        # What the actions did may show only in an episode's last reward, unless there is none.
+        saw_enough = episodes > 1 or (not episodes and not self.problem.time_limit and steps >= _ENDLESS)
+        return False if other_actions >= _LEAST_DIFFERENCES and saw_enough else None
 
-    def _compare_walks(self, length: int) -> tuple[int, int] | None:
-        """None if two walks differ in what they are shown. Else how many actions differed, and episodes ended."""
+    def _compare_walks(self, length: int) -> tuple[int, int, int] | None:
+        """None if two walks differ in what they are shown. Else the counts of other actions, episodes and steps."""
         halfway = (time.perf_counter() + self._deadline) / 2
         first = []
         with closing(self._walk(0)) as moments:
@@ -123,14 +124,15 @@ class RandomPlay:
                 first.append((_shown(moment), digest_of(moment.action)))
                 if time.perf_counter() > halfway:
                     break
-        other_actions = episodes = 0
+        other_actions = episodes = steps = 0
         with closing(self._walk(1)) as moments:
             for (shown, action), moment in zip(first, moments):
                 if shown is None or _shown(moment) != shown:
                     return None
                 other_actions += digest_of(moment.action) != action
                 episodes += moment.action is None
-        return other_actions, episodes
+                steps += 1
+        return other_actions, episodes, steps
 
 
 def _shown(moment: Moment) -> int | None:

@@ -9,10 +9,12 @@ from scipy import stats
 
 from rlplug.experiments.ranking import Ranking
 from rlplug.experiments.results import AgentResult
-from rlplug.views.plots import COLOURS, literal, tidy
+from rlplug.views.curves import averaged, draw_panel, panels_of
+from rlplug.views.style import line_style, literal, tidy
 
 MAX_CURVES = 14
 _POINTS = 80
+_MOST_LOGGED, _LOGGED_ACROSS = 24, 4
 PANELS = ("step", "seconds", "scores")
 
 
@@ -22,7 +24,7 @@ def ranking_figure(ranking: Ranking, panels: tuple[str, ...] = PANELS) -> Figure
     legend_rows = 0 if panels == ("scores",) else -(-len(agents) // (2 if alone else 4))
     figure = Figure(figsize=(5 if alone else 13, 3.6 + 0.22 * legend_rows), layout="constrained")
     for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0]):
-        styles = [_style(ranking.labels.index(agent.label)) for agent in agents]
+        styles = [line_style(ranking.labels.index(agent.label)) for agent in agents]
         if panel == "scores":
             _scores(axes, agents, styles, ranking.score_name)
         else:
@@ -39,11 +41,19 @@ def ranking_figure(ranking: Ranking, panels: tuple[str, ...] = PANELS) -> Figure
     return figure
 
 
-def _style(number: int) -> dict[str, Any]:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "linestyle": ("-", "--", ":")[number // len(COLOURS) % 3],
-    }
+def logged_figure(agent: AgentResult) -> Figure | None:
+    """What an agent's runs logged, with each curve's median over the seeds. None if they logged nothing."""
+    runs = [run.metrics for run in agent.finished]
+    panels = [*panels_of(*runs).items()][:_MOST_LOGGED]
+    if not panels:
+        return None
+    rows = -(-len(panels) // _LOGGED_ACROSS)
+    figure = Figure(figsize=(13, 2.4 * rows))
+    # Laying out so many panels to fit would take longer than all the rest of the report.
+    figure.subplots_adjust(0.06, 0.21 / rows, 0.99, 1 - 0.04 / rows, wspace=0.33, hspace=0.4)
+    for number, (title, names) in enumerate(panels, 1):
+        draw_panel(figure.add_subplot(rows, _LOGGED_ACROSS, number), runs, title, names)
+    return figure
 
 
 def _short(label: str) -> str:
@@ -71,7 +81,7 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
             if x == "seconds"
             else np.linspace(start, end, _POINTS)
         )
-        lines = np.array([_averaged(xs, ys, edges) for _, xs, ys in curves])
+        lines = np.array([averaged(xs, ys, edges) for _, xs, ys in curves])
         axes.plot(edges, stats.trim_mean(lines, 0.25, axis=0), lw=1.5, **style)
         axes.fill_between(
             edges, *np.percentile(lines, [25, 75], axis=0), color=style["color"], alpha=0.15, lw=0
@@ -83,14 +93,6 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
         axes.set_xlim(left=max(axes.get_xlim()[0], min(ends) / 100))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("" if axes.get_xlim()[1] > 10 * axes.get_xlim()[0] else "{x:g}")
-
-
-def _averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The mean of the values nearest to each point, and a straight line where there are none."""
-    nearest = np.searchsorted((points[1:] + points[:-1]) / 2, xs)
-    counts = np.bincount(nearest, minlength=len(points))
-    means = np.bincount(nearest, ys, len(points)) / np.maximum(counts, 1)
-    return np.where(counts > 0, means, np.interp(points, xs, ys))
 
 
 def _scores(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], score: str) -> None:

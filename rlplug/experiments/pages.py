@@ -8,8 +8,9 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from rlplug.config.values import encode
-from rlplug.experiments.figures import MAX_CURVES, PANELS, ranking_figure
+from rlplug.experiments.figures import MAX_CURVES, PANELS, logged_figure, ranking_figure
 from rlplug.experiments.ranking import Ranking
+from rlplug.experiments.results import AgentResult
 from rlplug.views.plots import figure_bytes
 from rlplug.views.text import Table
 
@@ -33,10 +34,17 @@ def report_html(rankings: list[Ranking]) -> str:
 def _render(rankings: list[Ranking], template: str) -> str:
     environment = Environment(loader=PackageLoader("rlplug.experiments"), autoescape=True)
     environment.filters["table"] = lambda table: Markup(table._repr_html_())  # which escapes its cells
+    environment.filters["logged"] = _logged_picture
     runs = [run for ranking in rankings for agent in ranking.agents for run in agent.runs]
     return environment.get_template(template).render(
         sections=[*map(_section, rankings)], runs=len(runs), failed=sum(bool(run.error) for run in runs)
     )
+
+
+def _logged_picture(agent: AgentResult | None) -> str | None:
+    """It is a filter, so that it is drawn only for a template that shows it."""
+    figure = logged_figure(agent) if agent else None
+    return base64.b64encode(figure_bytes(figure, "svg")).decode() if figure else None
 
 
 def _section(ranking: Ranking) -> dict[str, Any]:
@@ -57,6 +65,7 @@ def _section(ranking: Ranking) -> dict[str, Any]:
         "agents": [
             {
                 "label": agent.label,
+                "result": agent if place < MAX_CURVES else None,
                 "config": json.dumps(
                     encode({k: v for k, v in agent.runs[0].config.items() if k != "seed"}),
                     indent=2,
@@ -76,6 +85,6 @@ def _section(ranking: Ranking) -> dict[str, Any]:
                 ).without_empty_columns(),
                 "details": next((run.details for run in agent.runs if run.details), None),
             }
-            for agent in agents
+            for place, agent in enumerate(agents)
         ],
     }

@@ -110,4 +110,4 @@ def _labels(leaves: list[Leaf], places: Sequence[int] = range(_MOST_PARTS)) -> l
 
 
 def _levels(first: int, last: int) -> str:
-    return str(first) if first == last else f"{first}..{last}"
+    return str(first) if first == last else f"{first}_to_{last}"

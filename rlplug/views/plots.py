@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from rlplug.api.offers import Sources
 from rlplug.errors import RlplugError
@@ -16,13 +15,11 @@ from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.scoring.exact import situation
 from rlplug.scoring.scorer import HORIZON
-from rlplug.training.curve import COLUMNS
 from rlplug.training.run import Run
+from rlplug.views.curves import draw_panel, panels_of
 from rlplug.views.naming import action_names, as_run
-from rlplug.views.text import shown
+from rlplug.views.style import COLOURS, literal, tidy
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 _ARROWS = {
     "left": "←",
     "right": "→",
@@ -34,20 +31,7 @@ _ARROWS = {
     "south": "↓",
 }
 _LABELLED_CELLS = 400
-_LOGGED_ACROSS, _LOGGED_HEIGHT = 3, 2.2
-
-
-def literal(text: str) -> str:
-    """Keep matplotlib from reading a label as mathematics."""
-    return shown(text).replace("$", r"\$")
-
-
-def tidy(axes: Any, x_label: str, y_label: str) -> None:
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    if x_label == "steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+_LOGGED_ACROSS, _LOGGED_WIDTH, _LOGGED_HEIGHT = 3, 3.7, 2.4
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
@@ -68,16 +52,18 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
         model = model if model and model.grid else None
     wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))
     figure = Figure(figsize=(9, 7) if wide else (12, 5) if model else (7.5, 4.5), layout="constrained")
-    logged = [name for name in (opened.metrics or [{}])[0] if name not in COLUMNS]
+    logged = panels_of(opened.metrics)
     top: Any = figure
     if logged:
         rows, height = -(-len(logged) // _LOGGED_ACROSS), figure.get_figheight()
-        figure.set_figheight(height + _LOGGED_HEIGHT * rows)
+        width = max(figure.get_figwidth(), _LOGGED_WIDTH * min(len(logged), _LOGGED_ACROSS))
+        figure.set_size_inches(width, height + _LOGGED_HEIGHT * rows)
         top, bottom = figure.subfigures(
             2, squeeze=False, height_ratios=[height, _LOGGED_HEIGHT * rows]
         ).ravel()
-        for number, name in enumerate(logged, 1):
-            _logged(bottom.add_subplot(rows, min(len(logged), _LOGGED_ACROSS), number), opened, name)
+        for number, (title, names) in enumerate(logged.items(), 1):
+            axes = bottom.add_subplot(rows, min(len(logged), _LOGGED_ACROSS), number)
+            draw_panel(axes, [opened.metrics], title, names)
     axes = top.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
     summary = opened.summary
     how = f"{summary['agent']}, {summary['exploration']}" if summary["exploration"] else summary["agent"]
@@ -109,12 +95,6 @@ def _curve(axes: Any, run: Run) -> None:
     tidy(axes, "steps", "reward per step" if endless else "return")
     if axes.lines:
         axes.legend(frameon=False)
-
-
-def _logged(axes: Any, run: Run, name: str) -> None:
-    points = [(row["step"], row[name]) for row in run.metrics if row[name] is not None]
-    axes.plot(*zip(*points), "o-" if len(points) < 50 else "-", color=COLOURS[-1], ms=3, lw=1)
-    tidy(axes, "steps", literal(name))
 
 
 def _grid(axes: Any, run: Run, model: Model) -> None:
