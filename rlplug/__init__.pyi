@@ -19,6 +19,7 @@ from .contracts.agent import QAgent as QAgent
 from .contracts.agent import StepAgent as StepAgent
 from .contracts.exploration import Choice as Choice
 from .contracts.exploration import Exploration as Exploration
+from .contracts.lookahead import Lookahead as Lookahead
 from .contracts.model_env import ModelEnv as ModelEnv
 from .contracts.normalizer import Normalizer as Normalizer
 from .contracts.observer import Observer as Observer

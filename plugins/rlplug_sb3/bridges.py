@@ -16,7 +16,7 @@ class _Predictor:
     """An agent behind SB3's `predict`."""
 
     def __init__(self, agent: Agent) -> None:
-        self.observation_space, self.action_space = agent.task.observation_space, agent.task.action_space
+        self.observation_space, self.action_space = agent.task.env_spaces
         self._agent, self._rng = agent, np.random.default_rng(agent.task.seed)
 
     def predict(
@@ -28,7 +28,8 @@ class _Predictor:
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """Act greedily on one observation or a batch. `state` carries each episode's policy."""
-        leaf = self._agent.task.observations.leaves[0]
+        task = self._agent.task
+        leaf = (task.memory or task).observations.leaves[0]
         first = np.asarray(leaf.of(observation))
         batched = first.ndim > len(leaf.space.shape)
         rows = (

@@ -1,6 +1,7 @@
 """The verbs that need no run: build an environment or an agent, evaluate a policy, solve a problem."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.offers import Sources, use_plugins
@@ -44,7 +45,7 @@ def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) 
     setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
     problem = Problem(setup.env, setup)
     plan = AgentPlan(
-        problem.task(setup.seed, setup.steps), problem.name, setup.agent, setup.exploration, own_loop=True
+        partial(problem.task_for, config=setup), problem.name, setup.agent, setup.exploration, own_loop=True
     )
     built = plan.build(plan.steps, setup.seed)
     problem.tell_masks(built.task)
@@ -75,20 +76,22 @@ def evaluate(
     problem = problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma)
     if not isinstance(agent, Agent):
         config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
-        agent = AgentPlan(problem.task(seed), problem.name, config.agent, None).build(1, seed)
+        agent = AgentPlan(lambda cls: problem.task(seed), problem.name, config.agent, None).build(1, seed)
     keys = _env_config(env=env, info=info).info
     return Scorer(agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys).score(episodes)
 
 
 def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:
-    """`env` with the discount and the masks that a trained agent is used to."""
+    """`env` with the discount, the masks and the kind of time limit that a trained agent is used to."""
     if isinstance(agent, Agent):
-        usual = {"gamma": agent.task.gamma, "masks": agent.task.masks}
+        task = agent.task
+        usual = {"gamma": task.gamma, "masks": task.masks}
+        usual["finite_horizon"] = bool(task.memory and task.memory.settings.horizon)
         settings = usual | {key: value for key, value in settings.items() if value is not None}
     setup = _env_config(env=env, **settings)
     problem = Problem(setup.env, setup, **build_options)
     if isinstance(agent, Agent):
-        check_spaces(agent.task, problem, problem.name)
+        check_spaces(agent.task.env_spaces, problem, problem.name)
     return problem
 
 

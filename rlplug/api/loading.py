@@ -40,7 +40,9 @@ def load(
         is_returned = not checkpoint or (checkpoint == "last" and not selected)
         summary = folder.summary(record, found) if is_returned else found.summary
         task = replace(policy.stored_task(lookup), has_stored_run=True)
-        plan = AgentPlan(task, summary["env"], stored.component("agent"), stored.component("exploration"))
+        plan = AgentPlan(
+            lambda cls: task, summary["env"], stored.component("agent"), stored.component("exploration")
+        )
         policy.restore(agent := plan.build(task.steps, task.seed))
         origin = Origin(stored.setup, record.model, record.data, partial(_copy_folder, folder.path))
         return Run(agent, decode(record.config), summary, Curve.of(found).rows(), folder.path, origin)

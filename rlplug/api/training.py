@@ -13,6 +13,7 @@ from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource
 from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.diagnosis.finding import log_findings
 from rlplug.errors import RlplugError
 from rlplug.plans.problems import Problems
 from rlplug.plans.resolving import resolve
@@ -72,10 +73,16 @@ def train(
     given = Circumstances(stop_at=stop_at, progress=progress, trains_given_env=True)
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)
     if path is None:
-        return Job(plan, given).run()
+        return _reported(Job(plan, given).run())
     folder = RunFolder(path)
     with folder.claimed():
-        return train_into(plan, folder, plan.new_record([*imports, *modules_named_by(setup)]), given)
+        record = plan.new_record([*imports, *modules_named_by(setup)])
+        return _reported(train_into(plan, folder, record, given))
+
+
+def _reported(run: Run) -> Run:
+    log_findings(run.summary)
+    return run
 
 
 def resume(
@@ -111,7 +118,7 @@ def resume(
             )
         plan = RunPlan.of(Problems.of(setup.env, setup), setup, has_stored_run=True)
         given = Circumstances(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
-        return go_on(plan, folder, record, last, given)
+        return _reported(go_on(plan, folder, record, last, given))
 
 
 def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:

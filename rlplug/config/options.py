@@ -16,6 +16,8 @@ class Options(BaseModel):
     )
 
     advice_on_unknown: ClassVar[str] = ""
+    when_not_stored: ClassVar[dict[str, Any]] = {}
+    """For options that are newer than a stored run: the values under which it goes on as it did."""
 
     @classmethod
     def parse(cls: "type[AnyOptions]", given: Mapping[str, Any], owner: str) -> "AnyOptions":

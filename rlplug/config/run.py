@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, field_validator
+from pydantic import Field, PlainValidator, StrictBool, field_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, read_config, read_setting
@@ -73,14 +73,30 @@ class ProblemConfig(Options):
     test_env: MaybeNamed | None = Field(None, description="Where the final score is played. Likewise.")
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
     gamma: float = Field(0.99, ge=0, le=1, description="The problem's discount.")
+    memory: StrictBool | Annotated[Count, Field(ge=0, le=1000)] = Field(
+        False,
+        description="The agent also sees a summary of its episode. A number says how many steps in full.",
+    )
+    finite_horizon: bool = Field(
+        False, description="The time limit belongs to the problem, and the agent sees it."
+    )
     steps: Count | None = Field(None, ge=1, le=10**12, description="Training steps in the environment.")
     seed: Count = Field(0, ge=0, lt=2**32, description="The seed of everything random in the run.")
     eval_episodes: Count = Field(20, ge=0, le=10**6, description="Episodes in each evaluation.")
     eval_every: Count | None = Field(None, ge=1, description="Steps between evaluations during training.")
     target_return: float | None = Field(None, description="Stop once an evaluation's mean return reaches it.")
-    info: list[str] = Field([], description="Keys of `info` to average over evaluation episodes' last steps.")
+    info: list[str] = Field(
+        [], description="Keys of `info` to average over episodes' last steps, in training and in evaluation."
+    )
+    diagnose: bool = Field(True, description="Whether a run ends by naming what it can tell is wrong.")
     observers: list[Named] = Field([], description="What watches the run, such as tensorboard.")
     checkpoint_seconds: float = Field(30.0, gt=0, description="The least time between periodic checkpoints.")
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+        return words.get(str(given).lower(), given)
 
     @field_validator("masks", mode="before")
     @classmethod

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import Env
 from pydantic import Field
 
 from rlplug.config.options import Options
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.guarding import guard_method, unguarded
+from rlplug.contracts.remembering import RememberingPolicy, WithMemory
 from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_copies, drive_one_copy
 from rlplug.contracts.task import Task
@@ -58,6 +60,8 @@ class Agent(ABC):
         # No author can forget these checks, and no user can hand an agent what training never would.
         guard_method(cls, "act", _checked_act)
         guard_method(cls, "q_values", _checked_q_values)
+        guard_method(cls, "policy", _remembering)
+        guard_method(cls, "sampling_policy", _remembering)
 
     def __init__(self, task: Task, config: Any) -> None:
         self.task = task
@@ -97,7 +101,7 @@ class Agent(ABC):
         """The greedy action, in the environment's own space. It changes nothing that training depends on."""
 
     def policy(self, rng: np.random.Generator) -> Policy:
-        """A fresh callable for one episode. A random or recurrent agent overrides it."""
+        """A fresh callable for one episode, which carries any `memory`. A random or recurrent agent overrides it."""
         return self.act
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
@@ -134,6 +138,10 @@ class Agent(ABC):
         if self.learns:
             raise RlplugError(f"{type(self).__name__} cannot be loaded: it lacks load_state_dict(state).")
 
+    def wrap(self, env: Env[Any, Any]) -> Env[Any, Any]:
+        """`env` with what `memory` and `finite_horizon` add, if either is on, for training in your own loop."""
+        return WithMemory(env, self.task) if self.task.memory else env
+
     def kept_legal(self, act: Policy) -> Policy:
         """`act`, with illegal choices swapped as the recorder swaps them. The method `act` needs no such help."""
         return _KeptLegal(self.task, act) if self.task.masked else act
@@ -146,6 +154,13 @@ class Agent(ABC):
     def heeds_masks(self) -> bool:
         """Whether `act` can be trusted to choose only legal actions."""
         return self.uses_masks
+
+
+def _remembering(agent: Agent, method: Any, *arguments: Any, **named: Any) -> Policy | None:
+    policy = method(agent, *arguments, **named)
+    if agent.task.memory is None or policy is None or isinstance(policy, RememberingPolicy):
+        return policy
+    return RememberingPolicy(agent.task, policy)
 
 
 def _checked_q_values(agent: Agent, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
@@ -182,6 +197,9 @@ class _KeptLegal:
 
 def unswapped(policy: Policy) -> Policy:
     """`policy` as the agent chooses. Played through a recorder, its illegal choices are swapped and counted."""
+    if isinstance(policy, RememberingPolicy):
+        policy.choose = unswapped(policy.choose)
+        return policy
     return unswapped(policy.choose) if isinstance(policy, _KeptLegal) else unguarded(policy)
 
 

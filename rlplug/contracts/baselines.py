@@ -18,9 +18,10 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
 
         learns = False
         default_steps = 1_000
-        has_memory = bool(trained and trained.has_memory)
+        has_memory = bool(trained and (trained.has_memory or trained.task.memory))
         uses_masks = trained.uses_masks if trained else True
         takes_entry_masks = trained.takes_entry_masks if trained else False
+        _episode: Policy | None = None
 
         @classmethod
         def unfit(cls, task: Task, config: Any) -> str | None:
@@ -40,7 +41,12 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
         def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
             return trained.sampling_policy(rng) if trained else self.policy(rng)
 
+        def explore(self, obs: Any, mask: Any = None) -> Any:
+            self._episode = self._episode or unswapped(self.policy(self.rng) if self.has_memory else self.act)
+            return self._episode(obs, mask)
+
         def observe(self, transition: Transition) -> None:
-            pass
+            if transition.terminated or transition.truncated:
+                self._episode = None
 
     return Baseline

@@ -1,12 +1,13 @@
 """What an agent is given: the facts of its problem, its strategy, and a way to the registry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.errors import RlplugError
+from rlplug.spaces.memory import Memory, MemorySettings
 
 
 def _no_registry(kind: str, name: str) -> Any:
@@ -20,6 +21,11 @@ class Task(TaskFacts):
     explorer: Explorer | None = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""
+
+    def with_memory(self, settings: MemorySettings) -> "Task":
+        """The task of an agent that sees more than the environment shows. No model holds for what it sees."""
+        memory = Memory(self.observation_space, self.action_space, settings)
+        return replace(self, observation_space=memory.space, memory=memory, value_bound=None, n_states=None)
 
     def require_replay_memory(self, steps: int, bytes_each: int) -> None:
         """Refuse a replay that could not fit in this machine's memory."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -24,11 +24,19 @@ from rlplug.spaces.masks import (
     mask_place,
     prefers_entries,
 )
+from rlplug.spaces.memory import Memory
 from rlplug.spaces.observations import Key, ObservationCoder
 
 
 def no_log(values: Mapping[str, float]) -> None:
     """Outside a run, there is no curve to add to."""
+
+
+class Spaces(NamedTuple):
+    """An environment's two spaces."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
 
 
 @dataclass(eq=False)
@@ -49,12 +57,19 @@ class TaskFacts:
     n_states: int | None = None
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
+    memory: Memory | None = field(default=None, repr=False)
+    """With `memory` or `finite_horizon`: what makes `observation_space` of the environment's observations."""
     has_stored_run: bool = field(default=False, repr=False)
     """Whether the agent is built to open a stored run. A rule that is stricter than its release was must spare it."""
     keeps_entry_masks: bool = field(default=False, init=False, repr=False)
     """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
     log: Callable[[Mapping[str, float]], None] = field(default_factory=lambda: no_log, init=False, repr=False)
     """Takes what the agent and its strategy log, while a run trains them."""
+
+    @property
+    def env_spaces(self) -> Spaces:
+        """The environment's own spaces, without what a memory adds."""
+        return Spaces(self.memory.env_space if self.memory else self.observation_space, self.action_space)
 
     @cached_property
     def observations(self) -> ObservationCoder:
@@ -139,6 +154,23 @@ class TaskFacts:
         """A user's observation, held to the same rules as the environment's were in training."""
         try:
             return self._guard(obs)
+        except BadValue as fault:
+            if self.memory is None:
+                raise RlplugError(f"In this call, {fault}.") from None
+        raise RlplugError(
+            "This agent has memory or finite_horizon, so one observation is not enough for it. For each episode, "
+            "call policy = agent.policy(numpy.random.default_rng()), and then policy(obs, mask) at every step. "
+            "To train it in a loop of your own, step agent.wrap(env)."
+        )
+
+    @cached_property
+    def _env_guard(self) -> Guard:
+        return guard_for(self.env_spaces.observation_space)
+
+    def checked_env_obs(self, obs: Any) -> Any:
+        """Like `checked`, for an observation to which a memory has not yet added."""
+        try:
+            return self._env_guard(obs)
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None
 

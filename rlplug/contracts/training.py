@@ -61,9 +61,16 @@ class Training(Protocol):
         """How many steps, up to `most`, to take before the next `sync`."""
 
     def record(
-        self, steps: int, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray, unfinished: float = 0.0
+        self,
+        steps: int,
+        ends: np.ndarray,
+        returns: np.ndarray,
+        lengths: np.ndarray,
+        unfinished: float = 0.0,
+        actions: np.ndarray | None = None,
     ) -> None:
         """Report `steps` steps on the model, and the episodes that ended after `ends` of those steps.
 
         `unfinished` is the return so far of the episode that goes on, which gives an endless task its curve.
+        `actions` has each step's action index, for the curves of the use of actions.
         """

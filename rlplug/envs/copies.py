@@ -16,6 +16,7 @@ from rlplug.envs.state import has_nan, is_within, name_of
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import ResumeState, SavedCopy
+from rlplug.spaces.memory import Recollection
 
 SECONDS_TO_START = 0.3
 """About what a subprocess costs."""
@@ -93,6 +94,27 @@ class TrainingCopy(Recorder):
         return not self.episode_ended and digest_of(encode(self.obs, keep_arrays=True)) == saved.obs
 
 
+class RememberingCopy(TrainingCopy):
+    """Shows the agent what its task's memory adds. That is a function of the episode, so a replay restores it."""
+
+    def __init__(self, env: Any, task: Task, tally: Tally, seed: int) -> None:
+        super().__init__(env, task, tally, seed)
+        assert task.memory
+        self.observation_space, self._memory = task.observation_space, task.memory
+        self._recollection = Recollection(task.memory)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        obs, info = super().reset(seed=seed, options=options)
+        self._recollection = Recollection(self._memory)
+        obs = self._recollection.see(obs)
+        self.situation = obs, self.mask
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        result = super().step(action)
+        return self._recollection.after(self.played, result)
+
+
 class Copies:
     """Implements the contract of that name. The first copy is always in this process."""
 
@@ -116,7 +138,8 @@ class Copies:
             else:
                 env = supply.open(itself=self._itself and not index, own_globals=own_globals)
             seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
-            self.envs.append(TrainingCopy(env, self._task, self._tally, seed))
+            recorder = RememberingCopy if self._task.memory else TrainingCopy
+            self.envs.append(recorder(env, self._task, self._tally, seed))
             self.reset_infos.append({})
         self._remote = [env for env in self.envs if isinstance(env.copy, RemoteCopy)]
 

@@ -32,6 +32,11 @@ class DataFiles:
         self._logs: set[str] = set()
         self._set_aside: list[str] = []
 
+    @property
+    def has_written(self) -> bool:
+        """Whether the environment has written any file."""
+        return bool(self._written)
+
     def digests(self) -> dict[str, str | None]:
         """Each file's or folder's digest from when it was first seen. None never matches."""
         written = {*self._written}

@@ -1,13 +1,17 @@
 """An environment, and all that is known about it whichever agent runs on it."""
 
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.copy import Copy, open_copy
 from rlplug.envs.data_files import DataFiles
+from rlplug.envs.horizon import STEPS as HORIZON_STEPS
+from rlplug.envs.horizon import played_horizon
 from rlplug.envs.layers import time_limit
 from rlplug.envs.look import Look, registration_fingerprint
 from rlplug.envs.modelling import NoModel, exact_model
@@ -18,6 +22,7 @@ from rlplug.mdp.outcomes import ModelTooLarge, NoFiniteValue
 from rlplug.registry.catalog import lookup
 from rlplug.spaces.actions import playable_action_space
 from rlplug.spaces.masks import find_mask_source
+from rlplug.spaces.memory import MemorySettings
 
 # Training and scoring build a model unasked, so they give up sooner than `solve` does.
 AUTOMATIC_MODEL_STATES = 500_000
@@ -36,6 +41,7 @@ class Problem:
     ) -> None:
         self.builder = builder = EnvBuilder(env, config.wrappers)
         self.name, self.gamma, self._masks = builder.name, config.gamma, config.masks
+        self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
         self.data = DataFiles()
@@ -48,6 +54,8 @@ class Problem:
                 copy.close()
                 raise
             self.supply = Supply(builder, build_options, self.task(0), copy, look)
+            self.horizon = self._horizon() if self.finite_horizon else None
+            """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
         for code in (builder.creator, self.env_class):
             self.data.add_named_by_source(code)
 
@@ -63,7 +71,18 @@ class Problem:
             self.why_no_model = str(error)
         return look
 
+    def _horizon(self) -> int | None:
+        if self.time_limit:
+            return self.time_limit
+        with closing(self.supply.open()) as env:
+            return played_horizon(env, self.task(0))
+
     def _model_of(self, env: Copy, max_states: int) -> Model:
+        if self.finite_horizon:
+            raise NoModel(
+                f"The model of {self.name} does not count steps, so it does not hold with finite_horizon. "
+                "'rlplug solve --within-limit' gives the optimum."
+            )
         if env.render_mode == "human":
             raise NoModel(f"{self.name} is to be watched, so its steps must be real.")
         model = exact_model(env.env, self.name, self.masked, max_states)
@@ -94,13 +113,25 @@ class Problem:
             lookup=lookup,
         )
 
+    def task_for(self, agent: type[Agent], config: ProblemConfig) -> Task:
+        """The task as `agent` has it. One that does not learn could make nothing of a memory."""
+        task = self.task(config.seed, config.steps)
+        if not (agent.learns and (config.memory or self.finite_horizon)):
+            return task
+        if self.finite_horizon and not self.horizon:
+            raise RlplugError(
+                f"finite_horizon needs a time limit. {self.name} declares none, and truncated no episode in "
+                f"{HORIZON_STEPS:,} random steps. Give it one, as in env.max_episode_steps=100."
+            )
+        return task.with_memory(MemorySettings.of(config.memory, self.horizon, for_table=agent.keeps_table))
+
     @cached_property
     def _value_bound(self) -> float | None:
         return self.model.value_bound(self.gamma) if self.model else None
 
     def tell_masks(self, task: Task) -> None:
         """A model knows every state's mask, also of the states that training never meets."""
-        if self.model and self.model.mask is not None and task.observations.is_finite:
+        if self.model and self.model.mask is not None and task.observations.is_finite and not task.memory:
             for state, mask in enumerate(self.model.mask):
                 task.known_masks.add(task.key(self.model.observation(state)), mask)
 

@@ -31,8 +31,12 @@ class Recorder(RecordedEnv):
         self._lowest = self._highest = 0.0
         self.situation: tuple[Any, np.ndarray | None] | None = None
         """The observation and mask at the latest reset."""
+        self.played: Any = None
+        """The latest action, as the environment got it."""
+        self.latest_info: dict[str, Any] = {}
+        self._first_obs: Any = None
         source = task.mask_source
-        remembers = source is not None and mask_key(source) is None and not task.has_model
+        remembers = source is not None and mask_key(source) is None and not (task.has_model or task.memory)
         self._remembering = task if remembers and task.observations.is_finite else None
         self._tally, self._actions = tally, task.actions
         self._seed: int | None = seed
@@ -75,7 +79,7 @@ class Recorder(RecordedEnv):
                 self.mask = self._playable(obs, self._read_mask(obs, info))
         except BadValue as fault:
             raise RlplugError(f"At the reset after step {self._tally.step}, {fault}.") from None
-        self.situation = obs, self.mask
+        self.situation, self._first_obs = (obs, self.mask), obs
         return obs, info
 
     def _begin_episode(self) -> None:
@@ -103,7 +107,7 @@ class Recorder(RecordedEnv):
         ):
             action = swap
             tally.swapped_actions += 1
-        tally.may_save = True
+        self.played, tally.may_save = action, True
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
         except BadValue as fault:
@@ -126,6 +130,10 @@ class Recorder(RecordedEnv):
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
         tally.step += 1
+        tally.note_action(action)
+        self.latest_info = info
+        if tally.watches_observations:
+            tally.see(self._first_obs, obs, ended)
         own = self._own_reward(reward) if self._tap else reward
         self.episode_return += own
         self.episode_length += 1
@@ -135,7 +143,7 @@ class Recorder(RecordedEnv):
         if ended:
             if truncated or not self._lives or self._lives.was_real_done:
                 self.episode_ended = True
-                tally.end_episode(self.episode_return, self.episode_length)
+                tally.end_episode(self.episode_return, self.episode_length, info)
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
 

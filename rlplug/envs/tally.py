@@ -1,5 +1,9 @@
 """What recorders count into."""
 
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
 
 class Tally:
     """The steps, swaps and episodes of all the recorders that share it."""
@@ -10,8 +14,14 @@ class Tally:
         """True while the agent waits for the environment, so that another thread finds it whole."""
         self.saving = False
         """True while that thread saves. A recorder then hands nothing on until `wait_for_save` returns."""
+        self.note_action: Callable[[Any], None] = deque(maxlen=0).append
+        """Given each action that is played. It is a container's own method, as a call in Python costs too much."""
+        self.watches_observations = False
 
-    def end_episode(self, episode_return: float, length: int) -> None:
+    def see(self, first: Any, obs: Any, ended: bool) -> None:
+        """While `watches_observations`, given each step's observation after the first of its episode."""
+
+    def end_episode(self, episode_return: float, length: int, info: dict[str, Any]) -> None:
         """Called after the step that ended an episode was counted."""
 
     def wait_for_save(self) -> None:

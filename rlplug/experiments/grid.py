@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
@@ -125,10 +126,8 @@ def _named_agents(config: GridConfig, problem: Problem) -> Iterator[Component]:
         if agent.target is not None:
             yield agent
             continue
-        task = problem.task(config.seed, config.steps)
-        for name in agents_to_compare(
-            lambda cls, task=task: task, problem.name, take_strategies=bool(config.explorations)
-        ):
+        task_for = partial(problem.task_for, config=config)
+        for name in agents_to_compare(task_for, problem.name, take_strategies=bool(config.explorations)):
             yield Component(name, agent.options if resolve("agent", name).cls.learns else {})
 
 
@@ -154,6 +153,7 @@ def _on_one_env(
         options = dict(agent.options)
         budgets = [options.pop(key) for key in ("steps", "n_timesteps") if key in options]
         own = {"steps": budgets[0]} if budgets else {}
+        own |= {key: options.pop(key) for key in ("memory",) if key in options}
         cls = resolve("agent", agent.target).cls
         for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:
             settings = {"env": env, "agent": Component(agent.target, options), "exploration": strategy}
@@ -161,7 +161,7 @@ def _on_one_env(
                 (agent_label, strategy_label, cls, RunConfig.parse(shared | settings | own, agent_label))
             )
     default_budgets = [
-        AgentPlan(problem.task(config.seed), problem.name, setup.agent, setup.exploration).steps
+        AgentPlan(partial(problem.task_for, config=setup), problem.name, setup.agent, setup.exploration).steps
         for *_, cls, setup in setups
         if cls.learns and setup.steps is None
     ]

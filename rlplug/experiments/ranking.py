@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from rlplug.diagnosis.finding import shared_findings
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.results import AgentResult, RunResult
 from rlplug.experiments.statistics import MIN_SEEDS, chance_to_beat, is_clearly_better
@@ -143,6 +144,7 @@ class Ranking:
             )
         if any(summary.get("updates") == 0 for summary in summaries):
             notes.append(f"{agent.label} made no update: its runs ended within the warm-up.")
+        notes += shared_findings(agent.label, summaries)
         if agent.scores.failures:
             notes.append(f"{agent.label} ranks below the agents that finished more of their runs.")
         return notes

@@ -9,9 +9,8 @@ from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
-from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.plans.choosing import best_agent, fitting_agents
+from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.spaces.matching import check_spaces
 
@@ -21,7 +20,7 @@ class AgentPlan:
 
     def __init__(
         self,
-        task: Task,
+        task_for: TaskFor,
         env_name: str,
         agent: Component,
         exploration: Component | None,
@@ -31,16 +30,17 @@ class AgentPlan:
         self.is_chosen = agent.target is None
         """Whether the user has left the agent out."""
         if self.is_chosen:
-            name = best_agent(lambda cls: task, env_name, takes_strategy=exploration is not None)
+            name = best_agent(task_for, env_name, takes_strategy=exploration is not None)
             agent = Component(name, agent.options)
         self.agent = resolve("agent", agent.target)
+        task = task_for(self.agent.cls)
         if own_loop and not task.steps:  # the budget that the agent takes where it cannot train on a model
             without_model = dataclasses.replace(task, value_bound=None, n_states=None)
             task = dataclasses.replace(task, steps=self.agent.cls.default_budget(without_model, None))
         self._task = task
         if isinstance(self.agent.source, Agent):
-            check_spaces(self.agent.source.task, task, env_name)
-        self._config = self.agent.cls.Config.parse({"gamma": task.gamma, **agent.options}, self.agent.name)
+            check_spaces(self.agent.source.task.env_spaces, task, env_name)
+        self._config = self._parsed(self.agent, {"gamma": task.gamma, **agent.options})
         self.strategy, self._strategy_config = self._strategy(exploration)
         self.looked_up: dict[str, tuple[str, str]] = {}
         """What else the agent takes from the registry, such as a network."""
@@ -50,7 +50,7 @@ class AgentPlan:
             return task.lookup(kind, name)
 
         if reason := self.agent.cls.unfit(dataclasses.replace(task, lookup=noting), self._config):
-            fitting = ", ".join(fitting_agents(lambda cls: task)) or "none"
+            fitting = ", ".join(fitting_agents(task_for)) or "none"
             raise RlplugError(
                 f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}."
             )
@@ -74,7 +74,11 @@ class AgentPlan:
                 )
         else:
             strategy = resolve("exploration", given.target)
-        return strategy, strategy.cls.Config.parse(given.options, strategy.name)
+        return strategy, self._parsed(strategy, given.options)
+
+    def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
+        earlier = owner.cls.Config.when_not_stored if self._task.has_stored_run else {}
+        return owner.cls.Config.parse(earlier | options, owner.name)
 
     @property
     def steps(self) -> int:

@@ -9,6 +9,7 @@ from rlplug.config.options import Options
 from rlplug.config.run import Component, RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.contracts.agent import Agent
+from rlplug.contracts.task import Task
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.problems import Problems, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
@@ -32,8 +33,11 @@ class RunPlan:
     def of(cls, problems: Problems, setup: RunConfig, *, has_stored_run: bool = False) -> "RunPlan":
         """Check all that can be checked before training."""
         training = problems.training
-        task = replace(training.task(setup.seed, setup.steps), has_stored_run=has_stored_run)
-        agent = AgentPlan(task, training.name, setup.agent, setup.exploration)
+
+        def task_for(cls: type[Agent]) -> Task:
+            return replace(training.task_for(cls, setup), has_stored_run=has_stored_run)
+
+        agent = AgentPlan(task_for, training.name, setup.agent, setup.exploration)
         found = [(resolve("observer", item.target), item.options) for item in setup.observers]
         observers = [
             (observer, observer.cls.Config.parse(options, observer.name)) for observer, options in found

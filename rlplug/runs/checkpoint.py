@@ -9,6 +9,7 @@ import numpy as np
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.runs.tensors import RESUME
+from rlplug.spaces.memory import MemorySettings
 from rlplug.spaces.storage import space_from_state, space_state
 
 _TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound", "n_states")
@@ -86,7 +87,9 @@ class Checkpoint:
 
     def stored_task(self, lookup: Any) -> Task:
         observation_space, action_space = map(space_from_state, self.spaces)
-        return Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
+        task = Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
+        memory = self.task.get("memory")
+        return task.with_memory(MemorySettings.from_data(memory)) if memory else task
 
     def restore(self, agent: Agent) -> None:
         agent.load_state_dict(self.agent)
@@ -117,9 +120,10 @@ class Checkpoint:
 
 def agent_state(agent: Agent) -> dict[str, Any]:
     task = agent.task
+    memory = {"memory": task.memory.settings.as_data()} if task.memory else {}
     return {
-        "task": {name: getattr(task, name) for name in _TASK_FIELDS},
-        "spaces": [space_state(task.observation_space), space_state(task.action_space)],
+        "task": {name: getattr(task, name) for name in _TASK_FIELDS} | memory,
+        "spaces": [*map(space_state, task.env_spaces)],
         "masks": task.known_masks.state_dict(),
         "wrapper_statistics": task.wrapper_statistics,
         "agent": agent.state_dict(),

@@ -9,6 +9,8 @@ from rlplug.runs.tensors import FORMAT
 
 DONE = ("finished", "reached target")
 """The statuses of a run that is trained and scored."""
+_LATER_SETTINGS = {"memory": False, "finite_horizon": False, "diagnose": True}
+"""What a stored config that lacks one of these settings means."""
 
 
 class _Stored(BaseModel):
@@ -59,7 +61,8 @@ class Record(Provenance):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
-        return cls.model_validate(_from_format_1(data) if data["format"] == 1 else data)
+        data = _from_format_1(data) if data["format"] == 1 else data
+        return cls.model_validate(data | {"config": _LATER_SETTINGS | data["config"]})
 
 
 def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:

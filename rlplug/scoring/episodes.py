@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlplug.contracts.agent import Agent, Policy, unswapped
+from rlplug.contracts.remembering import RememberingPolicy
 from rlplug.contracts.seeding import seed_global_generators, stream_seed
 from rlplug.envs.problem import Problem
 from rlplug.envs.recorder import Recorder
@@ -25,6 +26,10 @@ class Moment(NamedTuple):
     episode_return: float
     info: dict[str, Any] | None = None
     """The last step's, once the episode has ended."""
+    seen: Any = None
+    """Where there is an action, what the agent chose it on: `obs`, with whatever its memory adds."""
+    timed_out: bool = False
+    """Whether the episode has ended by truncation alone."""
 
 
 class Player:
@@ -38,7 +43,7 @@ class Player:
     ) -> None:
         self._agent, self._seed, self._stream, self._sample = agent, seed, stream, sample
         self._has_scenarios = bool(problem.builder.scenarios)
-        self._copy = env
+        self._copy, self._horizon = env, problem.horizon or problem.time_limit
         env.freeze(agent.task.wrapper_statistics)
         task = problem.task(seed)
         task.keeps_entry_masks = agent.takes_entry_masks
@@ -52,14 +57,16 @@ class Player:
         seed_global_generators(seed)
         obs, info = env.reset(seed=seed)
         policy = self._policy(number)
+        terminated = truncated = False
         while not env.episode_ended:
             action = policy(obs, env.mask)
-            yield Moment(obs, env.mask, action, env.episode_return)
-            obs, _, terminated, _, info = env.step(action)
+            seen = policy.seen if isinstance(policy, RememberingPolicy) else obs
+            yield Moment(obs, env.mask, action, env.episode_return, None, seen)
+            obs, _, terminated, truncated, info = env.step(action)
             if terminated and not env.episode_ended:  # a life was lost, and the game goes on
                 obs, _ = env.reset()
                 policy = self._policy(number)
-        yield Moment(obs, env.mask, None, env.episode_return, info)
+        yield Moment(obs, env.mask, None, env.episode_return, info, timed_out=truncated and not terminated)
 
     def _policy(self, number: int) -> Policy:
         agent = self._agent
@@ -69,4 +76,6 @@ class Player:
             raise RlplugError(
                 f"{type(agent).__name__} has only one action for each state, so none to sample."
             )
+        if isinstance(policy, RememberingPolicy) and self._horizon:
+            policy.recollection.steps_left = self._horizon  # which may be another than in training
         return unswapped(policy)

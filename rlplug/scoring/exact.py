@@ -21,9 +21,11 @@ def policy_weights(agent: Agent, model: Model) -> np.ndarray | None:
 
     None if the policy has memory or hidden randomness.
     """
+    if agent.has_memory or agent.task.memory:
+        return None
     reached = list(dict.fromkeys(model.start_state.tolist()))
     random = agent.action_probabilities(*situation(model, reached[0])) is not None
-    if agent.has_memory or not (random or agent.policy(np.random.default_rng(0)) == agent.act):
+    if not (random or agent.policy(np.random.default_rng(0)) == agent.act):
         return None
 
     def greedy(state: int) -> int:

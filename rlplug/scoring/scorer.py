@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -17,7 +17,7 @@ from rlplug.envs.copies import SECONDS_TO_START
 from rlplug.envs.problem import Problem
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
-from rlplug.scoring.episodes import REPORTING, Player
+from rlplug.scoring.episodes import REPORTING, Moment, Player
 from rlplug.scoring.evaluation import Evaluation, standard_error
 from rlplug.scoring.outlook import Outlook
 
@@ -52,6 +52,8 @@ class Scorer:
     tally: Tally | None = None
     env: Any = None
     """A copy that is as good as new, and that stays open."""
+    onlooker: Callable[[Iterator[Moment]], Iterator[Moment]] | None = None
+    """Wraps each episode, in their order, and hands its moments on unchanged."""
 
     def score(self, episodes: int) -> Evaluation:
         """The episodes' scores and, with a model, the exact ones."""
@@ -97,7 +99,7 @@ class Scorer:
             standard_error=standard_error(returns, scenarios),
             reward_range=(float(rewards.min()), float(rewards.max())),
             swapped_actions=tally.swapped_actions,
-            info=_info_means([episode.info for episode in found], self.info_keys),
+            info=info_means([episode.info for episode in found], self.info_keys),
         )
 
     def _lanes_that_pay(self, seconds_each: float, episodes: int) -> int:
@@ -124,7 +126,8 @@ class Scorer:
         for number in numbers:
             totals: list[float] = []
             check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
-            for moment in player.episode(number):
+            moments = player.episode(number)
+            for moment in self.onlooker(moments) if self.onlooker else moments:
                 totals.append(moment.episode_return)
                 if moment.action is None:
                     break
@@ -140,7 +143,7 @@ class Scorer:
 
     @cached_property
     def _short_cap(self) -> int:
-        return _FINITE_SHORT_CAP if self.agent.task.observations.is_finite else _SHORT_CAP
+        return _FINITE_SHORT_CAP if self.problem.task(self.seed).observations.is_finite else _SHORT_CAP
 
     def _cap(self) -> int:
         """How long to go on with an episode that has reached the short cap."""
@@ -177,7 +180,7 @@ def _discounted(totals: np.ndarray, gamma: float) -> float:
     return float(np.diff(totals, prepend=0.0) @ gamma ** np.arange(len(totals)))
 
 
-def _info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, float | None]:
+def info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, float | None]:
     """A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
 
     A word or an Enum's member has no mean, so each gets its share of the episodes, as `key=word`.

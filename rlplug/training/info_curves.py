@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rlplug.scoring.scorer import _info_means as info_means
+from rlplug.scoring.scorer import info_means
 from rlplug.training.logbook import Logbook
 
 _PREFIX = "info/"

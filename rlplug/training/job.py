@@ -19,6 +19,7 @@ from rlplug.runs.tensors import check_storable
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer
 from rlplug.training.circumstances import Circumstances, Start
+from rlplug.training.diagnosing import Diagnosis
 from rlplug.training.run import Interrupted, Origin, Run
 from rlplug.training.saving import Saver, write_metrics
 from rlplug.training.session import Session
@@ -65,6 +66,10 @@ class Job:
                 )
         except (Exception, SystemExit) as error:
             self._lead_to_run(error)
+            self._tell_end("diverged" if session.status == "diverged" else "failed")
+            raise
+        except KeyboardInterrupt:
+            self._tell_end("interrupted")
             raise
         run = self._as_run()
         session.observers.tell("end", run.summary)
@@ -72,18 +77,25 @@ class Job:
             raise Interrupted(run)
         return run
 
+    def _tell_end(self, status: str) -> None:
+        with suppress(Exception):  # the error that ended the run is the one to raise
+            self._session.observers.tell("end", self._session.summary() | {"status": status})
+
     def _train_and_score(self) -> None:
         session = self._session
         session.train()
         self._summary = session.summary()
         with suppress(Abandoned), session.evaluating():
             if session.watchdog.stop_asked_at is None:
-                self._summary |= self._scores()
+                diagnosis = Diagnosis(self._plan, session, self._given.stream)
+                evaluation, scores = self._scores(diagnosis.witness.watch)
+                self._summary |= scores  # first, so that Ctrl-C during the diagnosis keeps the score
+                self._summary["findings"] = diagnosis.findings(self._agent, evaluation)
         self._summary["notes"] = self._notes()
         if self._saver and (session.status != "failed" or session.state):
             self._saver.write_summary(self._summary)
 
-    def _scores(self) -> dict[str, Any]:
+    def _scores(self, onlooker: Any) -> tuple[Evaluation, dict[str, Any]]:
         """No score comes from the episodes that chose the best policy, so that one is played here too."""
         session, setup = self._session, self._plan.setup
         best = (
@@ -93,7 +105,7 @@ class Job:
         )
         if best and setup.eval_env:
             self._agent, best = self._restored(best), None
-        evaluation = self._score(self._agent)
+        evaluation = self._score(self._agent, onlooker)
         scores = evaluation.summary()
         if self._summary["best"] and session.selector.best and evaluation.returns:
             best_return = (self._score(self._restored(best)) if best else evaluation).mean_return
@@ -104,7 +116,7 @@ class Job:
         met = session.state.reward_range if problems.scoring is problems.training else None
         possible = evaluation.possible_rewards or met
         never_ended = evaluation.capped == len(evaluation.returns) > 0 and not self._summary["episodes"]
-        return scores | {
+        return evaluation, scores | {
             "possible_rewards": possible and list(possible),
             "endless": never_ended and not (problems.scoring.model and problems.scoring.model.can_end()),
             "status": session.status if session.status != "trained" else _done(session.state),
@@ -114,10 +126,10 @@ class Job:
         checkpoint.restore(agent := self._plan.build_agent())
         return agent
 
-    def _score(self, agent: Agent) -> Evaluation:
+    def _score(self, agent: Agent, onlooker: Any = None) -> Evaluation:
         setup, problem = self._plan.setup, self._plan.problems.scoring
         how = {"stream": self._given.stream, "info_keys": setup.info, "tally": self._session.selector.tally}
-        return Scorer(agent, problem, setup.seed, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
+        return Scorer(agent, problem, setup.seed, onlooker=onlooker, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
 
     def _notes(self) -> list[str]:
         resumes = self._saver.record.resumes if self._saver else []

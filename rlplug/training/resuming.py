@@ -51,7 +51,7 @@ def go_on(
     start, inexact, unkept = None, None, []
     if last:
         with naming_damage(folder.path):
-            check_spaces(last.stored_task(lookup), problem, problem.name)
+            check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
             resume = last.session.resume
             if resume is None:
                 raise RlplugError(f"The last checkpoint in {folder.path} holds only a policy.")

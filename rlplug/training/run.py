@@ -10,6 +10,7 @@ from typing import Any
 from rlplug.config.reader import read_setting
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.diagnosis.finding import Finding, findings_in
 from rlplug.envs import normalization
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.layers import Env
@@ -52,6 +53,11 @@ class Run:
     def steps(self) -> int:
         """The steps that were really taken."""
         return self.summary["steps"]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the run could tell is wrong, each with its likely fix."""
+        return findings_in(self.summary)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the whole run to a new folder, which becomes its `path`."""
@@ -112,7 +118,7 @@ class Run:
             episodes = setup.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
         seed = setup.seed if seed is None else seed
         check_episodes(episodes, seed)
-        check_spaces(self.agent.task, problem, problem.name)
+        check_spaces(self.agent.task.env_spaces, problem, problem.name)
         return Scorer(self.agent, problem, seed, info_keys=setup.info, **how).score(episodes)
 
     def variant(self, test_env: Any, overrides: list[str]) -> RunConfig:

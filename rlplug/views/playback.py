@@ -102,7 +102,7 @@ def _steps(
             chosen = names[actions.index(played)] if names else shown(played)
             title[1] = f"action: {chosen}"
             for index, value in enumerate(
-                agent.q_values(moment.obs) if names and hasattr(agent, "q_values") else ()
+                agent.q_values(moment.seen) if names and hasattr(agent, "q_values") else ()
             ):
                 q[names[index]] = float(value) if moment.mask is None or moment.mask[index] else None
         yield scene, title, q, chosen, moment
