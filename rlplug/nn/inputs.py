@@ -18,7 +18,10 @@ class Inputs:
     """A batch of observations, one in each row, split into the three kinds of part."""
 
     numbers: np.ndarray
-    """(rows, numbers) float32: the Box and MultiBinary parts other than images, not yet standardised."""
+    """(rows, numbers): the Box and MultiBinary parts other than images, not yet standardised.
+
+    They are float32, or float64 where that would round the space's own dtype.
+    """
     codes: np.ndarray
     """(rows, codes) int32: where the ones would stand if the discrete parts were one-hot. Else empty."""
     images: list[np.ndarray]
@@ -36,6 +39,7 @@ class Encoder:
     def __init__(self, task: Task) -> None:
         self.coder = coder = task.observations
         self._is_vector, self._n_numbers = coder.is_vector, coder.n_numbers
+        self.dtype = np.float32 if np.can_cast(coder.number_dtype, np.float32) else np.float64
         # The commonest discrete observation is its own code.
         is_index = isinstance(coder.space, spaces.Discrete) and coder.space.start == 0
         self._indices = range(coder.n_categories if is_index else 0)
@@ -47,7 +51,7 @@ class Encoder:
         """Inputs to be filled in. Their list of images is empty."""
         coder = self.coder
         inputs = Inputs(
-            np.empty((rows, coder.n_numbers), np.float32), np.empty((rows, coder.n_codes), np.int32), []
+            np.empty((rows, coder.n_numbers), self.dtype), np.empty((rows, coder.n_codes), np.int32), []
         )
         object.__setattr__(inputs, "made_for", coder)
         return inputs
@@ -77,13 +81,13 @@ class Encoder:
         coder = self.coder
         if isinstance(given, Inputs):
             codes = np.ascontiguousarray(given.codes, np.int32) if coder.n_codes else NO_CODES
-            return Inputs(np.ascontiguousarray(given.numbers, np.float32), codes, given.images)
+            return Inputs(np.ascontiguousarray(given.numbers, self.dtype), codes, given.images)
         if self._is_vector:
-            return Inputs(np.array(given, np.float32, order="C"), NO_CODES, [])
+            return Inputs(np.array(given, self.dtype, order="C"), NO_CODES, [])
         numbers = [coder.numbers(obs) if coder.n_numbers else () for obs in given]
         codes = np.array([*map(self.codes, given)], np.int32) if coder.n_codes else NO_CODES
         images = [np.array([*map(leaf.of, given)], layout.dtype) for leaf, layout in coder.images]
-        return Inputs(np.array(numbers, np.float32), codes, images)
+        return Inputs(np.array(numbers, self.dtype), codes, images)
 
 
 def as_rows(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -28,9 +28,12 @@ WORK_FOR_GPU = 30_000_000
 class _Callable:
     """What a network and its slow copy share: they check their arguments, and give outputs."""
 
-    def __init__(self, function: Function, encoder: Encoder, n_extra: int) -> None:
+    def __init__(
+        self, function: Function, encoder: Encoder, normalizer: Normalizer | None, n_extra: int
+    ) -> None:
         self._function, self._encoder, self.n_extra = function, encoder, n_extra
-        self._coder = encoder.coder
+        self._coder, self.normalizer = encoder.coder, normalizer
+        self._rounds = encoder.dtype != np.float32
         self._one: Callable[[Any], np.ndarray] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -38,13 +41,14 @@ class _Callable:
 
     def __call__(self, obs: Any, extra: Any = None) -> np.ndarray:
         """A new (rows, n_outputs) float32 array, for a batch's `obs` or a list of observations."""
-        if getattr(obs, "made_for", None) is not self._coder:
-            obs = self._encoder.encode(obs)
+        obs = self._prepared(obs)
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
         return self._function.outputs(obs, extra)
 
     def one(self, obs: Any) -> np.ndarray:
         """The quickest way to the outputs (1, n_outputs) for one observation. The next call overwrites them."""
+        if self.normalizer and self.normalizer.origin is not None:
+            return self([obs])
         if self._one is None:
             self([obs])  # for its checks
             self._one = self._function.for_one(self._encoder)
@@ -52,6 +56,14 @@ class _Callable:
             return self._one(obs)
         except (TypeError, ValueError, LookupError):
             return self([obs])  # for its message
+
+    def _prepared(self, obs: Any) -> Inputs:
+        """As back ends take it: the numbers are float32, and measured from the normalizer's origin."""
+        if getattr(obs, "made_for", None) is not self._coder:
+            obs = self._encoder.encode(obs)
+        if self.normalizer and (origin := self.normalizer.origin) is not None:
+            return Inputs((obs.numbers - origin).astype(np.float32), obs.codes, obs.images)
+        return Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images) if self._rounds else obs
 
     def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
         if extra is None:
@@ -119,7 +131,7 @@ class Network(_Callable):
             self._backend = TorchBackend(task, module, options, self.normalizer, device, threads)
         # Spawning leaves `rng` as it is, so that later draws do not depend on it.
         self._dropout_seed = int(rng.spawn(1)[0].integers(2**31))
-        super().__init__(self._backend, Encoder(task), int(n_extra))
+        super().__init__(self._backend, Encoder(task), self.normalizer, int(n_extra))
 
     unfit = staticmethod(why_network_does_not_fit)
 
@@ -130,8 +142,7 @@ class Network(_Callable):
 
     def forward(self, obs: Any, extra: Any = None) -> np.ndarray:
         """Like a call, for a `backward` to follow. Plain calls in between do not disturb it."""
-        if getattr(obs, "made_for", None) is not self._coder:
-            obs = self._encoder.encode(obs)
+        obs = self._prepared(obs)
         self._dropout_seed += 1
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
         return self._backend.forward(obs, extra, self._dropout_seed)
@@ -191,7 +202,7 @@ class Target(_Callable):
 
     def __init__(self, network: Network) -> None:
         self._copy = network._backend.slow_copy()
-        super().__init__(self._copy, network._encoder, network.n_extra)
+        super().__init__(self._copy, network._encoder, network.normalizer, network.n_extra)
 
     def follow(self, tau: float) -> None:
         """Move the share `tau` of the way to the network. 1 makes a copy."""

@@ -49,7 +49,7 @@ class _Runner:
             return self.graphs.call("outputs", self._run, *tensors).cpu().numpy()
 
     def _tensors(self, inputs: Inputs, extra: np.ndarray) -> list[Tensor]:
-        numbers, codes = inputs.numbers, inputs.codes
+        numbers, codes = inputs.numbers.astype(np.float32, copy=False), inputs.codes
         if codes.size and not 0 <= codes.min() <= codes.max() < self._task.observations.n_categories:
             raise RlplugError("These inputs hold a discrete observation that is outside the network's space.")
         # The copies keep the caller's later changes away from a backward pass.
