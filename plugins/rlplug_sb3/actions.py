@@ -62,7 +62,7 @@ class _Listed(Actions):
         self.space = spaces.Discrete(task.n_actions)
 
     def decode(self, chosen: Any) -> Any:
-        return self._coder.action(int(chosen))
+        return self._coder.action(chosen.item())
 
     def flags(self, mask: np.ndarray | None) -> np.ndarray:
         if mask is None:
@@ -121,7 +121,7 @@ class _Numbers(Actions):
 
     def decode(self, chosen: Any) -> Any:
         entries = [
-            min(max(int((chosen[start] + 1) / 2 * size), 0), size - 1)
+            np.minimum(np.maximum((chosen[start] + 1) / 2 * size, 0), size - 1).astype(np.int64)
             if ordered
             else chosen[start:end].argmax()
             for (start, end), size, ordered in zip(pairwise(self._edges), self._coder.sizes, self._ordered)

@@ -1,0 +1,160 @@
+"""Runs a model in onnxruntime, and holds its actions against the agent's."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError
+from rlplug.exporting.actions import part_type
+from rlplug.exporting.episodes import Episode
+from rlplug.exporting.policy import MASK, NEXT_MEMORY, named_parts, policy_model
+from rlplug.exporting.tracer import MEMORY
+from rlplug.exporting.wrappers import Wrappers
+
+TOLERANCE = 1e-4
+"""How far a number may be from the agent's, as a share of its range or, if it has none, of 1 plus its size."""
+_VAST_RANGE = 1e6
+_ROWS, _BLURRED_ROWS = 64, 128
+
+Arrays = dict[str, np.ndarray]
+
+
+class _Case(NamedTuple):
+    """The graph's inputs but the memory, and the parts of the agent's action."""
+
+    inputs: Arrays
+    action: Arrays
+
+
+class _Runtime:
+    """A model in onnxruntime, fed with rows."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4  # its errors are raised too
+        self._content, self._options = model.SerializeToString(), options
+        self._names = [output.name for output in model.graph.output]
+        sizes = [
+            given.type.tensor_type.shape.dim[1].dim_value
+            for given in model.graph.input
+            if given.name == MEMORY
+        ]
+        self.first_memory = {MEMORY: np.zeros(sizes[0], np.float32)} if sizes else {}
+
+    @cached_property
+    def _session(self) -> Any:
+        return onnxruntime.InferenceSession(self._content, self._options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, rows: list[Arrays]) -> list[Arrays]:
+        batch = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        try:
+            outputs = self._session.run(None, batch)
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise RlplugError(
+                f"onnxruntime cannot run the graph, so nothing was written: {error!s:.400}"
+            ) from error
+        if any(len(output) != len(rows) for output in outputs):
+            raise RlplugError(
+                "The graph does not give an action for each row of a batch, so nothing was written."
+            )
+        return [dict(zip(self._names, row)) for row in zip(*outputs)]
+
+
+class Check:
+    """Counts the steps on which a model gave the agent's action, and raises at the first on which it did not."""
+
+    def __init__(self, agent: Agent, wrappers: Wrappers, model: onnx.ModelProto) -> None:
+        self._agent, self._wrappers, self._runtime = agent, wrappers, _Runtime(model)
+        self._observations = named_parts("obs", wrappers.input_space)
+        self._actions = named_parts("action", agent.task.action_space)
+        self.steps = self.close_calls = 0
+        """Close calls are steps on which the two differ, but by no more than rounding explains."""
+
+    def run(self, episodes: list[Episode]) -> None:
+        if not self._runtime.first_memory:
+            episodes = [[step] for episode in episodes for step in episode]
+        lanes = [lane for episode in episodes if (lane := self._cases(episode))]
+        # Batches of several sizes, in case that a row depends on the others.
+        for some in [lanes[:1], *(lanes[start : start + _ROWS] for start in range(1, len(lanes), _ROWS))]:
+            self._side_by_side(some)
+
+    def _cases(self, episode: Episode) -> list[_Case]:
+        """The episode's steps, up to the first that the agent itself refuses."""
+        agent, cases = self._agent, []
+        policy = agent.policy(np.random.default_rng(0)) if self._runtime.first_memory else agent.act
+        for step in episode:
+            given, obs = self._wrappers.before_and_after(step.obs)
+            inputs = _parts(self._observations, given) | ({} if step.mask is None else {MASK: step.mask})
+            try:
+                action = agent.task.checked_action(policy(obs, step.mask))
+            except Exception:  # a drawn observation may be none that the environment could give
+                break
+            cases.append(_Case(inputs, _parts(self._actions, action)))
+        return cases
+
+    def _side_by_side(self, lanes: list[list[_Case]]) -> None:
+        running = [(lane, self._runtime.first_memory) for lane in lanes]
+        while running:
+            rows = [lane[0].inputs | memory for lane, memory in running]
+            going_on = []
+            for (lane, _), row, outputs in zip(running, rows, self._runtime(rows)):
+                self.steps += 1
+                if not self._is_among(lane[0].action, [outputs]):
+                    self._require_close_call(
+                        row, lane[0].action, outputs
+                    )  # from here on, the memories differ
+                elif lane[1:]:
+                    going_on.append((lane[1:], {MEMORY: outputs[NEXT_MEMORY]}))
+            running = going_on
+
+    def _is_among(self, action: Arrays, found: list[Arrays]) -> bool:
+        """Whether each whole value of `action` is in one of `found`, and each number is within their span."""
+        for name, leaf in self._actions.items():
+            wanted, values = action[name], np.array([outputs[name] for outputs in found])
+            if wanted.dtype.kind != "f":
+                fits = (values == wanted).any(axis=0)
+            else:
+                slack = _slack(leaf.space, wanted)
+                fits = (values.min(axis=0) - slack <= wanted) & (wanted <= values.max(axis=0) + slack)
+            if not fits.all():
+                return False
+        return True
+
+    @cached_property
+    def _blurred(self) -> _Runtime:
+        return _Runtime(policy_model(self._agent, self._wrappers, blurs=True))
+
+    def _require_close_call(self, row: Arrays, action: Arrays, outputs: Arrays) -> None:
+        # The blurred graph must give both, or it would excuse a fault that shows only beside other rows.
+        possible = self._blurred([row] * _BLURRED_ROWS)
+        if self._is_among(action, possible) and self._is_among(outputs, possible):
+            self.close_calls += 1
+            return
+        raise RlplugError(
+            f"{type(self._agent).__name__} cannot be exported: {_widest_gap(action, outputs)}. "
+            "A graph cannot follow a policy that is random, keeps a state "
+            "between calls or writes into a slice through another name, and a traced_act must agree with act. "
+            "Nothing was written."
+        )
+
+
+def _parts(named: dict[str, Any], value: Any) -> Arrays:
+    return {name: np.asarray(leaf.of(value), part_type(leaf.space)) for name, leaf in named.items()}
+
+
+def _slack(box: Any, wanted: np.ndarray) -> np.ndarray:
+    half_range, size = box.high.astype(np.float64) / 2 - box.low / 2, np.abs(wanted).astype(np.float64)
+    scale = np.where(half_range < _VAST_RANGE, 2 * np.minimum(half_range, _VAST_RANGE), 1 + size)
+    return TOLERANCE * scale + 2 * np.finfo(wanted.dtype).eps * size
+
+
+def _widest_gap(action: Arrays, outputs: Arrays) -> str:
+    gaps = {name: np.abs(part.astype(np.float64) - outputs[name]) for name, part in action.items()}
+    name = max(gaps, key=lambda name: np.nan_to_num(gaps[name].max(), nan=np.inf))
+    place = np.unravel_index(gaps[name].argmax(), gaps[name].shape)
+    index = str([*map(int, place)]) if place else ""
+    return f"where it gives {name}{index} = {action[name][place]}, its graph gives {outputs[name][place]}"

@@ -1,0 +1,121 @@
+"""One export from start to end: look at the environment, trace, check, and only then write."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from rlplug.contracts.agent import Agent
+from rlplug.envs.problem import Problem
+from rlplug.errors import RlplugError, cause
+from rlplug.exporting import episodes
+from rlplug.exporting.checking import Check
+from rlplug.exporting.policy import named_parts, policy_model
+from rlplug.exporting.wrappers import Wrappers
+from rlplug.runs.files import write_atomically
+from rlplug.spaces.matching import check_spaces
+from rlplug.training.run import Run
+
+
+@dataclass(frozen=True)
+class Export:
+    """A file that was written, and what its caller has to know."""
+
+    path: Path
+    inputs: dict[str, str]
+    """Each one's type and shape, as in "float32 (batch, 4)"."""
+    outputs: dict[str, str]
+    wrappers: list[str]
+    """Those that the caller must still put around the environment, innermost first."""
+    included_wrappers: list[str]
+    """Those whose work the graph does, and that must be left out."""
+    checked_steps: int
+    close_calls: int
+    """Checked steps at which rounding decided, and the graph's action was not the agent's."""
+    why_not_played: str | None
+    """Why it was checked on random observations alone, if it was."""
+
+    def wrapper_notes(self) -> list[str]:
+        notes = []
+        if self.wrappers:
+            notes.append(f"Wrap the environment as in training, innermost first: {', '.join(self.wrappers)}.")
+        if "NormalizeObservation" in self.wrappers:
+            notes.append("NormalizeObservation needs the frozen statistics that are in the file's metadata.")
+        if self.included_wrappers:
+            notes.append(f"Leave out {', '.join(self.included_wrappers)}: the graph does that work.")
+        return notes
+
+    def __str__(self) -> str:
+        width = max(map(len, [*self.inputs, *self.outputs]))
+        lines = [f"Wrote {self.path}"]
+        for side, ports in (("input ", self.inputs), ("output", self.outputs)):
+            lines += [f"  {side}  {name:{width}}  {kind}" for name, kind in ports.items()]
+        ties = f", but for {self.close_calls:,} that rounding decides" if self.close_calls else ""
+        lines.append(f"It gave the agent's action at {self.checked_steps:,} steps{ties}.")
+        if self.why_not_played:
+            lines.append(f"Those were random observations alone. {self.why_not_played}")
+        return "\n".join([*lines, *self.wrapper_notes()])
+
+
+def export_policy(source: Run | Agent, path: Path) -> Export:
+    agent = source.agent if isinstance(source, Run) else source
+    named_parts(
+        "obs", agent.task.env_spaces.observation_space
+    )  # refuses what no graph takes, before any play
+    wrappers, met, why_not_played = _look_at_environment(source)
+    model = policy_model(agent, wrappers)
+    check = Check(agent, wrappers, model)
+    check.run(met + episodes.drawn(agent.task))
+    if not check.steps:
+        raise RlplugError(
+            f"{type(agent).__name__} refused every observation that its graph was to be checked on, so nothing "
+            f"was written. {why_not_played or ''}"
+        )
+    included = [type(layer).__name__ for layer in wrappers.included]
+    ports = _described(model.graph.input), _described(model.graph.output)
+    done = Export(path, *ports, wrappers.needed, included, check.steps, check.close_calls, why_not_played)
+    _annotate(model, done, agent)
+    write_atomically(path, model.SerializeToString())
+    return done
+
+
+def _look_at_environment(source: Run | Agent) -> tuple[Wrappers, list[episodes.Episode], str | None]:
+    """Its wrappers, and some episodes or why there are none. A policy is often shipped far from its simulator."""
+    if not isinstance(source, Run):
+        return Wrappers.named([], source.task), [], "An agent comes without its environment."
+    agent, wrappers = source.agent, Wrappers.named(source.config["wrappers"], source.agent.task)
+    try:
+        setup = source.origin.setup()
+        problem = Problem(setup.env, setup, max_states=1)  # no model is needed
+        check_spaces(agent.task.env_spaces, problem, problem.name)
+        with closing(problem.supply.open()) as env:
+            env.freeze(agent.task.wrapper_statistics)
+            wrappers = Wrappers.around(env, agent.task)
+            return wrappers, episodes.played(agent, problem, env), None
+    except Exception as error:
+        return wrappers, [], f"The environment could not be played: {cause(error)}"
+
+
+def _described(ports: Any) -> dict[str, str]:
+    described = {}
+    for port in ports:
+        tensor = port.type.tensor_type
+        shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in tensor.shape.dim)
+        described[port.name] = f"{onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)} ({shape})"
+    return described
+
+
+def _annotate(model: onnx.ModelProto, done: Export, agent: Agent) -> None:
+    """The file outlives the terminal, so it says what its caller has to know."""
+    outside = agent.task.wrapper_statistics[len(done.included_wrappers) :]
+    facts = {
+        "wrappers": done.wrappers,
+        "included_wrappers": done.included_wrappers,
+        "statistics": [{name: kept[name].tolist() for name in ("mean", "var")} for kept in reversed(outside)],
+    }
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
+    model.producer_version, model.doc_string = version("rlplug"), " ".join(done.wrapper_notes())

@@ -1,0 +1,96 @@
+"""The toolkit's networks, on symbolic observations."""
+
+from typing import Any
+
+import numpy as np
+
+from rlplug.exporting import observations
+from rlplug.exporting.symbolic.arrays import as_array, as_traced
+from rlplug.exporting.symbolic.moving import take
+from rlplug.exporting.symbolic.products import convolve
+from rlplug.exporting.tracer import Tracer
+from rlplug.nn.layers import NORM_FLOOR
+from rlplug.nn.network import Network, Target
+from rlplug.spaces.leaves import assemble
+
+_NOTHING = np.zeros(0, np.float32)
+
+
+class TracedNetwork:
+    """A built-in network is rebuilt from its weights, whichever back end runs it. torch converts a user's."""
+
+    def __init__(self, network: Network | Target, tracer: Tracer) -> None:
+        self._network, self._tracer, self._coder = network, tracer, network._coder
+        self._original = network.network if isinstance(network, Target) else network
+        self._weights = network.weights()
+        self._module = getattr(network._function, "module", None)
+        self._outputs: dict[Any, Any] = {}
+
+    def __call__(self, observations: Any, extra: Any = None) -> Any:
+        """(rows, n_outputs), for a list of observations and `extra` (rows, n_extra)."""
+        shape = len(observations), self._network.n_extra
+        extra = np.zeros((shape[0], 0)) if extra is None else as_array(extra)
+        if extra.shape != shape:
+            raise ValueError(f"extra should have shape {shape}, and has {extra.shape}")
+        return np.stack([*map(self._of_one, observations, extra.astype(np.float32))])
+
+    def _of_one(self, obs: Any, extra: Any) -> Any:
+        graph = self._tracer.graph
+        parts = [as_traced(graph, leaf.of(obs)) for leaf in self._coder.leaves]
+        key = *(part.tensor for part in parts), as_traced(graph, extra).tensor if extra.size else None
+        if key not in self._outputs:  # code that branches comes here once for each way through
+            obs = assemble(self._coder.space, iter(parts))
+            self._outputs[key] = (self._users if hasattr(self._module, "user") else self._built_in)(
+                obs, extra
+            )
+        return self._outputs[key]
+
+    def _numbers(self, obs: Any) -> Any:
+        normalizer = self._original.normalizer
+        if not self._coder.n_numbers:
+            return _NOTHING
+        numbers = self._coder.numbers(obs)
+        if normalizer and normalizer.origin is not None:
+            numbers = numbers - normalizer.origin
+        numbers = numbers.astype(np.float32)
+        return normalizer.scaled(numbers) if normalizer else numbers
+
+    def _pixels(self, obs: Any) -> list[Any]:
+        """Each image scaled, as (channels, height, width)."""
+        return [
+            layout.to_channels_first(leaf.of(obs)).astype(np.float32) * np.float32(layout.scale)
+            for leaf, layout in self._coder.images
+        ]
+
+    def _users(self, obs: Any, extra: Any) -> Any:
+        module: Any = self._module
+        coder, pixels = self._coder, self._pixels(obs)
+        if module._one_image:
+            return self._tracer.torch(module.user, pixels[0])
+        flags = observations.category_flags(coder, obs) if coder.n_codes else _NOTHING
+        features = np.concatenate([self._numbers(obs), flags, *(image.ravel() for image in pixels), extra])
+        return self._tracer.torch(module.user, features)
+
+    def _built_in(self, obs: Any, extra: Any) -> Any:
+        weights, options = self._weights, self._original.options
+        seen = [self._tower(number, image) for number, image in enumerate(self._pixels(obs))]
+        x = np.concatenate([self._numbers(obs), *seen, extra]) @ weights["weight0"] + weights["bias0"]
+        if self._coder.n_codes:
+            x = x + take(weights["table"], observations.codes(self._coder, obs), axis=0).sum(axis=0)
+        for layer in range(1, sum(name.startswith("weight") for name in weights)):
+            x = np.tanh(x) if options.activation == "tanh" else np.maximum(x, 0)
+            if options.layer_norm:
+                x = x / np.sqrt((x * x).mean(keepdims=True) + NORM_FLOOR)
+            x = x @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
+        return self._tracer.rounded(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
+
+    def _tower(self, number: int, image: Any) -> Any:
+        """An image's features after its convolutions, flattened with the channels last."""
+        module: Any = self._module
+        for place, layer in enumerate(module.towers[number]):
+            if hasattr(layer, "stride"):
+                kernels, bias = (
+                    self._weights[f"towers.{number}.{place}.{name}"] for name in ("weight", "bias")
+                )
+                image = np.maximum(convolve(image, kernels, bias, layer.stride[0], layer.padding[0]), 0)
+        return np.moveaxis(image, 0, -1).ravel()

@@ -1,0 +1,116 @@
+"""An ONNX graph under construction."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import compose, helper, numpy_helper
+
+from rlplug.errors import RlplugError
+
+OPSET, IR_VERSION = 18, 8
+MAX_BYTES = 2_000_000_000  # an ONNX file is one protocol buffer
+
+
+class Port(NamedTuple):
+    """An input or an output of a graph. `shape` is that of one row of the batch."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def element_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def int64s(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+class Graph:
+    """Nodes and constants by name. What is added twice is kept once."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Port] = {}
+        self.levels: dict[str, range] = {}
+        """The values that a tensor of whole numbers can hold, where that is known."""
+        self.decide: Callable[[Any, range], int] | None = None
+        """Picks one of the levels when Python asks for a symbolic value, as `if` and `int` do."""
+        self._constants: dict[str, np.ndarray] = {}
+        self._nodes: list[onnx.NodeProto] = []
+        self._outputs: dict[Any, list[str]] = {}
+
+    def constant(self, value: Any) -> str:
+        array = np.array(value, order="C")
+        digest = hashlib.blake2b(repr((array.dtype, array.shape)).encode(), digest_size=10)
+        digest.update(array.reshape(-1).view(np.uint8).data)
+        name = f"constant/{digest.hexdigest()}"
+        self._constants.setdefault(name, array)
+        return name
+
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """The name of an operator's output. An input is a tensor's name, or a constant."""
+        return self.node_outputs(operator, 1, *inputs, **attributes)[0]
+
+    def node_outputs(self, operator: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        names = [given if isinstance(given, str) else self.constant(given) for given in inputs]
+        key = operator, *names, repr(attributes)
+        if key not in self._outputs:
+            self._outputs[key] = [f"{operator}/{len(self._nodes)}/{place}" for place in range(count)]
+            self._nodes.append(helper.make_node(operator, names, self._outputs[key], **attributes))
+        return self._outputs[key]
+
+    def for_each_row(self, value: np.ndarray) -> str:
+        """A constant, repeated for each row of the batch."""
+        rows = self.node("Shape", next(iter(self.inputs)), end=1)
+        shape = self.node("Concat", rows, int64s(*value.shape), axis=0) if value.ndim else rows
+        return self.node("Expand", value[None], shape)
+
+    def include(self, model: onnx.ModelProto, inputs: Mapping[str, str]) -> list[str]:
+        """Add another model's nodes, with its inputs fed by our tensors. Gives the names of its outputs."""
+        prefix = f"included/{len(self._nodes)}/"
+        other = compose.add_prefix_graph(model.graph, prefix)
+        self._nodes += [helper.make_node("Identity", [ours], [prefix + its]) for its, ours in inputs.items()]
+        self._constants |= {tensor.name: numpy_helper.to_array(tensor) for tensor in other.initializer}
+        self._nodes += other.node
+        return [output.name for output in other.output]
+
+    def model(self, outputs: Mapping[str, tuple[str, Port]]) -> onnx.ModelProto:
+        """The model that gives each output's tensor under its name, without the nodes that none needs."""
+        nodes = [helper.make_node("Identity", [tensor], [name]) for name, (tensor, _) in outputs.items()]
+        needed = {tensor for tensor, _ in outputs.values()}
+        for node in reversed(self._nodes):
+            if not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(_reads(node))
+        constants = {name: array for name, array in self._constants.items() if name in needed}
+        if (size := sum(array.nbytes for array in constants.values())) > MAX_BYTES:
+            raise RlplugError(f"The policy holds {size / 1e9:.1f} GB, and an ONNX file takes at most 2.")
+        graph = helper.make_graph(
+            nodes[::-1],
+            "policy",
+            _declared(self.inputs),
+            _declared({name: port for name, (_, port) in outputs.items()}),
+            [numpy_helper.from_array(array, name) for name, array in constants.items()],
+        )
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="rlplug",
+        )
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    """The tensors that a node reads, also from within its branches and loops."""
+    inner = [name for attribute in node.attribute for part in attribute.g.node for name in _reads(part)]
+    return [*node.input, *inner]
+
+
+def _declared(ports: Mapping[str, Port]) -> Sequence[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(name, element_type(port.dtype), ["batch", *port.shape])
+        for name, port in ports.items()
+    ]

@@ -1,0 +1,111 @@
+"""Operations along axes: sums, extremes and order."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from rlplug.exporting.symbolic.arrays import (
+    OPERATIONS,
+    Traced,
+    Untraceable,
+    implements,
+    stand_in,
+    working_type,
+)
+from rlplug.exporting.symbolic.graph import int64s
+
+
+def _comparable(array: Traced) -> Traced:
+    """Not every runtime orders whole numbers, and float64 holds those up to 9e15 exactly."""
+    return array.astype(working_type(array.dtype) if array.dtype.kind == "f" else np.float64)
+
+
+def _reduced(
+    function: Any, operator: str, a: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+) -> Traced:
+    a = a.astype(np.bool_ if function in (np.any, np.all) else dtype or a.dtype)
+    like = np.asarray(function(stand_in(a), axis, keepdims=keepdims))
+    axes = [1 + axis for axis in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)]
+    a = _comparable(a) if operator in ("ReduceMax", "ReduceMin") else a.astype(working_type(like.dtype))
+    tensor = a.graph.node(operator, a.tensor, int64s(*axes), keepdims=int(keepdims)) if axes else a.tensor
+    return Traced(a.graph, tensor, a.dtype, like.shape).astype(dtype or like.dtype)
+
+
+_REDUCTIONS = {
+    np.sum: "ReduceSum", np.mean: "ReduceMean", np.prod: "ReduceProd",
+    np.max: "ReduceMax", np.amax: "ReduceMax", np.any: "ReduceMax",
+    np.min: "ReduceMin", np.amin: "ReduceMin", np.all: "ReduceMin",
+}  # fmt: skip
+OPERATIONS.update({function: partial(_reduced, function, name) for function, name in _REDUCTIONS.items()})
+
+
+def _along(array: Traced, axis: int | None) -> tuple[Traced, int]:
+    """No axis means all elements in one row."""
+    return (array.flatten(), 0) if axis is None else (array, range(array.ndim)[axis])
+
+
+def _place_of_extreme(operator: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
+    shape = np.argmax(stand_in(a), axis, keepdims=keepdims).shape
+    a, axis = _along(_comparable(a), axis)
+    tensor = a.graph.node(operator, a.tensor, axis=axis + 1, keepdims=0)
+    a.graph.levels[tensor] = range(a.shape[axis])
+    return Traced(a.graph, tensor, np.int64, a.shape[:axis] + a.shape[axis + 1 :]).reshape(shape)
+
+
+OPERATIONS[np.argmax] = partial(_place_of_extreme, "ArgMax")
+OPERATIONS[np.argmin] = partial(_place_of_extreme, "ArgMin")
+
+
+@implements(np.var)
+def _variance(a: Traced, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = np.square(a - a.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims)
+    return squares / (a.size // squares.size - ddof)
+
+
+@implements(np.std)
+def _deviation(*arguments: Any, **options: Any) -> Any:
+    return np.sqrt(_variance(*arguments, **options))
+
+
+@implements(np.linalg.norm)
+def _norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is not None:
+        raise Untraceable("gives np.linalg.norm an order, and export knows only the default")
+    return np.sqrt(np.square(x).sum(axis, keepdims=keepdims))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.astype(np.bool_).sum(axis, keepdims=keepdims)
+
+
+@implements(np.cumsum)
+def _running_sum(a: Traced, axis: int | None = None) -> Traced:
+    dtype = np.cumsum(stand_in(a), axis).dtype
+    a, axis = _along(a.astype(working_type(dtype)), axis)
+    return Traced(a.graph, a.graph.node("CumSum", a.tensor, np.int64(axis + 1)), a.dtype, a.shape).astype(
+        dtype
+    )
+
+
+def _ordered(array: Traced, axis: int | None) -> tuple[Traced, Traced]:
+    """The values in rising order, and their places. Equal ones keep their order."""
+    a, axis = _along(_comparable(array), axis)
+    graph, length = a.graph, a.shape[axis]
+    values, places = graph.node_outputs("TopK", 2, a.tensor, int64s(length), axis=axis + 1, largest=0)
+    graph.levels[places] = range(length)
+    return Traced(graph, values, a.dtype, a.shape).astype(array.dtype), Traced(
+        graph, places, np.int64, a.shape
+    )
+
+
+@implements(np.sort)
+def _sort(a: Traced, axis: int | None = -1, kind: Any = None) -> Traced:
+    return _ordered(a, axis)[0]
+
+
+@implements(np.argsort)
+def _argsort(a: Traced, axis: int | None = -1, kind: Any = None) -> Traced:
+    return _ordered(a, axis)[1]

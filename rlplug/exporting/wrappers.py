@@ -1,0 +1,88 @@
+"""Sorts an environment's wrappers into those that a graph includes, and those that its caller still needs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
+
+from rlplug.contracts.task import Task
+from rlplug.envs.layers import Env, layers_of
+
+# These change neither what a policy sees nor what its actions do.
+_UNSEEN = (
+    RewardWrapper,
+    wrappers.Autoreset,
+    wrappers.HumanRendering,
+    wrappers.NormalizeReward,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.TimeLimit,
+)
+_NORMALIZE = wrappers.NormalizeObservation.__name__
+
+
+@dataclass
+class Wrappers:
+    """Both lists run from the environment outwards."""
+
+    input_space: Space[Any]
+    """What the graph takes."""
+    included: list[Any] = field(default_factory=list)
+    """Frozen `NormalizeObservation` wrappers, whose arithmetic is in the graph."""
+    needed: list[str] = field(default_factory=list)
+
+    @classmethod
+    def around(cls, env: Env, task: Task) -> "Wrappers":
+        """`env` is frozen with the agent's statistics."""
+        found, acts_directly, sees_directly = cls(task.env_spaces.observation_space), True, True
+        for layer in layers_of(env, Wrapper):
+            if _is_unseen(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
+                continue  # the graph's actions are within the bounds
+            if sees_directly and task.wrapper_statistics and type(layer) is wrappers.NormalizeObservation:
+                found.included.insert(0, layer)
+                found.input_space = layer.env.observation_space
+                continue
+            found.needed.insert(0, type(layer).__name__)
+            acts_directly &= layer.action_space is layer.env.action_space and not isinstance(
+                layer, ActionWrapper
+            )
+            sees_directly &= isinstance(layer, ActionWrapper)
+        return found
+
+    @classmethod
+    def named(cls, configured: list[Any], task: Task) -> "Wrappers":
+        """For an environment that cannot be looked at. `configured` are the wrappers of a stored config."""
+        names = [str(wrapper["name"] if isinstance(wrapper, dict) else wrapper) for wrapper in configured]
+        needed = [name for name in names if not _is_unseen(getattr(wrappers, name, Wrapper))]
+        unlisted = len(task.wrapper_statistics) - needed.count(_NORMALIZE)
+        return cls(task.env_spaces.observation_space, needed=[_NORMALIZE] * unlisted + needed)
+
+    def apply_included(self, obs: Any) -> Any:
+        """What the included wrappers give for a symbolic observation."""
+        for layer in self.included:
+            obs = ((obs - layer.obs_rms.mean) / _deviation(layer)).astype(np.float32)
+        return obs
+
+    def before_and_after(self, obs: Any) -> tuple[Any, Any]:
+        """An input of the graph that the included wrappers turn into nearly `obs`, and what they turn it into."""
+        if not self.included:
+            return obs, obs
+        for layer in reversed(self.included):
+            obs = obs * _deviation(layer) + layer.obs_rms.mean
+        dtype = np.dtype(self.input_space.dtype)
+        before = after = np.asarray(obs if dtype.kind == "f" else np.rint(obs)).astype(dtype)
+        for layer in self.included:
+            after = layer.observation(after)
+        return before, after
+
+
+def _is_unseen(kind: Any) -> bool:
+    return isinstance(kind, type) and (issubclass(kind, _UNSEEN) or kind.__module__.startswith("rlplug."))
+
+
+def _deviation(normalizer: Any) -> np.ndarray:
+    return np.sqrt(normalizer.obs_rms.var + normalizer.epsilon)

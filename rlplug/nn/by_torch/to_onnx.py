@@ -1,0 +1,42 @@
+"""Converts a torch module that export does not rebuild itself: a user's own, or SB3's."""
+
+import io
+import warnings
+from itertools import chain
+
+import numpy as np
+import torch
+
+
+def converted(
+    module: torch.nn.Module, examples: list[np.ndarray], opset: int
+) -> tuple[bytes, list[np.ndarray], bool]:
+    """The ONNX model of `module` in evaluation mode, its outputs for `examples`, and whether it is on the CPU.
+
+    The inputs are `input0`, `input1` and so on, and the first axis of each is the batch.
+    """
+    device = next(
+        (tensor.device for tensor in chain(module.parameters(), module.buffers())), torch.device("cpu")
+    )
+    tensors = tuple(torch.tensor(example, device=device) for example in examples)
+    names, content = [f"input{place}" for place in range(len(tensors))], io.BytesIO()
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they say that a trace may be wrong, which the export checks
+            outputs = module.eval()(*tensors)
+            # The exporter built on torch.export needs another package, and takes seconds for the least module.
+            torch.onnx.export(
+                module,
+                tensors,
+                content,  # type: ignore[arg-type]
+                input_names=names,
+                dynamic_axes={name: {0: "batch"} for name in names},
+                opset_version=opset,
+                dynamo=False,
+            )
+    finally:
+        for part, training in modes:
+            part.training = training
+    results = [outputs] if isinstance(outputs, torch.Tensor) else outputs
+    return content.getvalue(), [result.cpu().numpy() for result in results], device.type == "cpu"
