@@ -29,6 +29,7 @@ from rlplug_sb3.options import (
 from rlplug_sb3.replay import bytes_per_step, replay_state, restore_replay, shallow_copy
 from rlplug_sb3.sampling import drawing_from, has_distribution
 from rlplug_sb3.state import model_state, restore_model
+from rlplug_sb3.traced import traced_predict
 from rlplug_sb3.vector import RecordedVecEnv
 
 Policy = Callable[[Any, Any], Any]
@@ -268,6 +269,10 @@ class Sb3Agent(Agent):
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self._predict(obs, mask, None, True)[0]
+
+    def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
+        flags = self._actions.flags(mask) if self.uses_masks and mask is not None else None
+        return self._actions.decode(traced_predict(self.model, self._inputs(obs), flags, graph))
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
         """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""

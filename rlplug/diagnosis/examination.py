@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.diagnosis.finding import IGNORED_ACTIONS, STALE, Finding
+from rlplug.diagnosis.finding import IGNORED_ACTIONS, Finding
 from rlplug.diagnosis.observations import has_nothing_to_show
 from rlplug.diagnosis.random_play import RandomPlay
 from rlplug.diagnosis.returns import History, Returns
@@ -41,8 +41,7 @@ class Examination:
     start_random_play: Callable[[], RandomPlay | None]
 
     def findings(self) -> list[Finding]:
-        frozen = None if self.frozen is STALE and self._has_learned else self.frozen
-        if causes := [found for found in (frozen, self._ignored_actions()) if found]:
+        if causes := [found for found in (self.frozen, self._ignored_actions()) if found]:
             return causes
         if self.history.episodes < LEAST_EPISODES:
             return []

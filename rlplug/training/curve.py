@@ -60,6 +60,8 @@ class Curve:
         self._lowest, self._highest = math.inf, -math.inf
         self._evaluations: list[_Pool] = []
         self.logbook = Logbook(self._width, COLUMNS)
+        self.actions = Logbook(self._width, COLUMNS)
+        """The use of actions. It makes no rows of its own, so each row has what has come since the one before."""
         self._unfinished: list[_Pool] = []
         self._unfinished_until: tuple[int, float] | None = None
         self._began = time.perf_counter()
@@ -80,6 +82,7 @@ class Curve:
         for step, rate, seconds in state["unfinished"].tolist():
             curve._unfinished.append(_Pool(int(step), reward_per_step=rate, seconds=seconds))
         curve.logbook.load_state_dict(state["logged"])
+        curve.actions.load_state_dict(state.get("actions", []))
         curve.leave_out(-state["seconds"])
         return curve
 
@@ -202,7 +205,7 @@ class Curve:
 
     @property
     def columns(self) -> list[str]:
-        return [*COLUMNS, *self.logbook.names]
+        return [*COLUMNS, *dict.fromkeys(self.logbook.names + self.actions.names)]
 
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
         """What was logged joins its stretch's row, or has one of its own, without seconds, where there is none."""
@@ -210,13 +213,21 @@ class Curve:
         pools = self._pools or {(pool.step - 1) // self._width: pool for pool in self._unfinished}
         logged, rows = self.logbook.stretches, []
         last = max([0, *pools, *logged]) if until == math.inf else int(until - 1) // self._width
-        for number in range(after // self._width, last + 1):
-            if pool := pools.get(number):
-                rows.append(blank | pool.row())
-            if stretch := logged.get(number):
-                if not pool:
-                    rows.append(blank | {"step": stretch.step, "episodes": 0})
-                rows[-1].update(stretch.means())
+        since = first = after // self._width
+        while since and since - 1 not in pools and since - 1 not in logged:
+            since -= 1
+        for number in range(first, last + 1):
+            pool, stretch = pools.get(number), logged.get(number)
+            if pool:
+                row = blank | pool.row()
+            elif stretch:
+                row = blank | {"step": stretch.step, "episodes": 0}
+            else:
+                continue
+            row.update(self.actions.means(since, number))
+            row.update(self.logbook.means(number, number))
+            rows.append(row)
+            since = number + 1
         rows += [blank | pool.row() for pool in self._evaluations if after < pool.step <= until]
         return sorted((row for row in rows if after < row["step"] <= until), key=lambda row: row["step"])
 
@@ -230,6 +241,7 @@ class Curve:
             "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
             "unfinished": np.array([(p.step, p.reward_per_step, p.seconds) for p in self._unfinished]),
             "logged": self.logbook.state_dict(),
+            "actions": self.actions.state_dict(),
             "seconds": self.seconds,
         }
 

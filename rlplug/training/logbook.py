@@ -20,10 +20,6 @@ class Stretch:
     counts: dict[str, int] = field(default_factory=dict)
     totals: dict[str, float] = field(default_factory=dict)
 
-    def means(self) -> dict[str, float]:
-        counts = self.counts
-        return {name: total / counts[name] for name, total in self.totals.items()}
-
 
 class Logbook:
     """A stretch has `width` steps. Names in `taken` are the core's own columns."""
@@ -55,11 +51,22 @@ class Logbook:
             stretch.totals[name] = stretch.totals.get(name, 0.0) + total
             stretch.counts[name] = stretch.counts.get(name, 0) + count
 
+    def means(self, first: int, last: int) -> dict[str, float]:
+        """Over the stretches of these numbers, and those between."""
+        found = [self.stretches[number] for number in range(first, last + 1) if number in self.stretches]
+        if not found:
+            return {}
+        counts, totals = found[0].counts, found[0].totals
+        for stretch in found[1:]:
+            counts, totals = _summed(counts, stretch.counts), _summed(totals, stretch.totals)
+        return {name: total / counts[name] for name, total in totals.items()}
+
     def forget(self, names: Sequence[str]) -> None:
         self._names.difference_update(names)
         for stretch in self.stretches.values():
             for name in stretch.counts.keys() & names:
                 del stretch.counts[name], stretch.totals[name]
+        self.stretches = {number: stretch for number, stretch in self.stretches.items() if stretch.counts}
 
     def _stretch(self, step: int) -> Stretch:
         number = (step - 1) // self.width
@@ -100,3 +107,7 @@ class Logbook:
                 stretch = self._stretch(int(step))
                 stretch.totals[name] = stretch.totals.get(name, 0.0) + total
                 stretch.counts[name] = stretch.counts.get(name, 0) + int(count)
+
+
+def _summed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return first | {name: first.get(name, 0) + value for name, value in second.items()}

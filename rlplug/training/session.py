@@ -55,7 +55,7 @@ class Session(Tally):
         self.curve = Curve.of(start.last, plan.steps) if start else Curve(plan.steps)
         self.selector = Selector(plan, agent, start, self.curve.last_evaluated)
         names = problem.model.action_names if problem.model else None
-        self._actions = ActionCurves(agent.task.actions, names, self.curve.logbook)
+        self._actions = ActionCurves(agent.task.actions, names, self.curve.actions)
         self.note_action = self._actions.played.append
         self._info = InfoCurves(plan.setup.info, self.curve.logbook, self.step) if plan.setup.info else None
         seen = self.state.curve.get("observations") if self.state else None
