@@ -3,6 +3,7 @@ from .api.building import make_agent as make_agent
 from .api.building import make_env as make_env
 from .api.building import solve as solve
 from .api.descriptions import describe as describe
+from .api.exporting import export as export
 from .api.loading import load as load
 from .api.offers import available as available
 from .api.offers import register as register

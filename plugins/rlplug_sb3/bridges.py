@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rlplug import Agent, RlplugError, Task, Training
 from rlplug_sb3.sampling import drawing_from, has_distribution
+from rlplug_sb3.traced import traced_predict
 
 
 class _Predictor:
@@ -94,6 +95,13 @@ class _Trained(Agent):
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self._predict(obs, mask, None, True)[0]
+
+    def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
+        if normalizer := self.model.get_vec_normalize_env():
+            obs = normalizer.normalize_obs(obs)
+        batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
+        flags = self.task.actions.entry_flags(mask) if self.uses_masks and mask is not None else None
+        return traced_predict(self.model, batch, flags, graph)
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Callable[[Any, Any], Any]:
         """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""

@@ -3,6 +3,7 @@
 import io
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -212,6 +213,22 @@ def play(
     total = rlplug.play(run, gif=gif, window=window, seed=seed or 0, max_steps=max_steps)
     if gif:
         emit(None, f"Saved an episode with a return of {total:g} to {gif}", False)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.")],
+    checkpoint: Checkpoint = None,
+    plugin: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's policy as an ONNX file, which runs without rlplug."""
+    from rlplug.api.exporting import WrapperWarning
+
+    with working(), warnings.catch_warnings(action="ignore", category=WrapperWarning):  # the report says it
+        done = rlplug.export(rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ()), file)
+    emit(vars(done), done, as_json)
 
 
 def _show_table(table: Table, total: int, rows: int, as_csv: bool) -> None:

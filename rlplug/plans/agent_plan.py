@@ -77,7 +77,9 @@ class AgentPlan:
         return strategy, self._parsed(strategy, given.options)
 
     def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
-        earlier = owner.cls.Config.when_not_stored if self._task.has_stored_run else {}
+        earlier: dict[str, Any] = {}
+        for base in owner.cls.Config.__mro__ if self._task.has_stored_run else ():
+            earlier = vars(base).get("when_not_stored", {}) | earlier
         return owner.cls.Config.parse(earlier | options, owner.name)
 
     @property

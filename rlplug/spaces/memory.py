@@ -182,9 +182,10 @@ class Memory:
         if recalled is not None:
             added[MEMORY] = recalled
         if horizon:
-            left = min(max(steps_left, 0), horizon)
             added[STEPS_LEFT] = (
-                np.array([left]) if self.settings.for_table else np.array([left / horizon], np.float32)
+                np.array([steps_left])
+                if self.settings.for_table
+                else np.array([steps_left / horizon], np.float32)
             )
         if self.is_flat:
             return np.concatenate([obs, *added.values()])
@@ -210,7 +211,7 @@ class Recollection:
             if self._rows is None:
                 self._rows = memory.start(self._features)
             recalled = memory.recall(self._rows, self._features)
-        return memory.seen(obs, recalled, self.steps_left)
+        return memory.seen(obs, recalled, min(max(self.steps_left, 0), memory.settings.horizon or 0))
 
     def note(self, action: Any) -> None:
         """Take in the action that was played on the latest observation."""

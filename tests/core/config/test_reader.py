@@ -58,7 +58,7 @@ def test_numbers_are_numbers_at_any_depth():
         ("env: a\n\tagent: b", "line 2"),
         ("- env", "should hold settings"),
         ("env: !!python/object/apply:os.getcwd []", "line 1"),
-        ("env: a\nagent: {learning_rate: 1}", "needs a name"),
+        ("env: {size: 1}", "needs a name"),
         ("env: a\nagent: b\nsteps: 1.5", "steps = 1.5"),
         ("env: a\nagent: b\nsteps: true", "whole number"),
         ("env: a\nagent: b\ngamma: 0,9", "gamma = '0,9'"),
