@@ -19,14 +19,16 @@ def initial_layers(
     layers, scales = {}, [1.0] * (len(sizes) - 2) + [output_scale]
     for index, (inputs, outputs) in enumerate(pairwise(sizes)):
         active = inputs + (codes if index == 0 else 0)
-        layers[f"weight{index}"] = _uniform((inputs, outputs), scales[index] * active**-0.5, rng)
-        layers[f"bias{index}"] = _uniform((outputs,), scales[index] * active**-0.5, rng)
+        layers[f"weight{index}"] = uniform_weights((inputs, outputs), scales[index] * active**-0.5, rng)
+        layers[f"bias{index}"] = uniform_weights((outputs,), scales[index] * active**-0.5, rng)
     if categories:
-        layers["table"] = _uniform((categories, sizes[1]), scales[0] * (sizes[0] + categories) ** -0.5, rng)
+        layers["table"] = uniform_weights(
+            (categories, sizes[1]), scales[0] * (sizes[0] + categories) ** -0.5, rng
+        )
     return layers
 
 
-def _uniform(shape: tuple[int, ...], bound: float, rng: np.random.Generator) -> np.ndarray:
+def uniform_weights(shape: tuple[int, ...], bound: float, rng: np.random.Generator) -> np.ndarray:
     return (2 * rng.random(shape, np.float32) - 1) * np.float32(bound)
 
 

@@ -10,15 +10,18 @@ from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.nn.backend import Backend, Function
+from rlplug.nn.boards import initial_filters, other_columns
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs, as_rows
 from rlplug.nn.layers import Weights, initial_layers
 from rlplug.nn.options import (
     NetworkOptions,
+    boards_of,
     count_weights,
     hidden_layers,
     network_kind,
     why_network_does_not_fit,
 )
+from rlplug.spaces.boards import Board
 
 # Multiplications in one batch's forward pass, from which on a second thread, or a GPU, is worth its cost.
 WORK_FOR_THREADS = 4_000_000
@@ -29,10 +32,17 @@ class _Callable:
     """What a network and its slow copy share: they check their arguments, and give outputs."""
 
     def __init__(
-        self, function: Function, encoder: Encoder, normalizer: Normalizer | None, n_extra: int
+        self,
+        function: Function,
+        encoder: Encoder,
+        normalizer: Normalizer | None,
+        boards: list[Board],
+        n_extra: int,
     ) -> None:
         self._function, self._encoder, self.n_extra = function, encoder, n_extra
         self._coder, self.normalizer = encoder.coder, normalizer
+        self.boards = boards
+        self._others = other_columns(boards, self._coder.n_numbers)
         self._rounds = encoder.dtype != np.float32
         self._one: Callable[[Any], np.ndarray] | None = None
 
@@ -62,7 +72,9 @@ class _Callable:
         if getattr(obs, "made_for", None) is not self._coder:
             obs = self._encoder.encode(obs)
         if self.normalizer and (origin := self.normalizer.origin) is not None:
-            return Inputs((obs.numbers - origin).astype(np.float32), obs.codes, obs.images)
+            numbers, others = obs.numbers.astype(np.float32), self._others
+            numbers[:, others] = obs.numbers[:, others] - origin[others]
+            return Inputs(numbers, obs.codes, obs.images)
         return Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images) if self._rounds else obs
 
     def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
@@ -112,17 +124,25 @@ class Network(_Callable):
         self.n_outputs = int(n_outputs)
         self.normalizer = (normalizer or Normalizer(coder.n_numbers)) if options.normalize else None
 
-        sizes = [coder.n_numbers + n_extra, *hidden_layers(task, options), self.n_outputs]
+        kind = network_kind(task, options)
+        boards = boards_of(task, options) if kind == "board" else []
+        n_inputs = len(other_columns(boards, coder.n_numbers)) + sum(board.n_features for board in boards)
+        sizes = [n_inputs + n_extra, *hidden_layers(task, options), self.n_outputs]
         work = batch_size * count_weights(sizes)
-        plain_mlp = network_kind(task, options) == "mlp" and not coder.images
-        threads = options.threads or (1 if plain_mlp and work < WORK_FOR_THREADS else None)
-        device = _device(options.device, small=plain_mlp and work < WORK_FOR_GPU)
+        compilable = kind == "board" or (kind == "mlp" and not coder.images)
+        threads = options.threads or (
+            1 if compilable and work < WORK_FOR_THREADS * (4 if boards else 1) else None
+        )
+        device = _device(options.device, small=compilable and work < WORK_FOR_GPU)
         self._backend: Backend
-        if compiled and plain_mlp and device == "cpu":
+        if compiled and compilable and device == "cpu":
+            from rlplug.nn.compiled.boards import CompiledBoards
             from rlplug.nn.compiled.mlp import CompiledMlp
 
             layers = initial_layers(sizes, coder.n_categories, coder.n_codes, output_scale, rng)
-            self._backend = CompiledMlp(layers, sizes, options, self.normalizer, threads)
+            layers |= initial_filters(boards, rng)
+            mlp = layers, sizes, options, self.normalizer, threads
+            self._backend = CompiledBoards(boards, coder.n_numbers, *mlp) if boards else CompiledMlp(*mlp)
         else:
             from rlplug.nn.by_torch.backend import TorchBackend
             from rlplug.nn.by_torch.modules import build_module
@@ -131,9 +151,10 @@ class Network(_Callable):
             self._backend = TorchBackend(task, module, options, self.normalizer, device, threads)
         # Spawning leaves `rng` as it is, so that later draws do not depend on it.
         self._dropout_seed = int(rng.spawn(1)[0].integers(2**31))
-        super().__init__(self._backend, Encoder(task), self.normalizer, int(n_extra))
+        super().__init__(self._backend, Encoder(task), self.normalizer, boards, int(n_extra))
 
     unfit = staticmethod(why_network_does_not_fit)
+    kind = staticmethod(network_kind)
 
     @property
     def backend(self) -> str:
@@ -181,6 +202,10 @@ class Network(_Callable):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.boards and "filters0" not in state["weights"]:
+            raise RlplugError(
+                "The saved network is not a board network. Set the agent's option boards to false."
+            )
         self._backend.load(state["weights"])
         self._backend.kept_rows = 0
         if self.normalizer:
@@ -201,8 +226,10 @@ class Target(_Callable):
     """A slow copy of a network. It is called like the network, and shares its normalizer."""
 
     def __init__(self, network: Network) -> None:
+        self.network = network
+        """The network that it follows."""
         self._copy = network._backend.slow_copy()
-        super().__init__(self._copy, network._encoder, network.normalizer, network.n_extra)
+        super().__init__(self._copy, network._encoder, network.normalizer, network.boards, network.n_extra)
 
     def follow(self, tau: float) -> None:
         """Move the share `tau` of the way to the network. 1 makes a copy."""

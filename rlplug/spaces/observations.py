@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlplug.errors import RlplugError
+from rlplug.spaces.boards import Board, board_in
 from rlplug.spaces.images import image_layout
 from rlplug.spaces.leaves import Leaf, leaves, ranges
 
@@ -58,6 +59,20 @@ class ObservationCoder:
         pixels = sum(math.prod(layout.shape) for _, layout in self.images)
         self.n_features = self.n_numbers + self.n_categories + pixels
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+
+    @cached_property
+    def boards(self) -> list[Board]:
+        """The parts that can be read as small grids. They are among the numbers, codes and images too."""
+        found, start = [board_in(leaf, "images", index) for index, (leaf, _) in enumerate(self.images)], 0
+        for leaf in self._numeric:
+            found.append(board_in(leaf, "numbers", start))
+            start += math.prod(leaf.space.shape)
+        start = 0
+        for leaf in self._categorical:
+            end = start + math.prod(leaf.space.shape)
+            found.append(board_in(leaf, "codes", start, np.array(self._shifts[start:end])))
+            start = end
+        return [board for board in found if board]
 
     def why_not_encodable(self) -> str | None:
         for leaf in self.leaves:

@@ -33,6 +33,7 @@ class _Runner:
         self.module, self.device = module.to(device).eval(), device
         self._task, self._normalizer, self._bfloat16 = task, normalizer, bfloat16
         self._built_in = isinstance(module, BuiltInModule)
+        self._boards = module.boards if self._built_in else []
         # A user's module may do anything, and the table's gradient changes shape. Neither can be captured.
         self.graphs = Graphs(
             device, device.type == "cuda" and self._built_in and not task.observations.n_codes
@@ -52,11 +53,17 @@ class _Runner:
         numbers, codes = inputs.numbers.astype(np.float32, copy=False), inputs.codes
         if codes.size and not 0 <= codes.min() <= codes.max() < self._task.observations.n_categories:
             raise RlplugError("These inputs hold a discrete observation that is outside the network's space.")
+        cells = [board.cells(numbers, codes, inputs.images).astype(np.float32) for board in self._boards]
         # The copies keep the caller's later changes away from a backward pass.
         numbers = self._normalizer.scaled(numbers) if self._normalizer and numbers.size else numbers.copy()
-        return [torch.from_numpy(array) for array in (numbers, codes.copy(), extra.copy(), *inputs.images)]
+        return [
+            torch.from_numpy(array)
+            for array in (numbers, codes.copy(), extra.copy(), *(cells or inputs.images))
+        ]
 
     def _run(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> Tensor:
+        if self._boards:
+            return self.module(numbers, codes, extra, images)
         # For one observation, casting the weights would take longer than it saves.
         halved = self._bfloat16 and len(numbers) > 1
         dtype = torch.bfloat16 if halved else torch.float32
@@ -87,7 +94,7 @@ class TorchBackend(_Runner):
         # Each update frees tensors of megabytes, which glibc would hand back to the system and then fault
         # in again, at a third of the update's time. Once it has freed a block of this size, it keeps them.
         np.empty(31 * 2**20, np.uint8)
-        convolves = isinstance(module, BuiltInModule) and network_kind(task, options) != "mlp"
+        convolves = isinstance(module, BuiltInModule) and network_kind(task, options).endswith("cnn")
         bfloat16 = convolves and device == "cpu" and options.precision == "auto" and has_bfloat16()
         super().__init__(task, module, normalizer, torch.device(device), bfloat16)
         self.name, self._threads = f"torch on {device}", threads

@@ -8,15 +8,18 @@ from torch import Tensor, nn
 
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
+from rlplug.nn.boards import initial_filters, other_columns
+from rlplug.nn.by_torch.boards import board_features
 from rlplug.nn.by_torch.devices import seeded
 from rlplug.nn.layers import NORM_FLOOR, initial_layers
-from rlplug.nn.options import NetworkOptions, network_kind
+from rlplug.nn.options import NetworkOptions, boards_of, network_kind
 
 # Each convolution's channels, kernel and stride.
 CONVOLUTIONS = {
     "small-cnn": [(16, 8, 4), (32, 4, 2)],
     "large-cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "mlp": [],
+    "board": [],
 }
 _SMALLEST_STRIDED = 36  # the side below which those kernels and strides would leave nothing
 
@@ -48,7 +51,10 @@ def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
 
 
 class BuiltInModule(nn.Module):
-    """Convolutions for each image, then an MLP over the numbers, their features, the extras and the one-hots."""
+    """Convolutions for each image, then an MLP over the numbers, their features, the extras and the one-hots.
+
+    The board network gets each board's cells, as (rows, size), in place of the images.
+    """
 
     def __init__(
         self,
@@ -61,20 +67,28 @@ class BuiltInModule(nn.Module):
     ) -> None:
         super().__init__()
         coder, kind = task.observations, network_kind(task, options)
-        shapes = [layout.channels_first for _, layout in coder.images]
+        self.boards = boards_of(task, options) if kind == "board" else []
+        shapes = [] if self.boards else [layout.channels_first for _, layout in coder.images]
         self.towers = nn.ModuleList(_convolutions(kind, shape) for shape in shapes)
         with torch.no_grad():
             features = sum(tower(torch.zeros(1, *shape)).numel() for tower, shape in zip(self.towers, shapes))
         self.towers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.depth, self.layer_norm, self.tanh = len(sizes), options.layer_norm, options.activation == "tanh"
-        n_inputs = coder.n_numbers + features + n_extra
+        others = other_columns(self.boards, coder.n_numbers)
+        self.register_buffer("others", torch.from_numpy(others), persistent=False)
+        n_inputs = len(others) + features + sum(board.n_features for board in self.boards) + n_extra
         layers = initial_layers([n_inputs, *sizes], coder.n_categories, coder.n_codes, output_scale, rng)
-        for name, layer in layers.items():
+        for name, layer in (layers | initial_filters(self.boards, rng)).items():
             self.register_parameter(name, nn.Parameter(torch.from_numpy(layer)))
 
     def forward(self, numbers: Tensor, codes: Tensor, extra: Tensor, images: list[Tensor]) -> Tensor:
         # Features are flattened channels-last, which is how they lie in memory.
         parts = [tower(image).permute(0, 2, 3, 1).flatten(1) for tower, image in zip(self.towers, images)]
+        for index, board in enumerate(self.boards):
+            weights = self.get_parameter(f"filters{index}"), self.get_parameter(f"filter_bias{index}")
+            parts.append(board_features(board, images[index], *weights))
+        if self.boards:
+            numbers = numbers.index_select(1, self.get_buffer("others"))
         parts = [part for part in (numbers, *parts, extra) if part.numel()] or [numbers]
         x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         for index in range(self.depth):

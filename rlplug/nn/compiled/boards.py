@@ -1,0 +1,207 @@
+"""The board network on the CPU: a convolution for each board, whose features an MLP takes as extra inputs."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy import float32, ndarray
+
+from rlplug.contracts.normalizer import Normalizer
+from rlplug.nn.backend import Adam, AdamSettings
+from rlplug.nn.boards import other_columns
+from rlplug.nn.compiled.adam import FlatAdam, copied, fill
+from rlplug.nn.compiled.buffers import aligned_zeros
+from rlplug.nn.compiled.convolution import Convolution
+from rlplug.nn.compiled.mlp import CompiledMlp
+from rlplug.nn.inputs import NO_CODES, NO_EXTRA, Encoder, Inputs
+from rlplug.nn.layers import Weights
+from rlplug.nn.options import NetworkOptions
+from rlplug.spaces.boards import FILTERS, Board
+
+
+class _Front:
+    """All that comes before the MLP, apart from the weights. A network and its slow copies share it."""
+
+    def __init__(self, boards: list[Board], n_numbers: int, normalizer: Normalizer | None) -> None:
+        *firsts, self.n_features = accumulate((board.n_features for board in boards), initial=0)
+        self.convolutions = [*map(Convolution, boards, firsts)]
+        self.others = other_columns(boards, n_numbers)
+        self._of_all = normalizer if len(self.others) else None
+        self.normalizer = self._of_all and Normalizer(len(self.others), robust=False)
+        """Holds the other columns' part of the network's statistics."""
+
+    def cells(self, inputs: Inputs) -> list[ndarray]:
+        parts = inputs.numbers, inputs.codes, inputs.images
+        return [each.board.cells(*parts).astype(float32, order="C") for each in self.convolutions]
+
+    def without_boards(self, inputs: Inputs) -> Inputs:
+        if self._of_all and self.normalizer:
+            self._of_all.affine.take(self.others, 1, self.normalizer.affine)
+        return Inputs(inputs.numbers.take(self.others, 1), inputs.codes, [])
+
+    def split(self, flat: ndarray) -> list[ndarray]:
+        """Each convolution's part of an array that is like all their weights."""
+        if len(self.convolutions) == 1:
+            return [flat]
+        return np.split(flat, [*accumulate(each.length for each in self.convolutions[:-1])])
+
+
+class _BoardFunction:
+    """Weights that give outputs: what a network and its slow copy share."""
+
+    def __init__(self, front: _Front, mlp: Any) -> None:
+        self.front, self.mlp = front, mlp
+        self.flat = aligned_zeros(sum(each.length for each in front.convolutions))
+
+    def _features(self, cells: list[ndarray], extra: ndarray) -> ndarray:
+        front = self.front
+        features = np.empty((len(cells[0]), front.n_features + extra.shape[1]), float32)
+        for convolution, weights, values in zip(front.convolutions, front.split(self.flat), cells):
+            convolution.forward(weights, values, features)
+        if extra.size:
+            features[:, front.n_features :] = extra
+        return features
+
+    def outputs(self, inputs: Inputs, extra: ndarray) -> ndarray:
+        features = self._features(self.front.cells(inputs), extra)
+        return self.mlp.outputs(self.front.without_boards(inputs), features)
+
+    def for_one(self, encoder: Encoder) -> Callable[[Any], ndarray]:
+        coder, front = encoder.coder, self.front
+        leaves = [each.board.leaf for each in front.convolutions]
+        numbers = np.zeros((1, coder.n_numbers), float32)
+        codes = np.zeros((1, coder.n_codes), np.int32) if coder.n_codes else NO_CODES
+        inputs, nothing_else = Inputs(numbers, codes, []), Inputs(np.zeros((1, 0), float32), codes, [])
+
+        def outputs(obs: Any) -> ndarray:
+            grids = [np.array(leaf.of(obs), float32, order="C") for leaf in leaves]
+            if any(grid.shape != leaf.space.shape for grid, leaf in zip(grids, leaves)):
+                raise ValueError("a board has another shape than its space")
+            if codes.size:
+                codes[0] = encoder.codes(obs)
+            if len(front.others):
+                numbers[0] = coder.numbers(obs)
+            features = self._features([grid.reshape(1, -1) for grid in grids], NO_EXTRA)
+            return self.mlp.outputs(
+                front.without_boards(inputs) if len(front.others) else nothing_else, features
+            )
+
+        return outputs
+
+    def named(self, flat: ndarray) -> Weights:
+        """Views of an array like `flat`, by name."""
+        views = {}
+        for index, part in enumerate(self.front.split(flat)):
+            views[f"filters{index}"] = part[:-FILTERS].reshape(-1, 3, 3, FILTERS)
+            views[f"filter_bias{index}"] = part[-FILTERS:]
+        return views
+
+    def weights(self) -> Weights:
+        return copied(self.named(self.flat)) | self.mlp.weights()
+
+    def load(self, weights: Weights) -> None:
+        fill(self.named(self.flat), weights)
+        self.mlp.load(weights)
+
+
+class CompiledBoards(_BoardFunction):
+    """The back end for boards on the CPU. `sizes` counts the MLP's inputs, and then each layer's units."""
+
+    name = "compiled"
+
+    def __init__(
+        self,
+        boards: list[Board],
+        n_numbers: int,
+        layers: Weights,
+        sizes: list[int],
+        options: NetworkOptions,
+        normalizer: Normalizer | None,
+        threads: int | None,
+    ) -> None:
+        front = _Front(boards, n_numbers, normalizer)
+        super().__init__(front, CompiledMlp(layers, sizes, options, front.normalizer, threads))
+        fill(self.named(self.flat), layers)
+        self.gradient, self.has_gradient = aligned_zeros(len(self.flat)), False
+        self._kept: Any = None
+        self.kept_rows = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None, "kept_rows": 0}
+
+    def forward(self, inputs: Inputs, extra: ndarray, seed: int) -> ndarray:
+        self.kept_rows, cells = 0, self.front.cells(inputs)
+        features = self._features(cells, extra)
+        outputs = self.mlp.forward(self.front.without_boards(inputs), features, seed)
+        self._kept, self.kept_rows = (cells, features), len(outputs)
+        return outputs
+
+    def backward(self, gradient: ndarray, to_weights: bool, to_extra: bool) -> ndarray | None:
+        front, (cells, features) = self.front, self._kept
+        by_features = self.mlp.backward(gradient, to_weights, True)
+        if to_weights:
+            if not self.has_gradient:
+                self.gradient[:], self.has_gradient = 0, True
+            for convolution, part, values in zip(front.convolutions, front.split(self.gradient), cells):
+                convolution.backward(part, values, features, by_features)
+        return by_features[:, front.n_features :].copy() if to_extra else None
+
+    def stepped(self) -> None:
+        self.has_gradient, self.kept_rows = False, 0
+        self.mlp.stepped()
+
+    def adam(self, settings: AdamSettings) -> "BoardAdam":
+        return BoardAdam(FlatAdam(self, settings), self.mlp.adam(settings))
+
+    def slow_copy(self) -> "SlowBoards":
+        return SlowBoards(self)
+
+    def running(self) -> AbstractContextManager[Any]:
+        return self.mlp.running()
+
+
+class BoardAdam:
+    """Adam for the filters and for the MLP, in step."""
+
+    def __init__(self, filters: Adam, mlp: Adam) -> None:
+        self._filters, self._mlp = filters, mlp
+        self.steps = 0
+
+    def squared_norm(self) -> float:
+        return self._filters.squared_norm() + self._mlp.squared_norm()
+
+    def step(self, learning_rate: float, scale: float) -> None:
+        self.steps += 1
+        self._filters.step(learning_rate, scale)
+        self._mlp.step(learning_rate, scale)
+
+    def moments(self) -> tuple[Weights, Weights]:
+        (mean, square), (mlp_mean, mlp_square) = self._filters.moments(), self._mlp.moments()
+        return mean | mlp_mean, square | mlp_square
+
+    def load(self, steps: int, mean: Weights, square: Weights) -> None:
+        self.steps = steps
+        self._filters.load(steps, mean, square)
+        self._mlp.load(steps, mean, square)
+
+
+class SlowBoards(_BoardFunction):
+    """A copy of a board network that trails it."""
+
+    def __init__(self, ahead: CompiledBoards) -> None:
+        super().__init__(ahead.front, ahead.mlp.slow_copy())
+        self._ahead = ahead
+        self.flat[:] = ahead.flat
+
+    def follow(self, tau: float) -> None:
+        ahead = self._ahead.flat
+        self.flat[:] = ahead + float32(1 - tau) * (self.flat - ahead)
+        self.mlp.follow(tau)
+
+    def lag(self) -> dict[str, Any] | None:
+        return self.mlp.lag()
+
+    def load_lag(self, lag: dict[str, Any]) -> None:
+        self.mlp.load_lag(lag)

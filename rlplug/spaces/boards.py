@@ -1,0 +1,119 @@
+"""Finds the small grids in an observation, and says what a convolution sees of them.
+
+A cell's value is not taken for brightness. Each channel has a plane for each whole level other than 0, in
+which the cells that hold that level are 1. A value between two levels is shared by both. Where a channel
+has many values, the levels beyond `exact` double: ..., 15, 16, 32, 64 and so on.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gymnasium import spaces
+
+from rlplug.spaces.leaves import Leaf
+
+MIN_SIDE, MAX_SIDE, MAX_PLANES = 3, 24, 1024
+FILTERS = 16
+_FEW_VALUES, _EXACT_AMONG_MANY, _LARGEST = 64, 16, 2**16
+
+
+@dataclass(frozen=True)
+class Board:
+    """A grid among the parts of an observation."""
+
+    leaf: Leaf
+    source: Literal["numbers", "codes", "images"]
+    start: int
+    """Its first column in a batch's numbers or codes, or its place among the images."""
+    shifts: Any
+    """What was added to each value to make its code."""
+    axes: tuple[int, ...]
+    """The order of its axes that gives (height, width, channels...)."""
+    exact: int
+    lowest: int
+    highest: int
+    """The first and the last level."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.leaf.space.shape)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Its height, width and channels."""
+        height, width, *channels = (self.leaf.space.shape[axis] for axis in self.axes)
+        return height, width, math.prod(channels)
+
+    @property
+    def levels(self) -> list[int]:
+        return [level for level in range(self.lowest, self.highest + 1) if level]
+
+    @property
+    def n_planes(self) -> int:
+        return self.shape[2] * len(self.levels)
+
+    @property
+    def centres(self) -> tuple[range, range]:
+        """The rows and the columns on which the 3x3 filters stand. Together they cover every cell."""
+        return _centres(self.shape[0]), _centres(self.shape[1])
+
+    @property
+    def n_features(self) -> int:
+        return FILTERS * math.prod(map(len, self.centres))
+
+    def cells(self, numbers: Any, codes: Any, images: Any) -> Any:
+        """Its values in a batch, as (rows, size)."""
+        if self.source == "images":
+            return images[self.start].reshape(-1, self.size)
+        columns = slice(self.start, self.start + self.size)
+        return numbers[:, columns] if self.source == "numbers" else codes[:, columns] - self.shifts
+
+
+def _centres(side: int) -> range:
+    return range(side) if side < 6 else range(1, side - 1) if side <= 12 else range(1, side, 2)
+
+
+def board_in(leaf: Leaf, source: Any, start: int, shifts: Any = None) -> Board | None:
+    """The board that `leaf` can be read as, if any."""
+    space = leaf.space
+    if not 2 <= len(space.shape) <= 4 or not all(space.shape):
+        return None
+    if isinstance(space, spaces.Box):
+        low, high = float(space.low.min()), float(space.high.max())
+        if space.dtype.kind == "f" and not 1 <= max(-low, high) < _LARGEST:
+            return None  # readings of an unknown scale, which need their running statistics
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = float(space.start.min()), float((space.start + space.nvec).max() - 1)
+    else:
+        low, high = 0, 1
+    exact = _FEW_VALUES if max(-low, high) <= _FEW_VALUES else _EXACT_AMONG_MANY
+    lowest, highest = -_level_from(-low, exact), max(_level_from(high, exact), 1)
+    board = Board(leaf, source, start, shifts, _axes(space.shape), exact, lowest, highest)
+    fits = all(MIN_SIDE <= side <= MAX_SIDE for side in board.shape[:2]) and board.n_planes <= MAX_PLANES
+    return board if fits else None
+
+
+def is_surely_a_board(board: Board) -> bool:
+    """A matrix of floats is more often a table of readings, unless it is square and has room for codes."""
+    space = board.leaf.space
+    if len(space.shape) > 2 or space.dtype.kind != "f":
+        return True
+    return space.shape[0] == space.shape[1] >= 6 and space.low.min() >= -1 and space.high.max() >= 2
+
+
+def _level_from(value: float, exact: int) -> int:
+    """The first level, from 0 up, that is not below `value`."""
+    value = min(max(value, 0), _LARGEST)
+    return math.ceil(value if value <= exact else exact + math.log2(value / exact))
+
+
+def _axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) == 2:
+        return 0, 1
+    *stack, first, middle, last = range(len(shape))
+    # Two equal sides are the grid's. Otherwise the channels are at the shorter end.
+    channels_first = shape[first] != shape[middle] and (
+        shape[middle] == shape[last] or shape[first] < shape[last]
+    )
+    return (middle, last, *stack, first) if channels_first else (first, middle, *stack, last)
