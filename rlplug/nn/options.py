@@ -1,7 +1,7 @@
 """The options that describe a network, and what they come to on a task."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -16,6 +16,8 @@ MAX_WEIGHTS = 200_000_000
 
 class NetworkOptions(Options):
     """The shape of a network, and where it runs. A deep agent's `Config` includes these."""
+
+    when_not_stored: ClassVar[dict[str, Any]] = {"boards": False}
 
     network: str = Field(
         "auto", description="auto, mlp, board, small-cnn, large-cnn, or a registered network's name."
