@@ -59,5 +59,31 @@ class Boiler(gymnasium.Env[Any, Any]):
         return self.read(), -abs(self.heat), False, False, {}
 
 
+class Inventory(gymnasium.Env[Any, Any]):
+    """Order up to five crates of each item a day. What would not fit on an item's shelf is masked."""
+
+    SHELF = 10
+
+    def __init__(self, items: int = 8) -> None:
+        self.observation_space = spaces.Box(0, self.SHELF, (items,))
+        self.action_space = spaces.MultiDiscrete([6] * items)
+        self.demand, self.price = np.linspace(0.5, 4, items), np.linspace(4, 2, items)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        super().reset(seed=seed)
+        self.stock = self.np_random.integers(0, self.SHELF + 1, len(self.demand))
+        return self.stock.astype(np.float32), {}
+
+    def action_masks(self) -> np.ndarray:
+        return (self.stock[:, None] + np.arange(6) <= self.SHELF).ravel()
+
+    def step(self, orders: np.ndarray) -> tuple[Any, float, bool, bool, Any]:
+        sold = np.minimum(self.stock, self.np_random.poisson(self.demand))
+        self.stock = self.stock - sold + orders
+        profit = self.price @ sold - orders.sum() - 0.5 * np.count_nonzero(orders) - 0.2 * self.stock.sum()
+        return self.stock.astype(np.float32), float(profit), False, False, {}
+
+
+gymnasium.register("Inventory-v0", Inventory, max_episode_steps=100)
 gymnasium.register("Depot-v0", Depot, max_episode_steps=100)
 gymnasium.register("Boiler-v0", Boiler, max_episode_steps=100)

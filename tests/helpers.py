@@ -23,6 +23,8 @@ QUICK = {
     "random": {},
     "tabular-q": {},
     "dqn": {"net_arch": [16], "batch_size": 8},
+    "ppo": {"net_arch": [16], "n_steps": 32, "n_epochs": 1},
+    "sac": {"net_arch": [16], "batch_size": 8},
     "sb3-dqn": _OFF_POLICY,
     "sb3-ppo": _ON_POLICY,
     "sb3-a2c": {"n_steps": 32},
@@ -35,7 +37,7 @@ QUICK = {
     "sb3-trpo": {"n_steps": 32, "batch_size": 32, "cg_max_steps": 2, "n_critic_updates": 1},
     "sb3-tqc": _OFF_POLICY,
 }
-CONTINUOUS = ["sb3-sac", "sb3-td3", "sb3-ddpg", "sb3-tqc"]
+CONTINUOUS = ["sac", "sb3-sac", "sb3-td3", "sb3-ddpg", "sb3-tqc"]
 DISCRETE = [name for name in QUICK if name not in CONTINUOUS]
 FAMILIES = ["tabular-q", "dqn", "sb3-dqn", "sb3-ppo"]
 

@@ -10,6 +10,7 @@ from rlplug import RlplugError, Schedule, StepAgent, Task, Transition, nn
 from rlplug.kernels import FixedTypes, lean, new_rng
 from rlplug_ppo.config import PpoConfig
 from rlplug_ppo.distribution import GREEDY, Distribution
+from rlplug_ppo.traced import likeliest_action
 
 _USUAL_ROLLOUT = 2048
 
@@ -86,6 +87,9 @@ class Ppo(nn.DeepAgent, StepAgent):
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self.distribution.draw(self.actor.one(obs), 0, self.task.mask_for(obs, mask), GREEDY)[0]
+
+    def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
+        return likeliest_action(self.task.actions, self.actor.one(obs)[0], mask)
 
     def sampling_policy(self, rng: np.random.Generator) -> Any:
         task, noise = self.task, new_rng(rng)
@@ -186,7 +190,7 @@ class Ppo(nn.DeepAgent, StepAgent):
                 raise RlplugError(f"Training diverged by step {self.steps}. Lower the learning_rate.")
             self.log(**means)
         if len(self.log_std.flat):
-            self.log(exploration=np.exp(self.log_std.flat).mean())
+            self.log(exploration=math.exp(min(self.log_std.flat.mean(), 20)))
 
     def summary(self) -> dict[str, Any]:
         return {"updates": self.updates, **super().summary()}

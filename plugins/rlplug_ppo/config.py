@@ -1,13 +1,14 @@
 """The options of `ppo`. Those that SB3's PPO has too keep its names and meanings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rlplug import Count, Schedule
 from rlplug.nn import DeepAgent
 
 _CLIP_RANGE: Any = 0.2
+_LONGEST_ROLLOUT = 2**22
 
 
 class PpoConfig(DeepAgent.Config):
@@ -57,3 +58,11 @@ class PpoConfig(DeepAgent.Config):
     subprocesses: bool | None = Field(
         None, description="Whether the copies run in processes of their own. None: when it pays."
     )
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if not self.clip_range.start:
+            raise ValueError("with a clip_range of 0 the policy could never change")
+        if (self.n_steps or 1) * self.n_envs > _LONGEST_ROLLOUT:
+            raise ValueError(f"a rollout has n_steps × n_envs steps, and the limit is {_LONGEST_ROLLOUT:,}")
+        return self

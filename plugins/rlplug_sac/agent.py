@@ -82,6 +82,9 @@ class Sac(nn.DeepAgent, StepAgent):
         actions = task.actions
         if actions.sizes or not actions.n_numbers:
             return f"it needs continuous actions, and these are {task.action_space}"
+        most = actions.n_numbers * math.log(2)
+        if config.target_entropy not in (None, "auto") and not config.target_entropy < most:
+            return f"target_entropy is {config.target_entropy}, and even random actions have only {most:.2f}"
         return actions.why_not_bounded() or nn.Network.unfit(task, config, 2 * actions.n_numbers)
 
     @classmethod
@@ -148,7 +151,11 @@ class Sac(nn.DeepAgent, StepAgent):
                 self._update(self.replay.sample(self.batch_size, self.rewards, reuse=True))
 
     def _update(self, batch: nn.Batch) -> None:
-        config, rate, alpha = self.config, self.learning_rate(self.steps), math.exp(self.log_alpha.flat[0])
+        config, rate, alpha = (
+            self.config,
+            self.learning_rate(self.steps),
+            math.exp(min(self.log_alpha.flat[0], 80)),
+        )
         self.updates += 1
         loss = self.critic_gradients(batch, alpha)
         if not math.isfinite(loss):
@@ -175,7 +182,7 @@ class Sac(nn.DeepAgent, StepAgent):
         Returns the sum of those losses.
         """
         later = Draw(self.actor(batch.next_obs), self.rng)
-        first, second = (target(batch.next_obs, later.action) for target in self.targets)
+        first, second = [target(batch.next_obs, later.action) for target in self.targets]
         loss = 0.0
         for critic in self.critics:
             errors = critic.forward(batch.obs, batch.action)

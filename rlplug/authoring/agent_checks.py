@@ -10,6 +10,7 @@ import numpy as np
 from rlplug.api.building import make_agent
 from rlplug.api.loading import load
 from rlplug.api.training import train
+from rlplug.authoring.action_probes import Aim, Amounts, Entries
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.probes import GAMMA, QUESTIONS, STATES, Corridor, Probe, Question, as_index
 from rlplug.authoring.sameness import same
@@ -31,6 +32,7 @@ class AgentChecks:
         agent = Component(agent.target, self._cls.check_options | agent.options)
         self._settings: Any = {"agent": agent, "exploration": exploration, "gamma": GAMMA, "eval_episodes": 0}
         config, probe = self._cls.Config.parse(agent.options, "agent"), Probe()
+        self._config = config
         discrete = not self._cls.unfit(Task(probe.observation_space, probe.action_space), config)
         self._env: Any = partial(Probe, continuous=not discrete, masked=discrete and self._cls.uses_masks)
         if not discrete and self._cls.unfit(Task(probe.observation_space, self._env().action_space), config):
@@ -42,6 +44,8 @@ class AgentChecks:
             name: partial(self._answers, question) for name, question in QUESTIONS.items()
         }
         checks |= {
+            "continuous actions": partial(self._hits, Amounts),
+            "factored actions": partial(self._hits, Entries),
             "masks in choices": self._chooses_legally,
             "repeatable": self._repeats,
             "act leaves training alone": self._acts_harmlessly,
@@ -99,6 +103,23 @@ class AgentChecks:
                 f"after {self._trained.steps:,} steps it does not take action {question.answers[state]} in the probe "
                 f"state {state!r}.{values} Probably {question.suspicion}."
             )
+
+    def _hits(self, kind: type[Aim]) -> None:
+        probe = kind()
+        if not self._cls.learns:
+            raise Skip("it does not learn")
+        if self._cls.unfit(Task(probe.observation_space, probe.action_space), self._config):
+            raise Skip("it does not take them")
+        for steps in (1_000, *_BUDGETS):
+            agent = train(env=kind, steps=steps, **self._settings).agent
+            chosen = [agent.policy(np.random.default_rng(0))(state, None) for state in range(2)]
+            wrong = [state for state in range(2) if not probe.misses(state, chosen[state]).max() <= 1]
+            if not wrong:
+                return
+        raise Fault(
+            f"after {steps:,} steps it takes {chosen[wrong[0]]} in {probe.action_space}, where "
+            f"{probe.best[wrong[0]]} pays most. Probably {probe.suspicion}."
+        )
 
     def _chooses_legally(self) -> None:
         if (mask := self._mask("masked")) is None:

@@ -77,12 +77,11 @@ class ActionCoder:
         self.low, self.high = self._all_lows[self.free], all_highs[self.free]
         """Each number's bounds in the environment."""
         self.n_numbers = len(self.low)
-        # The commonest continuous action is its own numbers, and needs no taking apart.
-        self._is_vector = (
-            isinstance(space, spaces.Box)
-            and space.shape == (self.n_numbers,)
-            and np.dtype(space.dtype).kind == "f"
+        # The commonest continuous action is a few numbers, which Python scales more quickly than NumPy.
+        is_vector = (
+            isinstance(space, spaces.Box) and space.shape == (self.n_numbers,) and space.low.dtype.kind == "f"
         )
+        self._short_shape = space.shape if is_vector and self.n_numbers <= 16 else None
 
     def why_not_enumerable(self) -> str | None:
         if self.count is None:
@@ -134,10 +133,13 @@ class ActionCoder:
         """The environment's action for `entries`, counted from zero, and `numbers`, clipped to [-1, 1]."""
         if not self.n_numbers:
             return self.from_values(entries)
+        if type(numbers) is np.ndarray and numbers.shape == self._short_shape and not len(entries):
+            values = [
+                low if number <= -1 else high if number >= 1 else middle + radius * number
+                for number, (low, high, middle, radius) in zip(numbers.tolist(), self._ranges)
+            ]
+            return np.array(values, self.space.dtype)
         middle, radius = self._scale
-        if self._is_vector and len(numbers) == self.n_numbers and not len(entries):
-            values = np.minimum(np.maximum(middle + radius * numbers, self.low), self.high)
-            return values.astype(self.space.dtype)
         return self.from_values(entries, middle + radius * numbers)
 
     def split(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +149,7 @@ class ActionCoder:
     def numbers(self, action: Any) -> np.ndarray:
         """The action's numbers, as float32 from -1 to 1."""
         middle, radius = self._scale
-        is_plain = self._is_vector and getattr(action, "shape", None) == middle.shape
+        is_plain = type(action) is np.ndarray and action.shape == self._short_shape
         return (((action if is_plain else self.values(action)) - middle) / radius).astype(np.float32)
 
     @cached_property
@@ -155,6 +157,11 @@ class ActionCoder:
         if reason := self.why_not_bounded():
             raise RlplugError(f"The actions cannot be scaled: {reason}.")
         return (self.low + self.high) / 2, (self.high - self.low) / 2
+
+    @cached_property
+    def _ranges(self) -> list[list[float]]:
+        """Each number's lowest, highest and middle value, and half its range."""
+        return np.transpose([self.low, self.high, *self._scale]).tolist()
 
     def entries(self, action: Any) -> list[int]:
         given = [entry for leaf in self.entry_leaves for entry in np.ravel(leaf.of(action)).tolist()]

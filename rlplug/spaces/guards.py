@@ -80,13 +80,17 @@ def _box_guard(space: Any, field: str) -> Guard:
 
 def _clipping_guard(space: Any, field: str) -> Guard:
     as_array, low, high = _box_guard(space, field), space.low, space.high
-    short = low.ndim == 1 and len(low) <= 32
-    lows, highs = (low.tolist(), high.tolist()) if short else ([], [])
+    short_shape, dtype = low.shape if low.ndim == 1 and len(low) <= 32 else None, space.dtype
+    bounds = [*zip(low.tolist(), high.tolist())] if short_shape and space.is_bounded() else None
 
     def guard(value: Any) -> np.ndarray:
+        if bounds and type(value) is np.ndarray and value.shape == short_shape and value.dtype == dtype:
+            for number, (lowest, highest) in zip(value.tolist(), bounds):
+                if not lowest <= number <= highest:
+                    break
+            else:
+                return value.copy()
         array = as_array(value)
-        if short and all(map(le, lows, values := array.tolist())) and all(map(le, values, highs)):
-            return array
         return np.minimum(np.maximum(array, low, out=array), high, out=array)
 
     return guard

@@ -173,6 +173,12 @@ class CompiledMlp(_Mlp):
     def weights(self) -> Weights:
         return copied(self.named(self.flat, self.table and self.table.rows))
 
+    def first_layer(self) -> tuple[ndarray, ndarray]:
+        """Its weights (inputs, padded width), and after a `backward` the gradient by its sums (rows, that width)."""
+        n_in, width, _, start = self.shape.layout[0].tolist()
+        weight = self.flat[start : start + n_in * width].reshape(n_in, width)
+        return weight, self._kept.deltas[0][: self.kept_rows * width].reshape(-1, width)
+
     def stepped(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import rlplug
 from helpers import STRATEGIES, Scripted
+from rlplug_ppo.agent import Ppo
 from rlplug_tabular.q_learning import TabularQ
 
 
@@ -17,6 +18,8 @@ from rlplug_tabular.q_learning import TabularQ
         *STRATEGIES,
         "tabular-q",
         "dqn",
+        "ppo",
+        "sac",
         "random",
         "value-iteration",
         "sb3-a2c",
@@ -58,6 +61,18 @@ class Restless(TabularQ):
     def act(self, obs, mask=None):
         self.explorer.rule.rng[0] += 1
         return super().act(obs, mask)
+
+
+class Backwards(TabularQ):
+    def act(self, obs, mask=None):
+        action = super().act(obs, mask)
+        return action if np.isscalar(action) else np.array([1, -1]) + (action - [1, -1])[::-1] % [2, 3]
+
+
+class Unscaled(Ppo):
+    def act(self, obs, mask=None):
+        action = super().act(obs, mask)
+        return self.task.actions.numbers(action) if self.task.actions.n_numbers else action
 
 
 class Amnesiac(TabularQ):
@@ -114,6 +129,8 @@ class OwnGenerator(Scripted):
         ("bootstraps after truncation", mangling(terminated=lambda t: t.terminated or t.truncated)),
         ("stops at termination", mangling(terminated=lambda t: False)),
         ("masks in targets", mangling(next_mask=lambda t: None)),
+        ("continuous actions", Unscaled),
+        ("factored actions", Backwards),
         ("masks in choices", Unmasked),
         ("repeatable", mangling(reward=lambda t: t.reward + 1e-6 * random.SystemRandom().random())),
         ("act leaves training alone", Restless),
