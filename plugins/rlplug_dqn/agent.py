@@ -33,7 +33,7 @@ class Dqn(DqnBase):
         if not self._replays:
             self.latest = [*self.latest, slot][-self.period :]
         if self._scales_rewards:
-            self.rewards.add(transition.reward)
+            self.rewards.observe(transition)
         self.steps = steps = self.steps + 1
 
         if steps % self.period == 0 and steps > self.warm_up:
@@ -45,9 +45,9 @@ class Dqn(DqnBase):
 
     def _next_batch(self) -> Batch:
         if not self._replays:
-            return self.replay.take(self.latest, self.rewards.unit)
+            return self.replay.take(self.latest, self.rewards)
         correction = self.priority_correction(self.steps) if self._prioritized else 0.0
-        return self.replay.sample(self.batch_size, self.rewards.unit, correction, reuse=True)
+        return self.replay.sample(self.batch_size, self.rewards, correction, reuse=True)
 
     def _update(self, batch: Batch) -> None:
         targets = self.targets(batch)
@@ -60,6 +60,8 @@ class Dqn(DqnBase):
             errors = np.empty(len(q), np.float32)
             _find_errors(q, batch.action, targets, errors)
             self.replay.reprioritize(batch, errors)
+        if self.updates % self._log_period == 0:
+            self._log_update(q, targets, batch)
         gradient = self.loss_gradient(q, targets, batch)
         self.network.backward(self.head.backward(gradient, len(q)))
         self.optimiser.step(self.learning_rate(self.steps))

@@ -10,6 +10,8 @@ from rlplug_dqn import format1
 from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.head import Head
 
+_LOGS, _LEAST_LOG_PERIOD = 200, 128  # in a run, and in updates
+
 
 class DqnBase(nn.DeepAgent, QAgent):
     """A Q-network with its target network, optimiser and replay. It acts, but does not learn."""
@@ -37,12 +39,13 @@ class DqnBase(nn.DeepAgent, QAgent):
         self._double, self._huber = config.double and config.target_network, config.loss == "huber"
         self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
         self._target_period = config.target_update_interval if config.target_network else 0
+        self._log_period = max(task.steps // self.period * self._n_updates // _LOGS, _LEAST_LOG_PERIOD)
 
         self.head = Head(task.n_actions, config.dueling)
         self.network = nn.Network(task, self.head.n_outputs, self.rng, config, batch_size=self.batch_size)
         self.target = nn.Target(self.network)
         self.optimiser = nn.Optimiser([self.network], config.max_grad_norm)
-        self.rewards = nn.RewardScale()
+        self.rewards = nn.RewardScale(task)
         self.replay = nn.Replay(
             task,
             config.buffer_size if config.replay else 2 * self.period,
@@ -101,6 +104,15 @@ class DqnBase(nn.DeepAgent, QAgent):
         action, mask = transition.action_index, transition.mask
         best = max(q if mask is None else compress(q, np.asarray(mask).tolist()))
         return 0 <= action < len(q) and q[action] < best  # the replay refuses an index that is out of range
+
+    def _log_update(self, q: np.ndarray, targets: np.ndarray, batch: nn.Batch) -> None:
+        """Log a batch's loss in typical rewards, and its actions' mean value in the environment's unit."""
+        taken, unit = q[np.arange(len(q)), batch.action], self.rewards.unit
+        errors = np.abs(taken - targets)
+        losses = np.where(errors > 1, errors - 0.5, errors**2 / 2) if self._huber else errors**2
+        mask = None if batch.mask is None else batch.mask[0]
+        strategy = self.explorer.curves(q[0] * unit, mask)
+        self.log(loss=losses @ batch.weight / len(q), value=taken.sum() * unit / len(q), **strategy)
 
     def summary(self) -> dict[str, Any]:
         return {"updates": self.updates, **super().summary()}

@@ -21,6 +21,9 @@ def _best(choice: Choice) -> np.ndarray:
     return _shared(choice.mask & (choice.q == choice.q[choice.mask].max()))
 
 
+_PLAN_AHEAD = "Seek out what is unknown many steps away too, and not only in the present choice."
+
+
 class Greedy(Exploration):
     """Always the best action."""
 
@@ -44,6 +47,9 @@ class EpsilonGreedy(Exploration):
         epsilon = self.config.epsilon(choice.step)
         return epsilon * _shared(choice.mask) + (1 - epsilon) * _best(choice)
 
+    def logged_exploration(self, step: int, reward_unit: float) -> float:
+        return self.config.epsilon(step)
+
 
 class EzGreedy(Exploration):
     """Like ε-greedy, but a random action is held for a while."""
@@ -58,22 +64,40 @@ class EzGreedy(Exploration):
     kernel_memory = 2
     search_space = {**EpsilonGreedy.search_space, "exponent": {"low": 1.5, "high": 4.0}}
 
+    def logged_exploration(self, step: int, reward_unit: float) -> float:
+        return self.config.epsilon(step)
+
 
 class Softmax(Exploration):
     """Each action with a probability that grows with its value."""
 
     class Config(Exploration.Config):
-        temperature: Schedule = Field(_ramp(1.0, 0.01, 0.5), description="In units of Q. Zero is greedy.")
+        temperature: Schedule | None = Field(None, description="In units of Q. Zero is greedy.")
+        relative_temperature: Schedule = Field(
+            _ramp(1.0, 0.01, 0.5),
+            description="Without a temperature: one in units of the largest reward so far.",
+        )
+
+        @property
+        def chosen_temperature(self) -> Schedule:
+            return self.temperature or self.relative_temperature
 
     kernel = rules.softmax
-    kernel_options = ("temperature",)
-    search_space = {"temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
+    kernel_options = ("chosen_temperature",)
+    search_space = {"relative_temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
+
+    def __init__(self, task: Any, config: Config) -> None:
+        super().__init__(task, config)
+        self.sees_relative_q = config.temperature is None
 
     def probabilities(self, choice: Choice) -> np.ndarray:
-        if (temperature := self.config.temperature(choice.step)) == 0:
+        if (temperature := self.config.chosen_temperature(choice.step)) == 0:
             return _best(choice)
         q = np.where(choice.mask, choice.q, -np.inf)
         return _shared(np.exp((q - q.max()) / temperature))
+
+    def logged_exploration(self, step: int, reward_unit: float) -> float:
+        return self.config.chosen_temperature(step) * reward_unit
 
 
 class Optimistic(EpsilonGreedy):
@@ -83,28 +107,57 @@ class Optimistic(EpsilonGreedy):
         epsilon: UnitSchedule = Field(_ramp(0, 0, 1), description="The chance of a random action.")
         initial_value: float | None = Field(
             None,
-            description="Q of an untried action. By default the highest value that the model's rewards allow, "
-            "or without a model 1 / (1 - gamma), which suits rewards up to 1.",
+            description="Q of an untried action. By default the highest value that the model's rewards allow. "
+            "Without a model, planning ahead takes its place, or else it is 1 / (1 - gamma).",
         )
+        plan_ahead: bool = Field(True, description=_PLAN_AHEAD)
+        weight: Schedule = Field(
+            _ramp(0.1, 0.1, 1.0), description="Of the bonuses ahead, in units of the largest reward so far."
+        )
+
+        when_not_stored = {"plan_ahead": False}
 
     search_space = {"epsilon": [0.0, 0.01, 0.1, _ramp(0.3, 0.05, 1.0)]}
 
-    def initial_q(self) -> float:
+    def __init__(self, task: Any, config: Config) -> None:
+        super().__init__(task, config)
+        self.sees_relative_q = config.plan_ahead
+
+    def initial_q(self) -> float | None:
         if self.config.initial_value is not None:
             return self.config.initial_value
-        if self.task.value_bound is not None:
+        if self.task.value_bound is not None or self.config.plan_ahead:
             return self.task.value_bound
         return 1 / max(1 - self.task.gamma, 1e-3)
+
+    def bonus_weight(self) -> Schedule | None:
+        return self.config.weight if self.config.plan_ahead else None
+
+    def logged_exploration(self, step: int, reward_unit: float) -> float:
+        has_epsilon = self.config.epsilon.start or self.config.epsilon.end
+        if has_epsilon or not self.config.plan_ahead:
+            return self.config.epsilon(step)
+        return self.config.weight(step) * reward_unit
 
 
 class Ucb(Exploration):
     """The best action after a bonus for the seldom tried."""
 
     class Config(Exploration.Config):
-        k: Schedule = Field(_ramp(1.0, 0.0, 1.0), description="The weight of the bonus, in units of Q.")
+        k: Schedule | None = Field(None, description="The weight of the bonus, in units of Q.")
+        relative_k: Schedule = Field(
+            _ramp(0.2, 0.0, 1.0), description="Without k: the weight in units of the largest reward so far."
+        )
         bonus: Literal["plain", "log"] = Field(
             "plain", description="plain is sqrt(N[s] / N[s,a]), and log is sqrt(ln N[s] / N[s,a])."
         )
+        plan_ahead: bool = Field(True, description=_PLAN_AHEAD)
+
+        when_not_stored = {"plan_ahead": False}
+
+        @property
+        def chosen_k(self) -> Schedule:
+            return self.k or self.relative_k
 
         @property
         def logarithmic(self) -> float:
@@ -112,5 +165,15 @@ class Ucb(Exploration):
 
     needs_counts = True
     kernel = rules.ucb
-    kernel_options = ("k", "logarithmic")
-    search_space = {"k": {"low": 0.01, "high": 10.0, "log": True}, "bonus": ["plain", "log"]}
+    kernel_options = ("chosen_k", "logarithmic")
+    search_space = {"relative_k": {"low": 0.01, "high": 10.0, "log": True}, "bonus": ["plain", "log"]}
+
+    def __init__(self, task: Any, config: Config) -> None:
+        super().__init__(task, config)
+        self.sees_relative_q = config.k is None
+
+    def bonus_weight(self) -> Schedule | None:
+        return self.config.chosen_k if self.config.plan_ahead else None
+
+    def logged_exploration(self, step: int, reward_unit: float) -> float:
+        return self.config.chosen_k(step) * reward_unit

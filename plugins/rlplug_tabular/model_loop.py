@@ -1,17 +1,19 @@
 """The whole training loop, compiled, for an environment that has an exact model."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 from numba import njit, typeof, types, uint64
 
-from rlplug import RlplugError, Training
+from rlplug import Lookahead, RlplugError, Training
 from rlplug.kernels import LEAN, STRATEGY, interpolate
 from rlplug_tabular.rule import update
 from rlplug_tabular.table import QTable
 
 _STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the progress bar stay prompt
+_arrive, _depart, _finish = Lookahead.KERNELS
 
 
 class Learner(Protocol):
@@ -22,14 +24,20 @@ class Learner(Protocol):
     table: QTable
     key: Callable[[Any], Any]
     rate_terms: Any
+    exponent: float
+    settling: tuple[int, float]
+    sums: np.ndarray
     trace: np.ndarray
     steps: int
+    log_due: int
+
+    def log_progress(self, row: int, mask: Any) -> None: ...
 
 
 def learn_on_model(agent: Learner, training: Training) -> None:
-    model, rule = training.model, agent.explorer.rule
-    assert model is not None and rule is not None
-    table, config = agent.table, agent.config
+    model, explorer = training.model, agent.explorer
+    assert model is not None
+    table, rule, prospects = agent.table, explorer.rule, explorer.prospects
     rows = np.array([table.row(agent.key(model.observation(state))) for state in range(model.n_states)])
     masks = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
     # The environment's own generator, drawn from as its `step` would, gives the very same episodes.
@@ -39,23 +47,37 @@ def learn_on_model(agent: Learner, training: Training) -> None:
         model.next_state, model.reward, masks, rows,
     )  # fmt: skip
     choice = np.zeros(model.n_actions), np.zeros(model.n_actions), np.ones(model.n_actions, np.bool_)
-    episode = np.array([-1.0, 0.0, 0.0])  # its state, return and length
-    ends, returns, lengths = np.empty((3, _STRIDE))
+    plan = None
+    if ahead := prospects.lookahead:
+        cells = np.array([ahead.cells.row(model.observation(state)) for state in range(model.n_states)])
+        plan = (
+            ahead.cells.array,
+            ahead.trail(0),
+            cells,
+            tuple(map(float, prospects.weight.terms)),
+            ahead.discount,
+        )
+    largest = np.array([prospects.largest_reward]) if prospects.is_relative else np.zeros(0)
+    episode = np.array([-1.0, 0.0, 0.0, 0.0])  # its state, return and length, and the state before
+    (ends, returns, lengths), actions = np.empty((3, _STRIDE)), np.empty(_STRIDE, np.int32)
+    run = _compiled_run(plans=plan is not None)
     while training.sync():
-        steps = training.stride(_STRIDE)
-        ended = _run(
+        steps = training.stride(min(_STRIDE, agent.log_due - agent.steps))
+        ended = run(
             rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
-            choice, model.mask is not None, agent.explorer.strategy().needs_counts,
+            choice, model.mask is not None, explorer.strategy().needs_counts, largest, plan,
             world, generator, training.time_limit or -1,
-            table.q, table.visits, config.gamma, agent.rate_terms, config.exponent, agent.trace,
-            agent.steps, steps, episode, ends, returns, lengths,
+            table.q, table.visits, agent.config.gamma, agent.rate_terms, agent.exponent,
+            agent.settling, agent.sums, agent.trace,
+            agent.steps, steps, episode, ends, returns, lengths, actions,
         )  # fmt: skip
         if ended < 0:
-            raise RlplugError(
-                f"The kernel of {type(agent.explorer.strategy()).__name__} chose an illegal action."
-            )
-        agent.explorer.step = agent.steps = agent.steps + steps
-        training.record(steps, ends[:ended], returns[:ended], lengths[:ended], episode[1])
+            raise RlplugError(f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action.")
+        explorer.step = agent.steps = agent.steps + steps
+        prospects.largest_reward = float(largest.sum())
+        training.record(steps, ends[:ended], returns[:ended], lengths[:ended], episode[1], actions[:steps])
+        if agent.steps == agent.log_due:
+            agent.log_progress(rows[int(episode[3])], masks[int(episode[3])])
 
 
 @njit(inline="always", **LEAN)
@@ -63,6 +85,12 @@ def _copy_row(table: Any, row: int, out: Any) -> None:
     """Copy a row of `table` (rows, columns) into `out` (columns,)."""
     for column in range(len(out)):
         out[column] = table[uint64(row), column]
+
+
+@njit(inline="always", **LEAN)
+def _value_at(terms: Any, step: int) -> float:
+    """The value of a schedule with these four `terms`."""
+    return interpolate(terms[0], terms[1], terms[2], terms[3], step)
 
 
 @njit(inline="always", **LEAN)
@@ -85,26 +113,38 @@ _f8, _i8, _f8s, _i4s, _i8s = (
 _grid = types.float64[:, ::1]
 _CHOICE = types.Tuple((_f8s, _f8s, types.boolean[::1]))
 _WORLD = types.Tuple((_f8s, _i4s, _i8s, _f8s, _i4s, _f8s, types.boolean[:, ::1], _i8s))
-# With the strategy declared as a function type, this one cached loop serves every plugin's kernel.
-_SIGNATURE = _i8(
-    types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1], _CHOICE, types.boolean, types.boolean,
-    _WORLD, typeof(np.random.default_rng()), _i8,
-    types.float64[:, :, ::1], _grid, _f8, types.UniTuple(_f8, 4), _f8, _grid,
-    _i8, _i8, _f8s, _f8s, _f8s, _f8s,
-)  # fmt: skip
+_TERMS, _LAYERS = types.UniTuple(_f8, 4), types.float64[:, :, ::1]
+_PLAN = types.Tuple((_LAYERS, _grid, _i8s, _TERMS, _f8))
 
 
-@njit(_SIGNATURE, **LEAN)
+@cache
+def _compiled_run(plans: bool) -> Any:
+    """`_run` with or without planning ahead, so that a strategy that has none neither compiles nor pays for it."""
+    # With the strategy declared as a function type, one cached loop serves every plugin's kernel.
+    signature = _i8(
+        types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1],
+        _CHOICE, types.boolean, types.boolean, _f8s, _PLAN if plans else types.none,
+        _WORLD, typeof(np.random.default_rng()), _i8,
+        _LAYERS, _grid, _f8, _TERMS, _f8, types.Tuple((_i8, _f8)), _f8s, _grid,
+        _i8, _i8, _f8s, _f8s, _f8s, _f8s, _i4s,
+    )  # fmt: skip
+    return njit(signature, **LEAN)(_run)
+
+
 def _run(
-    strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any, choice: Any, masked: bool, counted: bool,
+    strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any,
+    choice: Any, masked: bool, counted: bool, largest: Any, plan: Any,
     world: Any, generator: Any, time_limit: int,
-    q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float, trace: Any,
-    first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any,
+    q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float,
+    settling: Any, sums: Any, trace: Any,
+    first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any, actions: Any,
 ) -> int:  # fmt: skip
     """Take `steps` steps. Returns how many episodes ended, or -1 if the strategy chose an illegal action.
 
     `schedules` is (options, 4), `choice` three arrays of (actions,), and `world` the model's arrays with its
-    masks (states, actions) and table rows (states,). `ends`, `returns` and `lengths` are (steps,) or longer.
+    masks (states, actions) and table rows (states,). The last four arrays are (steps,) or longer.
+    `largest` holds the largest reward so far if the strategy sees Q in that unit, and is otherwise empty.
+    `plan` is None, or a `Lookahead`'s table and trail, its rows (states,), the weight's terms and the discount.
     The table's arrays are as `update` takes them.
     """
     start_totals, start_state, offsets, probability, next_state, rewards, masks, rows = world
@@ -112,6 +152,7 @@ def _run(
     # Indices are unsigned, or numba would test each of them for being negative.
     n_actions, double = uint64(masks.shape[1]), q.shape[1] == 2
     state, total, length, ended = int(episode[0]), episode[1], int(episode[2]), 0
+    before, per_unit = state, 1 / largest[0] if len(largest) and largest[0] else 1.0
     last_change = first_step  # after it, the strategy's options stay as they are
     for i in range(len(options)):
         last_change = max(last_change, int(schedules[i, 2]))
@@ -121,16 +162,21 @@ def _run(
             _copy_row(masks, state, mask)
         row = uint64(rows[uint64(state)])
         for a in range(n_actions):
-            values[a] = (q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]
+            values[a] = ((q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]) * per_unit
+        if plan is not None:
+            ahead, trail, cells, weight, discount = plan
+            _arrive(ahead, trail, cells[state], values, mask, _value_at(weight, step), discount)
         if counted:
             _copy_row(visits, row, counts)
         if step <= last_change:
             for i in range(len(options)):
-                terms = schedules[i]
-                options[i] = interpolate(terms[0], terms[1], terms[2], terms[3], step)
+                options[i] = _value_at(schedules[i], step)
         action = uint64(strategy(values, mask, counts, options, memory, rng))
         if action >= n_actions or not mask[action]:
             return -1
+        before, actions[uint64(step - first_step)] = state, action
+        if plan is not None:
+            _depart(ahead, trail, cells[state], np.int64(action))
 
         draw, chance, pair = generator.random(), 0.0, uint64(state) * n_actions + action
         outcome = uint64(offsets[pair])
@@ -142,13 +188,19 @@ def _run(
             next_row = rows[uint64(state)]
             if masked:
                 _copy_row(masks, state, mask)
-        rate = interpolate(rate_terms[0], rate_terms[1], rate_terms[2], rate_terms[3], step)
-        update(q, visits, row, action, reward, next_row, mask, gamma, rate, exponent, trace, step)
+        rate, left = _value_at(rate_terms, step), (settling[0] - step) * settling[1]
+        update(q, visits, row, action, reward, next_row, mask, gamma, rate, exponent, left, sums, trace, step)
+        if len(largest) and abs(reward) > largest[0]:
+            largest[0], per_unit = abs(reward), 1 / abs(reward)
 
         total, length = total + reward, length + 1
         if state < 0 or length == time_limit:
+            if plan is not None:
+                _finish(
+                    ahead, trail, state < 0, np.int64(cells[state]), _value_at(weight, step + 1), discount
+                )
             ends[ended], returns[ended], lengths[ended] = step + 1 - first_step, total, length
             state, total, length, ended = -1, 0.0, 0, ended + 1
             memory[:] = 0
-    episode[0], episode[1], episode[2] = state, total, length
+    episode[0], episode[1], episode[2], episode[3] = state, total, length, before
     return ended

@@ -21,11 +21,16 @@ from rlplug import (
     Update,
 )
 from rlplug.kernels import direct
-from rlplug_tabular.rule import BY_VISITS, TRACE_COLUMNS, update
+from rlplug_tabular.bins import NEVER, Bins
+from rlplug_tabular.rule import BY_VISITS, SETTLING, TRACE_COLUMNS, update
 from rlplug_tabular.table import QTable
+from rlplug_tabular.traced import traced_q_learning
 
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
+_MOST_SETTLING_STEPS = 2_000_000
+_LOGS = 100  # in a run, but no more often than costs a hundredth of either loop's time:
+_LEAST_LOG_PERIOD, _LEAST_LOG_PERIOD_ON_MODEL = 1_000, 10_000
 
 
 class TabularQ(QAgent):
@@ -33,18 +38,29 @@ class TabularQ(QAgent):
 
     class Config(QAgent.Config):
         learning_rate: UnitSchedule | Literal["visits"] = Field(
-            "visits", description="A number, a schedule, or visits: 1 / N[s,a]^exponent."
+            "visits", description="A number, a schedule, or visits: it falls with N[s,a]."
         )
-        exponent: float = Field(0.5, gt=0, le=1, description="For visits. 1 is the textbook's, and is slow.")
+        exponent: float | None = Field(
+            None,
+            gt=0,
+            le=1,
+            description="For visits: the rate is 1 / N[s,a]^exponent. 1 is the textbook's, and is slow. By default "
+            "it is 0.5, and the rate of a much tried action falls to a plain average's as the budget runs out.",
+        )
         initial_q: float | Literal["random"] | list[list[float]] | None = Field(
             None,
             description="A number, random (0 to 1), or a row for each state. By default 0, or the strategy's.",
         )
         double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
         bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous number.")
+        fit_bins: bool = Field(
+            True, description="Bins follow the data where bounds are missing or far too wide."
+        )
         trace: Count = Field(
             20, ge=0, le=10_000, description="How many first updates to keep for 'table --trace'."
         )
+
+        when_not_stored = {"fit_bins": False}
 
         @field_validator("initial_q", mode="before")
         @classmethod
@@ -54,7 +70,7 @@ class TabularQ(QAgent):
     config: Config
     default_steps = 200_000
     keeps_table = True
-    search_space = {"exponent": {"low": 0.3, "high": 0.9}, "double": [False, True]}
+    search_space = {"exponent": [None, 0.3, 0.5, 0.7, 0.9], "double": [False, True]}
 
     @classmethod
     def suitability(cls, task: Task) -> float:
@@ -65,12 +81,10 @@ class TabularQ(QAgent):
     @classmethod
     def default_strategy(cls, task: Task, config: Config) -> Any:
         # Optimism finds rewards that random actions miss, but pays only if it has the steps to fade.
-        if (
-            config.initial_q is None
-            and task.n_states
-            and (task.steps or COMPILED_STEPS) >= _STEPS_FOR_OPTIMISM * task.n_states * task.n_actions
-        ):
-            return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05}}
+        n_states = task.n_states or task.observations_count
+        steps = task.steps or (COMPILED_STEPS if task.has_model else cls.default_steps)
+        if config.initial_q is None and n_states and steps >= _STEPS_FOR_OPTIMISM * n_states * task.n_actions:
+            return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05} if task.has_model else 0.1}
         return cls.default_exploration
 
     @classmethod
@@ -93,7 +107,8 @@ class TabularQ(QAgent):
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.key: Callable[[Any], Any] = task.observations.keyer(config.bins)
+        self.bins = Bins(task, config.bins, config.fit_bins)
+        self.key: Callable[[Any], Any] = self.bins.key
         self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
         self.explorer.defer_to_table(self._visits)
         rate = config.learning_rate
@@ -107,7 +122,15 @@ class TabularQ(QAgent):
         self._remembers = False
         self._latest_obs, self._latest_row = None, 0
         self._update: Any = None
-        self._gamma, self._exponent, self._double = config.gamma, config.exponent, config.double
+        self._gamma, self._double = config.gamma, config.double
+        self.exponent = config.exponent or SETTLING
+        self.settling = task.steps, 1 / min(max(task.steps / 2, 1), _MOST_SETTLING_STEPS)
+        """The step at which the default rate has settled, and the share of that settling that a step is."""
+        self.sums = np.zeros(3)
+        """What `update` has added up since the latest log."""
+        least = _LEAST_LOG_PERIOD_ON_MODEL if task.has_model else _LEAST_LOG_PERIOD
+        self._log_period = max(task.steps // _LOGS, least)
+        self.log_due = self._next_log()
 
     def _initial_values(self) -> Callable[[Any], Any]:
         given, wanted = self.config.initial_q, self.explorer.initial_q
@@ -137,6 +160,8 @@ class TabularQ(QAgent):
     def q_values(self, obs: Any) -> np.ndarray:
         return self.table.values(self.key(obs))
 
+    traced_act = traced_q_learning
+
     def exploring_q_values(self, obs: Any) -> np.ndarray:
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
         return self.table.values(self.key(obs)) if self._double else self.table.q[row, 0]
@@ -148,19 +173,44 @@ class TabularQ(QAgent):
             mask = None if mask is None or transition.terminated else self.task.mask_for(obs, mask)
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
         next_row = -1 if transition.terminated else self._row(transition.next_obs)
-        _, last_rate, ramp, _ = self.rate_terms
+        (_, last_rate, ramp, _), (budget, share) = self.rate_terms, self.settling
         arguments = (
             table.q, table.visits, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
-            self._gamma, self._rate(steps) if steps < ramp else last_rate, self._exponent, self.trace, steps,
+            self._gamma, self._rate(steps) if steps < ramp else last_rate, self.exponent,
+            (budget - steps) * share, self.sums, self.trace, steps,
         )  # fmt: skip
         if self._update:
             self._update(*arguments)
         else:
             self._update = direct(update, *arguments)[1]
-        self.steps = steps + 1
+        self.steps = steps = steps + 1
+        if steps == self.log_due:
+            self.log_progress(row, transition.mask)
+        if steps > self.bins.due:
+            self._watch_bins(obs)
+
+    def log_progress(self, row: int, mask: Any) -> None:
+        """Log the updates since the last call. The latest was in `row`, under `mask`."""
+        count, squares, values = self.sums.tolist()
+        strategy = self.explorer.curves(self.table.q[row].mean(axis=0), mask)
+        self.log(loss=squares / count, value=values / count, **strategy)
+        self.sums[:], self.log_due = 0, self._next_log()
+
+    def _next_log(self) -> int:
+        due = (self.steps // self._log_period + 1) * self._log_period
+        return self.task.steps if self.steps < self.task.steps < due else due
+
+    def _watch_bins(self, obs: Any) -> None:
+        if renaming := self.bins.watch(obs, self.steps - 1):
+            traced = self.trace[: self.steps, 0]
+            traced[:] = self.table.rename(renaming)[traced.astype(np.intp)]
+            self.key, self._latest_obs = self.bins.key, None
 
     def learn(self, training: Training) -> None:
+        if (model := training.model) and self.bins.due != NEVER and not self.table.visits.any():
+            self.bins.fit_for_good(map(model.observation, range(model.n_states)))
+            self.key = self.bins.key
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
         if training.model and self.explorer.rule and not overridden:
             from rlplug_tabular.model_loop import learn_on_model
@@ -190,10 +240,15 @@ class TabularQ(QAgent):
     def state_dict(self) -> dict[str, Any]:
         keys, trace = self.table.visited()[0], self.trace.copy()
         trace[: self.steps, 0] = [bisect_left(keys, traced.key) for traced in self.first_updates()]
-        return {"steps": self.steps, "table": self.table.state_dict(), "trace": trace}
+        parts = {"table": self.table.state_dict(), "bins": self.bins.state_dict()}
+        return {"steps": self.steps, **parts, "trace": trace, "sums": self.sums.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.trace[:] = state["steps"], state["trace"]
+        self.sums[:], self.log_due = state.get("sums", 0), self._next_log()
+        if "bins" in state:
+            self.bins.load_state_dict(state["bins"])
+        self.key = self.bins.key
         self.table.load_state_dict(
             state["table"], self.task.observations.keys_from_array(state["table"]["keys"])
         )

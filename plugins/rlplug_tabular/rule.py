@@ -6,7 +6,21 @@ from numba import njit, uint64
 from rlplug.kernels import LEAN
 
 BY_VISITS = -1.0
+SETTLING = 0.0
+"""In place of an exponent, it stands for `settling_rate`."""
 TRACE_COLUMNS = 7
+
+
+@njit(inline="always", **LEAN)
+def settling_rate(visits: float, left: float) -> float:
+    """1 / √visits. Past 1,000 visits it falls to a plain average's rate as `left` goes from 1 to 0.
+
+    A high rate carries values far, and only an average finds the worth of a rare prize.
+    """
+    rate = 1 / np.sqrt(visits)
+    if left >= 1 or visits <= 1000:
+        return rate
+    return max(rate * max(left, 0.0) ** 4, 1 / (visits - 968))  # the two meet at 1,000 visits
 
 
 @njit(inline="always", **LEAN)
@@ -21,12 +35,15 @@ def update(
     gamma: float,
     rate: float,
     exponent: float,
+    left: float,
+    sums: np.ndarray,
     trace: np.ndarray,
     step: int,
 ) -> None:
     """`q` is (rows, estimators, actions), `visits` (rows, actions), `next_mask` (actions,), `trace` (n, 7).
 
     `next_row` is negative after a termination. A negative `rate` stands for 1 / visits ** exponent.
+    `left` is for `settling_rate`. `sums` (3,) adds up the updates, their squared errors and their old values.
     """
     visits[row, action] = count = visits[row, action] + 1
     # Double Q-learning's estimators take turns: one picks the next action, and the other values it.
@@ -41,10 +58,13 @@ def update(
             score = score if next_mask[candidate] else -np.inf
             next_value = value if score > best else next_value
             best = score if score > best else best
-    if rate < 0:
+    if rate < 0 and exponent == SETTLING:
+        rate = settling_rate(count, left)
+    elif rate < 0:
         rate = 1 / np.sqrt(count) if exponent == 0.5 else count**-exponent  # a root is much quicker
-    old = q[row, learner, action]
-    q[row, learner, action] = new = (1 - rate) * old + rate * (reward + gamma * next_value)
+    old, target = q[row, learner, action], reward + gamma * next_value
+    q[row, learner, action] = new = (1 - rate) * old + rate * target
+    sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + (target - old) * (target - old), sums[2] + old
     if step < len(trace):
         trace[step, 0], trace[step, 1], trace[step, 2], trace[step, 3] = row, action, reward, next_value
         trace[step, 4], trace[step, 5], trace[step, 6] = rate, old, new

@@ -51,6 +51,20 @@ class QTable:
         keys = sorted(key for key, row in self.rows.items() if visits[row])
         return keys, [self.rows[key] for key in keys]
 
+    def rename(self, new_key: Callable[[Any], Any]) -> np.ndarray:
+        """Give each row another key. Rows that then share one are averaged over their visits.
+
+        It gives each old row's new number.
+        """
+        keys, rows = self.visited()
+        old_q, old_visits, moved = self.q, self.visits, np.zeros(len(self.rows), np.int64)
+        self.rows, self.q, self.visits = {}, old_q[:0].copy(), old_visits[:0].copy()
+        for key, old in zip(keys, rows):
+            row = moved[old] = self.row(new_key(key))
+            self.visits[row] += old_visits[old]
+            self.q[row] += (old_q[old] - self.q[row]) * (old_visits[old] / np.maximum(self.visits[row], 1))
+        return moved
+
     def state_dict(self) -> dict[str, Any]:
         """The visited rows. Of a wide table, only the cells that are no longer as they began."""
         keys, rows = self.visited()

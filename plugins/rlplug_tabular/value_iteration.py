@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlplug import Agent, RlplugError, Task, Training
+from rlplug_tabular.traced import traced_value_iteration
 
 
 class ValueIteration(Agent):
@@ -49,6 +50,8 @@ class ValueIteration(Agent):
         if mask is not None and not (legal := np.asarray(self.task.mask_for(obs, mask)))[index]:
             index = int(np.where(legal, self.q_values(obs), -np.inf).argmax())
         return self.task.actions.action(index)
+
+    traced_act = traced_value_iteration
 
     def state_dict(self) -> dict[str, Any]:
         return {"keys": np.array(list(self._rows), np.int64), "q": self._q, "policy": self._policy}

@@ -47,6 +47,10 @@ def _counts_or_zeros(choice: Choice) -> np.ndarray:
     return np.zeros(len(choice.mask)) if choice.counted is None else choice.counted
 
 
+def as_schedule(value: Schedule | float) -> Schedule:
+    return value if isinstance(value, Schedule) else Schedule.model_construct(start=value, end=value)
+
+
 class KernelRule:
     """A strategy's kernel, with the arrays that it works on."""
 
@@ -97,6 +101,9 @@ class Exploration:
 
     needs_counts: ClassVar[bool] = False
 
+    sees_relative_q: bool = False
+    """True to see Q-values in units of the largest reward so far, so that its defaults suit any scale."""
+
     search_space: ClassVar[dict[str, Any]] = {}
 
     kernel: ClassVar[Any] = None
@@ -112,16 +119,12 @@ class Exploration:
         self.rule: KernelRule | None = None
         if (kernel := type(self).kernel) is not None:
             values = [getattr(config, name) for name in self.kernel_options]
-            options = [
-                value if isinstance(value, Schedule) else Schedule.model_construct(start=value, end=value)
-                for value in values
-            ]
-            self.rule = KernelRule(kernel, options, self.kernel_memory, task.n_actions)
+            self.rule = KernelRule(kernel, [*map(as_schedule, values)], self.kernel_memory, task.n_actions)
 
     @classmethod
     def is_compiled(cls) -> bool:
         """Whether the kernel is all there is to this strategy."""
-        hooks = ("select", "reset", "observe")
+        hooks = ("select", "reset", "observe", "step_bonus")
         return cls.kernel is not None and all(getattr(cls, h) is getattr(Exploration, h) for h in hooks)
 
     def select(self, choice: Choice) -> int:
@@ -142,6 +145,21 @@ class Exploration:
 
     def initial_q(self) -> float | None:
         """The Q-value of an action that was never tried, if the strategy depends on it."""
+        return None
+
+    def bonus_weight(self) -> Schedule | float | None:
+        """For a strategy that plans ahead: how much bonuses count, in the units of the Q-values that it sees.
+
+        The value of all future bonuses is then learned beside the agent's own values, and added to `choice.q`.
+        """
+        return None if type(self).step_bonus is Exploration.step_bonus else 1.0
+
+    def step_bonus(self, transition: Transition, visits: int) -> float:
+        """A step's bonus, of about 1 at most. `visits` counts its action in its cell, this time included."""
+        return visits**-0.5
+
+    def logged_exploration(self, step: int, reward_unit: float) -> float | None:
+        """Its epsilon, temperature or bonus, for the curve `exploration`. Q is seen in `reward_unit`s."""
         return None
 
     def log(self, **values: float) -> None:

@@ -1,6 +1,5 @@
 """Joins any agent that has Q-values to any exploration strategy."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.exploration import Choice, Exploration, KernelRule
+from rlplug.contracts.prospects import Prospects
 from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
-from rlplug.spaces.cells import Cells
-from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 
 class IllegalChoice(RlplugError):
@@ -21,7 +19,7 @@ class IllegalChoice(RlplugError):
 
 
 class Explorer:
-    """Owns the step count, the visit counts, and one strategy for each copy of the environment."""
+    """Owns the step count, one strategy for each copy of the environment, and the `prospects` that they see."""
 
     def __init__(self, task: TaskFacts, strategy: type[Exploration], config: Any) -> None:
         self.step = 0
@@ -34,12 +32,9 @@ class Explorer:
         self._saved_memory: dict[int, Any] = {}
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
-        self._counts: dict[Key, np.ndarray] = defaultdict(self._no_counts.copy)
         self.initial_q = self.strategy().initial_q()
-        self._prior = self.initial_q
-        counting = strategy.needs_counts or self._prior is not None
-        self._cells = Cells(task.observations) if counting else None
-        self._counts_of: Callable[[Any], np.ndarray] | None = None
+        self.prospects = Prospects(task, self.strategy())
+        self._shows_prospects = self.prospects.is_needed
 
     def strategy(self, env_index: int = 0) -> Exploration:
         while len(self._copies) <= env_index:
@@ -59,24 +54,24 @@ class Explorer:
     @property
     def watches(self) -> bool:
         """Whether `observe` has anything to do."""
-        return not self._compiled or self._strategy.kernel_memory > 0
+        return not self._compiled or self._strategy.kernel_memory > 0 or self.prospects.watches
 
     @property
     def watches_only_ends(self) -> bool:
-        return self._compiled and self.watches
+        return self._compiled and self.watches and not self.prospects.watches
 
     def defer_to_table(self, counts_of: Callable[[Any], np.ndarray]) -> None:
         """For an agent that counts its own visits and starts its own table at `initial_q`."""
-        self._counts_of = counts_of if self._strategy.needs_counts else None
-        self._cells = self._prior = None
+        self.prospects.defer_to_table(counts_of)
+        self._shows_prospects = self.prospects.is_needed
 
     def select(self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0) -> int:
         """The index of the action to take next."""
         if mask is None:
             mask = self._all_legal
         counts = self._no_counts
-        if self._cells or self._counts_of:
-            counts, q_values = self._counted(obs, q_values)
+        if self._shows_prospects:
+            counts, q_values = self.prospects.arrive(obs, mask, q_values, self.step, env_index)
         if rule := self._rules.get(env_index):
             index = rule.select(q_values(obs), mask, counts, self.step)
         else:
@@ -88,8 +83,8 @@ class Explorer:
             index = int(index) if isinstance(index, np.integer) else index
         if not (isinstance(index, int) and 0 <= index < len(mask) and mask[index]):
             raise self._illegal(index, mask)
-        if self._cells:
-            counts[index] += 1
+        if self._shows_prospects:
+            self.prospects.depart(index, env_index)
         self.step += 1
         return index
 
@@ -123,10 +118,7 @@ class Explorer:
 
         def select(obs: Any, mask: Any) -> int:
             mask = self._all_legal if mask is None else mask
-            counts = self._counts_of(obs) if self._counts_of else self._no_counts
-            if self._cells and self._counts:  # before the first visit, even finding a cell would change them
-                counts = self._counts.get(self._cells.of(obs), counts)
-            values = q_values if self._prior is None else _with_prior(q_values, self._prior, counts)
+            counts, values = self.prospects.peek(obs, q_values, self.step)
             choice = self._choice(obs, mask, values, counts)
             choice.rng = rng
             index = strategy.select(choice)
@@ -141,17 +133,31 @@ class Explorer:
     ) -> np.ndarray:
         """How likely the strategy is to take each action here, as Expected SARSA needs."""
         mask = self._all_legal if mask is None else mask
-        counts, q_values = self._counted(obs, q_values)
+        counts, q_values = self.prospects.peek(obs, q_values, self.step)
         chances = np.where(
             mask, self.strategy(env_index).probabilities(self._choice(obs, mask, q_values, counts)), 0
         )
         return chances / chances.sum()
 
-    def _counted(self, obs: Any, q_values: Callable[[Any], Any]) -> tuple[np.ndarray, Callable[[Any], Any]]:
-        if not self._cells:
-            return self._counts_of(obs) if self._counts_of else self._no_counts, q_values
-        counts = self._counts[self._cells.of(obs)]
-        return counts, q_values if self._prior is None else _with_prior(q_values, self._prior, counts)
+    def curves(self, q: Any = None, mask: Any = None) -> dict[str, float]:
+        """For an agent to log: `exploration`, and with a state's Q-values the `entropy` of a choice there.
+
+        Each is left out where it does not apply. The entropy is in nats, and takes up to 0.1 ms.
+        """
+        strategy, unit = self.strategy(), self.prospects.reward_unit
+        level = strategy.logged_exploration(self.step, unit)
+        values = {} if level is None else {"exploration": level}
+        # Only a bare kernel is sure to be unchanged by being asked.
+        if q is None or not self.rule or strategy.needs_counts or self.prospects.adds_to_q:
+            return values
+        mask, memory = self._all_legal if mask is None else mask, self.rule.memory.copy()
+        self.rule.memory[:] = 0
+        choice = self._choice(None, mask, lambda _: np.divide(q, unit), self._no_counts)
+        with np.errstate(all="ignore"):  # values that have run away are the divergence guard's to report
+            chances = strategy.probabilities(choice)[mask]
+            chances = chances[chances > 0] / chances.sum()
+        self.rule.memory[:] = memory
+        return values | {"entropy": abs(float(chances @ np.log(chances)))}
 
     def _choice(
         self, obs: Any, mask: np.ndarray, q_values: Callable[[Any], Any], counts: np.ndarray
@@ -167,7 +173,9 @@ class Explorer:
         )
 
     def observe(self, transition: Transition) -> None:
-        self.strategy(transition.env_index).observe(transition)
+        strategy = self.strategy(transition.env_index)
+        self.prospects.observe(transition, strategy, self.step)
+        strategy.observe(transition)
         if transition.terminated or transition.truncated:
             self.end_episode(transition.env_index)
 
@@ -191,9 +199,7 @@ class Explorer:
         return {
             "step": self.step,
             "rng": self.rng.bit_generator.state,
-            "cells": keys_to_array(self._counts),
-            "counts": np.array(list(self._counts.values())),
-            "origin": self._cells.origin if self._cells else None,
+            **self.prospects.state_dict(),
             "copies": [
                 {"state": copy.state_dict()}
                 | ({"rng": copy.rule.rng, "resume": copy.rule.memory} if copy.rule else {})
@@ -210,13 +216,4 @@ class Explorer:
                 self._saved_memory[env_index] = saved.get("resume", 0.0)
         self.step = state["step"]
         self.rng.bit_generator.state = state["rng"]
-        counts = np.array(state["counts"], np.float64).reshape(-1, len(self._no_counts))
-        self._counts.update(zip(keys_from_array(state["cells"]), counts))
-        if self._cells:
-            self._cells.origin = state["origin"]
-
-
-def _with_prior(q_values: Callable[[Any], Any], prior: float, counts: np.ndarray) -> Callable[[Any], Any]:
-    # A network forgets high initial values everywhere after a few updates anywhere. So the initial
-    # value counts as one visit to each cell, and fades only where the agent has really been.
-    return lambda obs: (np.asarray(q_values(obs)) * counts + prior) / (counts + 1)
+        self.prospects.load_state_dict(state)

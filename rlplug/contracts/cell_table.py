@@ -1,0 +1,88 @@
+"""What the explorer knows of each action in each cell, which is a group of like observations."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from rlplug.contracts.task_facts import TaskFacts
+from rlplug.spaces.cells import Cells
+from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
+
+
+class CellTable:
+    """`array` is (rows, layers, actions), and its first layer counts visits.
+
+    A finite observation is its own cell, as is a state of a model. Any other belongs to one of the `Places`.
+    """
+
+    def __init__(self, task: TaskFacts, layers: int) -> None:
+        self._coder = task.observations
+        self._rows: dict[Key, int] = {}
+        self.array = np.zeros((0, layers, task.n_actions))
+        self._places = None
+        self._fixed_cells: Cells | None = None
+        if not (self._coder.is_finite or task.has_model):
+            from rlplug.contracts.places import Places
+
+            self._places = Places(self._coder)
+
+    def _key(self, obs: Any) -> Key:
+        if self._fixed_cells:
+            return self._fixed_cells.of(obs)
+        if self._coder.is_finite:
+            return self._coder.key(obs)
+        return tuple(self._coder.features(obs).view(np.int32).tolist())
+
+    def find(self, obs: Any) -> int | None:
+        """The row of `obs`, if it has one. Nothing changes."""
+        if not self._rows:
+            return None
+        return self._places.find(obs) if self._places else self._rows.get(self._key(obs))
+
+    def row(self, obs: Any) -> int:
+        """The row of `obs`, which is made if need be. Call `make_room` first."""
+        key = self._places.visit(obs) if self._places else self._key(obs)
+        row = self._rows.setdefault(key, len(self._rows))
+        if row == len(self.array):
+            more = np.zeros((row // 4 + 1, *self.array.shape[1:]))
+            self.array = np.concatenate([self.array, more])
+        return row
+
+    def make_room(self) -> ndarray | None:
+        """Merge rows if there are as many places as there may be. It then gives each old row's new number."""
+        if not (self._places and self._places.is_full):
+            return None
+        moved = self._places.thin_out()
+        old, self.array = self.array[: len(moved)], np.zeros_like(self.array)
+        np.add.at(self.array[:, 0], moved, old[:, 0])
+        # The other layers are averaged over the visits.
+        shares = (old[:, 0] / np.maximum(self.array[moved, 0], 1))[:, None]
+        np.add.at(self.array[:, 1:], moved, np.where(shares > 0, old[:, 1:], 0) * shares)
+        self._rows = {row: row for row in range(moved.max() + 1)}
+        return moved
+
+    def state_dict(self) -> dict[str, Any]:
+        array = self.array[: len(self._rows)]
+        state = {
+            "cells": keys_to_array(self._rows),
+            "counts": array[:, 0].copy(),
+            "layers": array[:, 1:].copy(),
+        }
+        if self._fixed_cells:
+            return state | {"origin": self._fixed_cells.origin}
+        return state | {"places": self._places and self._places.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows = {key: row for row, key in enumerate(keys_from_array(state["cells"]))}
+        self.array = np.zeros((len(self._rows), *self.array.shape[1:]))
+        self.array[:, 0] = np.reshape(state["counts"], self.array[:, 0].shape)
+        self.array[:, 1:] = state.get("layers", 0)
+        if "origin" in state:  # a stored run that counted on a fixed grid or hash goes on doing so
+            self._places, self._fixed_cells = None, Cells(self._coder)
+            self._fixed_cells.origin = state["origin"]
+        elif self._places:
+            self._places.load_state_dict(state["places"])
+            # Kernels do not check their indices.
+            if len(self._rows) != state["places"]["points"].shape[1]:
+                raise ValueError("the stored places do not match their counts")
