@@ -9,8 +9,10 @@ from rlplug.exporting.symbolic.arrays import as_array, as_traced
 from rlplug.exporting.symbolic.moving import take
 from rlplug.exporting.symbolic.products import convolve
 from rlplug.exporting.tracer import Tracer
+from rlplug.nn.boards import other_columns
 from rlplug.nn.layers import NORM_FLOOR
 from rlplug.nn.network import Network, Target
+from rlplug.spaces.boards import Board
 from rlplug.spaces.leaves import assemble
 
 _NOTHING = np.zeros(0, np.float32)
@@ -46,7 +48,7 @@ class TracedNetwork:
         return self._outputs[key]
 
     def _numbers(self, obs: Any) -> Any:
-        normalizer = self._original.normalizer
+        normalizer = self._network.normalizer
         if not self._coder.n_numbers:
             return _NOTHING
         numbers = self._coder.numbers(obs)
@@ -73,8 +75,13 @@ class TracedNetwork:
 
     def _built_in(self, obs: Any, extra: Any) -> Any:
         weights, options = self._weights, self._original.options
-        seen = [self._tower(number, image) for number, image in enumerate(self._pixels(obs))]
-        x = np.concatenate([self._numbers(obs), *seen, extra]) @ weights["weight0"] + weights["bias0"]
+        numbers, boards = self._numbers(obs), self._network.boards
+        if boards:
+            numbers = numbers[other_columns(boards, len(numbers))]
+            seen = [self._board(number, board, obs) for number, board in enumerate(boards)]
+        else:
+            seen = [self._tower(number, image) for number, image in enumerate(self._pixels(obs))]
+        x = np.concatenate([numbers, *seen, extra]) @ weights["weight0"] + weights["bias0"]
         if self._coder.n_codes:
             x = x + take(weights["table"], observations.codes(self._coder, obs), axis=0).sum(axis=0)
         for layer in range(1, sum(name.startswith("weight") for name in weights)):
@@ -94,3 +101,16 @@ class TracedNetwork:
                 )
                 image = np.maximum(convolve(image, kernels, bias, layer.stride[0], layer.padding[0]), 0)
         return np.moveaxis(image, 0, -1).ravel()
+
+    def _board(self, number: int, board: Board, obs: Any) -> Any:
+        """A board's features, as `board_features` gives them in torch."""
+        values = board.leaf.of(obs).astype(np.float32).transpose(board.axes).reshape(board.shape)
+        doublings = np.log2(np.maximum(abs(values), board.exact) / board.exact)
+        level = np.clip(values, -board.exact, board.exact) + np.sign(values) * doublings
+        within = np.clip(level, board.lowest, board.highest)
+        planes = np.maximum(1 - abs(within[..., None] - np.array(board.levels, np.float32)), 0)
+        planes[..., -1] += level - within
+        image = np.moveaxis(planes.reshape(*board.shape[:2], -1), -1, 0).astype(np.float32)
+        kernels = np.moveaxis(self._weights[f"filters{number}"], -1, 0)
+        sums = convolve(image, kernels, self._weights[f"filter_bias{number}"], padding=1)
+        return np.maximum(np.moveaxis(sums, 0, -1)[np.ix_(*board.centres)], 0).ravel()

@@ -1,5 +1,6 @@
 """Sorts an environment's wrappers into those that a graph includes, and those that its caller still needs."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +44,7 @@ class Wrappers:
             if _is_unseen(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
                 continue  # the graph's actions are within the bounds
             if sees_directly and task.wrapper_statistics and type(layer) is wrappers.NormalizeObservation:
-                found.included.insert(0, layer)
+                found.included.insert(0, _detached(layer))
                 found.input_space = layer.env.observation_space
                 continue
             found.needed.insert(0, type(layer).__name__)
@@ -86,3 +87,10 @@ def _is_unseen(kind: Any) -> bool:
 
 def _deviation(normalizer: Any) -> np.ndarray:
     return np.sqrt(normalizer.obs_rms.var + normalizer.epsilon)
+
+
+def _detached(normalizer: Any) -> Any:
+    """A copy that keeps its statistics when the environment is closed or set back."""
+    detached = copy.copy(normalizer)
+    detached.obs_rms = copy.deepcopy(normalizer.obs_rms)
+    return detached
