@@ -1,5 +1,4 @@
 from .api.building import evaluate as evaluate
-from .api.building import make_agent as make_agent
 from .api.building import make_env as make_env
 from .api.building import solve as solve
 from .api.descriptions import describe as describe
@@ -7,6 +6,8 @@ from .api.exporting import export as export
 from .api.loading import load as load
 from .api.offers import available as available
 from .api.offers import register as register
+from .api.own_loop import make_agent as make_agent
+from .api.own_loop import save as save
 from .api.training import resume as resume
 from .api.training import train as train
 from .authoring.conformance import check as check
@@ -18,6 +19,7 @@ from .config.schedule import UnitSchedule as UnitSchedule
 from .contracts.agent import Agent as Agent
 from .contracts.agent import QAgent as QAgent
 from .contracts.agent import StepAgent as StepAgent
+from .contracts.demonstration import Demonstration as Demonstration
 from .contracts.exploration import Choice as Choice
 from .contracts.exploration import Exploration as Exploration
 from .contracts.lookahead import Lookahead as Lookahead

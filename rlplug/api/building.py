@@ -1,10 +1,11 @@
-"""The verbs that need no run: build an environment or an agent, evaluate a policy, solve a problem."""
+"""The verbs that need no run: build an environment, evaluate a policy, solve a problem."""
 
 from collections.abc import Iterable
-from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.own_loop import make_agent as make_agent
 from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.envs.builder import EnvBuilder
@@ -39,19 +40,6 @@ def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options
     return EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
 
 
-def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:
-    """Build an untrained agent for `env`, to drive from your own loop. `steps` sets its schedules' length."""
-    use_plugins(plugins)
-    setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
-    problem = Problem(setup.env, setup)
-    plan = AgentPlan(
-        partial(problem.task_for, config=setup), problem.name, setup.agent, setup.exploration, own_loop=True
-    )
-    built = plan.build(plan.steps, setup.seed)
-    problem.tell_masks(built.task)
-    return built
-
-
 def evaluate(
     agent: Any,
     env: Any,
@@ -64,9 +52,13 @@ def evaluate(
     max_steps: int | None = None,
     info: list[str] | None = None,
     sample: bool = False,
+    record: str | PathLike[str] | None = None,
     plugins: Sources = (),
 ) -> Evaluation:
-    """Score an agent, or a function `policy(obs, mask)`, on `env`. `sample` draws the agent's actions."""
+    """Score an agent, or a function `policy(obs, mask)`, on `env`. `sample` draws the agent's actions.
+
+    `record` is a new folder, in which the episodes are kept as a Minari dataset.
+    """
     check_episodes(episodes, seed)
     if isinstance(agent, Run):
         raise RlplugError(
@@ -78,7 +70,9 @@ def evaluate(
         config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
         agent = AgentPlan(lambda cls: problem.task(seed), problem.name, config.agent, None).build(1, seed)
     keys = _env_config(env=env, info=info).info
-    return Scorer(agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys).score(episodes)
+    return Scorer(
+        agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys, record=record
+    ).score(episodes)
 
 
 def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:

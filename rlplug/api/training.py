@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import Field
 
-from rlplug.api.loading import StoredConfig
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource
@@ -18,6 +17,7 @@ from rlplug.errors import RlplugError
 from rlplug.plans.problems import Problems
 from rlplug.plans.resolving import resolve
 from rlplug.plans.run_plan import RunPlan, modules_named_by
+from rlplug.plans.stored_run import StoredConfig
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder
 from rlplug.training.circumstances import Circumstances, Progress
@@ -53,7 +53,7 @@ def train(
 ) -> Run:
     """Train an agent and evaluate it.
 
-    `settings` are the keys of a config, such as `env`, `agent`, `exploration`, `steps` and `seed`. They
+    `settings` are the keys of a config, such as `env`, `agent`, `exploration`, `steps` and `init`. They
     are laid over `config`, a file or a dict, and `overrides` such as "agent.gamma=0.9" over both.
     `out` is a folder to save to, or True for a fresh one under `runs/`. If it holds this very run,
     unfinished, that goes on. `stop_at` pauses the run at the first end of an episode from that step on.
@@ -67,8 +67,9 @@ def train(
     plan = RunPlan.of(Problems.of(setup.env, setup), setup)
     if isinstance(plan.agent.agent.source, Agent):
         raise RlplugError(
-            "This agent is trained already, and train would teach it nothing. To train it further, call "
-            "rlplug.resume(folder, steps=TOTAL). To score it, call rlplug.evaluate(agent, env) or compare."
+            "This agent is trained already, and train would teach it nothing. To start a new run from it, give it "
+            "as init=. To extend its own run, call rlplug.resume(folder, steps=TOTAL). To score it, call "
+            "rlplug.evaluate(agent, env) or compare."
         )
     given = Circumstances(stop_at=stop_at, progress=progress, trains_given_env=True)
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)

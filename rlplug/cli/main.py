@@ -49,6 +49,10 @@ Exploration = Annotated[str | None, Option(help="A strategy's name, as in softma
 StopAt = Annotated[
     str | None, Option(metavar="N", help="Pause at the first end of an episode from this step on.")
 ]
+Init = Annotated[
+    str | None,
+    Option(metavar="SOURCE", help="Start from a run's folder, a baseline's name or a Minari dataset."),
+]
 Rows = Annotated[int, Option(min=0, help="Rows to show; 0 shows all.")]
 Csv = Annotated[bool, Option("--csv", help="Print every row as CSV.")]
 
@@ -143,6 +147,7 @@ def train(
     eval_env: EvalEnv = None,
     test_env: TestEnv = None,
     seed: Seed = None,
+    init: Init = None,
     settings: Settings = None,
     plugin: Plugins = None,
     out: Out = None,
@@ -151,7 +156,7 @@ def train(
 ) -> None:
     """Train one agent, score it and save it."""
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "seed": seed}
-    given |= {"out": out or True, "stop_at": stop_at, "plugins": plugin or ()}
+    given |= {"init": init, "out": out or True, "stop_at": stop_at, "plugins": plugin or ()}
     given["overrides"] = with_held_out(settings, eval_env, test_env)
     _report_run(lambda progress: rlplug.train(config, progress=progress, **given), plugin or [], as_json)
 
@@ -183,6 +188,9 @@ def evaluate(
     ] = False,
     test_env: TestEnv = None,
     max_steps: Annotated[int | None, Option(min=1, help="Cut episodes off here.")] = None,
+    record: Annotated[
+        str | None, Option(metavar="DIR", help="Keep the episodes there, as a Minari dataset.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Score on a variant, as in env.size=9.")
     ] = None,
@@ -194,8 +202,11 @@ def evaluate(
     overrides = with_held_out(settings, None, test_env)
     with working():
         run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
-        summary = run.evaluate(episodes, seed, max_steps, sample=sample, overrides=overrides).summary()
-    emit(summary, reports.evaluation_text(run, summary, variant=bool(overrides), sampled=sample), as_json)
+        summary = run.evaluate(
+            episodes, seed, max_steps, sample=sample, overrides=overrides, record=record
+        ).summary()
+    text = reports.evaluation_text(run, summary, variant=bool(overrides), sampled=sample)
+    emit(summary, f"{text}\nThe episodes are a Minari dataset in {record}" if record else text, as_json)
 
 
 @app.command()
@@ -317,6 +328,7 @@ def compare(
     agent: Annotated[list[str] | None, Option(help="One or more agents. By default those that suit.")] = None,
     exploration: Annotated[list[str] | None, Option(help="One or more strategies.")] = None,
     seeds: Annotated[int | None, Option(help="Seeds for each combination. By default 5.")] = None,
+    init: Init = None,
     steps: Steps = None,
     eval_env: EvalEnv = None,
     test_env: TestEnv = None,
@@ -344,6 +356,7 @@ def compare(
             agents=agent or None,
             explorations=exploration or None,
             seeds=seeds,
+            init=init,
             steps=steps,
         )
     reused = sum(run.reused for run in comparison.runs)
@@ -371,6 +384,7 @@ def tune(
     eval_env: EvalEnv = None,
     test_env: TestEnv = None,
     trials: Annotated[int | None, Option(help="Candidates to try, in all. By default 20.")] = None,
+    init: Init = None,
     settings: Settings = None,
     workers: Workers = None,
     cluster: Cluster = None,
@@ -391,6 +405,7 @@ def tune(
             plugins=plugin or (),
             overrides=overrides,
             progress=progress,
+            init=init,
             **given,
         )
     emit(vars(tuning), reports.tuning_text(tuning, plugin or []), as_json)

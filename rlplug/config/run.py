@@ -1,5 +1,6 @@
 """What describes a run: this agent, exploring this way, on this environment."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -54,6 +55,11 @@ Named = Annotated[Component, PlainValidator(Component.parse)]
 MaybeNamed = Annotated[Component, PlainValidator(Component.parse_nameless)]
 
 
+def _parse_init(given: Any) -> Component:
+    init = Component.parse(given)
+    return Component(os.fspath(init.target), init.options) if isinstance(init.target, os.PathLike) else init
+
+
 def object_name(target: Any) -> str:
     """What to call a Python object that stands in the place of a name."""
     if isinstance(name := getattr(getattr(target, "spec", None), "id", None), str):
@@ -79,6 +85,9 @@ class ProblemConfig(Options):
     )
     finite_horizon: bool = Field(
         False, description="The time limit belongs to the problem, and the agent sees it."
+    )
+    init: Annotated[Component, PlainValidator(_parse_init)] | None = Field(
+        None, description="What to start from: a run's folder, an agent, a baseline or a Minari dataset."
     )
     steps: Count | None = Field(None, ge=1, le=10**12, description="Training steps in the environment.")
     seed: Count = Field(0, ge=0, lt=2**32, description="The seed of everything random in the run.")

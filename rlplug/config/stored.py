@@ -15,6 +15,7 @@ KINDS = {
     "agent": "agent",
     "exploration": "exploration",
     "observers": "observer",
+    "init": "agent",
 }
 """The settings that name plugins, each with the kind that it names."""
 

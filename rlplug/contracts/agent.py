@@ -1,7 +1,7 @@
 """The three bases of agents."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,8 @@ from gymnasium import Env
 from pydantic import Field
 
 from rlplug.config.options import Options
+from rlplug.config.schedule import Schedule
+from rlplug.contracts.demonstration import Demonstration
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.remembering import RememberingPolicy, WithMemory
@@ -43,6 +45,10 @@ class Agent(ABC):
     """What `tune` tries by default: for each option, a list of choices or {"low", "high", "log"}."""
     check_options: ClassVar[dict[str, Any]] = {}
     """Options for `rlplug check`, if the defaults could not learn a tiny problem in a few thousand steps."""
+    warm_options: ClassVar[dict[str, Any]] = {}
+    """Defaults for a run that has an `init`, such as a lower learning rate. Names that it lacks are passed over."""
+    inherited_options: ClassVar[tuple[str, ...]] = ()
+    """Options that give its state its shape. Those of an `init` of this class are the defaults, and must match."""
     learns: ClassVar[bool] = True
     """False for a baseline, which then has no say in a comparison's shared budget."""
     keeps_table: ClassVar[bool] = False
@@ -137,6 +143,23 @@ class Agent(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if self.learns:
             raise RlplugError(f"{type(self).__name__} cannot be loaded: it lacks load_state_dict(state).")
+
+    def take_over(self, state: dict[str, Any]) -> None:
+        """Start from what another agent of this class has learned: a copy of its `state_dict`, without "resume".
+
+        An agent that counts its steps overrides this, to keep its own count.
+        """
+        for name in self.step_sizes:
+            if isinstance(rate := getattr(self.config, name, None), Schedule) and rate.start != rate.end:
+                raise RlplugError(
+                    f"init would leave the {name} of {type(self).__name__} at the end of its schedule, since it "
+                    "does not define take_over(state). Give it a constant."
+                )
+        self.load_state_dict(state)
+
+    def imitate(self, demonstrations: Sequence[Demonstration]) -> None:
+        """Before training, learn to act on each step's `advice`, in such a way that training goes on from there."""
+        raise NotImplementedError
 
     def wrap(self, env: Env[Any, Any]) -> Env[Any, Any]:
         """`env` with what `memory` and `finite_horizon` add, if either is on, for training in your own loop."""

@@ -59,6 +59,10 @@ class TaskFacts:
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)
     """With `memory` or `finite_horizon`: what makes `observation_space` of the environment's observations."""
+    is_warm: bool = False
+    """Whether the run has an `init`, so that the agent acts well from its first step."""
+    started_from: dict[str, Any] | None = field(default=None, init=False, repr=False)
+    """Once that start is made: its source, and how it was used."""
     has_stored_run: bool = field(default=False, repr=False)
     """Whether the agent is built to open a stored run. A rule that is stricter than its release was must spare it."""
     keeps_entry_masks: bool = field(default=False, init=False, repr=False)

@@ -137,6 +137,8 @@ class Copies:
                 env: Any = supply.open_remote(own_globals=own_globals)
             else:
                 env = supply.open(itself=self._itself and not index, own_globals=own_globals)
+            if self._task.is_warm:  # what the agent was given holds only under these statistics
+                env.freeze(self._task.wrapper_statistics)
             seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
             recorder = RememberingCopy if self._task.memory else TrainingCopy
             self.envs.append(recorder(env, self._task, self._tally, seed))

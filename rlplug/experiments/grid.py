@@ -136,6 +136,8 @@ def _on_one_env(
 ) -> Iterator[Combination]:
     options = dict(env.options)
     shared = {name: getattr(config, name) for name in ProblemConfig.model_fields}
+    if "memory" not in config.model_fields_set:  # so that an init may bring its own
+        del shared["memory"]
     shared |= {key: options.pop(key) for key in ("eval_env", "test_env") if key in options}
     env = Component(env.target, options)
     problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
@@ -153,8 +155,10 @@ def _on_one_env(
         options = dict(agent.options)
         budgets = [options.pop(key) for key in ("steps", "n_timesteps") if key in options]
         own = {"steps": budgets[0]} if budgets else {}
-        own |= {key: options.pop(key) for key in ("memory",) if key in options}
+        own |= {key: options.pop(key) for key in ("memory", "init") if key in options}
         cls = resolve("agent", agent.target).cls
+        if not cls.learns:
+            own.setdefault("init", None)
         for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:
             settings = {"env": env, "agent": Component(agent.target, options), "exploration": strategy}
             setups.append(

@@ -12,11 +12,19 @@ from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.errors import RlplugError
 from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
 from rlplug.plans.resolving import Resolved, resolve
+from rlplug.registry.catalog import catalog
 from rlplug.spaces.matching import check_spaces
 
 
+def shape_of(agent: Agent) -> dict[str, Any]:
+    return agent.config.model_dump(include={*agent.inherited_options})
+
+
 class AgentPlan:
-    """An agent and its strategy, with checked options. `own_loop` says that the user will drive it."""
+    """An agent and its strategy, with checked options. `own_loop` says that the user will drive it.
+
+    `predecessor` is the trained agent that the run starts from. It gives the defaults for its class and its shape.
+    """
 
     def __init__(
         self,
@@ -26,12 +34,16 @@ class AgentPlan:
         exploration: Component | None,
         *,
         own_loop: bool = False,
+        predecessor: Agent | None = None,
     ) -> None:
         self.is_chosen = agent.target is None
         """Whether the user has left the agent out."""
         if self.is_chosen:
-            name = best_agent(task_for, env_name, takes_strategy=exploration is not None)
-            agent = Component(name, agent.options)
+            if predecessor and predecessor.learns and (predecessor.uses_exploration or not exploration):
+                target = catalog().name_of("agent", type(predecessor)) or type(predecessor)
+            else:
+                target = best_agent(task_for, env_name, takes_strategy=exploration is not None)
+            agent = Component(target, agent.options)
         self.agent = resolve("agent", agent.target)
         task = task_for(self.agent.cls)
         if own_loop and not task.steps:  # the budget that the agent takes where it cannot train on a model
@@ -40,7 +52,8 @@ class AgentPlan:
         self._task = task
         if isinstance(self.agent.source, Agent):
             check_spaces(self.agent.source.task.env_spaces, task, env_name)
-        self._config = self._parsed(self.agent, {"gamma": task.gamma, **agent.options})
+        inherited = shape_of(predecessor) if predecessor and type(predecessor) is self.agent.cls else {}
+        self._config = self._parsed(self.agent, {"gamma": task.gamma, **inherited, **agent.options})
         self.strategy, self._strategy_config = self._strategy(exploration)
         self.looked_up: dict[str, tuple[str, str]] = {}
         """What else the agent takes from the registry, such as a network."""
@@ -60,7 +73,9 @@ class AgentPlan:
         if given and not cls.uses_exploration:
             raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
         if given is None or given.target is None:
-            default = cls.default_strategy(self._task, self._config)
+            # A default that depends on the task is there to explore it harder.
+            gentle = cls.default_exploration if self._task.is_warm else None
+            default = gentle or cls.default_strategy(self._task, self._config)
             if default is None:
                 if given:
                     raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
@@ -80,7 +95,11 @@ class AgentPlan:
         earlier: dict[str, Any] = {}
         for base in owner.cls.Config.__mro__ if self._task.has_stored_run else ():
             earlier = vars(base).get("when_not_stored", {}) | earlier
-        return owner.cls.Config.parse(earlier | options, owner.name)
+        config = owner.cls.Config
+        warm = getattr(owner.cls, "warm_options", {}) if self._task.is_warm else {}
+        return config.parse(
+            earlier | {k: v for k, v in warm.items() if k in config.model_fields} | options, owner.name
+        )
 
     @property
     def steps(self) -> int:

@@ -10,10 +10,12 @@ from rlplug.config.run import Component, RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.problems import Problems, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
 from rlplug.plans.resolving import Resolved, resolve
+from rlplug.plans.sources import Source, open_source
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
 
@@ -28,16 +30,35 @@ class RunPlan:
     setup: RunConfig
     agent: AgentPlan
     observers: list[tuple[Resolved, Options]]
+    source: Source | None = None
+    """What `init` names. A stored run leaves it unopened, as it may be gone."""
 
     @classmethod
-    def of(cls, problems: Problems, setup: RunConfig, *, has_stored_run: bool = False) -> "RunPlan":
+    def of(
+        cls, problems: Problems, setup: RunConfig, *, has_stored_run: bool = False, own_loop: bool = False
+    ) -> "RunPlan":
         """Check all that can be checked before training."""
         training = problems.training
+        source = open_source(setup.init, training) if setup.init and not has_stored_run else None
+        predecessor = source.agent if source else None
+        if predecessor and predecessor.task.memory and "memory" not in setup.model_fields_set:
+            setup = setup.model_copy(update={"memory": predecessor.task.memory.settings.as_setting()})
 
         def task_for(cls: type[Agent]) -> Task:
-            return replace(training.task_for(cls, setup), has_stored_run=has_stored_run)
+            return replace(
+                training.task_for(cls, setup), has_stored_run=has_stored_run, is_warm=bool(setup.init)
+            )
 
-        agent = AgentPlan(task_for, training.name, setup.agent, setup.exploration)
+        agent = AgentPlan(
+            task_for,
+            training.name,
+            setup.agent,
+            setup.exploration,
+            own_loop=own_loop,
+            predecessor=predecessor,
+        )
+        if setup.init and not agent.agent.cls.learns:
+            raise RlplugError(f"{agent.agent.name} does not learn, so it cannot start from init.")
         found = [(resolve("observer", item.target), item.options) for item in setup.observers]
         observers = [
             (observer, observer.cls.Config.parse(options, observer.name)) for observer, options in found
@@ -51,6 +72,7 @@ class RunPlan:
             "test_env": _variant(setup.test_env, problems.scoring.builder.env),
             "wrappers": training.builder.wrappers,
             "steps": steps,
+            "init": source.given if source else setup.init,
             "eval_every": setup.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),
             "agent": _component(agent.agent, agent_options),
             "exploration": agent.strategy
@@ -58,7 +80,7 @@ class RunPlan:
             and _component(agent.strategy, strategy_options),
             "observers": [_component(*observer) for observer in observers],
         }
-        return cls(problems, setup.model_copy(update=changes), agent, observers)
+        return cls(problems, setup.model_copy(update=changes), agent, observers, source)
 
     @property
     def steps(self) -> int:
@@ -109,6 +131,7 @@ class RunPlan:
             if problem is not training:
                 registrations[f"{role} registration"] = problem.registration
         sources = {role: source_fingerprint(target) for role, target in code.items()}
+        sources |= {"init": self.source.digest()} if self.source else {}
         return Provenance(
             model=training.fingerprint, sources=sources | registrations, versions=versions(code.values())
         )

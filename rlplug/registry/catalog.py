@@ -60,6 +60,13 @@ class Catalog:
     def unambiguous_name(self, entry: Entry) -> str:
         return entry.name if len(self.matches(entry.kind, entry.name)) == 1 else entry.qualified_name
 
+    def name_of(self, kind: str, cls: type) -> str | None:
+        """The name under which a class is on offer, if it is."""
+        for entry in self.offered(kind):
+            if entry.offer.target in (cls, f"{cls.__module__}:{cls.__qualname__}"):
+                return self.unambiguous_name(entry)
+        return None
+
     def _unknown(self, kind: str, name: str) -> str:
         names = [entry.name for entry in self.entries(kind)]
         bare, _, plugin = name.partition("@")

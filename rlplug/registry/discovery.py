@@ -100,6 +100,9 @@ class Plugins:
     def model(self, env: Any, max_states: int) -> Any:
         return self._first_answer("rlplug_model", env=env, max_states=max_states)
 
+    def as_agent(self, model: Any) -> Any:
+        return self._first_answer("rlplug_as_agent", model=model)
+
     def pinned_options(self, env: Any) -> Any:
         return self._first_answer("rlplug_pinned_options", env=env)
 

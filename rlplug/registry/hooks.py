@@ -69,5 +69,10 @@ def rlplug_model(env: "Env[Any, Any]", max_states: int) -> "Model | None":
 
 
 @hookspec(firstresult=True)
+def rlplug_as_agent(model: Any) -> Any:
+    """If `model`, which was given as `init`, is a trained model of a library that the plugin knows: an `Agent`."""
+
+
+@hookspec(firstresult=True)
 def rlplug_pinned_options(env: "Env[Any, Any]") -> Mapping[str, Any] | None:
     """If the unwrapped `env` drew its problem at random when it was built: options that rebuild that one."""

@@ -80,8 +80,8 @@ class Checkpoint:
         """A copy of its own, without what only further training needs."""
         return replace(
             self,
-            agent=_without_resume(self.agent),
-            explorer=_without_resume(self.explorer),
+            agent=without_resume(self.agent),
+            explorer=without_resume(self.explorer),
             session=replace(self.session, resume=None),
         )
 
@@ -96,6 +96,7 @@ class Checkpoint:
         agent.rng.bit_generator.state = self.rng
         agent.task.known_masks.load_state_dict(self.masks)
         agent.task.wrapper_statistics = self.wrapper_statistics
+        agent.task.started_from = self.task.get("started_from")
         if agent.task.explorer:
             agent.task.explorer.load_state_dict(self.explorer or {})
 
@@ -121,8 +122,9 @@ class Checkpoint:
 def agent_state(agent: Agent) -> dict[str, Any]:
     task = agent.task
     memory = {"memory": task.memory.settings.as_data()} if task.memory else {}
+    start = {"started_from": task.started_from} if task.started_from else {}
     return {
-        "task": {name: getattr(task, name) for name in _TASK_FIELDS} | memory,
+        "task": {name: getattr(task, name) for name in _TASK_FIELDS} | memory | start,
         "spaces": [*map(space_state, task.env_spaces)],
         "masks": task.known_masks.state_dict(),
         "wrapper_statistics": task.wrapper_statistics,
@@ -132,10 +134,11 @@ def agent_state(agent: Agent) -> dict[str, Any]:
     }
 
 
-def _without_resume(state: Any) -> Any:
+def without_resume(state: Any) -> Any:
+    """A deep copy, without what only further training needs."""
     if isinstance(state, dict):
-        return {key: _without_resume(item) for key, item in state.items() if key != RESUME}
-    return [*map(_without_resume, state)] if isinstance(state, list) else copy.deepcopy(state)
+        return {key: without_resume(item) for key, item in state.items() if key != RESUME}
+    return [*map(without_resume, state)] if isinstance(state, list) else copy.deepcopy(state)
 
 
 def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rlplug.runs.tensors import FORMAT
 
 DONE = ("finished", "reached target")
 """The statuses of a run that is trained and scored."""
-_LATER_SETTINGS = {"memory": False, "finite_horizon": False, "diagnose": True}
+_LATER_SETTINGS = {"memory": False, "finite_horizon": False, "diagnose": True, "init": None}
 """What a stored config that lacks one of these settings means."""
 
 

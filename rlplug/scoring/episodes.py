@@ -30,6 +30,10 @@ class Moment(NamedTuple):
     """Where there is an action, what the agent chose it on: `obs`, with whatever its memory adds."""
     timed_out: bool = False
     """Whether the episode has ended by truncation alone."""
+    played: Any = None
+    """The action that led here, as the environment got it. The first moment has none."""
+    reward: float = 0.0
+    """What the agent was given for that action."""
 
 
 class Player:
@@ -49,8 +53,8 @@ class Player:
         task.keeps_entry_masks = agent.takes_entry_masks
         self.env = Recorder(env, task, tally, seed)
 
-    def episode(self, number: int) -> Iterator[Moment]:
-        """Each moment comes before its step is taken."""
+    def episode(self, number: int, detour: Policy | None = None) -> Iterator[Moment]:
+        """Each moment comes before its step is taken. `detour(action, mask)` gives what to play in its place."""
         env, seed = self.env, stream_seed(self._seed, self._stream, number)
         if self._has_scenarios:
             self._copy.take_turn(number)
@@ -58,15 +62,21 @@ class Player:
         obs, info = env.reset(seed=seed)
         policy = self._policy(number)
         terminated = truncated = False
+        played, reward = None, 0.0
         while not env.episode_ended:
             action = policy(obs, env.mask)
             seen = policy.seen if isinstance(policy, RememberingPolicy) else obs
-            yield Moment(obs, env.mask, action, env.episode_return, None, seen)
-            obs, _, terminated, truncated, info = env.step(action)
+            yield Moment(obs, env.mask, action, env.episode_return, None, seen, False, played, reward)
+            obs, reward, terminated, truncated, info = env.step(
+                detour(action, env.mask) if detour else action
+            )
+            played = env.played
             if terminated and not env.episode_ended:  # a life was lost, and the game goes on
                 obs, _ = env.reset()
                 policy = self._policy(number)
-        yield Moment(obs, env.mask, None, env.episode_return, info, timed_out=truncated and not terminated)
+        yield Moment(
+            obs, env.mask, None, env.episode_return, info, None, truncated and not terminated, played, reward
+        )
 
     def _policy(self, number: int) -> Policy:
         agent = self._agent

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,11 @@ from rlplug.envs.copies import SECONDS_TO_START
 from rlplug.envs.problem import Problem
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
+from rlplug.runs.datasets import require_room, write_dataset
 from rlplug.scoring.episodes import REPORTING, Moment, Player
 from rlplug.scoring.evaluation import Evaluation, standard_error
 from rlplug.scoring.outlook import Outlook
+from rlplug.scoring.recording import Recording
 
 HORIZON = 100_000
 """Without a time limit, an episode that has not ended after this many steps is taken never to end."""
@@ -54,16 +58,27 @@ class Scorer:
     """A copy that is as good as new, and that stays open."""
     onlooker: Callable[[Iterator[Moment]], Iterator[Moment]] | None = None
     """Wraps each episode, in their order, and hands its moments on unchanged."""
+    record: str | PathLike[str] | None = None
+    """A new folder, in which `score` keeps the episodes as a Minari dataset."""
 
     def score(self, episodes: int) -> Evaluation:
         """The episodes' scores and, with a model, the exact ones."""
-        played, outlook = self.play(episodes), self._outlook
+        played, outlook = self._recorded(episodes) if self.record else self.play(episodes), self._outlook
         return replace(
             played,
             value=outlook.value(self.problem.gamma) if outlook else None,
             optimal_value=self.problem.optimal_value,
             possible_rewards=outlook.reward_range() if outlook else None,
         )
+
+    def _recorded(self, episodes: int) -> Evaluation:
+        folder, recording = Path(self.record or "").expanduser(), Recording()
+        require_room(folder)
+        played = replace(self, onlooker=recording.watch).play(episodes)
+        write_dataset(
+            folder, recording.episodes(), self.problem.task(0).env_spaces, type(self.agent).__name__
+        )
+        return played
 
     def play(self, episodes: int) -> Evaluation:
         """Play `episodes` episodes or, with scenarios, as many whole rounds as fit, and at least one."""

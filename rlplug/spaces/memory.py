@@ -41,6 +41,10 @@ class MemorySettings:
     def from_data(cls, data: dict[str, Any]) -> "MemorySettings":
         return cls(**data | {"rates": tuple(data["rates"])})
 
+    def as_setting(self) -> bool | int:
+        """The config's `memory` that gives this window."""
+        return self.window == (_TABLE_WINDOW if self.for_table else _WINDOW) or self.window or False
+
     def as_data(self) -> dict[str, Any]:
         return asdict(self) | {"rates": list(self.rates)}
 

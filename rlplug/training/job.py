@@ -24,6 +24,7 @@ from rlplug.training.run import Interrupted, Origin, Run
 from rlplug.training.saving import Saver, write_metrics
 from rlplug.training.session import Session
 from rlplug.training.summary import notes_on
+from rlplug.training.warm_start import notes_on_start, warm_start
 from rlplug.training.watchdog import Abandoned
 
 
@@ -47,6 +48,8 @@ class Job:
         elif folder or plan.setup.eval_env:
             check_storable(self._agent.state_dict())  # an agent that cannot be saved says so before it trains
         plan.check_copies()
+        if plan.setup.init and not start:
+            warm_start(plan, self._agent)
         period = plan.setup.checkpoint_seconds
         self._saver = Saver(folder, record, plan.problems, period) if folder and record else None
         self._session = Session(plan, self._agent, self._saver, start, given)
@@ -84,7 +87,7 @@ class Job:
     def _train_and_score(self) -> None:
         session = self._session
         session.train()
-        self._summary = session.summary()
+        self._summary = session.summary() | {"init": self._agent.task.started_from}
         with suppress(Abandoned), session.evaluating():
             if session.watchdog.stop_asked_at is None:
                 diagnosis = Diagnosis(self._plan, session, self._given.stream)
@@ -134,7 +137,7 @@ class Job:
     def _notes(self) -> list[str]:
         resumes = self._saver.record.resumes if self._saver else []
         found = notes_on(self._summary, resumes, self._plan.problems)
-        return [*self._plan.notes, *found, *self._session.observers.failures]
+        return [*self._plan.notes, *notes_on_start(self._agent), *found, *self._session.observers.failures]
 
     def _as_run(self) -> Run:
         session, plan, saver = self._session, self._plan, self._saver
@@ -195,7 +198,7 @@ class _Unsaved:
             )
         record = self.record
         if record is None:
-            plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup)
+            plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup, has_stored_run=True)
             record = plan.new_record(catalog().plugins.sources).model_copy(
                 update={"data": plan.problems.data_digests()}
             )

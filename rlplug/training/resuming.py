@@ -54,7 +54,9 @@ def go_on(
             check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
             resume = last.session.resume
             if resume is None:
-                raise RlplugError(f"The last checkpoint in {folder.path} holds only a policy.")
+                raise RlplugError(
+                    f"The last checkpoint in {folder.path} holds only a policy. Start a new run from it, with init."
+                )
             inexact = last.session.inexact
             unkept = sorted({name for saved in resume.copies if saved for name in saved.unkept})
             same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
@@ -114,6 +116,6 @@ def _changed_code(plan: RunPlan, record: Record) -> list[str]:
     code = [role for role, mark in now.sources.items() if record.sources.get(role) != mark]
     upgraded = [name for name, number in now.versions.items() if record.versions.get(name, number) != number]
     return [
-        *(f"the code of the {role}" for role in code if not role.endswith("registration")),
+        *(f"the code of the {role}" for role in code if not role.endswith(("registration", "init"))),
         *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in upgraded),
     ]

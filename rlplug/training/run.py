@@ -99,17 +99,21 @@ class Run:
         sample: bool = False,
         test_env: Any = None,
         overrides: Iterable[str] = (),
+        record: str | PathLike[str] | None = None,
     ) -> Evaluation:
         """Play the summary's episodes again, or as many as given, of another seed or on a variant.
 
         `test_env` is laid over the environment that the run is scored on, and so are `overrides` such as
         "env.size=9". With `sample`, the policy's actions are drawn instead of being the greedy ones.
+        `record` is a new folder, in which the episodes are kept as a Minari dataset.
         """
         overrides = list(overrides)
         is_variant = overrides or test_env is not None
         setup = self.variant(test_env, overrides) if is_variant else self.origin.setup()
         problem = Problem(setup.env, setup) if is_variant else self.problem(scored=True)
-        return self.score_on(problem, setup, episodes, seed, max_steps=max_steps, sample=sample)
+        return self.score_on(
+            problem, setup, episodes, seed, max_steps=max_steps, sample=sample, record=record
+        )
 
     def score_on(
         self, problem: Problem, setup: RunConfig, episodes: int | None, seed: int | None = None, **how: Any

@@ -1,0 +1,140 @@
+"""Opens what `init` names, and refuses it if its spaces are not the problem's."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rlplug.config.options import Options
+from rlplug.config.run import Component, object_name
+from rlplug.config.stored import is_left_out
+from rlplug.contracts.agent import Agent, StepAgent
+from rlplug.contracts.task_facts import Spaces
+from rlplug.envs.problem import Problem
+from rlplug.errors import RlplugError, closest
+from rlplug.plans.agent_plan import AgentPlan
+from rlplug.plans.provenance import source_fingerprint
+from rlplug.plans.resolving import resolve
+from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
+from rlplug.registry.catalog import catalog
+from rlplug.runs.datasets import Dataset, data_folder, is_dataset
+from rlplug.runs.folder import RunFolder
+from rlplug.spaces.leaves import leaves
+from rlplug.spaces.matching import check_spaces
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that acts, or a dataset."""
+
+    given: Component
+    """What opens it again, in another process too."""
+    name: str
+    digest: Callable[[], str | None] = lambda: None
+    """Tells it from another of that name, where that can be told."""
+    agent: Agent | None = None
+    dataset: Dataset | None = None
+
+
+class _RunOptions(Options):
+    """What may stand beside a run's folder."""
+
+    checkpoint: str | None = None
+
+
+def open_source(init: Component, problem: Problem) -> Source:
+    try:
+        source = _named(init, problem) if isinstance(init.target, str) else _given(init, problem)
+        spaces = source.agent.task.env_spaces if source.agent else source.dataset and source.dataset.spaces
+        if spaces and (difference := space_difference(spaces, problem.task(0).env_spaces)):
+            raise RlplugError(f"{source.name} does not fit {problem.name}: {difference}.")
+    except RlplugError as error:
+        raise RlplugError(f"init: {error}") from None
+    return source
+
+
+def _named(init: Component, problem: Problem) -> Source:
+    name, path = init.target, Path(init.target).expanduser()
+    if is_left_out(name):
+        raise RlplugError(f"{name} came from Python. Give it again, as in rlplug.resume(path, init=...).")
+    if path.is_file():
+        raise RlplugError(
+            f"{name} is a file. Name a run's folder or a dataset's. Another library's model can be given from "
+            "Python, once you have loaded it."
+        )
+    is_offered = bool(catalog().matches("agent", name))
+    if is_offered and not RunFolder(path).holds_results:
+        return _baseline(init, problem)
+    if data := data_folder(name):
+        Options.parse(init.options, name)
+        return Source(init, name, partial(_digest_of_files, data), dataset=Dataset(data))
+    if path.is_dir():
+        return _run(init, RunFolder(path))
+    close = closest(name, [entry.name for entry in catalog().entries("agent")])
+    hint = f"Did you mean {close[0]}?" if close else "A function needs rlplug.register and --plugin."
+    raise RlplugError(f"{name!r} is no folder, no baseline's name and no local Minari dataset. {hint}")
+
+
+def _run(init: Component, folder: RunFolder) -> Source:
+    record = folder.read_record()
+    name = _RunOptions.parse(init.options, init.target).checkpoint or returned_checkpoint(folder, record)
+    checkpoint = folder.read_checkpoint(name)
+    agent = StoredConfig(folder.path, record, {}).agent(checkpoint)
+    return Source(init, init.target, partial(_digest_of_files, folder.checkpoints()[name]), agent)
+
+
+def _given(init: Component, problem: Problem) -> Source:
+    given = init.target
+    if isinstance(agent := getattr(given, "agent", None), Agent):  # a run
+        source = _given(Component(agent, init.options), problem)
+        return replace(source, name=str(getattr(given, "path", None) or source.name))
+    Options.parse(init.options, object_name(given))
+    if is_dataset(given):
+        return Source(init, given.id, dataset=Dataset(given))
+    if agent := given if isinstance(given, Agent) else catalog().plugins.as_agent(given):
+        return Source(init, catalog().name_of("agent", type(given)) or object_name(given), agent=agent)
+    if not callable(given):
+        raise RlplugError(f"{given!r:.80} is no run, agent, function policy(obs, mask) or Minari dataset.")
+    return _baseline(init, problem)
+
+
+def _baseline(init: Component, problem: Problem) -> Source:
+    found = resolve("agent", init.target)
+    if found.cls.learns or not issubclass(found.cls, StepAgent):
+        raise RlplugError(
+            f"{found.name} knows nothing before it is trained. Train it, and name that run's folder."
+        )
+    agent = AgentPlan(lambda cls: problem.task(0), problem.name, init, None).build(1, 0)
+    return Source(init, found.name, partial(source_fingerprint, found.source), agent)
+
+
+def _digest_of_files(path: Path) -> str:
+    digest = hashlib.sha256()
+    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def space_difference(theirs: Spaces, ours: Spaces) -> str | None:
+    """The first part in which what acted on `theirs` could not act on `ours`, in words."""
+    for root, their_space, our_space in zip(("obs", "action"), theirs, ours):
+        there, here = (
+            {leaf.name(root): leaf.space for leaf in leaves(space)} for space in (their_space, our_space)
+        )
+        if there.keys() != here.keys():
+            return f"it has the parts {', '.join(there)}, where this has {', '.join(here)}"
+        for name, part in here.items():
+            if not _match(there[name], part):
+                return f"its {name} is {there[name]}, where this has {part}"
+    return None
+
+
+def _match(first: Any, second: Any) -> bool:
+    try:
+        check_spaces(Spaces(first, first), Spaces(second, second), "")
+    except RlplugError:
+        return False
+    return True

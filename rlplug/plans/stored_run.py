@@ -1,0 +1,92 @@
+"""Makes a config and an agent of what a run's folder holds, without importing anything that it names."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlplug.config.run import Component, RunConfig
+from rlplug.config.stored import KINDS, is_left_out, left_out_options
+from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError, suggest
+from rlplug.plans.agent_plan import AgentPlan
+from rlplug.registry.catalog import catalog, lookup
+from rlplug.runs.checkpoint import Checkpoint
+from rlplug.runs.folder import BEST, RunFolder, naming_damage
+from rlplug.runs.record import Record
+
+
+def returned_checkpoint(folder: RunFolder, record: Record) -> str:
+    """The name of the checkpoint that is the run's agent."""
+    return BEST if record.config["eval_env"] is not None and BEST in folder.checkpoints() else "last"
+
+
+class StoredConfig:
+    """A stored config, completed by what the caller gave."""
+
+    def __init__(self, path: Path, record: Record, given: dict[str, Any]) -> None:
+        for key in given.keys() - KINDS.keys():
+            raise RlplugError(f"Unknown argument {key!r}. {suggest(key, KINDS)}")
+        self._path, self._record = path, record
+        self._given = {key: value for key, value in given.items() if value is not None}
+
+    def setup(self, *, training: bool = False) -> RunConfig:
+        """Without `training`, only what scoring needs has to be there."""
+        with naming_damage(self._path):
+            keys = KINDS if training else ("env", "test_env", "wrappers")
+            completed = {key: self.component(key) for key in keys}
+            return RunConfig.parse(self._record.config | completed, str(self._path))
+
+    def agent(self, checkpoint: Checkpoint) -> Agent:
+        with naming_damage(self._path):
+            task = replace(checkpoint.stored_task(lookup), has_stored_run=True)
+            named = self.component("agent"), self.component("exploration")
+            plan = AgentPlan(lambda cls: task, checkpoint.summary["env"], *named)
+            checkpoint.restore(agent := plan.build(task.steps, task.seed))
+        return agent
+
+    def component(self, key: str) -> Any:
+        stored, given = self._record.config[key], self._given.get(key)
+        if key == "init":  # a run that has a checkpoint never opens it again
+            return stored if given is None else given
+        if isinstance(stored, list):
+            return (
+                given if given is not None else [self._usable(key, Component.parse(item)) for item in stored]
+            )
+        if given is None:
+            return None if stored is None else self._usable(key, Component.parse_nameless(stored))
+        given = Component.parse_nameless(given)
+        if stored is None:
+            return given
+        stored = Component.parse_nameless(stored)
+        if given.target is None:
+            return self._usable(key, stored.under(given))
+        # A class or a factory gets the options that it had in training. A built object has them.
+        built = not isinstance(given.target, type) and hasattr(given.target, "step")
+        kept = {name: value for name, value in stored.options.items() if not built or name == "reset_options"}
+        return self._with_all_options(key, Component(given.target, kept | given.options))
+
+    def _with_all_options(self, key: str, component: Component) -> Component:
+        for name in left_out_options(component.options):
+            again = "[...]" if isinstance(self._record.config[key], list) else f"{{{name!r}: ...}}"
+            raise RlplugError(
+                f"The option {name} of the {key} of the run in {self._path} was a Python object, which is not "
+                f"stored. Give it again, as in rlplug.load(path, {key}={again})."
+            )
+        return component
+
+    def _usable(self, key: str, component: Component) -> Component:
+        name, kind = component.target, KINDS[key]
+        if is_left_out(name):
+            raise RlplugError(
+                f"The {key} of the run in {self._path} came from Python, and no code is stored. "
+                f"Give it again, as in rlplug.load(path, {key}=...)."
+            )
+        # `matches` imports nothing, whereas `find` would import the module in "module:Env-v0".
+        if name is None or (":" not in name and catalog().matches(kind, name)):
+            return self._with_all_options(key, component)
+        if imports := self._record.imports:
+            flags = " ".join(f"--plugin {source}" for source in imports)
+            fix = f"It was trained with {flags}. If you trust that code, name it again (plugins= in Python)."
+        else:
+            fix = "Install or register its plugin. 'rlplug list plugins' shows any that failed."
+        raise RlplugError(f"The run in {self._path} needs the {kind} {name!r}, which is not here. {fix}")

@@ -1,0 +1,107 @@
+"""Starts a new agent from its run's `init`: it takes over what an agent of its kind has learned, or imitates."""
+
+import copy
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.seeding import own_global_generators, stream_seed
+from rlplug.contracts.task import Task
+from rlplug.envs.problem import Problem
+from rlplug.errors import RlplugError
+from rlplug.plans.agent_plan import shape_of
+from rlplug.plans.run_plan import RunPlan
+from rlplug.plans.sources import Source, open_source
+from rlplug.runs.checkpoint import without_resume
+from rlplug.spaces.leaves import leaves
+from rlplug.training.demonstrating import demonstrations_of, played_by
+
+
+def warm_start(plan: RunPlan, agent: Agent) -> None:
+    assert plan.setup.init
+    problem = plan.problems.training
+    source = plan.source or open_source(plan.setup.init, problem)
+    teacher = source.agent
+    is_same_kind = teacher is not None and type(teacher) is type(agent)
+    obstacle = _why_not_take_over(teacher, agent) if teacher and is_same_kind else None
+    with own_global_generators(stream_seed(agent.task.seed, "warm start")):
+        if teacher and is_same_kind and not obstacle:
+            how = _take_over(teacher, agent, problem)
+        elif type(agent).imitate is Agent.imitate:
+            raise RlplugError(
+                f"init: {plan.agent.agent.name} cannot imitate, as it does not define imitate(demonstrations). It "
+                f"can only take over from an agent of its own kind{f', and {obstacle}' if obstacle else ''}."
+            )
+        else:
+            how = _imitate(source, agent, problem) | ({"because": obstacle} if obstacle else {})
+    agent.task.started_from = {"source": source.name, "digest": source.digest(), **how}
+
+
+def _why_not_take_over(teacher: Agent, agent: Agent) -> str | None:
+    theirs, ours = shape_of(teacher), shape_of(agent)
+    if other := [name for name in ours if ours[name] != theirs[name]]:
+        return f"its {other[0]} is {theirs[other[0]]}"
+    if _memory_shape(teacher.task) != _memory_shape(agent.task):
+        return "it has another memory or finite_horizon"
+    if not _same_bounds(teacher.task.action_space, agent.task.action_space):
+        return "its actions have other bounds"
+    if agent.keeps_table and not _same_bounds(teacher.task.env_spaces[0], agent.task.env_spaces[0]):
+        return "its observations have other bounds"
+    return None
+
+
+def _memory_shape(task: Task) -> Any:
+    return task.memory and replace(task.memory.settings, horizon=task.memory.settings.horizon is not None)
+
+
+def _same_bounds(first: Any, second: Any) -> bool:
+    boxes = [(a.space, b.space) for a, b in zip(leaves(first), leaves(second)) if isinstance(a.space, Box)]
+    return all(np.array_equal(a.low, b.low) and np.array_equal(a.high, b.high) for a, b in boxes)
+
+
+def _take_over(teacher: Agent, agent: Agent, problem: Problem) -> dict[str, Any]:
+    statistics = teacher.task.wrapper_statistics
+    if len(statistics) != _normalizers(problem):
+        raise RlplugError(
+            f"init: it was trained behind {len(statistics)} NormalizeObservation, and {problem.name} has "
+            f"{_normalizers(problem)}. Give it the same wrappers."
+        )
+    agent.task.wrapper_statistics = copy.deepcopy(statistics)
+    agent.take_over(without_resume(teacher.state_dict()))
+    return {"how": "took over", "steps": 0}
+
+
+def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
+    if source.dataset and _normalizers(problem):
+        raise RlplugError(
+            "init: a dataset does not say how NormalizeObservation scaled it. Leave that wrapper out, and let the "
+            "agent standardise its observations."
+        )
+    if source.dataset:
+        demonstrations = demonstrations_of(source.dataset.episodes(), agent.task)
+    else:
+        assert source.agent
+        demonstrations = demonstrations_of(played_by(source.agent, problem, agent.task), agent.task)
+    agent.imitate(demonstrations)
+    return {"how": "imitated", "steps": len(demonstrations)}
+
+
+def _normalizers(problem: Problem) -> int:
+    with closing(problem.supply.open()) as env:
+        return len(env.statistics())
+
+
+def notes_on_start(agent: Agent) -> list[str]:
+    start = agent.task.started_from
+    if start is None:
+        return []
+    if start["how"] == "took over":
+        return [f"It started from what {start['source']} had learned."]
+    because = f" It could not take over its weights: {start['because']}." if "because" in start else ""
+    return [
+        f"It first imitated {start['steps']:,} steps of {start['source']}, apart from its budget.{because}"
+    ]
