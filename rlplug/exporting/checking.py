@@ -14,6 +14,7 @@ from rlplug.exporting.episodes import Episode
 from rlplug.exporting.policy import MASK, NEXT_MEMORY, named_parts, policy_model
 from rlplug.exporting.tracer import MEMORY
 from rlplug.exporting.wrappers import Wrappers
+from rlplug.spaces.actions import entry_ranges
 
 TOLERANCE = 1e-4
 """How far a number may be from the agent's, as a share of its range or, if it has none, of 1 plus its size."""
@@ -112,10 +113,10 @@ class Check:
             running = going_on
 
     def _is_among(self, action: Arrays, found: list[Arrays]) -> bool:
-        """Whether each whole value of `action` is in one of `found`, and each number is within their span."""
+        """Whether each choice of `action` is in one of `found`, and each number is within their span."""
         for name, leaf in self._actions.items():
             wanted, values = action[name], np.array([outputs[name] for outputs in found])
-            if wanted.dtype.kind != "f":
+            if entry_ranges(leaf.space):
                 fits = (values == wanted).any(axis=0)
             else:
                 slack = _slack(leaf.space, wanted)
@@ -149,7 +150,8 @@ def _parts(named: dict[str, Any], value: Any) -> Arrays:
 def _slack(box: Any, wanted: np.ndarray) -> np.ndarray:
     half_range, size = box.high.astype(np.float64) / 2 - box.low / 2, np.abs(wanted).astype(np.float64)
     scale = np.where(half_range < _VAST_RANGE, 2 * np.minimum(half_range, _VAST_RANGE), 1 + size)
-    return TOLERANCE * scale + 2 * np.finfo(wanted.dtype).eps * size
+    last_digit = np.finfo(wanted.dtype).eps * size if wanted.dtype.kind == "f" else 1
+    return TOLERANCE * scale + 2 * last_digit
 
 
 def _widest_gap(action: Arrays, outputs: Arrays) -> str:

@@ -1,12 +1,13 @@
 """One export from start to end: look at the environment, trace, check, and only then write."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from rlplug.contracts.agent import Agent
@@ -67,9 +68,14 @@ def export_policy(source: Run | Agent, path: Path) -> Export:
         "obs", agent.task.env_spaces.observation_space
     )  # refuses what no graph takes, before any play
     wrappers, met, why_not_played = _look_at_environment(source)
+    drawn = episodes.drawn(agent.task)
+    with suppress(
+        Exception
+    ):  # whatever its first call imports or compiles must not meet the trace's overloads
+        agent.policy(np.random.default_rng(0))(*drawn[0][0])
     model = policy_model(agent, wrappers)
     check = Check(agent, wrappers, model)
-    check.run(met + episodes.drawn(agent.task))
+    check.run(met + drawn)
     if not check.steps:
         raise RlplugError(
             f"{type(agent).__name__} refused every observation that its graph was to be checked on, so nothing "

@@ -7,7 +7,7 @@ kernels or fill buffers, and a test for symbolic arguments in each would slow ev
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,7 @@ def overloaded(tracer: Tracer) -> Iterator[None]:
 
 
 def _either(original: Callable[..., Any], for_symbols: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
     def either(*arguments: Any, **options: Any) -> Any:
         is_symbolic = first_traced([arguments, options]) is not None
         return (for_symbols if is_symbolic else original)(*arguments, **options)

@@ -103,7 +103,7 @@ def _choice(agent: Agent, obs: Any, tracer: Tracer) -> Any:
     def one_way() -> list[Any]:
         # With copies, what the code writes into its arguments or its attributes is gone afterwards.
         tracer.remembered = {}
-        action = _act(copy.copy(agent), copy.deepcopy(obs), copy.deepcopy(tracer.mask), tracer)
+        action = _act(_stand_in(agent), copy.deepcopy(obs), copy.deepcopy(tracer.mask), tracer)
         if len(names) not in (0, len(memory := tracer.next_memory())):
             raise Untraceable("recalls something on only some ways through its code")
         names[:] = memory
@@ -114,6 +114,19 @@ def _choice(agent: Agent, obs: Any, tracer: Tracer) -> Any:
         raise Untraceable("fails an assertion on every way through its code")
     tracer.remembered = dict(zip(names, results[len(coder.leaves) :]))
     return assemble(coder.space, iter(results))
+
+
+class _NoChance:
+    """Takes the place of an agent's generator. One draw would otherwise stay in the graph for good."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise Untraceable("draws random numbers")
+
+
+def _stand_in(agent: Agent) -> Any:
+    copied: Any = copy.copy(agent)
+    copied.rng = _NoChance()
+    return copied
 
 
 def _act(agent: Any, obs: Any, mask: Any, tracer: Tracer) -> Any:

@@ -213,6 +213,14 @@ def test_a_run_is_exported_without_its_environment():
     assert done.checked_steps == 256
 
 
+class SeldomRandom(rlplug.StepAgent):
+    def observe(self, transition):
+        pass
+
+    def act(self, obs, mask=None):
+        return int(self.rng.random() < 1e-9)
+
+
 def through_a_view(obs, mask):
     scores = obs.copy()
     view = scores[:]
@@ -233,6 +241,7 @@ def through_a_view(obs, mask):
         (lambda obs, mask: int(torch.from_numpy(obs).argmax()), "fails on symbolic arrays(.|\n)*traced_act"),
         (through_a_view, "where it gives action = -2, its graph gives"),
         ("random", "is random"),
+        (SeldomRandom, "draws random numbers"),
         ({"name": "tabular-q", "initial_q": "random"}, "Train it with a number"),
     ],
 )
