@@ -1,5 +1,6 @@
 """Findings on planted faults and on problems that learn, and what curves and findings cost."""
 
+import gc
 import logging
 import statistics
 import tempfile
@@ -15,8 +16,14 @@ from planted_faults import FAULTS, Corridor, Machine, Tiles
 from timing import chosen, header, row
 
 import rlplug
-from rlplug.contracts.agent import Agent
+from rlplug.diagnosis.witness import Witness
+from rlplug.runs.folder import RunFolder
 from rlplug.training.action_curves import ActionCurves
+from rlplug.training.curve import Curve
+from rlplug.training.diagnosing import Diagnosis
+from rlplug.training.logbook import Logbook
+from rlplug_dqn.base import DqnBase
+from rlplug_tabular.q_learning import TabularQ
 
 SEEDS = range(5)
 SOUND = [
@@ -30,6 +37,19 @@ SOUND = [
     (Corridor, "dqn", {"steps": 20_000}),
     (Machine, "tabular-q", {"steps": 20_000, "finite_horizon": True}),
     ({"name": Tiles, "masked": True}, "dqn", {"steps": 20_000}),
+]
+COSTED = [("Taxi-v4", "tabular-q", 15), ("FrozenLake-v1", "tabular-q", 15), ("CartPole-v1", "dqn", 5)]
+WORK = [
+    (TabularQ, "log_progress"),
+    (DqnBase, "_log_update"),
+    (ActionCurves, "flush"),
+    (ActionCurves, "add_indices"),
+    (Logbook, "state_dict"),
+    (Logbook, "load_state_dict"),
+    (Curve, "rows"),
+    (RunFolder, "write_metrics"),
+    (Witness, "_loop_in"),
+    (Diagnosis, "findings"),
 ]
 
 
@@ -56,33 +76,58 @@ def sound() -> None:
 
 @contextmanager
 def _without_curves() -> Iterator[None]:
+    """The agents log once a run, and actions are not looked at."""
+    with (
+        patch("rlplug_tabular.q_learning._LOGS", 1),
+        patch("rlplug_dqn.base._LOGS", 1),
+        patch.object(ActionCurves, "flush", lambda self, step: self.played.clear()),
+        patch.object(ActionCurves, "add_indices", lambda self, step, indices: None),
+    ):
+        yield
+
+
+@contextmanager
+def _timing_the_work(spent: list[float]) -> Iterator[None]:
+    """Some of these had work to do before there were any curves, and that is counted too."""
+
+    def timed(function: Any) -> Any:
+        def call(*arguments: Any) -> Any:
+            began = time.thread_time()
+            try:
+                return function(*arguments)
+            finally:
+                spent.append(time.thread_time() - began)
+
+        return call
+
     with ExitStack() as stack:
-        stack.enter_context(patch.object(Agent, "log", lambda self, **values: None))
-        stack.enter_context(patch.object(ActionCurves, "flush", lambda self, step: self.played.clear()))
-        stack.enter_context(patch.object(ActionCurves, "add_indices", lambda self, step, indices: None))
+        for owner, name in WORK:
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
         yield
 
 
 def _cpu_seconds(**settings: Any) -> float:
     with tempfile.TemporaryDirectory() as folder:
+        gc.collect()
         began = time.process_time()
         rlplug.train(**settings, out=f"{folder}/run")
         return time.process_time() - began
 
 
-def cost(repeats: int = 9) -> None:
-    """Whole saved runs take turns with and without. The machine's noise only adds, so the least of each counts too."""
-    header("Run", "Seconds without", "More with, median of pairs", "More with, least of each")
-    for env, agent in [("Taxi-v4", "tabular-q"), ("FrozenLake-v1", "tabular-q"), ("CartPole-v1", "dqn")]:
+def cost() -> None:
+    """Whole saved runs take turns with and without. That is noisy, so the work itself is timed too."""
+    header("Default run", "Seconds", "Share spent on curves and findings", "More than without them")
+    for env, agent, repeats in COSTED:
         _cpu_seconds(env=env, agent=agent, steps=2_000)
-        pairs = []
+        rounds = []
         for _ in range(repeats):
             with _without_curves():
                 without = _cpu_seconds(env=env, agent=agent, diagnose=False)
-            pairs.append((without, _cpu_seconds(env=env, agent=agent)))
-        least = [min(column) for column in zip(*pairs)]
-        typical = statistics.median(full / without - 1 for without, full in pairs)
-        row(f"{agent} on {env}", f"{least[0]:.2f}", f"{typical:.1%}", f"{least[1] / least[0] - 1:.1%}")
+            with _timing_the_work(spent := []):
+                full = _cpu_seconds(env=env, agent=agent)
+            rounds.append((full, sum(spent) / full, full / without - 1))
+        seconds, share, more = map(statistics.median, zip(*rounds))
+        row(f"{agent} on {env}", f"{seconds:.2f}", f"{share:.1%}", f"{more:+.1%}")
 
 
 if __name__ == "__main__":

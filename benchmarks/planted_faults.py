@@ -144,6 +144,7 @@ def corridor(fault: str | None) -> dict[str, Any]:
     return {"name": Corridor, "fault": fault}
 
 
+_HIGH_HILL = {"name": "MountainCar-v0", "max_episode_steps": 80}  # too few to get up
 _OVERRATING = {"name": "tabular-q", "initial_q": 1000, "learning_rate": 0.01}
 FAULTS: dict[str, tuple[str, dict[str, Any]]] = {
     "an observation that is always zero": ("frozen-observation", {"env": corridor("frozen"), "agent": "dqn"}),
@@ -154,7 +155,7 @@ FAULTS: dict[str, tuple[str, dict[str, Any]]] = {
     "a choice that is ignored": ("ignored-actions", {"env": corridor("deaf"), "agent": "tabular-q"}),
     "an amount that is ignored, on days that move on": ("ignored-actions", {"env": Market, "agent": "ppo"}),
     "a reward that is never paid": ("same-return", {"env": corridor("unpaid"), "agent": "dqn"}),
-    "a goal that is never reached": ("same-return", {"env": "MountainCar-v0", "agent": "tabular-q"}),
+    "a goal that is never reached": ("same-return", {"env": _HIGH_HILL, "agent": "tabular-q"}),
     "an observation of the wrong thing": ("no-better-than-random", {"env": Quiz, "agent": "tabular-q"}),
     "a state that is not shown": ("greedy-below-training", {"env": Pump, "agent": "ppo"}),
     "impossible moves without a mask": ("loop", {"env": Tiles, "agent": "dqn"}),

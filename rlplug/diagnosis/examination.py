@@ -93,13 +93,11 @@ class Examination:
     @property
     def _has_rare_prize(self) -> bool:
         """Then the few episodes that can be played here tell no policy from another."""
-        if len(self._random_returns) < LEAST_EPISODES:
+        if len(self._random_returns) < LEAST_EPISODES or self.evaluation.regret:  # which is exact
             return False
-        random = Returns.of(self._random_returns)
-        typical, spread = max(random.mean, self.history.late.mean), self.history.late.deviation
-        return self.history.highest > typical + _RARE_PRIZE * max(spread, random.deviation) + 1e-9 * abs(
-            typical
-        )
+        random, late = Returns.of(self._random_returns), self.history.late
+        typical, spread = max(random.mean, late.mean), max(random.deviation, late.deviation)
+        return self.history.highest - typical > max(_RARE_PRIZE * spread, 2 * abs(typical))
 
     @property
     def _unit(self) -> str:
@@ -194,7 +192,7 @@ class Examination:
         """A policy may well stay put once it has arrived, or where that is the way to survive."""
         history, played = self.history, self.evaluation
         paid = Returns.of([played.returns[episode.number] for episode in stuck]).as_spread_as(history.late)
-        if history.late.beats(paid, _PROBABLY) and history.late.mean - paid.mean > abs(history.late.mean) / 4:
+        if _is_far_below(paid, history.late, 1 / 4) or _is_far_below(paid, history.early, 1 / 2):
             return True
         costs = all(
             episode.timed_out and episode.loop and episode.loop.reward_per_step < 0 for episode in stuck
@@ -208,7 +206,7 @@ class Examination:
             return None
         # An environment that moves on, through days or levels, is scored where training began.
         rivals = [history.late, *([history.early] if self.training.supply.carries_state else [])]
-        if not all(x.beats(score, _CLEARLY) and x.mean - score.mean > abs(x.mean) / 2 for x in rivals):
+        if not all(_is_far_below(score, rival, 1 / 2) for rival in rivals):
             return None
         return Finding(
             "greedy-below-training",
@@ -230,8 +228,8 @@ class Examination:
             return None
         return Finding(
             "no-better-than-random",
-            f"The policy cannot be told to beat random play: its {self._unit} is {_number(score.mean)}, and random "
-            f"play's is {_number(random.mean)}.",
+            f"The policy is no better than random play, as far as these episodes tell: its {self._unit} is "
+            f"{_number(score.mean)}, and random play's is {_number(random.mean)}.",
             "Train for longer, or try another learning_rate. See that the observation shows what the reward "
             "depends on, and set memory: true if that is only seen earlier.",
         )
@@ -240,6 +238,10 @@ class Examination:
         """Much of an episode's luck is the same for both, such as the day that it falls on."""
         gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
         return not self.endless and len(gains) > 1 and Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
+
+
+def _is_far_below(returns: Returns, rival: Returns, share: float) -> bool:
+    return rival.beats(returns, _CLEARLY) and rival.mean - returns.mean > share * abs(rival.mean)
 
 
 def _mean_value(agent: Agent, starts: list[Any]) -> float | None:

@@ -12,6 +12,7 @@ from rlplug.training.logbook import Logbook
 
 STEPS_A_ROW = 1_000
 """Of a longer stretch, only this many steps are looked at. A compiled loop could not afford more."""
+_WIDE, _WIDE_PERIOD = 10_000, 5  # and where stretches have more steps than this, only every fifth
 _MOST_PARTS = 8  # entries, and as many numbers
 _MOST_SHARES = 24  # over all entries. Where there are more levels, neighbours share a curve
 _AT_BOUND = 0.01  # of a number's range
@@ -52,6 +53,8 @@ class ActionCurves:
 
     def flush(self, step: int) -> None:
         """`step` is the one that the last of `played` led to."""
+        if not self.played:
+            return
         for actions, last_step in self._by_stretch(step - len(self.played), self.played):
             totals = []
             if self._sizes:
@@ -76,9 +79,10 @@ class ActionCurves:
     def _by_stretch(self, step: int, actions: Any) -> list[tuple[Any, int]]:
         """Of the `actions` that follow `step`, those to look at in each stretch, with the last one's step."""
         width, end = self._logbook.width, step + len(actions)
+        period = width * (_WIDE_PERIOD if width > _WIDE else 1)
         spans = [
             (max(edge, step), min(edge + min(width, STEPS_A_ROW), end))
-            for edge in range(step // width * width, end, width)
+            for edge in range(step // period * period, end, period)
         ]
         return [(actions[first - step : last - step], last) for first, last in spans if first < last]
 

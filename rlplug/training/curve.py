@@ -149,15 +149,14 @@ class Curve:
         return pool
 
     def add_many(self, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
-        if not len(ends):
-            return
         self._widen(returns)
-        edges = np.arange((ends[0] - 1) // self._width * self._width, ends[-1], self._width)
-        firsts = np.unique(np.searchsorted(ends, edges, side="right"))
-        afters = np.append(firsts[1:], len(ends))
-        sums = [np.add.reduceat(values, firsts).tolist() for values in (returns, returns * returns, lengths)]
-        for step, episodes, total, squares, steps in zip(ends[afters - 1], (afters - firsts).tolist(), *sums):
-            self._pool(int(step), episodes, total, squares, int(steps))
+        first = 0
+        while first < len(ends):
+            after = int(ends.searchsorted(self.next_edge(int(ends[first]) - 1), "right"))
+            paid = returns[first:after]
+            totals = float(paid.sum()), float(paid.dot(paid)), int(lengths[first:after].sum())
+            self._pool(int(ends[after - 1]), after - first, *totals)
+            first = after
 
     def add_evaluation(self, step: int, mean_return: float, seconds: float) -> None:
         self._evaluations.append(_Pool(step, eval_return=mean_return, seconds=seconds))
@@ -225,7 +224,8 @@ class Curve:
             else:
                 continue
             row.update(self.actions.means(since, number))
-            row.update(self.logbook.means(number, number))
+            if stretch:
+                row.update(self.logbook.means(number, number))
             rows.append(row)
             since = number + 1
         rows += [blank | pool.row() for pool in self._evaluations if after < pool.step <= until]
