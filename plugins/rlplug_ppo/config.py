@@ -34,8 +34,14 @@ class PpoConfig(DeepAgent.Config):
     normalize_advantage: bool | Literal["rollout"] = Field(
         "rollout", description="Standardise the advantages in each rollout. True does it in each minibatch."
     )
-    ent_coef: float = Field(0.0, ge=0, description="The weight of the policy's entropy in the loss.")
+    ent_coef: float = Field(0.003, ge=0, description="The weight of the policy's entropy in the loss.")
     vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
+    bound_coef: float = Field(
+        0.1, ge=0, description="The weight of a mean's squared distance past its bounds."
+    )
+    fresh_advantages: bool = Field(
+        True, description="Each epoch judges the actions by the critic as it is then."
+    )
     max_grad_norm: float | None = Field(0.5, gt=0, description="The gradient is clipped to this length.")
     target_kl: float | None = Field(
         None, gt=0, description="Leave a rollout once the policy has moved 1.5 times this far."
@@ -49,10 +55,6 @@ class PpoConfig(DeepAgent.Config):
     scale_rewards: bool = Field(True, description="The critic learns standardised returns.")
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None, max_length=64, description="Hidden layers: [64, 64], or after convolutions [256] or [512]."
-    )
-    activation: Literal["relu", "tanh"] = Field("tanh", description="What follows each hidden layer.")
-    layer_norm: bool = Field(
-        False, description="Scale each hidden layer's activations to a mean square of 1."
     )
     n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
     subprocesses: bool | None = Field(

@@ -35,14 +35,20 @@ class SacConfig(DeepAgent.Config):
         3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
     )
     ent_coef: float | str = Field(
-        "auto_0.1",
+        "auto_0.01",
         description="The entropy's weight: a number, auto to learn it, or auto_0.1 to learn it from 0.1.",
     )
-    target_entropy: float | Literal["auto"] = Field(
-        "auto", description="What a learned ent_coef aims at. auto is -1 for each number of an action."
+    target_entropy: float | Literal["auto"] | None = Field(
+        None,
+        description="What a learned ent_coef aims at: -0.5 for each number of an action, or with auto -1.",
     )
     pessimism: float = Field(
-        1.0, ge=0, le=1, description="1 trusts the lower critic, and 0 the mean of the two."
+        0.0, ge=0, le=1, description="1 trusts the lower critic, and 0 the mean of the two."
+    )
+    caution: float = Field(
+        1.5,
+        ge=0,
+        description="Pulls the first policy towards mid-range actions. It fades by three times learning_starts.",
     )
     act_with_target: bool = Field(True, description="Act by an average of recent actors.")
     scale_rewards: bool = Field(True, description="Learn in units of a typical reward.")

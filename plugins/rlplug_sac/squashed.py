@@ -23,6 +23,11 @@ class Draw:
         self.action, self.log_p = np.empty(shape, float32), np.empty(len(outputs), float32)
         _squash.call(outputs, self._spread, self.action, self.log_p)
 
+    @property
+    def means(self) -> ndarray:
+        """The Gaussians' means, like `action`."""
+        return self._outputs[:, : self.action.shape[1]]
+
     def backward(self, by_action: ndarray, by_log_p: float) -> ndarray:
         """A loss's gradient by the outputs, from that by `action` and by each `log_p`, with the noise held."""
         by_outputs = np.empty(self._outputs.shape, float32)

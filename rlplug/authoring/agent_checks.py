@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.api.building import make_agent
 from rlplug.api.loading import load
+from rlplug.api.own_loop import make_agent
 from rlplug.api.training import train
 from rlplug.authoring.action_probes import Aim, Amounts, Entries
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
@@ -17,7 +17,7 @@ from rlplug.authoring.sameness import same
 from rlplug.config.run import Component
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.plans.agent_plan import resolve
+from rlplug.plans.resolving import resolve
 from rlplug.training.run import Run
 
 _SHORT = 400

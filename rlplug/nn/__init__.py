@@ -6,6 +6,7 @@ from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 from rlplug.nn.experience.rollout import Rollout
 from rlplug.nn.inputs import Inputs
+from rlplug.nn.lessons import Lessons
 from rlplug.nn.network import Network, Target
 from rlplug.nn.optimiser import Optimiser, Parameter
 from rlplug.nn.options import NetworkOptions
@@ -15,6 +16,7 @@ __all__ = [
     "Batch",
     "DeepAgent",
     "Inputs",
+    "Lessons",
     "Network",
     "NetworkOptions",
     "Normalizer",

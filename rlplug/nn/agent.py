@@ -8,6 +8,7 @@ from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
 from rlplug.nn.experience.replay import Replay
+from rlplug.nn.lessons import Lessons
 from rlplug.nn.network import Network
 from rlplug.nn.options import NetworkOptions, why_network_does_not_fit
 
@@ -23,6 +24,9 @@ class DeepAgent(Agent):
 
     saved: ClassVar[tuple[str, ...]] = ()
     """Attributes that hold a part with a `state_dict`, a list of such parts, an array or a JSON value."""
+    inherited_options: ClassVar[tuple[str, ...]] = tuple(
+        name for name in NetworkOptions.model_fields if name not in ("device", "precision", "threads")
+    )
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
@@ -59,9 +63,19 @@ class DeepAgent(Agent):
             return super().state_dict()
         return {name: _state_of(getattr(self, name)) for name in self.saved}
 
+    def take_over(self, state: dict[str, Any]) -> None:
+        """Takes the saved parts. Counts and arrays stay this agent's own."""
+        values = {name: getattr(self, name) for name in self.saved}
+        own = {
+            name: value for name, value in values.items() if not (_is_part(value) or _is_list_of_parts(value))
+        }
+        self.load_state_dict(state | own)
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.saved:
             value = getattr(self, name)
+            if isinstance(value, Lessons) and name not in state:  # the run is older than they are
+                continue
             if _is_part(value):
                 value.load_state_dict(state[name])
             elif _is_list_of_parts(value):

@@ -41,7 +41,13 @@ def test_each_gradient_is_autograds(size, pessimism, monkeypatch):
     env = Scripted(
         spaces.Box(-1, 1, (4,)), spaces.Box(-3, 5, (size,)), script=lambda env, action: {"reward": action[0]}
     )
-    options = {"net_arch": [8], "layer_norm": False, "normalize": False, "pessimism": pessimism}
+    options = {
+        "net_arch": [8],
+        "layer_norm": False,
+        "normalize": False,
+        "pessimism": pessimism,
+        "learning_starts": 50,
+    }
     agent = rlplug.train(env=env, agent={"name": "sac", **options}, steps=100, eval_episodes=0).agent
     batch, alpha, rng = agent.replay.sample(16), 0.3, copy.deepcopy(agent.rng)
     given = {}
@@ -71,7 +77,8 @@ def test_each_gradient_is_autograds(size, pessimism, monkeypatch):
 
     action, log_p = drawn(actor(batch.obs.numbers), rng)
     q = judged(critics, batch.obs.numbers, action)
-    (alpha * log_p - q).mean().backward()
+    caution = 1.5 * (1 - 100 / 150)
+    (alpha * log_p - q + caution * (actor.outputs[:, :size] ** 2).sum(1)).mean().backward()
     assert agent.actor_gradient(batch, alpha) == pytest.approx(
         (q.mean().item(), -log_p.mean().item()), abs=1e-3
     )
