@@ -1,5 +1,6 @@
 """Stable-Baselines3's algorithms as agents, and rlplug's agents for SB3's tools."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -31,6 +32,13 @@ def rlplug_agents() -> dict[str, Offer]:
         for module, group, requires in groups
         for name, (cls, summary) in group.items()
     }
+
+
+@hookimpl
+def rlplug_as_agent(model: Any) -> Any:
+    base = sys.modules.get("stable_baselines3.common.base_class")  # whoever has a model has imported it
+    is_sb3 = base is not None and isinstance(model, base.BaseAlgorithm)
+    return import_module(f"{__name__}.bridges").from_sb3(model) if is_sb3 else None
 
 
 def __getattr__(name: str) -> Any:
