@@ -112,5 +112,5 @@ class TracedNetwork:
         planes[..., -1] += level - within
         image = np.moveaxis(planes.reshape(*board.shape[:2], -1), -1, 0).astype(np.float32)
         kernels = np.moveaxis(self._weights[f"filters{number}"], -1, 0)
-        sums = convolve(image, kernels, self._weights[f"filter_bias{number}"], padding=1)
+        sums: Any = convolve(image, kernels, self._weights[f"filter_bias{number}"], padding=1)
         return np.maximum(np.moveaxis(sums, 0, -1)[np.ix_(*board.centres)], 0).ravel()

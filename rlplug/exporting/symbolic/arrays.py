@@ -61,7 +61,7 @@ class Traced(NDArrayOperatorsMixin):
         result = self.__array_function__(ufunc, (), inputs, {})
         if out is None or not out[0].ndim:  # NumPy's scalars never change in place
             return result
-        result = np.broadcast_to(result, out[0].shape).astype(out[0].dtype)
+        result = as_array(np.broadcast_to(result, out[0].shape)).astype(out[0].dtype)
         if not isinstance(out[0], Traced):
             return result  # `+=` binds the name to this
         out[0].tensor = result.tensor
