@@ -1,6 +1,6 @@
 """Exports each agent on each kind of problem, and replays its episodes in a process that has only onnxruntime.
 
-python benchmarks/bench_export.py [AGENT...]
+python benchmarks/bench_export.py [every_space | learned]
 """
 
 import sys
@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from timing import header, python, row
+from timing import chosen, header, python, row
 
 import rlplug
 
@@ -158,9 +158,9 @@ def export_all(agent, folder):
         yield file, actions, seconds
 
 
-def main():
+def every_space():
     header("Agent", "Problems", "Steps", "Other choices", "Widest gap, of the range", "Slowest export")
-    for agent in sys.argv[1:] or AGENTS:
+    for agent in AGENTS:
         with tempfile.TemporaryDirectory() as folder:
             exported = list(export_all(agent, folder))
             python("-c", SERVICE, folder)
@@ -177,5 +177,54 @@ def main():
         row(agent, len(exported), len(exported) * EPISODES * LENGTH, other, f"{gap:.0e}", f"{slowest:.1f} s")
 
 
+PLAYER = """
+import sys, time
+sys.modules.update(dict.fromkeys(["rlplug", "numba", "torch"]))
+import gymnasium, numpy as np, onnxruntime
+
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+session, env = onnxruntime.InferenceSession(sys.argv[1], options), gymnasium.make(sys.argv[2])
+total = steps = seconds = 0
+for seed in range(10):
+    (obs, info), ends = env.reset(seed=seed), []
+    while not any(ends):
+        inputs = {"obs": np.array([obs])} | ({"mask": info["action_mask"][None] == 1} if "action_mask" in info else {})
+        began = time.process_time()
+        action = session.run(None, inputs)[0][0]
+        seconds += time.process_time() - began
+        obs, reward, *ends, info = env.step(action)
+        total, steps = total + reward, steps + 1
+print(total / 10, seconds / steps * 1e6)
+"""
+
+
+def own_return(run):
+    env, total = run.make_env(), 0.0
+    for seed in range(10):
+        (obs, info), ends = env.reset(seed=seed), []
+        while not any(ends):
+            obs, reward, *ends, info = env.step(run.agent.act(obs, info.get("action_mask")))
+            total += reward
+    return total / 10
+
+
+def learned():
+    """Agents that have learned, and their files, each play the same ten episodes."""
+    header("Agent", "Environment", "Agent's return", "File's return", "A call", "File")
+    for agent, env, steps in [
+        ("tabular-q", "Taxi-v4", 500_000),
+        ("dqn", "CartPole-v1", 30_000),
+        ("ppo", "Acrobot-v1", 50_000),
+        ("sac", "Pendulum-v1", 10_000),
+    ]:
+        run = rlplug.train(env=env, agent=agent, steps=steps, eval_episodes=0)
+        with tempfile.TemporaryDirectory() as folder:
+            file = rlplug.export(run, Path(folder, "policy.onnx")).path
+            score, microseconds = map(float, python("-c", PLAYER, file, env).split())
+            size = file.stat().st_size // 1000
+        row(agent, env, f"{own_return(run):.3f}", f"{score:.3f}", f"{microseconds:.0f} µs", f"{size} kB")
+
+
 if __name__ == "__main__":
-    main()
+    chosen([every_space, learned])
