@@ -24,7 +24,7 @@ from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
 
 _STEPS, _MODEL_STEPS = 500, 20_000
-_PLAY_STEPS, _PLAY_EPISODES, _PLAY_SECONDS = 10_000, 2_000, 10.0  # a sound environment is done in a few steps
+_PLAY_STEPS, _PLAY_EPISODES, _PLAY_SECONDS = 5_000, 2_000, 10.0  # a sound environment is done in a few steps
 
 
 class EnvChecks:

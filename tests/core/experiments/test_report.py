@@ -31,7 +31,7 @@ def test_the_report_works_in_a_browser_without_a_network():
         assert browser.title == "rlplug comparison"
         assert (
             browser.execute_script("return [...document.images].map(image => image.naturalWidth > 0)")
-            == [True] * 6
+            == [True] * 10
         )
         assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
         assert browser.get_log("browser") == []

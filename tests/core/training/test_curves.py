@@ -124,7 +124,7 @@ def test_an_observer_reaches_the_live_agent_and_changes_nothing():
     told, config = [], {"env": Noisy, "agent": "tabular-q", "steps": 1000}
     run, plain = rlplug.train(**config, observers=[Asking]), rlplug.train(**config)
     assert same_agents(run, plain) and without_timings(run.metrics) == without_timings(plain.metrics)
-    assert [row for row, _ in told] == run.metrics
+    assert [dict.fromkeys(run.metrics[0]) | row for row, _ in told] == run.metrics
     assert (told[-1][1] == run.agent.q_values(0)).all() and (told[0][1] != told[-1][1]).any()
 
 

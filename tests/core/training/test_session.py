@@ -56,7 +56,7 @@ def test_a_seed_decides_the_run_and_the_callers_generators_stay(agent):
     assert global_settings() == before
     assert same_agents(first, evaluated)
     assert without_timings(first.metrics) == without_timings(
-        [row for row in evaluated.metrics if row["episodes"]]
+        [row for row in evaluated.metrics if row["eval_return"] is None]
     )
     assert sum(row["eval_return"] is not None for row in evaluated.metrics) == 4
     assert without_timings(rlplug.train(**settings, seed=1).metrics) != without_timings(first.metrics)
@@ -150,7 +150,8 @@ def test_observers_see_every_row_and_a_failing_one_loses_nothing():
             observers=[Failing, Keeping],
             out="run",
         )
-    assert seen == run.metrics == rlplug.load("run").metrics
+    # A row that is told early lacks the names that are first logged later.
+    assert [dict.fromkeys(run.metrics[0]) | row for row in seen] == run.metrics == rlplug.load("run").metrics
     assert "The observer Failing failed" in run.summary["notes"][0]
 
 

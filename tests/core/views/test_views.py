@@ -41,8 +41,10 @@ def test_a_table_is_refused_where_there_are_no_states_to_list():
 
 def test_the_plot_shows_the_curve_and_the_grid():
     run = rlplug.train(env="CliffWalking-v1", agent="tabular-q", steps=300_000)
-    curve, grid, _ = rlplug.plot(run, "plot.png").axes
-    assert list(curve.lines[0].get_ydata()) == [row["mean_return"] for row in run.metrics]
+    picture = rlplug.plot(run, "plot.png")
+    curve, grid, _ = picture.subfigs[0].axes
+    assert list(curve.lines[0].get_ydata()) == [row["mean_return"] for row in run.metrics if row["episodes"]]
+    assert {"loss", "value", "action (share)"} <= {axes.get_ylabel() for axes in picture.subfigs[1].axes}
     arrows = [text.get_text()[0] for text in grid.texts]
     assert "".join(arrows[24:]) == "→" * 11 + "↓↑" + "H" * 10 + "G"
     assert Image.open("plot.png").width > 600
