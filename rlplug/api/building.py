@@ -5,7 +5,6 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.own_loop import make_agent as make_agent
 from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.envs.builder import EnvBuilder
