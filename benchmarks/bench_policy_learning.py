@@ -10,6 +10,7 @@ import sys
 import time
 from typing import Any
 
+import gymnasium
 import own_envs  # noqa: F401
 import psutil
 import torch
@@ -91,8 +92,20 @@ def sb3_seconds(agent: str, env: str, steps: int, options: dict[str, Any]) -> fl
     return trained(env, options, 256)[1] / 256 * (steps - 10_000 * (steps > 50_000))
 
 
+def env_seconds(name: str, steps: int) -> float:
+    """What the environment alone takes, under random actions. No agent can be quicker."""
+    env = gymnasium.make(name)
+    actions = [env.action_space.sample() for _ in range(5000)]
+    env.reset(seed=0)
+    began = time.process_time()
+    for action in actions:
+        if any(env.step(action)[2:4]):
+            env.reset()
+    return (time.process_time() - began) * steps / len(actions)
+
+
 def table(agent: str) -> None:
-    header(agent, "Steps", "Goal", "Seeds that pass", "Scores", "s", "SB3's s", "Ratio")
+    header(agent, "Steps", "Goal", "Seeds that pass", "Scores", "s", "Environment's s", "SB3's s", "Ratio")
     torch.set_num_threads(1)
     trained("Pendulum-v1", agent, 300)  # compiles
     for env in [name for name in sys.argv if name in TARGETS[agent]] or TARGETS[agent]:
@@ -106,7 +119,17 @@ def table(agent: str) -> None:
         ours, theirs = statistics.mean(times), sb3_seconds(agent, env, steps, preset)
         passed = f"{sum(score >= goal for score in scores)} of {seeds}"
         listed = ", ".join(f"{score:.0f}" for score in sorted(scores))
-        row(env, f"{steps:,}", goal, passed, listed, f"{ours:.1f}", f"{theirs:.0f}", f"{theirs / ours:.1f}")
+        row(
+            env,
+            f"{steps:,}",
+            goal,
+            passed,
+            listed,
+            f"{ours:.1f}",
+            f"{env_seconds(env, steps):.1f}",
+            f"{theirs:.0f}",
+            f"{theirs / ours:.1f}",
+        )
 
 
 def sac() -> None:

@@ -19,7 +19,6 @@ AS_SB3 = {
         "n_epochs": 10,
         "gae_lambda": 0.95,
         "ent_coef": 0,
-        "bound_coef": 0,
         "fresh_advantages": False,
         "normalize_advantage": True,
         "log_std_init": 0,

@@ -58,23 +58,19 @@ class Ppo(PpoBase):
         began = self.steps - len(rollout)
         rate, clip_range = self.learning_rate(began), config.clip_range(began)
         standardise, most_kl = config.normalize_advantage is True, 1.5 * (config.target_kl or math.inf)
-        pull = config.bound_coef if self.task.actions.n_numbers else 0.0
 
         for epoch in range(config.n_epochs):
             if epoch == 0 or config.fresh_advantages:
                 advantages, targets = self._advantages_and_targets(is_first=epoch == 0)
             for rows, obs in rollout.minibatches(config.batch_size, self.rng):
-                outputs, by_log_p = self.actor.forward(obs), np.empty(len(rows))
-                log_p, entropy = distribution.evaluate(outputs, draws, rows)
+                log_p, entropy = distribution.evaluate(self.actor.forward(obs), draws, rows)
+                by_log_p = np.empty(len(rows))
                 kl, clipped = clipped_loss.call(
                     log_p, old_log_p, advantages, rows, clip_range, standardise, by_log_p
                 )
                 if kl > most_kl:
                     return
-                by_outputs = distribution.backward(by_log_p, -config.ent_coef, draws, rows)
-                if pull:
-                    distribution.pull_within_bounds(outputs, pull, by_outputs)
-                self.actor.backward(by_outputs)
+                self.actor.backward(distribution.backward(by_log_p, -config.ent_coef, draws, rows))
 
                 values = self.critic.forward(obs)
                 loss = squared_error.call(values, targets, rows, config.vf_coef, values)

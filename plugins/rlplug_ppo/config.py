@@ -36,9 +36,6 @@ class PpoConfig(DeepAgent.Config):
     )
     ent_coef: float = Field(0.003, ge=0, description="The weight of the policy's entropy in the loss.")
     vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
-    bound_coef: float = Field(
-        0.1, ge=0, description="The weight of a mean's squared distance past its bounds."
-    )
     fresh_advantages: bool = Field(
         True, description="Each epoch judges the actions by the critic as it is then."
     )

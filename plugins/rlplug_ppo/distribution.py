@@ -69,13 +69,6 @@ class Distribution:
             log_std.backward(by_log_std)
         return by_outputs
 
-    def pull_within_bounds(self, outputs: ndarray, weight: float, by_outputs: ndarray) -> None:
-        """Add the gradient of `weight` times the mean squared distance of the means from [-1, 1].
-
-        Far past a bound every draw plays the same action, so nothing else would ever bring a mean back.
-        """
-        _pull.call(outputs, self._n_levels, weight, by_outputs)
-
 
 @FixedTypes
 @lean
@@ -182,16 +175,6 @@ def _backward(
             chances[row, column] = by_log_p[row] * z * sharpness
             total += by_log_p[row] * (z * z - 1)
         by_log_std[number] = total
-
-
-@FixedTypes
-@lean
-def _pull(outputs: ndarray, first: int, weight: float, by_outputs: ndarray) -> None:
-    """The means are the columns of `outputs` (rows, outputs) from `first` on. `by_outputs` is like it."""
-    for row in range(len(outputs)):
-        for column in range(first, outputs.shape[1]):
-            mean = outputs[row, column]
-            by_outputs[row, column] += 2 * weight * (mean - min(max(mean, -1), 1)) / len(outputs)
 
 
 @lean

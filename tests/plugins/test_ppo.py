@@ -65,11 +65,8 @@ def test_the_actors_gradient_is_autograds(sizes, n_numbers, masked, standardise,
     old[rows] = true_log_p.detach().numpy() + rng.normal(0, 0.3, n)
     ratio, gain = (true_log_p - torch.tensor(old[rows])).exp(), torch.tensor(advantages[rows])
     gain = (gain - gain.mean()) / (gain.std() + 1e-8) if standardise else gain
-    beyond = (given_outputs[:, n_levels:].abs() - 1).relu().square().sum(1).mean()
     (
-        0.5 * beyond
-        - torch.min(ratio * gain, ratio.clamp(0.8, 1.2) * gain).mean()
-        - ent_coef * true_entropy.mean()
+        -torch.min(ratio * gain, ratio.clamp(0.8, 1.2) * gain).mean() - ent_coef * true_entropy.mean()
     ).backward()
 
     log_p, entropy = policy.evaluate(outputs, draws, rows)
@@ -79,7 +76,6 @@ def test_the_actors_gradient_is_autograds(sizes, n_numbers, masked, standardise,
     assert entropy == pytest.approx(true_entropy.mean().item(), abs=1e-4)
     assert clipped == pytest.approx(((ratio - 1).abs() > 0.2).double().mean().item())
     by_outputs = policy.backward(by_log_p, -ent_coef, draws, rows)
-    policy.pull_within_bounds(outputs, 0.5, by_outputs)
     assert np.allclose(by_outputs, given_outputs.grad, atol=1e-5)
     if n_numbers:
         assert np.allclose(policy.log_std.gradient, log_std.grad, atol=1e-4)
