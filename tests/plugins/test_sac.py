@@ -101,14 +101,21 @@ class Cart(gymnasium.Env):
         return self.x, -cost, False, False, {}
 
 
-def test_it_recovers_the_optimum_of_a_linear_quadratic_problem():
+@pytest.mark.parametrize(("options", "most"), [({"n_steps": 1}, 1.015), ({}, 1.06)])
+def test_it_recovers_the_optimum_of_a_linear_quadratic_problem(options, most):
     gamma, a, b = 0.9, Cart.A, Cart.B
     cost = solve_discrete_are(gamma**0.5 * a, gamma**0.5 * b, np.eye(2), np.eye(1))
-    best = -gamma * np.linalg.solve(np.eye(1) + gamma * b.T @ cost @ b, b.T @ cost @ a)[0]
     env = gymnasium.wrappers.TimeLimit(Cart(), 10)
-    agent = rlplug.train(env=env, agent="sac", gamma=gamma, steps=10_000, eval_episodes=0).agent
-    states = np.random.default_rng(0).uniform(-0.8, 0.8, (50, 2))
-    assert np.abs([agent.act(x)[0] - best @ x for x in states]).max() < 0.1
+    agent = rlplug.train(
+        env=env, agent={"name": "sac", **options}, gamma=gamma, steps=10_000, eval_episodes=0
+    ).agent
+    paid = least = 0  # doing nothing would cost 2.6 times the least
+    for x in np.random.default_rng(0).uniform(-1, 1, (30, 2)):
+        least += x @ cost @ x
+        for step in range(60):
+            u = agent.act(x)
+            paid, x = paid + gamma**step * (x @ x + u @ u), a @ x + b @ u
+    assert least <= paid < most * least
 
 
 def test_its_entropy_settles_at_the_target():
