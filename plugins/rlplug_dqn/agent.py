@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from rlplug import RlplugError, Task, Transition
 from rlplug.nn import Batch, Inputs
+from rlplug_dqn import warm_start
 from rlplug_dqn.base import DqnBase
 
 
@@ -16,6 +17,7 @@ class Dqn(DqnBase):
     """Deep Q-learning. A variant overrides `targets` or `loss_gradient`."""
 
     default_exploration = "ez-greedy"
+    imitate = warm_start.imitate
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.005, "high": 0.2, "log": True},
@@ -64,6 +66,8 @@ class Dqn(DqnBase):
             self._log_update(q, targets, batch)
         gradient = self.loss_gradient(q, targets, batch)
         self.network.backward(self.head.backward(gradient, len(q)))
+        if self.lessons:
+            warm_start.hold_to_lessons(self)
         self.optimiser.step(self.learning_rate(self.steps))
         self.updates += 1
 

@@ -18,12 +18,29 @@ class DqnBase(nn.DeepAgent, QAgent):
 
     Config = DqnConfig  # type: ignore[assignment]
     config: DqnConfig
-    saved = ("network", "target", "optimiser", "replay", "rewards", "steps", "updates", "warm_up", "latest")
+    saved = (
+        "network",
+        "target",
+        "optimiser",
+        "replay",
+        "lessons",
+        "rewards",
+        "steps",
+        "updates",
+        "warm_up",
+        "latest",
+    )
+    inherited_options = (*nn.DeepAgent.inherited_options, "dueling", "scale_rewards")
 
     def __init__(self, task: Task, config: DqnConfig) -> None:
         super().__init__(task, config)
         pixels = bool(task.observations.images)
-        falling = Schedule(start=2.5e-4 if pixels else 3e-3, end=0, steps=max(task.steps, 1), fraction=None)
+        falling = Schedule(
+            start=(2.5e-4 if pixels else 3e-3) / (3 if task.is_warm else 1),
+            end=0,
+            steps=max(task.steps, 1),
+            fraction=None,
+        )
         self.learning_rate = (config.learning_rate or falling).function()
         self.priority_correction = config.priority_correction.function()
         self.batch_size = config.batch_size or (32 if pixels else 64)
@@ -56,6 +73,7 @@ class DqnBase(nn.DeepAgent, QAgent):
             priority_exponent=config.priority_exponent if config.prioritized else None,
             normalizer=self.network.normalizer,
         )
+        self.lessons = nn.Lessons(task)
         self.steps = self.updates = 0
         self.latest: list[int] = []
         """Without replay, the slots of the latest period's transitions."""
@@ -74,7 +92,9 @@ class DqnBase(nn.DeepAgent, QAgent):
         return self.head.real_q(policy.one(obs), self.rewards.unit, np.empty((1, self.task.n_actions)))[0]
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        if self.updates:  # until then all actions tie, so that every strategy tries them evenly
+        if (
+            self.updates or self.task.is_warm
+        ):  # until then all actions tie, so that every strategy tries them evenly
             self.head.real_q(self.network.one(obs), self.rewards.unit, self._one_q)
         if self._cuts_returns:
             self._consulted, self._consulted_q = [obs], self._one_q.tolist()
@@ -84,7 +104,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         """`exploring_q_values` for an observation of each copy, as (copies, actions), in one forward pass."""
         rows = len(observations)
         q = np.zeros((rows, self._one_q.size))
-        if self.updates:
+        if self.updates or self.task.is_warm:
             outputs = self.network.one(observations[0]) if rows == 1 else self.network(observations)
             self.head.real_q(outputs, self.rewards.unit, q)
         if self._cuts_returns:

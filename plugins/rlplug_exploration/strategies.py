@@ -39,6 +39,7 @@ class EpsilonGreedy(Exploration):
     class Config(Exploration.Config):
         epsilon: UnitSchedule = Field(_ramp(1.0, 0.1, 0.8), description="The chance of a random action.")
 
+    warm_options = {"epsilon": _ramp(0.05, 0.02, 0.8)}
     kernel = rules.epsilon_greedy
     kernel_options = ("epsilon",)
     search_space = {"epsilon": [_ramp(1.0, end, share) for end in (0.01, 0.1) for share in (0.1, 0.4, 0.8)]}
@@ -59,6 +60,7 @@ class EzGreedy(Exploration):
         exponent: float = Field(2.0, gt=1, description="A hold of n steps has a chance of about n^-exponent.")
         max_duration: Count = Field(100, ge=1, description="The longest hold, in steps.")
 
+    warm_options = {"epsilon": _ramp(0.02, 0.01, 0.2)}
     kernel = rules.ez_greedy
     kernel_options = ("epsilon", "exponent", "max_duration")
     kernel_memory = 2
@@ -82,6 +84,7 @@ class Softmax(Exploration):
         def chosen_temperature(self) -> Schedule:
             return self.temperature or self.relative_temperature
 
+    warm_options = {"relative_temperature": _ramp(0.05, 0.01, 0.5)}
     kernel = rules.softmax
     kernel_options = ("chosen_temperature",)
     search_space = {"relative_temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
@@ -112,11 +115,12 @@ class Optimistic(EpsilonGreedy):
         )
         plan_ahead: bool = Field(True, description=_PLAN_AHEAD)
         weight: Schedule = Field(
-            _ramp(0.1, 0.1, 1.0), description="Of the bonuses ahead, in units of the largest reward so far."
+            _ramp(0.2, 0.0, 1.0), description="Of the bonuses ahead, in units of the largest reward so far."
         )
 
         when_not_stored = {"plan_ahead": False}
 
+    warm_options = {}
     search_space = {"epsilon": [0.0, 0.01, 0.1, _ramp(0.3, 0.05, 1.0)]}
 
     def __init__(self, task: Any, config: Config) -> None:

@@ -21,6 +21,7 @@ from rlplug import (
     Update,
 )
 from rlplug.kernels import direct
+from rlplug_tabular import warm_start
 from rlplug_tabular.bins import NEVER, Bins
 from rlplug_tabular.rule import BY_VISITS, SETTLING, TRACE_COLUMNS, update
 from rlplug_tabular.table import QTable
@@ -29,8 +30,8 @@ from rlplug_tabular.traced import traced_q_learning
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
 _MOST_SETTLING_STEPS = 2_000_000
-_LOGS = 100  # in a run, but no more often than costs a hundredth of either loop's time:
-_LEAST_LOG_PERIOD, _LEAST_LOG_PERIOD_ON_MODEL = 1_000, 10_000
+# In a run, and in steps. The compiled loop logs a quarter as often, so that either pays about 1% for it.
+_LOGS, _LEAST_LOG_PERIOD = 100, 1_000
 
 
 class TabularQ(QAgent):
@@ -70,6 +71,8 @@ class TabularQ(QAgent):
     config: Config
     default_steps = 200_000
     keeps_table = True
+    inherited_options = ("bins", "fit_bins", "double")
+    take_over, imitate = warm_start.take_over, warm_start.imitate
     search_space = {"exponent": [None, 0.3, 0.5, 0.7, 0.9], "double": [False, True]}
 
     @classmethod
@@ -128,8 +131,7 @@ class TabularQ(QAgent):
         """The step at which the default rate has settled, and the share of that settling that a step is."""
         self.sums = np.zeros(3)
         """What `update` has added up since the latest log."""
-        least = _LEAST_LOG_PERIOD_ON_MODEL if task.has_model else _LEAST_LOG_PERIOD
-        self._log_period = max(task.steps // _LOGS, least)
+        self._log_period = max(task.steps // _LOGS, _LEAST_LOG_PERIOD) * (4 if task.has_model else 1)
         self.log_due = self._next_log()
 
     def _initial_values(self) -> Callable[[Any], Any]:

@@ -15,7 +15,7 @@ from rlplug.contracts.explorer import Explorer, IllegalChoice
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
-from rlplug.plans.agent_plan import resolve
+from rlplug.plans.resolving import resolve
 from rlplug.runs.tensors import read_state, write_state
 
 _STEPS, _EPISODE, _ACTIONS = 600, 10, 4

@@ -25,7 +25,7 @@ class CellTable:
         if not (self._coder.is_finite or task.has_model):
             from rlplug.contracts.places import Places
 
-            self._places = Places(self._coder)
+            self._places = Places(self._coder, task.steps // task.n_actions)
 
     def _key(self, obs: Any) -> Key:
         if self._fixed_cells:

@@ -105,6 +105,8 @@ class Exploration:
     """True to see Q-values in units of the largest reward so far, so that its defaults suit any scale."""
 
     search_space: ClassVar[dict[str, Any]] = {}
+    warm_options: ClassVar[dict[str, Any]] = {}
+    """Gentler defaults, for a run that has an `init`."""
 
     kernel: ClassVar[Any] = None
     """A numba function of the signature `rlplug.kernels.STRATEGY`, which compiled loops can call too."""

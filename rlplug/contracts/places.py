@@ -10,7 +10,7 @@ from rlplug.spaces.observations import ObservationCoder
 
 MAX_PLACES = 2048
 MAX_AXES = 32
-_FIRST_RADIUS = 0.01
+_FIRST_RADIUS, _LEAST_ROOM, _VISITS_EACH = 0.01, 256, 100
 
 
 class Places:
@@ -20,7 +20,7 @@ class Places:
     are the observation's features or, if those are too many, random projections of them.
     """
 
-    def __init__(self, coder: ObservationCoder) -> None:
+    def __init__(self, coder: ObservationCoder, steps_an_action: int) -> None:
         self._coder, self._projection = coder, None
         axes = min(coder.n_features, MAX_AXES)
         if coder.n_features > MAX_AXES:
@@ -29,10 +29,14 @@ class Places:
         self._range = np.array([np.full(axes, np.inf), np.full(axes, -np.inf)], np.float32)
         self._squares = np.zeros(MAX_PLACES, np.float32)
         self._count, self._radius = 0, _FIRST_RADIUS
+        self._affordable = max(steps_an_action // _VISITS_EACH, _LEAST_ROOM)
+        self._exact_lead = 0
+        """How many more visits were exactly at a place than were not."""
 
     @property
     def is_full(self) -> bool:
-        return self._count == MAX_PLACES
+        """Where observations seldom recur exactly, there are no more places than the budget can explore."""
+        return self._count == MAX_PLACES or (self._count >= self._affordable and self._exact_lead < 0)
 
     def find(self, obs: Any) -> int | None:
         """The number of the place that `obs` belongs to, if there is one."""
@@ -43,6 +47,7 @@ class Places:
         """Like `find`, but it founds a place if need be. There must be room for one."""
         point = self._point(obs)
         number, distance = self._nearest(point, self._count, widen=True)
+        self._exact_lead += 1 if distance == 0 else -1
         if distance > self._radius:
             number, self._count = self._count, self._count + 1
             self._points[:, number] = point
@@ -68,11 +73,16 @@ class Places:
 
     def state_dict(self) -> dict[str, Any]:
         points = self._points[:, : self._count].copy()
-        return {"points": points, "range": self._range.copy(), "radius": self._radius}
+        return {
+            "points": points,
+            "range": self._range.copy(),
+            "radius": self._radius,
+            "exact_lead": self._exact_lead,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._range[:], self._radius = state["points"].shape[1], state["range"], state["radius"]
-        self._points[:, : self._count] = state["points"]
+        self._points[:, : self._count], self._exact_lead = state["points"], state["exact_lead"]
 
 
 @FixedTypes
