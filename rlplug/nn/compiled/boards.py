@@ -12,9 +12,10 @@ from rlplug.contracts.normalizer import Normalizer
 from rlplug.nn.backend import Adam, AdamSettings
 from rlplug.nn.boards import other_columns
 from rlplug.nn.compiled.adam import FlatAdam, copied, fill
-from rlplug.nn.compiled.buffers import aligned_zeros
+from rlplug.nn.compiled.buffers import aligned_zeros, rounded_up
 from rlplug.nn.compiled.convolution import Convolution
 from rlplug.nn.compiled.mlp import CompiledMlp
+from rlplug.nn.compiled.products import LANES, multiply, transpose
 from rlplug.nn.inputs import NO_CODES, NO_EXTRA, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions
@@ -140,13 +141,16 @@ class CompiledBoards(_BoardFunction):
 
     def backward(self, gradient: ndarray, to_weights: bool, to_extra: bool) -> ndarray | None:
         front, (cells, features) = self.front, self._kept
-        by_features = self.mlp.backward(gradient, to_weights, True)
+        self.mlp.backward(gradient, to_weights, False)
+        weight, delta = self.mlp.first_layer()
+        of_features, of_extra = np.split(weight[len(front.others) :], [front.n_features])
         if to_weights:
+            by_features = _times_transposed(delta, of_features)
             if not self.has_gradient:
                 self.gradient[:], self.has_gradient = 0, True
             for convolution, part, values in zip(front.convolutions, front.split(self.gradient), cells):
                 convolution.backward(part, values, features, by_features)
-        return by_features[:, front.n_features :].copy() if to_extra else None
+        return delta @ of_extra.T if to_extra else None
 
     def stepped(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
@@ -160,6 +164,17 @@ class CompiledBoards(_BoardFunction):
 
     def running(self) -> AbstractContextManager[Any]:
         return self.mlp.running()
+
+
+def _times_transposed(delta: ndarray, weight: ndarray) -> ndarray:
+    """delta @ weight.T, with rows of padding. Transposing the result is quicker than transposing the weights."""
+    rows = rounded_up(len(delta), LANES)
+    flipped = aligned_zeros(delta.shape[1], rows)
+    flipped[:, : len(delta)] = delta.T
+    product, result = aligned_zeros(2, len(weight), rows)
+    multiply(weight, False, flipped, product)
+    transpose(product, result := result.reshape(rows, -1))
+    return result
 
 
 class BoardAdam:

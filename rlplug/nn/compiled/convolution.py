@@ -143,7 +143,10 @@ def _backward(
     lowest: int, highest: int, found: ndarray, amounts: ndarray, sums: ndarray, line: int, centres: ndarray,
     first: int,
 ) -> None:  # fmt: skip
-    """`by_features` is like `features`, and is used up. `sums` holds the gradient by them here."""
+    """`by_features` has the columns of `features` up to this board's last, and is used up.
+
+    `sums` holds the gradient by them here.
+    """
     for row in range(len(cells)):
         end = first + len(centres) * FILTERS
         own, slopes = features[row, first:end], by_features[row, first:end]
