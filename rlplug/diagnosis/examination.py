@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -86,9 +86,14 @@ class Examination:
 
     @cached_property
     def _random_returns(self) -> list[float]:
-        if self._play is None:
+        if (play := self._play) is None:
             return []
-        return _unless_it_fails(self._play.rewards_per_step if self.endless else self._play.returns) or []
+        walk = play.rewards_per_step if self.endless else partial(play.returns, self._has_unproven_lead)
+        return _unless_it_fails(walk) or []
+
+    def _has_unproven_lead(self, random_returns: list[float]) -> bool:
+        random = Returns.of(random_returns)
+        return self._is_above(random, 0) and not self._is_above(random, _CLEARLY)
 
     @property
     def _has_rare_prize(self) -> bool:
@@ -237,7 +242,9 @@ class Examination:
     def _wins_the_same_episodes(self) -> bool:
         """Much of an episode's luck is the same for both, such as the day that it falls on."""
         gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
-        return not self.endless and len(gains) > 1 and Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
+        if self.endless or len(gains) < LEAST_EPISODES:
+            return False
+        return (min(gains) >= 0 and max(gains) > 0) or Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
 
 
 def _is_far_below(returns: Returns, rival: Returns, share: float) -> bool:

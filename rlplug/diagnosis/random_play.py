@@ -1,7 +1,7 @@
 """Plays at random, within limits, on one untouched copy after another."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,7 +21,7 @@ from rlplug.scoring.episodes import REPORTING, Moment, Player
 _GLANCE = 20  # steps, which show most environments to heed their actions
 _LEAST_DIFFERENCES = 100
 _ENDLESS = 2_000  # steps
-_EPISODES, _STEPS = 20, 1_000  # a mean of random play wants both
+_EPISODES, _STEPS = 20, 500  # a mean of random play wants both
 STRETCH = 100
 """The steps of an endless task that stand for an episode."""
 
@@ -75,13 +75,18 @@ class RandomPlay:
                     if steps > self.steps or time.perf_counter() > self._deadline:
                         return
 
-    def returns(self) -> list[float]:
+    def returns(self, wants_more: Callable[[list[float]], bool]) -> list[float]:
+        """After a first few episodes, it asks whether to go on to its limits."""
         found: list[float] = []
+        has_asked = False
         with closing(self._walk()) as moments:
             for count, moment in enumerate(moments):
-                if moment.action is None:
-                    found.append(moment.episode_return)
-                    if len(found) >= _EPISODES and count >= _STEPS:
+                if moment.action is not None:
+                    continue
+                found.append(moment.episode_return)
+                if not has_asked and len(found) >= _EPISODES and count >= _STEPS:
+                    has_asked = True
+                    if not wants_more(found):
                         break
         return found
 

@@ -19,7 +19,7 @@ from rlplug.training.session import Session
 
 _SHARE = 0.02  # of training's steps and of its seconds, for random play
 _LEAST_STEPS, _LEAST_SECONDS = 5_000, 0.5  # which a short run may spend all the same
-_MOST_STEPS, _MOST_EPISODES = 20_000, 300
+_MOST_STEPS, _MOST_EPISODES = 20_000, 2_000
 
 
 class Diagnosis:
