@@ -8,7 +8,6 @@ import numpy as np
 from rlplug import Demonstration
 
 _TEMPERATURE = 0.1  # in typical rewards
-_WEIGHT = 1.0
 _LEAST_UPDATES, _MOST_UPDATES = 1_000, 5_000
 
 
@@ -35,4 +34,4 @@ def hold_to_lessons(agent: Any) -> None:
     odds = np.exp(np.maximum((q - q.max(axis=1, keepdims=True)) / _TEMPERATURE, -30))
     gradient = odds / odds.sum(axis=1, keepdims=True)
     gradient[np.arange(len(q)), batch.action] -= 1
-    agent.network.backward(agent.head.backward(gradient * (_WEIGHT * weight / len(q)), len(q)))
+    agent.network.backward(agent.head.backward(gradient * (weight / len(q)), len(q)))

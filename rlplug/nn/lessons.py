@@ -10,7 +10,7 @@ from rlplug.contracts.task import Task
 from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 
-_HELD_FOR = 0.5  # of the budget
+_LEAST_STEPS = 5_000  # fewer teach a critic too little to be trusted
 _LAST_WEIGHT = 0.01
 
 
@@ -28,13 +28,23 @@ class Lessons:
     def __bool__(self) -> bool:
         return self._store is not None
 
+    @staticmethod
+    def held_until(budget: int) -> int:
+        """The step of training at which lessons end."""
+        return max(budget // 2, _LEAST_STEPS)
+
+    @staticmethod
+    def weight(step: int, until: int) -> float:
+        """It falls by a like factor at each step, from 1 to a hundredth at `until`."""
+        return _LAST_WEIGHT ** (step / until)
+
     def fill(
         self,
         demonstrations: Sequence[Demonstration],
         advice_of: Callable[[Demonstration], Any],
         rng: np.random.Generator,
     ) -> None:
-        self._until = max(1, round(_HELD_FOR * self._task.steps))
+        self._until = self.held_until(self._task.steps)
         store = self._open(2 * len(demonstrations), rng)  # an episode's last observation takes a slot too
         for step in demonstrations:
             store.add(step, advice_of(step))
@@ -47,15 +57,12 @@ class Lessons:
         return self._store
 
     def draw(self, rows: int, step: int) -> tuple[Batch, float]:
-        """Random steps with the advice as their `action`, and the weight that it has at `step` of training.
-
-        The weight falls by a like factor at each step, from 1 to a hundredth at half the budget.
-        """
+        """Random steps with the advice as their `action`, and the weight that it has at `step` of training."""
         assert self._store
         batch = self._store.sample(rows, reuse=True)
         if step >= self._until:
             self._store = None
-        return batch, _LAST_WEIGHT ** (step / self._until)
+        return batch, self.weight(step, self._until)
 
     def state_dict(self) -> dict[str, Any]:
         if self._store is None:

@@ -207,7 +207,12 @@ def info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, fl
             if isinstance(value, str | Enum):
                 totals[f"{key}={value.name if isinstance(value, Enum) else value}"] += 1
             else:
-                totals[key] += float(np.mean(value))
+                try:
+                    totals[key] += float(np.mean(value))
+                except (TypeError, ValueError):
+                    raise RlplugError(
+                        f"info[{key!r}] is {value!r:.60}, which has no mean. Name a key that holds numbers or a word."
+                    ) from None
         means |= {name: totals[name] / len(infos) for name in sorted(totals)}
         if not totals:
             means[key] = None
