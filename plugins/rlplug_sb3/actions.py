@@ -49,6 +49,10 @@ class Actions(ABC):
     @abstractmethod
     def decode(self, chosen: Any) -> Any: ...
 
+    @abstractmethod
+    def encode(self, action: Any) -> Any:
+        """A choice that `decode` turns into `action`."""
+
     def flags(self, mask: np.ndarray | None) -> np.ndarray:
         """A mask from the core, as sb3-contrib takes it for `space`."""
         return self._coder.entry_flags(mask)
@@ -60,6 +64,9 @@ class _Listed(Actions):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.space = spaces.Discrete(task.n_actions)
+
+    def encode(self, action: Any) -> Any:
+        return self._coder.index(action)
 
     def decode(self, chosen: Any) -> Any:
         return self._coder.action(chosen.item())
@@ -78,6 +85,9 @@ class _Entries(Actions):
         binary = multi_binary and isinstance(task.action_space, spaces.MultiBinary)
         sizes = self._coder.sizes
         self.space = spaces.MultiBinary(len(sizes)) if binary else spaces.MultiDiscrete(sizes)
+
+    def encode(self, action: Any) -> Any:
+        return self._coder.entries(action)
 
     def decode(self, chosen: Any) -> Any:
         return self._coder.compose(chosen)
@@ -119,6 +129,14 @@ class _Numbers(Actions):
             dtype=dtype,
         )
 
+    def encode(self, action: Any) -> Any:
+        coder = self._coder
+        scores = [
+            [(2 * level + 1) / size - 1] if ordered else (np.arange(size) == level) - 0.5
+            for level, size, ordered in zip(coder.entries(action), coder.sizes, self._ordered)
+        ]
+        return np.concatenate([(coder.values(action) - self._middle) / self._radius, *scores])
+
     def decode(self, chosen: Any) -> Any:
         entries = [
             np.minimum(np.maximum((chosen[start] + 1) / 2 * size, 0), size - 1).astype(np.int64)
@@ -135,6 +153,9 @@ class _Unscaled(Actions):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.space = spaces.flatten_space(task.action_space)
+
+    def encode(self, action: Any) -> Any:
+        return spaces.flatten(self._coder.space, action)
 
     def decode(self, chosen: Any) -> Any:
         return spaces.unflatten(self._coder.space, chosen)
