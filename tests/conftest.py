@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
+import signal
 import sys
 
 import gymnasium
@@ -12,6 +13,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rlplug.registry.catalog import catalog
+
+# A shell's background job inherits an ignored SIGINT, and the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
