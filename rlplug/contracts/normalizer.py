@@ -6,7 +6,7 @@ import numpy as np
 
 from rlplug.contracts.sample import Sample
 
-_SAMPLE_ROWS, _SAMPLE_NUMBERS, _FEWEST_ROWS = 512, 2**21, 32
+_SAMPLE_ROWS, _SAMPLE_NUMBERS, _FEWEST_ROWS, _FEWEST_EVENTS = 512, 2**21, 32, 8
 _OUTLYING_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
 _TOLERATED = 5.0  # outliers may widen the deviation this many times before they count for less
 _FAR_FROM_ZERO = 4096.0  # deviations, at which float32 has only three digits left for the differences
@@ -115,4 +115,6 @@ def _bulk_of(rows: np.ndarray) -> np.ndarray:
     before_gap &= rising[:, 1:] > _GAP * rising[:, :-1]
     inside = distances <= np.where(before_gap, rising[:, :-1], np.inf).min(axis=1, keepdims=True)
     inside |= ~inside.any(axis=1, keepdims=True)  # a column that holds NaN
-    return np.array([values.mean(axis=1, where=inside), values.std(axis=1, where=inside)])
+    # A sample that caught only a few rare events says nothing of their size.
+    is_known = (inside & (values != values[:, len(rows) // 2, None])).sum(axis=1) >= _FEWEST_EVENTS
+    return np.array([values.mean(axis=1, where=inside), values.std(axis=1, where=inside) * is_known])

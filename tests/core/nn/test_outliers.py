@@ -1,0 +1,140 @@
+"""Readings and rewards that are far larger than the rest."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rlplug
+from helpers import Scripted
+from rlplug import Task, Transition, nn
+from rlplug.authoring.sameness import same
+
+
+def fed(rows, size=256, **options):
+    normalizer = nn.Normalizer(rows.shape[1], **options)
+    for first in range(0, len(rows), size):
+        normalizer.update(rows[first : first + size])
+    return normalizer
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**16), st.sampled_from([40, 256, 5000]))
+def test_well_behaved_readings_and_rare_flags_keep_their_plain_statistics(seed, size):
+    rng, n = np.random.default_rng(seed), 5000
+    flag = rng.random(n) < 0.001
+    columns = [rng.normal(100, 3, n), rng.exponential(size=n), np.arange(n), rng.integers(3, size=n), flag]
+    columns += [flag * rng.normal(size=n), np.full(n, 7.0), np.arange(n) % 64 == 0]
+    rows = np.array(columns, np.float32).T
+    deviation = rows.std(axis=0, dtype=float)
+    plain = [rows.mean(axis=0, dtype=float), 1 / np.where(deviation, deviation, 1)]
+    np.testing.assert_allclose(fed(rows, size).affine, plain, rtol=1e-5, atol=1e-12)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**16), st.sampled_from([(1e6, 0.001), (9999, 0.02), (-1e30, 0.4)]), st.booleans())
+def test_outliers_leave_the_other_readings_their_scale(seed, outlier, in_a_row):
+    rng, (value, share) = np.random.default_rng(seed), outlier
+    rows = rng.normal(20, 2, (6000, 1)).astype(np.float32)
+    rows[slice(1000, 1000 + int(6000 * share)) if in_a_row else rng.random(6000) < share] = value
+    low, high, far = fed(rows)(np.array([[18], [22], [value]]))[:, 0]
+    assert (low, high, abs(far)) == pytest.approx((-1, 1, 10), abs=0.3)
+    assert fed(rows, robust=False).affine[1, 0] == pytest.approx(1 / rows.std(dtype=float))
+
+
+def test_a_normalizer_goes_on_exactly_and_acts_without_its_sample():
+    rows = np.random.default_rng(0).normal(1.7e9, 1, (2048, 2))
+    rows[::50, 0] = -1
+    whole, state = fed(rows), fed(rows[:1024]).state_dict()
+    (resumed := nn.Normalizer(2)).load_state_dict(state)
+    for batch in np.split(rows[1024:], 4):
+        resumed.update(batch)
+    assert same(resumed.state_dict(), whole.state_dict())
+    (opened := nn.Normalizer(2)).load_state_dict(whole.state_dict() | {"resume": None})
+    assert same(opened(rows), whole(rows))
+    assert opened(rows[1:2] + 1) - opened(rows[1:2]) == pytest.approx(np.ones((1, 2)), abs=0.15)
+
+
+def test_statistics_that_were_stored_without_an_origin_act_as_they_did():
+    normalizer = nn.Normalizer(1)
+    normalizer.load_state_dict({"count": 100, "mean": np.array([1.7e9]), "squares": np.array([400.0])})
+    assert (normalizer.origin, normalizer.affine.tolist()) == (None, [[1.7e9], [1]])
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_network_sees_the_last_digits_of_a_timestamp(compiled):
+    outputs, seconds = [], np.random.default_rng(0).normal(size=(50, 1))
+    for start in (0, 1.7e9):
+        task = Task(spaces.Box(-np.inf, np.inf, (1,), np.float64), spaces.Discrete(2))
+        network = nn.Network(task, 1, np.random.default_rng(0), compiled=compiled, device="cpu")
+        network.normalizer.update(start + seconds)
+        outputs.append([network(start + seconds)[0], nn.Target(network).one(start + seconds[1])[0]])
+    np.testing.assert_allclose(*outputs, atol=1e-4)
+
+
+def watched(pays, scale=None, steps=range(6000)):
+    """Random steps that pay 1, or 10,000 with chance 0.01 where `pays(x, action, terminated)`."""
+    scale = scale or nn.RewardScale(Task(spaces.Box(-1, 1, (1,)), spaces.Discrete(3)))
+    draws = np.random.default_rng(0).random((6000, 4))
+    for x, action, ending, chance in draws[steps].tolist():
+        x, action, terminated = 2 * x - 1, int(3 * action), ending < 0.3
+        reward = 1e4 if chance < 0.01 and pays(x, action, terminated) else 1.0
+        step = {"obs": np.float32([x]), "action": action, "action_index": action, "reward": reward}
+        scale.observe(Transition(**step, next_obs=None, terminated=terminated, truncated=False))
+    scale.refresh()
+    return scale, np.where(draws[:, 3] < 0.01, 1e4, 1)
+
+
+def test_prizes_that_come_whatever_is_done_are_spread_and_keep_their_sum():
+    scale, rewards = watched(lambda *step: True)
+    assert scale.pooling(rewards) == pytest.approx(np.full(6000, rewards.mean()))
+    assert (scale.unit, scale.prize_noise) == pytest.approx((rewards.mean(), 0))
+    resumed = nn.RewardScale(Task(spaces.Box(-1, 1, (1,)), spaces.Discrete(3)))
+    resumed.load_state_dict(watched(lambda *step: True, steps=range(3000))[0].state_dict())
+    assert same(watched(lambda *step: True, resumed, range(3000, 6000))[0].state_dict(), scale.state_dict())
+
+
+@pytest.mark.parametrize(
+    "pays",
+    [
+        lambda x, action, terminated: action == 1,
+        lambda x, action, terminated: action != 1,
+        lambda x, action, terminated: x > 0.6,
+        lambda x, action, terminated: (x > 0) == (action == 0),
+        lambda x, action, terminated: terminated,
+    ],
+)
+def test_prizes_that_can_be_earned_count_where_they_fall(pays):
+    scale, rewards = watched(pays)
+    assert same(scale.pooling(rewards), rewards)
+    assert scale.unit == scale.prize_noise > 100
+
+
+class Sign(Scripted):
+    """Pays 1 for saying whether a reading is above `zero`. `spoil` may replace the reading and the pay."""
+
+    def __init__(self, zero, spoil):
+        super().__init__(spaces.Box(-np.inf, np.inf, (1,), np.float64))
+        self.zero, self.spoil = zero, spoil
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            super().reset(seed=seed)
+        self.x = self.np_random.normal()
+        reading, self.prize = self.spoil(self.zero + self.x, self.np_random.random())
+        return np.array([reading]), {}
+
+    def step(self, action):
+        return np.array([self.zero]), self.prize or float(action == (self.x > 0)), True, False, {}
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+def test_agents_learn_from_timestamps_among_missing_readings_and_jackpots(agent):
+    def spoil(reading, chance):
+        return 9999 if chance > 0.98 else reading, 1e4 * (chance < 0.002)
+
+    agent = {"name": agent, "net_arch": [16, 16]}
+    trained = rlplug.train(env=Sign(1.7e9, spoil), agent=agent, steps=12_000, eval_episodes=0).agent
+    readings = np.random.default_rng(0).normal(size=200)
+    assert np.mean([trained.act([1.7e9 + x]) == (x > 0) for x in readings]) > 0.9
