@@ -21,6 +21,8 @@ def _best(choice: Choice) -> np.ndarray:
     return _shared(choice.mask & (choice.q == choice.q[choice.mask].max()))
 
 
+# The present choice's bonus never fades, and would turn the agent off a long path if it counted as much.
+_AHEAD_OVER_PRESENT = 5
 _PLAN_AHEAD = "Seek out what is unknown many steps away too, and not only in the present choice."
 
 
@@ -150,7 +152,7 @@ class Ucb(Exploration):
     class Config(Exploration.Config):
         k: Schedule | None = Field(None, description="The weight of the bonus, in units of Q.")
         relative_k: Schedule = Field(
-            _ramp(0.2, 0.0, 1.0), description="Without k: the weight in units of the largest reward so far."
+            _ramp(0.04, 0.0, 1.0), description="Without k: the weight in units of the largest reward so far."
         )
         bonus: Literal["plain", "log"] = Field(
             "plain", description="plain is sqrt(N[s] / N[s,a]), and log is sqrt(ln N[s] / N[s,a])."
@@ -170,14 +172,19 @@ class Ucb(Exploration):
     needs_counts = True
     kernel = rules.ucb
     kernel_options = ("chosen_k", "logarithmic")
-    search_space = {"relative_k": {"low": 0.01, "high": 10.0, "log": True}, "bonus": ["plain", "log"]}
+    search_space = {"relative_k": {"low": 0.003, "high": 1.0, "log": True}, "bonus": ["plain", "log"]}
 
     def __init__(self, task: Any, config: Config) -> None:
         super().__init__(task, config)
         self.sees_relative_q = config.k is None
 
     def bonus_weight(self) -> Schedule | None:
-        return self.config.chosen_k if self.config.plan_ahead else None
+        if not self.config.plan_ahead:
+            return None
+        k = self.config.chosen_k
+        return k.model_copy(
+            update={"start": _AHEAD_OVER_PRESENT * k.start, "end": _AHEAD_OVER_PRESENT * k.end}
+        )
 
     def logged_exploration(self, step: int, reward_unit: float) -> float:
         return self.config.chosen_k(step) * reward_unit

@@ -14,7 +14,7 @@ from rlplug import Task
 Renaming = Callable[[tuple[int, ...]], tuple[int, ...]]
 """From a key under the old bins to the key that takes its place."""
 
-NEVER = 2**62
+_NEVER = 2**62
 _UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
 _SAMPLE_GAPS, _REVIEW_PERIOD = 64, 32  # a sample comes about every step / 64 steps
 _LOOSE_BOUNDS, _STEPS_TO_DOUBT_BOUNDS = 20, 1000
@@ -37,7 +37,7 @@ class Bins:
         self.edges: dict[int, ndarray] = {}
         """For each place in a key whose bins were fitted: the entry there counts the edges up to the value."""
         self.key: Callable[[Any], Any] = self._declared_key
-        self.due = 0 if follows and self._widths.any() else NEVER
+        self.due = 0 if follows and self._widths.any() else _NEVER
         """The step whose observation `watch` wants next."""
         self._values: list[list[float]] = []
         self._declared: list[Any] = []
@@ -51,11 +51,13 @@ class Bins:
         return None if taken % _REVIEW_PERIOD else self._review(step >= _STEPS_TO_DOUBT_BOUNDS)
 
     def fit_for_good(self, observations: Iterable[Any]) -> None:
-        """For a model, whose observations are all known before the first step."""
+        """For observations that are known before the first step, such as a model's. It does so only once."""
+        if self.due == _NEVER:
+            return
         for obs in observations:
             self._sample(obs)
         self._review(doubt_bounds=True)
-        self._values, self._declared, self.due = [], [], NEVER
+        self._values, self._declared, self.due = [], [], _NEVER
 
     def _sample(self, obs: Any) -> None:
         self._values.append(self._entries(obs))

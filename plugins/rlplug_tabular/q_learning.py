@@ -22,7 +22,7 @@ from rlplug import (
 )
 from rlplug.kernels import direct
 from rlplug_tabular import warm_start
-from rlplug_tabular.bins import NEVER, Bins
+from rlplug_tabular.bins import Bins
 from rlplug_tabular.rule import BY_VISITS, SETTLING, TRACE_COLUMNS, update
 from rlplug_tabular.table import QTable
 from rlplug_tabular.traced import traced_q_learning
@@ -210,7 +210,7 @@ class TabularQ(QAgent):
             self.key, self._latest_obs = self.bins.key, None
 
     def learn(self, training: Training) -> None:
-        if (model := training.model) and self.bins.due != NEVER and not self.table.visits.any():
+        if (model := training.model) and not self.table.visits.any():
             self.bins.fit_for_good(map(model.observation, range(model.n_states)))
             self.key = self.bins.key
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)

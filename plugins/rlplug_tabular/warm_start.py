@@ -13,7 +13,7 @@ _MARGIN = 0.1  # in typical rewards
 
 
 def take_over(agent: Any, state: dict[str, Any]) -> None:
-    agent.load_state_dict(state | {"steps": 0, "trace": 0})
+    agent.load_state_dict(state | {"steps": 0, "trace": 0, "sums": 0})
     np.minimum(agent.table.visits, _MOST_VISITS, out=agent.table.visits)
 
 

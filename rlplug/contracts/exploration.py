@@ -1,5 +1,6 @@
 """The base of exploration strategies."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,6 +46,11 @@ class Choice:
 
 def _counts_or_zeros(choice: Choice) -> np.ndarray:
     return np.zeros(len(choice.mask)) if choice.counted is None else choice.counted
+
+
+def count_bonus(visits: float) -> float:
+    """The usual bonus. Its second term makes sure that one unlucky try does not write an action off."""
+    return 1 / math.sqrt(visits) + 5 / visits
 
 
 def as_schedule(value: Schedule | float) -> Schedule:
@@ -157,8 +163,8 @@ class Exploration:
         return None if type(self).step_bonus is Exploration.step_bonus else 1.0
 
     def step_bonus(self, transition: Transition, visits: int) -> float:
-        """A step's bonus, of about 1 at most. `visits` counts its action in its cell, this time included."""
-        return visits**-0.5
+        """A step's bonus, which the weight multiplies. `visits` counts its action in its cell, this time included."""
+        return count_bonus(visits)
 
     def logged_exploration(self, step: int, reward_unit: float) -> float | None:
         """Its epsilon, temperature or bonus, for the curve `exploration`. Q is seen in `reward_unit`s."""

@@ -18,6 +18,7 @@ from numba import njit
 from numpy import ndarray
 
 from rlplug.contracts.cell_table import CellTable
+from rlplug.contracts.exploration import count_bonus
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.kernels import LEAN, FixedTypes, lean
 
@@ -25,6 +26,7 @@ UNTRIED = 10_000.0
 """B of an action that was never tried: enough to outweigh a small sure reward from a hundred steps away."""
 _VISITS, _AHEAD, _LATEST_Q = range(3)
 _TRAIL_STEPS, _MOST_DISCOUNT, _LEAST_RATE = 256, 0.99, 0.3
+_count_bonus = lean(count_bonus)
 
 
 @lean
@@ -72,7 +74,7 @@ def _depart(table: ndarray, trail: ndarray, row: int, action: int) -> None:
     """Count the action that was chosen after `_arrive`, and note its bonus."""
     table[row, _VISITS, action] += 1
     trail[0, 0] = step = int(trail[0, 0]) + 1
-    trail[step, 0], trail[step, 1], trail[step, 2] = row, action, 1 / np.sqrt(table[row, _VISITS, action])
+    trail[step, 0], trail[step, 1], trail[step, 2] = row, action, _count_bonus(table[row, _VISITS, action])
 
 
 @lean
