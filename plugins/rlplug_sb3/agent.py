@@ -11,9 +11,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecNormalize
 
 from rlplug import Agent, RlplugError, Task, Training
+from rlplug_sb3 import warm_start
 from rlplug_sb3.actions import Wanted, actions_for, first_edition_actions, why_actions_do_not_fit
 from rlplug_sb3.hardware import fitting_threads, is_present
 from rlplug_sb3.logger import CurveLogger
@@ -30,7 +30,7 @@ from rlplug_sb3.replay import bytes_per_step, replay_state, restore_replay, shal
 from rlplug_sb3.sampling import drawing_from, has_distribution
 from rlplug_sb3.state import model_state, restore_model
 from rlplug_sb3.traced import traced_predict
-from rlplug_sb3.vector import RecordedVecEnv
+from rlplug_sb3.vector import NormalizedVecEnv, RecordedVecEnv
 
 Policy = Callable[[Any, Any], Any]
 
@@ -78,6 +78,9 @@ class Sb3Agent(Agent):
 
     step_sizes = ("learning_rate", "clip_range", "clip_range_vf")
     takes_entry_masks = True
+    inherited_options = ("policy", "policy_kwargs", "normalize", "use_sde")
+    warm_options = warm_start.OPTIONS
+    take_over, imitate = warm_start.take_over, warm_start.imitate
     algorithm: ClassVar[Any]
     actions: ClassVar[Wanted] = "any"
     """What the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""
@@ -127,6 +130,8 @@ class Sb3Agent(Agent):
             )
         self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self._first_budget = task.steps
+        self.lessons: dict[str, Any] | None = None
+        """What an off-policy model is held to for a while after imitating."""
         self._loaded: dict[str, Any] | None = None
         """A loaded state, until `learn` has made room for its replay."""
         self._translate(max(_EDITIONS))
@@ -184,7 +189,7 @@ class Sb3Agent(Agent):
         ]
         options["norm_obs"] &= bool(numeric)
         keys = numeric if isinstance(space, spaces.Dict) else None
-        return VecNormalize(env, gamma=self.config.gamma, norm_obs_keys=keys, **options)
+        return NormalizedVecEnv(env, gamma=self.config.gamma, norm_obs_keys=keys, **options)
 
     def learn(self, training: Training) -> None:
         config = self.config
@@ -202,6 +207,8 @@ class Sb3Agent(Agent):
         if self._loaded:
             self._restore_for_training(self._loaded)
         self._prepare()
+        if self.task.is_warm:
+            warm_start.prepare(self)
         callbacks: list[BaseCallback] = [_Sync(training)]
         if isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
             callbacks.append(_WaitForAnEpisode())
@@ -309,6 +316,8 @@ class Sb3Agent(Agent):
 
     def state_dict(self) -> dict[str, Any]:
         state = {"first_budget": self._first_budget, "edition": self._edition, **model_state(self.model)}
+        if self.lessons:
+            state["lessons"] = {"resume": self.lessons}
         if self._loaded and "resume" in self._loaded:
             return {**state, "resume": shallow_copy(self._loaded["resume"])}
         buffer = getattr(self.model, "replay_buffer", None)
@@ -318,6 +327,7 @@ class Sb3Agent(Agent):
         if (edition := state.get("edition", 1)) != self._edition:
             self._translate(edition)
         self._loaded, self._first_budget = state, state["first_budget"]
+        self.lessons = state.get("lessons", {}).get("resume")
         restore_model(self.model, state)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlplug import Task, Transition
 from rlplug_sb3.actions import Actions
@@ -84,3 +84,12 @@ class RecordedVecEnv(VecEnv):
 
     def close(self) -> None:
         pass  # the core closes what it built
+
+
+class NormalizedVecEnv(VecNormalize):
+    """`VecNormalize` for any observation."""
+
+    def get_original_obs(self) -> Any:
+        """Off-policy algorithms index these by two axes when an episode ends, and a Discrete's batch has one."""
+        obs = super().get_original_obs()
+        return obs[:, None] if isinstance(obs, np.ndarray) and obs.ndim == 1 else obs

@@ -26,7 +26,10 @@ def _scores(
         pairs.append(("return", f"{shown(summary['mean_return'])} {played} ({spread})"))
     if summary.get("value") is not None:
         pairs.append(("value", f"{shown(summary['value'])} exactly, discounted by gamma {gamma:g}"))
-    pairs += [("optimum", summary.get("optimal_value")), ("regret", summary.get("regret"))]
+    if summary.get("optimal_value") is not None:
+        how = "likewise" if summary.get("value") is not None else f"by gamma {gamma:g}"
+        pairs.append(("optimal value", f"{shown(summary['optimal_value'])}, discounted {how}"))
+    pairs.append(("regret", summary.get("regret")))
     return pairs + [
         (key, "not in info" if value is None else value) for key, value in summary.get("info", {}).items()
     ]
