@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug import Demonstration
+from rlplug import Demonstration, nn
 
 _TEMPERATURE = 0.1  # in typical rewards
 _LEAST_UPDATES, _MOST_UPDATES = 1_000, 5_000
@@ -14,13 +14,22 @@ _LEAST_UPDATES, _MOST_UPDATES = 1_000, 5_000
 def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     """Fill the replay and the lessons, and update as in training."""
     agent.lessons.fill(demonstrations, lambda step: step.advice_index, agent.rng)
+    replay = agent.replay
+    if not agent.config.replay:  # its own holds only the latest few steps
+        replay = nn.Replay(
+            agent.task,
+            2 * len(demonstrations),
+            agent.rng,
+            gamma=agent.config.gamma,
+            normalizer=agent.network.normalizer,
+        )
     for step in demonstrations:
-        agent.replay.add(step, None, agent.config.greedy_returns and step.action_index != step.advice_index)
+        replay.add(step, None, agent.config.greedy_returns and step.action_index != step.advice_index)
         if agent.config.scale_rewards:
             agent.rewards.observe(step)
     agent.rewards.refresh()
     for _ in range(min(max(len(demonstrations) // 2, _LEAST_UPDATES), _MOST_UPDATES)):
-        agent._update(agent.replay.sample(agent.batch_size, agent.rewards, 0.0, reuse=True))
+        agent._update(replay.sample(agent.batch_size, agent.rewards, 0.0, reuse=True))
         agent.target.follow(0.05)
     agent.target.follow(1.0)
     if agent.config.learning_starts is None:

@@ -112,9 +112,10 @@ class Ranking:
                 f" of test_env ({' '.join(setting_words(options)):.100})" if options else " of test_env"
             )
         notes[0] += "."
-        if (optimum := first.summary.get("optimal_value")) is not None:
+        if first.summary.get("optimal_value") is not None:
             notes[0] += (
-                f" Regret is the gap to the optimal value, {shown(optimum)} at gamma {first.summary['gamma']:g}."
+                " Regret is exactly what a policy loses against the best one, with rewards discounted by gamma "
+                f"{first.summary['gamma']:g}; 0 is optimal."
             )
         if any(agent.row["steps_to_threshold"] for agent in self.scored):
             notes[0] += f" The goal is a {self.score_name} of {shown(first.threshold)}."

@@ -50,6 +50,10 @@ def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]
 
 def _read(folder: Path) -> tuple[RunResult, Record]:
     record = RunFolder(folder).read_record()
+    if record.summary.get("status") == "saved":
+        raise RlplugError(
+            f"The agent in {folder} has no score. Compare rlplug.load(path).agent as one of agents."
+        )
     if (curve := finished_run(folder, record)) is None:
         raise RlplugError(f"The run in {folder} is not finished. 'rlplug resume' finishes it.")
     summary = record.summary

@@ -47,7 +47,12 @@ class Space:
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
         agent = Component(setup.agent.target or self.start.setup.agent.target, setup.agent.options)
-        settled = {"steps": self.start.steps, "env": self.start.setup.env, "agent": agent}
+        settled = {
+            "steps": self.start.steps,
+            "env": self.start.setup.env,
+            "agent": agent,
+            "memory": self.start.setup.memory,
+        }
         self._setup = setup.model_copy(update=settled)
         plan, ranges = self.start.agent, search.ranges
         if not ranges:
@@ -57,9 +62,10 @@ class Space:
                 ("exploration", plan.strategy, setup.exploration),
             ):
                 declared = found.cls.search_space if found else {}
-                ranges = ranges | {
-                    f"{key}.{k}": v for k, v in declared.items() if not (given and k in given.options)
-                }
+                settled_options = [*(given.options if given else ())]
+                if found and setup.init:  # the declared ranges are for a start from nothing
+                    settled_options += getattr(found.cls, "warm_options", ())
+                ranges = ranges | {f"{key}.{k}": v for k, v in declared.items() if k not in settled_options}
         self.ranges = Search.parse({"ranges": ranges}, "tune").ranges
         if not self.ranges:
             raise RlplugError(f"{plan.agent.name} declares nothing to tune. Give tune.ranges in the config.")

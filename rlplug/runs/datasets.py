@@ -123,6 +123,7 @@ def write_dataset(folder: Path, episodes: Sequence[Episode], spaces: Spaces, alg
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
+        partial = partial.resolve()  # Minari loses its way on a relative path
         (whole := partial / name).mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(
             whole / "data", *spaces, jpeg_encoding=False
