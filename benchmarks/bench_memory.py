@@ -83,7 +83,7 @@ def _header() -> None:
 def popgym() -> None:
     _header()
     for env in (position_only_cart_pole, repeat_previous):
-        for agent in ("dqn", "ppo"):
+        for agent in os.environ.get("AGENTS", "dqn ppo").split():
             measure(env, agent, 200_000, 0.95)
 
 

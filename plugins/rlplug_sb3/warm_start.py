@@ -29,7 +29,7 @@ def take_over(agent: Any, state: dict[str, Any]) -> None:
 def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     """Fit the policy to the advice, and the values to the returns. An off-policy model keeps the lessons."""
     model = agent.model
-    if not isinstance(model.policy, torch.nn.Module):
+    if not issubclass(type(model.policy), torch.nn.Module):
         raise RlplugError(f"init: {type(model).__name__} cannot imitate, as its policy is no torch module.")
     lessons = _lessons(agent, demonstrations)
     optimiser = torch.optim.Adam(model.policy.parameters())
@@ -42,7 +42,7 @@ def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
             optimiser.zero_grad()
             batch = _draw(agent, lessons)
             losses = _off_policy_losses if hasattr(model, "replay_buffer") else _on_policy_losses
-            sum(losses(agent, batch)).backward()
+            torch.autograd.backward(losses(agent, batch))
             optimiser.step()
     optimiser.zero_grad()
     for name, target in model.policy.named_children():

@@ -24,7 +24,7 @@ def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     rows = np.array([table.row(agent.key(step.obs)) for step in demonstrations])
     states, here = np.unique(rows, return_inverse=True)
     advised = np.zeros((len(states), agent.task.n_actions))
-    np.add.at(advised, (here, [step.advice_index for step in demonstrations]), 1)
+    np.add.at(advised, (here, np.array([step.advice_index for step in demonstrations])), 1)
     advice = advised.argmax(axis=1)
     values = _values(demonstrations, here, advice, agent.config.gamma)
 

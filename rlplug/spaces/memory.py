@@ -39,7 +39,7 @@ class MemorySettings:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "MemorySettings":
-        return cls(**data | {"rates": tuple(data["rates"])})
+        return cls(data["window"], tuple(data["rates"]), data["horizon"], data["for_table"])
 
     def as_setting(self) -> bool | int:
         """The config's `memory` that gives this window."""
@@ -62,7 +62,7 @@ class Memory:
         self.settings, self.env_space = settings, observation_space
         self.observations, self.actions = ObservationCoder(observation_space), ActionCoder(action_space)
         self.n_rows = settings.window + len(settings.rates)
-        self.thumbnails = [
+        self.thumbnails: list[Any] = [
             (leaf, layout, *map(_averaging, layout.channels_first[1:]))
             for leaf, layout in self.observations.images
         ]
@@ -98,16 +98,17 @@ class Memory:
             )
 
     def _added_spaces(self) -> dict[str, spaces.Box]:
-        settings, added = self.settings, {}
+        settings = self.settings
+        added: dict[str, Any] = {}
         if self.n_rows:
             is_whole = settings.for_table and not any(
                 _is_real(leaf.space) for leaf in self.observations.leaves
             )
             bound, dtype = (2**31 - 1, np.int64) if is_whole else (np.inf, np.float32)
-            added[MEMORY] = spaces.Box(-bound, bound, (self.n_rows * self.width,), dtype)  # type: ignore[arg-type]
+            added[MEMORY] = spaces.Box(-bound, bound, (self.n_rows * self.width,), dtype)
         if settings.horizon:
             top, dtype = (settings.horizon, np.int64) if settings.for_table else (1, np.float32)
-            added[STEPS_LEFT] = spaces.Box(0, top, (1,), dtype)  # type: ignore[arg-type]
+            added[STEPS_LEFT] = spaces.Box(0, top, (1,), dtype)
         return added
 
     def _seen_space(self) -> Any:

@@ -124,6 +124,12 @@ def test_a_resume_is_exact_and_does_not_need_the_source(tmp_path):
     assert same_agents(whole, resumed) and resumed.summary["init"] == whole.summary["init"]
 
 
+def test_an_sb3_agent_keeps_its_lessons_over_a_resume(tmp_path):
+    train(agent=_sb3("sb3-dqn"), init=rule, steps=100, out=tmp_path, stop_at=50)
+    resumed = rlplug.resume(tmp_path, env=Lock)
+    assert resumed.steps >= 100 and len(resumed.agent.lessons["advice"]) == 100
+
+
 def test_a_comparison_starts_its_learners_from_init_and_notices_another_source(tmp_path):
     def reused():
         how = {"env": "FrozenLake-v1", "steps": 20, "seeds": 1, "eval_episodes": 1, "workers": 0}
