@@ -184,6 +184,18 @@ class Network(_Callable):
         gradient = as_rows(gradient, (backend.kept_rows, self.n_outputs), "The gradient")
         return backend.backward(gradient, weights, extra) if weights or extra else None
 
+    def shrink_inputs(self, kept: float) -> None:
+        """Multiply the first layer's weights for the numbers by `kept`. Boards and a user's module are spared."""
+        backend: Any = self._backend
+        if not len(self._others):
+            return
+        if backend.name == "compiled":
+            mlp = backend.mlp if self.boards else backend
+            mlp.named(mlp.flat)["weight0"][: len(self._others)] *= kept
+        elif (weight := backend.learned.get("weight0")) is not None:
+            weight.data[: len(self._others)] *= kept
+        backend.kept_rows = 0
+
     def running(self) -> AbstractContextManager[Any]:
         """Within it, thread counts suit this network, and a GPU's convolutions are repeatable."""
         return self._backend.running()

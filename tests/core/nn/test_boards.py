@@ -212,3 +212,13 @@ def test_a_run_resumes_exactly():
     whole = rlplug.train(env=Scripted(MIXED), steps=120, **settings)
     rlplug.train(env=Scripted(MIXED), steps=60, out="run", **settings)
     assert same_agents(rlplug.resume("run", steps=120, env=Scripted(MIXED)), whole)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("space", [MIXED, MIXED["a_speed"]])
+def test_shrinking_the_inputs_touches_only_the_numbers_weights(space, compiled):
+    network = build(space, n_extra=1, compiled=compiled)
+    expected = network.weights()
+    expected["weight0"][:2] /= 2
+    network.shrink_inputs(0.5)
+    assert same(network.weights(), expected)
