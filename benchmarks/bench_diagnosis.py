@@ -29,7 +29,7 @@ SEEDS = range(5)
 SOUND = [
     *[(env, "tabular-q", {}) for env in ("FrozenLake-v1", "FrozenLake8x8-v1", "Taxi-v4", "CliffWalking-v1")],
     *[(env, "tabular-q", {}) for env in ("Blackjack-v1", "BreakfastCoffee-v0", "Depot-v0")],
-    ({"name": "Depot-v0", "max_episode_steps": 30}, "tabular-q", {}),
+    ({"name": "Depot-v0", "max_episode_steps": 30}, "dqn", {"steps": 30_000}),
     ("CartPole-v1", "dqn", {}),
     ("Acrobot-v1", "dqn", {"steps": 50_000}),
     ("Boiler-v0", "dqn", {"steps": 20_000}),

@@ -93,7 +93,8 @@ class Examination:
 
     def _has_unproven_lead(self, random_returns: list[float]) -> bool:
         random = Returns.of(random_returns)
-        return self._is_above(random, 0) and not self._is_above(random, _CLEARLY)
+        are_same = all(ours == theirs for ours, theirs in zip(self.evaluation.returns, random_returns))
+        return not are_same and self._is_above(random, 0) and not self._is_above(random, _CLEARLY)
 
     @property
     def _has_rare_prize(self) -> bool:

@@ -46,7 +46,7 @@ class _RandomAgent(Agent):
 class RandomPlay:
     """Meets the episodes that a score of this `seed` and `stream` meets.
 
-    Each walk ends after `steps` steps or `episodes` episodes, and all are over after `seconds`.
+    Each walk ends after `steps` steps or `episodes` episodes, and each question is given up after `seconds`.
     """
 
     problem: Problem
@@ -58,12 +58,9 @@ class RandomPlay:
     tally: Tally = field(default_factory=Tally)
     wrapper_statistics: list[Any] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self._deadline = time.perf_counter() + self.seconds
-
-    def _walk(self, choices: int = 0) -> Generator[Moment, None, None]:
+    def _walk(self, seconds: float, choices: int = 0) -> Generator[Moment, None, None]:
         """`choices` seeds the actions alone."""
-        task = self.problem.task(choices)
+        task, deadline = self.problem.task(choices), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics
         agent, steps = _RandomAgent(task, None), 0
         with own_global_generators(self.seed), closing(self.problem.supply.open_apart()) as env:
@@ -72,14 +69,14 @@ class RandomPlay:
                 for moment in player.episode(number):
                     yield moment
                     steps += moment.action is not None
-                    if steps > self.steps or time.perf_counter() > self._deadline:
+                    if steps > self.steps or time.perf_counter() > deadline:
                         return
 
     def returns(self, wants_more: Callable[[list[float]], bool]) -> list[float]:
         """After a first few episodes, it asks whether to go on to its limits."""
         found: list[float] = []
         has_asked = False
-        with closing(self._walk()) as moments:
+        with closing(self._walk(self.seconds)) as moments:
             for count, moment in enumerate(moments):
                 if moment.action is not None:
                     continue
@@ -92,7 +89,7 @@ class RandomPlay:
 
     def rewards_per_step(self) -> list[float]:
         """For an endless task: the mean reward of each stretch."""
-        with closing(self._walk()) as moments:
+        with closing(self._walk(self.seconds)) as moments:
             totals = [
                 moment.episode_return for moment in islice(moments, 0, _EPISODES * STRETCH + 1, STRETCH)
             ]
@@ -100,7 +97,7 @@ class RandomPlay:
 
     def watch_observations(self) -> ObservationWatch:
         watch, first = ObservationWatch(self.problem), None
-        with closing(self._walk()) as moments:
+        with closing(self._walk(self.seconds)) as moments:
             for moment in moments:
                 if first is not None:
                     watch.see(first.obs, moment.obs, moment.action is None)
@@ -122,15 +119,10 @@ class RandomPlay:
 
     def _compare_walks(self, length: int) -> tuple[int, int, int] | None:
         """None if two walks differ in what they are shown. Else the counts of other actions, episodes and steps."""
-        halfway = (time.perf_counter() + self._deadline) / 2
-        first = []
-        with closing(self._walk(0)) as moments:
-            for moment in islice(moments, length):
-                first.append((_shown(moment), digest_of(moment.action)))
-                if time.perf_counter() > halfway:
-                    break
+        with closing(self._walk(self.seconds / 2)) as moments:
+            first = [(_shown(moment), digest_of(moment.action)) for moment in islice(moments, length)]
         other_actions = episodes = steps = 0
-        with closing(self._walk(1)) as moments:
+        with closing(self._walk(self.seconds / 2, choices=1)) as moments:
             for (shown, action), moment in zip(first, moments):
                 if shown is None or _shown(moment) != shown:
                     return None
