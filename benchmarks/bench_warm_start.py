@@ -129,7 +129,7 @@ def _rows(cases: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
 
 
 def _listed(shares: Any) -> str:
-    return ", ".join(f"{share:.0%}" for share in shares)
+    return ", ".join(f"{share:.0%}" if np.isfinite(share) else "-" for share in shares)
 
 
 def from_the_rule() -> None:
@@ -184,12 +184,13 @@ def after_a_change() -> None:
                 [score(run.agent, after, seed) for run in [*runs, trained(after, agent, steps // 4, seed)]]
             )
         scratch, *others = np.array(table).T
+        base = np.where(scratch > 0, scratch, np.nan)  # of a score of nothing there is no share
         row(
             name,
             agent,
             f"{steps:,}",
             f"{scratch.mean():.1f}",
-            *(_listed(other / scratch) for other in others),
+            *(_listed(other / base) for other in others),
         )
 
 
