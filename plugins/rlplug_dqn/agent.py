@@ -3,6 +3,8 @@
 The network learns in units of a typical reward, so within an update all values and rewards are in those.
 """
 
+import math
+
 import numpy as np
 from numba import njit
 from numpy import ndarray
@@ -11,6 +13,8 @@ from rlplug import RlplugError, Task, Transition
 from rlplug.nn import Batch, Inputs
 from rlplug_dqn import warm_start
 from rlplug_dqn.base import DqnBase
+
+_DECAY_PERIOD = 32  # updates
 
 
 class Dqn(DqnBase):
@@ -68,8 +72,10 @@ class Dqn(DqnBase):
         self.network.backward(self.head.backward(gradient, len(q)))
         if self.lessons:
             warm_start.hold_to_lessons(self)
-        self.optimiser.step(self.learning_rate(self.steps))
+        self.optimiser.step(rate := self.learning_rate(self.steps))
         self.updates += 1
+        if self._input_decay and self.updates % _DECAY_PERIOD == 0:
+            self.network.shrink_inputs(math.exp(-_DECAY_PERIOD * self._input_decay * rate))
 
     def online_q(self, obs: Inputs, mask: ndarray | None = None) -> ndarray:
         """The online network's Q-values, (rows, actions). An action that `mask` forbids gets minus infinity."""

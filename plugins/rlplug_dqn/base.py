@@ -11,6 +11,7 @@ from rlplug_dqn.config import DqnConfig
 from rlplug_dqn.head import Head
 
 _LOGS, _LEAST_LOG_PERIOD = 200, 128  # in a run, and in updates
+_MANY_NUMBERS = 16
 
 
 class DqnBase(nn.DeepAgent, QAgent):
@@ -56,6 +57,9 @@ class DqnBase(nn.DeepAgent, QAgent):
         self._double, self._huber = config.double and config.target_network, config.loss == "huber"
         self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
         self._target_period = config.target_update_interval if config.target_network else 0
+        has_many_numbers = task.observations.n_numbers >= _MANY_NUMBERS and not task.memory
+        usual_decay = 0.5 if has_many_numbers else 0.0
+        self._input_decay = usual_decay if config.input_decay is None else config.input_decay
         self._log_period = max(task.steps // self.period * self._n_updates // _LOGS, _LEAST_LOG_PERIOD)
 
         self.head = Head(task.n_actions, config.dueling)

@@ -28,6 +28,12 @@ class DqnConfig(DeepAgent.Config):
     target_update_interval: Count = Field(4, ge=1, description="Steps between updates of the target network.")
     tau: float = Field(0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy.")
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
+    input_decay: float | None = Field(
+        None,
+        ge=0,
+        description="Weight decay on the numeric inputs, so that noise in them is not learned by heart. "
+        "By default 0.5 for an observation of 16 or more numbers without memory, and otherwise 0.",
+    )
     n_steps: Count = Field(
         5, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
     )
@@ -52,6 +58,8 @@ class DqnConfig(DeepAgent.Config):
     subprocesses: bool | None = Field(
         None, description="Whether the copies run in processes of their own. None: when it pays."
     )
+
+    when_not_stored = {"input_decay": 0.0}
 
     @model_validator(mode="after")
     def _priorities_need_replay(self) -> Self:
