@@ -88,7 +88,7 @@ def _finish(
     if last and not (visits or terminated):
         # A cell that only ever comes as time runs out cannot be explored, so its lure must fade.
         tries = table[int(trail[last, 0]), _VISITS, int(trail[last, 1])]
-        trail[last, 2] += discount * UNTRIED * 0.5**tries
+        trail[last, 2] += discount * UNTRIED * 0.9**tries
     _back_up(table, trail, 1, next_row if visits else -1, weight, discount)
     trail[0, 0] = 0
 
