@@ -110,7 +110,12 @@ class Network(_Callable):
         **changes: Any,
     ) -> None:
         given = {name: getattr(options, name) for name in NetworkOptions.model_fields} if options else {}
-        self.options = options = NetworkOptions.parse(given | changes, "Network")
+        options = NetworkOptions.parse(given | changes, "Network")
+        kind = network_kind(task, options)
+        if options.layer_norm is None:
+            # It magnifies the noise of each step, which hides the small gaps between values in a grid world.
+            options = options.model_copy(update={"layer_norm": kind != "board"})
+        self.options = options
         if n_outputs < 1 or n_extra < 0:
             raise RlplugError(f"A network cannot have {n_outputs} outputs and {n_extra} extra inputs.")
         if reason := why_network_does_not_fit(task, options, n_outputs):
@@ -124,7 +129,6 @@ class Network(_Callable):
         self.n_outputs = int(n_outputs)
         self.normalizer = (normalizer or Normalizer(coder.n_numbers)) if options.normalize else None
 
-        kind = network_kind(task, options)
         boards = boards_of(task, options) if kind == "board" else []
         n_inputs = len(other_columns(boards, coder.n_numbers)) + sum(board.n_features for board in boards)
         sizes = [n_inputs + n_extra, *hidden_layers(task, options), self.n_outputs]

@@ -29,7 +29,10 @@ class NetworkOptions(Options):
         description="Hidden layers: [128, 128], for boards [128], and for pictures [256] or [512].",
     )
     activation: Literal["relu", "tanh"] = Field("relu", description="What follows each hidden layer.")
-    layer_norm: bool = Field(True, description="Scale each hidden layer's activations to a mean square of 1.")
+    layer_norm: bool | None = Field(
+        None,
+        description="Scale each hidden layer's activations to a mean square of 1. By default, but for boards.",
+    )
     normalize: bool = Field(True, description="Standardise numeric observations by their running statistics.")
     device: str = Field(
         "auto",

@@ -74,7 +74,7 @@ def written_out(weights, boards, obs, numbers, extra):
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(("space", "boards"), BOARDS)
 def test_outputs_and_gradients_equal_autograds(space, boards, compiled):
-    network, rng = build(space, n_extra=2, compiled=compiled), np.random.default_rng(0)
+    network, rng = build(space, n_extra=2, compiled=compiled, layer_norm=True), np.random.default_rng(0)
     assert network.backend == ("compiled" if compiled else "torch on cpu")
     state = network.state_dict()
     state["weights"]["filter_bias0"] += 0.1
