@@ -47,7 +47,7 @@ class Dqn(DqnBase):
             for _ in range(self._n_updates):
                 self._update(self._next_batch())
         if self._target_period and steps % self._target_period == 0 and self.updates:
-            self.target.follow(self.config.tau)
+            self.target.follow(self.tau)
 
     def _next_batch(self) -> Batch:
         if not self._replays:

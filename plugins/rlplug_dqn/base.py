@@ -35,16 +35,18 @@ class DqnBase(nn.DeepAgent, QAgent):
 
     def __init__(self, task: Task, config: DqnConfig) -> None:
         super().__init__(task, config)
+        board = nn.Network.kind(task, config) == "board"
         pixels = bool(task.observations.images)
         falling = Schedule(
-            start=(2.5e-4 if pixels else 3e-3) / (3 if task.is_warm else 1),
+            start=(7e-4 if board else 2.5e-4 if pixels else 3e-3) / (3 if task.is_warm else 1),
             end=0,
             steps=max(task.steps, 1),
             fraction=None,
         )
         self.learning_rate = (config.learning_rate or falling).function()
         self.priority_correction = config.priority_correction.function()
-        self.batch_size = config.batch_size or (32 if pixels else 64)
+        self.batch_size = config.batch_size or (32 if board or pixels else 64)
+        self.tau = config.tau or (0.02 if board else 0.05)
         self.warm_up = (
             min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
         )
@@ -63,7 +65,9 @@ class DqnBase(nn.DeepAgent, QAgent):
         self._log_period = max(task.steps // self.period * self._n_updates // _LOGS, _LEAST_LOG_PERIOD)
 
         self.head = Head(task.n_actions, config.dueling)
-        self.network = nn.Network(task, self.head.n_outputs, self.rng, config, batch_size=self.batch_size)
+        # Values that start at 0 have no error until a reward comes. Unlearning random ones kills a board's units.
+        start: dict[str, Any] = {"batch_size": self.batch_size, "output_scale": 0.0 if board else 1.0}
+        self.network = nn.Network(task, self.head.n_outputs, self.rng, config, **start)
         self.target = nn.Target(self.network)
         self.optimiser = nn.Optimiser([self.network], config.max_grad_norm)
         self.rewards = nn.RewardScale(task)

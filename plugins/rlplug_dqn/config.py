@@ -14,10 +14,12 @@ class DqnConfig(DeepAgent.Config):
     """The algorithm's options. Those of the network come with the base."""
 
     learning_rate: Schedule | None = Field(
-        None, description="Adam's step size. By default it falls to 0 from 3e-3, or from 2.5e-4 with images."
+        None,
+        description="Adam's step size. By default it falls to 0 from 3e-3, with boards from 7e-4, "
+        "and with pictures from 2.5e-4.",
     )
     batch_size: Count | None = Field(
-        None, ge=1, le=2**16, description="Transitions in each update: 64, or 32 with images."
+        None, ge=1, le=2**16, description="Transitions in each update: 64, or 32 with boards or pictures."
     )
     buffer_size: Count = Field(1_000_000, ge=1, description="How many steps the replay holds.")
     learning_starts: Count | None = Field(
@@ -26,7 +28,12 @@ class DqnConfig(DeepAgent.Config):
     train_freq: Count = Field(4, ge=1, description="Steps of each copy of the environment between updates.")
     gradient_steps: Count = Field(1, ge=-1, description="Updates each time. -1 is one for each transition.")
     target_update_interval: Count = Field(4, ge=1, description="Steps between updates of the target network.")
-    tau: float = Field(0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy.")
+    tau: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="How far the target network then moves: 0.05, or 0.02 with boards. 1 is a copy.",
+    )
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
     input_decay: float | None = Field(
         None,
