@@ -1,9 +1,9 @@
 """Each strategy's options. The rules themselves are in `rules`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rlplug import Choice, Count, Exploration, Schedule, UnitSchedule
 from rlplug_exploration import rules
@@ -110,10 +110,10 @@ class Optimistic(EpsilonGreedy):
 
     class Config(EpsilonGreedy.Config):
         epsilon: UnitSchedule = Field(_ramp(0, 0, 1), description="The chance of a random action.")
-        initial_value: float | None = Field(
+        initial_value: float | Literal["ahead"] | None = Field(
             None,
-            description="Q of an untried action. By default the highest value that the model's rewards allow. "
-            "Without a model, planning ahead takes its place, or else it is 1 / (1 - gamma).",
+            description="Q of an untried action, or ahead to leave it to planning ahead. By default the highest value "
+            "that the model's rewards allow. Without a model it is ahead, or without planning 1 / (1 - gamma).",
         )
         plan_ahead: bool = Field(True, description=_PLAN_AHEAD)
         weight: Schedule = Field(
@@ -121,6 +121,12 @@ class Optimistic(EpsilonGreedy):
         )
 
         when_not_stored = {"plan_ahead": False}
+
+        @model_validator(mode="after")
+        def _ahead_needs_planning(self) -> Self:
+            if self.initial_value == "ahead" and not self.plan_ahead:
+                raise ValueError("initial_value: ahead needs plan_ahead")
+            return self
 
     warm_options = {}
     search_space = {"epsilon": [0.0, 0.01, 0.1, _ramp(0.3, 0.05, 1.0)]}
@@ -131,7 +137,7 @@ class Optimistic(EpsilonGreedy):
 
     def initial_q(self) -> float | None:
         if self.config.initial_value is not None:
-            return self.config.initial_value
+            return None if self.config.initial_value == "ahead" else self.config.initial_value
         if self.task.value_bound is not None or self.config.plan_ahead:
             return self.task.value_bound
         return 1 / max(1 - self.task.gamma, 1e-3)

@@ -24,6 +24,7 @@ class Learner(Protocol):
     table: QTable
     key: Callable[[Any], Any]
     rate_terms: Any
+    doubts_unvisited: bool
     exponent: float
     settling: tuple[int, float]
     sums: np.ndarray
@@ -66,7 +67,7 @@ def learn_on_model(agent: Learner, training: Training) -> None:
         ended = run(
             rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
             choice, model.mask is not None, explorer.strategy().needs_counts, largest, plan,
-            world, generator, training.time_limit or -1,
+            world, generator, training.time_limit or -1, agent.doubts_unvisited,
             table.q, table.visits, agent.config.gamma, agent.rate_terms, agent.exponent,
             agent.settling, agent.sums, agent.trace,
             agent.steps, steps, episode, ends, returns, lengths, actions,
@@ -85,6 +86,15 @@ def _copy_row(table: Any, row: int, out: Any) -> None:
     """Copy a row of `table` (rows, columns) into `out` (columns,)."""
     for column in range(len(out)):
         out[column] = table[uint64(row), column]
+
+
+@njit(inline="always", **LEAN)
+def _is_zero(counts: Any, row: int) -> bool:
+    """Whether a row of `counts` (rows, columns) adds up to 0."""
+    total = 0.0
+    for column in range(counts.shape[1]):
+        total += counts[uint64(row), column]
+    return total == 0
 
 
 @njit(inline="always", **LEAN)
@@ -124,7 +134,7 @@ def _compiled_run(plans: bool) -> Any:
     signature = _i8(
         types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1],
         _CHOICE, types.boolean, types.boolean, _f8s, _PLAN if plans else types.none,
-        _WORLD, typeof(np.random.default_rng()), _i8,
+        _WORLD, typeof(np.random.default_rng()), _i8, types.boolean,
         _LAYERS, _grid, _f8, _TERMS, _f8, types.Tuple((_i8, _f8)), _f8s, _grid,
         _i8, _i8, _f8s, _f8s, _f8s, _f8s, _i4s,
     )  # fmt: skip
@@ -134,7 +144,7 @@ def _compiled_run(plans: bool) -> Any:
 def _run(
     strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any,
     choice: Any, masked: bool, counted: bool, largest: Any, plan: Any,
-    world: Any, generator: Any, time_limit: int,
+    world: Any, generator: Any, time_limit: int, doubts_unvisited: bool,
     q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float,
     settling: Any, sums: Any, trace: Any,
     first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any, actions: Any,
@@ -185,9 +195,11 @@ def _run(
             outcome += uint64(chance <= draw)
         state, reward, next_row = next_state[outcome], rewards[outcome], -1
         if state >= 0:
-            next_row = rows[uint64(state)]
+            doubted = length + 1 == time_limit and doubts_unvisited and _is_zero(visits, rows[uint64(state)])
+            valued = before if doubted else state
+            next_row = rows[uint64(valued)]
             if masked:
-                _copy_row(masks, state, mask)
+                _copy_row(masks, valued, mask)
         rate, left = _value_at(rate_terms, step), (settling[0] - step) * settling[1]
         update(q, visits, row, action, reward, next_row, mask, gamma, rate, exponent, left, sums, trace, step)
         if len(largest) and abs(reward) > largest[0]:

@@ -29,6 +29,7 @@ from rlplug_tabular.traced import traced_q_learning
 
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
+_FADING_NEEDED = 7  # the log of how many times a high table's excess should shrink
 _MOST_SETTLING_STEPS = 2_000_000
 # In a run, and in steps. The compiled loop logs a quarter as often, so that either pays about 1% for it.
 _LOGS, _LEAST_LOG_PERIOD = 100, 1_000
@@ -86,9 +87,16 @@ class TabularQ(QAgent):
         # Optimism finds rewards that random actions miss, but pays only if it has the steps to fade.
         n_states = task.n_states or task.observations_count
         steps = task.steps or (COMPILED_STEPS if task.has_model else cls.default_steps)
-        if config.initial_q is None and n_states and steps >= _STEPS_FOR_OPTIMISM * n_states * task.n_actions:
-            return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05} if task.has_model else 0.1}
-        return cls.default_exploration
+        steps_each = steps / (n_states * task.n_actions) if n_states else 0
+        if config.initial_q is not None or steps_each < _STEPS_FOR_OPTIMISM:
+            return cls.default_exploration
+        if not task.has_model:
+            return {"name": "optimistic", "epsilon": 0.1}
+        # Where nothing terminates, a high table loses only 1 - gamma of its excess for each unit of summed rates.
+        if task.never_terminates and 2 * math.sqrt(steps_each) * (1 - config.gamma) < _FADING_NEEDED:
+            weight = {"start": 0.2, "end": 0, "fraction": 0.5}
+            return {"name": "optimistic", "epsilon": 0.1, "initial_value": "ahead", "weight": weight}
+        return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05}}
 
     @classmethod
     def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
@@ -114,6 +122,11 @@ class TabularQ(QAgent):
         self.key: Callable[[Any], Any] = self.bins.key
         self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
         self.explorer.defer_to_table(self._visits)
+        self.doubts_unvisited = self.explorer.prospects.table_plans
+        """Whether a truncation in a state that was never acted in bootstraps from the state before it.
+
+        Such a state may only ever come as time runs out, and then its high first value would never fade.
+        """
         rate = config.learning_rate
         if not isinstance(rate, Schedule):
             rate = Schedule.model_construct(start=BY_VISITS, end=BY_VISITS)
@@ -159,6 +172,10 @@ class TabularQ(QAgent):
         row = self._latest_row if obs is self._latest_obs else self.table.rows.get(self.key(obs))
         return np.zeros(self.task.n_actions) if row is None else self.table.visits[row]
 
+    def _visits_to(self, obs: Any) -> float:
+        row = self.table.rows.get(self.key(obs))
+        return 0.0 if row is None else self.table.visits[row].sum()
+
     def q_values(self, obs: Any) -> np.ndarray:
         return self.table.values(self.key(obs))
 
@@ -170,11 +187,14 @@ class TabularQ(QAgent):
 
     def observe(self, transition: Transition) -> None:
         obs, mask, table, steps = transition.obs, transition.next_mask, self.table, self.steps
+        next_obs = transition.next_obs
+        if transition.truncated and self.doubts_unvisited and not self._visits_to(next_obs):
+            next_obs, mask = obs, transition.mask
         if not self._remembers:  # the transition is a user's own, and the kernel checks nothing
             self.task.actions.check_index(transition.action_index)
             mask = None if mask is None or transition.terminated else self.task.mask_for(obs, mask)
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
-        next_row = -1 if transition.terminated else self._row(transition.next_obs)
+        next_row = -1 if transition.terminated else self._row(next_obs)
         (_, last_rate, ramp, _), (budget, share) = self.rate_terms, self.settling
         arguments = (
             table.q, table.visits, row, transition.action_index, float(transition.reward),

@@ -62,7 +62,9 @@ class Places:
         kept = np.sort(np.argsort(-gaps, kind="stable")[: len(points) // 2])
         self._count, self._radius = len(kept), max(self._radius, 0.999 * float(gaps[kept].min()))
         self._points[:, : len(kept)] = points[kept].T
-        return np.array([self._nearest(point, len(kept), widen=False)[0] for point in points])
+        moved = np.array([self._nearest(point, len(kept), widen=False)[0] for point in points])
+        moved[kept] = range(len(kept))  # even if a huge range has rounded two of them into one
+        return moved
 
     def _point(self, obs: Any) -> ndarray:
         features = np.ascontiguousarray(self._coder.features(obs), np.float32)

@@ -34,6 +34,8 @@ class Prospects:
         self._row = 0
         self.is_relative = bool(strategy.sees_relative_q)
         self.largest_reward = 0.0
+        self.table_plans = False
+        """Whether the strategy plans ahead through the agent's table, which starts high, and not a `lookahead`."""
         weight = strategy.bonus_weight()
         self.weight = as_schedule(weight or 0.0)
         self._weight_at = self.weight.function()
@@ -50,6 +52,7 @@ class Prospects:
     def defer_to_table(self, counts_of: Callable[[Any], ndarray]) -> None:
         self._counts_of = counts_of if self._needs_counts else None
         if self._prior is not None:  # a table that starts high plans ahead by itself
+            self.table_plans = self.lookahead is not None
             self._prior = self.lookahead = None
         if not self.lookahead:
             self._cells = None

@@ -55,6 +55,8 @@ class TaskFacts:
     value_bound: float | None = None
     """A value that no state exceeds. Like `n_states`, it is known where there is an exact model."""
     n_states: int | None = None
+    never_terminates: bool = False
+    """True if a model shows that only a time limit can end an episode."""
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)

@@ -110,6 +110,7 @@ class Problem:
             mask_source=self.mask_source,
             value_bound=self._value_bound,
             n_states=self.model.n_states if self.model else None,
+            never_terminates=bool(self.model and not self.model.can_end()),
             lookup=lookup,
         )
 

@@ -138,3 +138,41 @@ def test_the_compiled_loop_fits_its_bins_to_the_model(strategy):
         env=Dial, agent="tabular-q", exploration=strategy, steps=1000, eval_episodes=20
     ).summary
     assert (summary["loop"], summary["mean_return"]) == ("compiled", 1)
+
+
+class Hoard(rlplug.ModelEnv):
+    """Selling pays 1 and empties the shelf. Hoarding pays nothing, and its fullest shelf comes as time runs out."""
+
+    observation_space, action_space = spaces.Discrete(4), spaces.Discrete(2)
+
+    def starts(self):
+        return [(1.0, 0)]
+
+    def outcomes(self, state, action):
+        return [(1.0, min(state + 1, 3), 0.0, False)] if action else [(1.0, 0, 1.0, False)]
+
+
+def test_optimism_about_a_state_past_the_time_limit_does_not_last():
+    settings = {
+        "env": {"name": Hoard, "max_episode_steps": 3},
+        "gamma": 0.8,
+        "steps": 3000,
+        "eval_episodes": 1,
+    }
+    settings["exploration"] = {"name": "optimistic", "initial_value": 50, "epsilon": 0.2}
+
+    class Stepping(type(rlplug.make_agent("tabular-q", Hoard))):
+        def observe(self, transition):
+            super().observe(transition)
+
+    compiled, stepped = (rlplug.train(agent=agent, **settings) for agent in ("tabular-q", Stepping))
+    assert compiled.summary["mean_return"] == 3
+    assert compiled.agent.q_values(0) == pytest.approx([5, 4], abs=0.1)
+    assert np.array_equal(compiled.agent.table.q[:3], stepped.agent.table.q[:3])
+
+
+def test_an_endless_model_with_too_few_steps_for_a_high_table_to_fade_gets_none():
+    run = rlplug.train(
+        env={"name": Hoard, "max_episode_steps": 50}, agent="tabular-q", steps=2000, eval_episodes=1
+    )
+    assert (run.config["exploration"]["initial_value"], run.summary["regret"]) == ("ahead", 0)
