@@ -26,6 +26,7 @@ from rlplug.spaces.boards import Board
 # Multiplications in one batch's forward pass, from which on a second thread, or a GPU, is worth its cost.
 WORK_FOR_THREADS = 4_000_000
 WORK_FOR_GPU = 30_000_000
+WORK_FOR_THREADS_ON_BOARDS = 16_000_000  # only the dense layers' products can be shared
 
 
 class _Callable:
@@ -92,7 +93,7 @@ class Network(_Callable):
 
     `options` may be an agent's whole config, and `changes` are laid over it. `batch_size` only helps to
     choose threads and a device. `normalizer` is another network's, to share. `output_scale` multiplies
-    the last layer's first weights. `compiled=False` runs even an MLP on the CPU in torch.
+    the last layer's first weights. `compiled=False` runs even an MLP or a board network in torch.
     """
 
     def __init__(
@@ -134,9 +135,8 @@ class Network(_Callable):
         sizes = [n_inputs + n_extra, *hidden_layers(task, options), self.n_outputs]
         work = batch_size * count_weights(sizes)
         compilable = kind == "board" or (kind == "mlp" and not coder.images)
-        threads = options.threads or (
-            1 if compilable and work < WORK_FOR_THREADS * (4 if boards else 1) else None
-        )
+        is_light = work < (WORK_FOR_THREADS_ON_BOARDS if boards else WORK_FOR_THREADS)
+        threads = options.threads or (1 if compilable and is_light else None)
         device = _device(options.device, small=compilable and work < WORK_FOR_GPU)
         self._backend: Backend
         if compiled and compilable and device == "cpu":

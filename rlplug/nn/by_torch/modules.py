@@ -73,7 +73,11 @@ class BuiltInModule(nn.Module):
         with torch.no_grad():
             features = sum(tower(torch.zeros(1, *shape)).numel() for tower, shape in zip(self.towers, shapes))
         self.towers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.depth, self.layer_norm, self.tanh = len(sizes), options.layer_norm, options.activation == "tanh"
+        self.depth, self.layer_norm, self.tanh = (
+            len(sizes),
+            bool(options.layer_norm),
+            options.activation == "tanh",
+        )
         others = other_columns(self.boards, coder.n_numbers)
         self.register_buffer("others", torch.from_numpy(others), persistent=False)
         n_inputs = len(others) + features + sum(board.n_features for board in self.boards) + n_extra

@@ -1,7 +1,9 @@
 """The board network, held to a convolution that is written out cell by cell."""
 
 import copy
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -222,3 +224,14 @@ def test_shrinking_the_inputs_touches_only_the_numbers_weights(space, compiled):
     expected["weight0"][:2] /= 2
     network.shrink_inputs(0.5)
     assert same(network.weights(), expected)
+
+
+def test_a_run_from_before_the_board_network_keeps_its_own():
+    agent = {"name": "dqn", "net_arch": [8], "boards": False}
+    run = rlplug.train(env=Scripted(PICTURE), agent=agent, steps=40, eval_episodes=0, out="run")
+    record = json.loads(Path("run/run.json").read_text())
+    del record["config"]["agent"]["boards"]
+    Path("run/run.json").write_text(json.dumps(record))
+    obs = samples(PICTURE, 1)[0]
+    assert same(rlplug.load("run").agent.q_values(obs), run.agent.q_values(obs))
+    assert "filters0" not in rlplug.resume("run", steps=60, env=Scripted(PICTURE)).agent.network.weights()
