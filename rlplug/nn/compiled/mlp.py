@@ -137,7 +137,7 @@ class CompiledMlp(_Mlp):
         largest = max(n_in * n_out for n_in, n_out, _, _ in layout)
         blas_from = _PRODUCT_FOR_THREADS if threads != 1 or largest > _LARGEST_CACHED_LAYER else None
         shape = _Shape(
-            np.array(layout, np.int64), options.activation == "tanh", options.layer_norm, blas_from
+            np.array(layout, np.int64), options.activation == "tanh", bool(options.layer_norm), blas_from
         )
         super().__init__(sizes, shape, normalizer.affine if normalizer else _EMPTY, length)
         self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
