@@ -65,7 +65,7 @@ class Agent(ABC):
     def __init_subclass__(cls) -> None:
         # No author can forget these checks, and no user can hand an agent what training never would.
         guard_method(cls, "act", _checked_act)
-        guard_method(cls, "q_values", _checked_q_values)
+        guard_method(cls, "q_values", _with_checked_obs)
         guard_method(cls, "policy", _remembering)
         guard_method(cls, "sampling_policy", _remembering)
 
@@ -186,7 +186,7 @@ def _remembering(agent: Agent, method: Any, *arguments: Any, **named: Any) -> Po
     return RememberingPolicy(agent.task, policy)
 
 
-def _checked_q_values(agent: Agent, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
+def _with_checked_obs(agent: Agent, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
     return method(agent, agent.checked(obs), *more, **named)
 
 
@@ -241,6 +241,8 @@ class StepAgent(Agent):
         super().__init_subclass__()
         # So that neither the agent's author nor a user's own loop can forget the strategy.
         guard_method(cls, "observe", _observed_by_both)
+        if "explore" in vars(cls):  # the default leaves the check to `act`
+            guard_method(cls, "explore", _with_checked_obs)
 
     @abstractmethod
     def observe(self, transition: Transition) -> None: ...
@@ -269,7 +271,7 @@ class StepAgent(Agent):
     def _chooser(self) -> Choose:
         """The loop's form of `explore`, which adds the action's index."""
         # An illegal choice is left to the recorder, so that it is counted.
-        explore = unswapped(self.act) if type(self).explore is StepAgent.explore else self.explore
+        explore = unswapped(self.act) if type(self).explore is StepAgent.explore else unguarded(self.explore)
         indexed = self._indexer()
         return lambda obs, mask: indexed(explore(obs, mask))
 
@@ -343,7 +345,6 @@ class QAgent(StepAgent):
         return float((q if mask is None else q[mask]).max())
 
     def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
-        obs = self.task.checked(obs)
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
         return self.task.actions.action(index)
 

@@ -155,8 +155,9 @@ def _on_one_env(
         options = dict(agent.options)
         budgets = [options.pop(key) for key in ("steps", "n_timesteps") if key in options]
         own = {"steps": budgets[0]} if budgets else {}
-        own |= {key: options.pop(key) for key in ("memory", "init") if key in options}
         cls = resolve("agent", agent.target).cls
+        settings_among_options = options.keys() & {"memory", "init"} - cls.Config.model_fields.keys()
+        own |= {key: options.pop(key) for key in settings_among_options}
         if not cls.learns:
             own.setdefault("init", None)
         for strategy_label, strategy in strategies if cls.uses_exploration and strategies else [(None, None)]:

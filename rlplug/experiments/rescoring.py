@@ -55,7 +55,7 @@ def rescored(
         run = load(result.path, **objects)
         setup = run.variant(settings.get("test_env"), overrides)
         config = config_as_data(setup)
-        key = json.dumps([config[name] for name in ("env", "wrappers", "masks", "gamma")])
+        key = json.dumps([config[name] for name in ("env", "wrappers", "masks", "gamma", "finite_horizon")])
         if key not in problems:
             problems = {key: Problem(setup.env, setup)}  # a problem's runs follow each other
         evaluation = run.score_on(problems[key], setup, episodes)

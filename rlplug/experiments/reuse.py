@@ -18,10 +18,11 @@ from rlplug.runs.record import Record
 
 
 def identity(plan: RunPlan, *more: Any) -> str:
-    """Equal only for the same config, versions and code. What cannot be hashed is never equal."""
-    if keys_with_objects(plan.config) or None in plan.provenance.sources.values():
+    """Equal only for the same config, versions, code and init. What cannot be hashed is never equal."""
+    init = [plan.source.digest()] if plan.source else []
+    if keys_with_objects(plan.config) or None in [*plan.provenance.sources.values(), *init]:
         return uuid.uuid4().hex[:10]
-    described = json.dumps([plan.config | {"seed": None}, dict(plan.provenance), more], sort_keys=True)
+    described = json.dumps([plan.config | {"seed": None}, dict(plan.provenance), more, *init], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:10]
 
 

@@ -19,7 +19,7 @@ from rlplug.training.curve import Curve
 from rlplug.training.resuming import is_done
 
 _LONGEST_SUFFIX = 48
-_PROBLEM_KEYS = ("wrappers", "gamma", "masks", "test_env")
+_PROBLEM_KEYS = ("wrappers", "gamma", "masks", "finite_horizon", "test_env")
 
 
 def finished_run(path: Path, record: Record) -> Curve | None:
@@ -96,8 +96,10 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
             hidden = [record.model, sources["env"], sources.get("registration"), data]
             problem = problems.add((result.env,), options, hidden)
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
-            options |= {key: config[key] for key in ("steps", "target_return", "eval_env")}
-            hidden = [sources, config["agent"]["name"]]
+            options |= {key: config[key] for key in ("steps", "target_return", "eval_env", "memory")}
+            init = result.summary.get("init") or {}
+            options["init"] = Path(init["source"]).name if init else None
+            hidden = [sources, config["agent"]["name"], init.get("digest")]
             # If one seed gave two results, they differ in something that was not stored, such as a closure.
             scores = [result.summary["mean_return"], result.summary["training_return"]]
             earlier = seen[problem, result.exploration, _text([options, hidden]), result.seed]

@@ -211,6 +211,8 @@ def _confirmed(
         raise RlplugError(f"The best trial, {options}, failed on a fresh seed: {errors[0]}")
     tuned, untuned = candidates.scores_of(winner, start), candidates.scores_of(start, winner)
     defaults = config_as_data(RunConfig.parse({"env": "", "agent": ""}, ""))
+    if space.start.setup.init:
+        defaults["memory"] = None  # left out, it would be the source's
     config = {
         key: value for key, value in config_as_data(space.setup(options)).items() if value != defaults[key]
     }

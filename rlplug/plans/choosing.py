@@ -52,6 +52,7 @@ def _learners(suited: list[_Suited], env_name: str, take_strategies: bool) -> li
 
 def _suited(task_for: TaskFor) -> list[_Suited]:
     """Best first, and then by name."""
+    task_for(Agent)  # a setting that the problem cannot have is the user's to hear of
     found = []
     for entry in catalog().entries("agent"):
         try:

@@ -131,7 +131,6 @@ class RunPlan:
             if problem is not training:
                 registrations[f"{role} registration"] = problem.registration
         sources = {role: source_fingerprint(target) for role, target in code.items()}
-        sources |= {"init": self.source.digest()} if self.source else {}
         return Provenance(
             model=training.fingerprint, sources=sources | registrations, versions=versions(code.values())
         )

@@ -116,6 +116,6 @@ def _changed_code(plan: RunPlan, record: Record) -> list[str]:
     code = [role for role, mark in now.sources.items() if record.sources.get(role) != mark]
     upgraded = [name for name, number in now.versions.items() if record.versions.get(name, number) != number]
     return [
-        *(f"the code of the {role}" for role in code if not role.endswith(("registration", "init"))),
+        *(f"the code of the {role}" for role in code if not role.endswith("registration")),
         *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in upgraded),
     ]

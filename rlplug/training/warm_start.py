@@ -26,11 +26,13 @@ def warm_start(plan: RunPlan, agent: Agent) -> None:
     problem = plan.problems.training
     source = plan.source or open_source(plan.setup.init, problem)
     teacher = source.agent
+    if teacher and teacher.learns:
+        _require_same_normalizers(teacher, problem)
     is_same_kind = teacher is not None and type(teacher) is type(agent)
     obstacle = _why_not_take_over(teacher, agent) if teacher and is_same_kind else None
     with own_global_generators(stream_seed(agent.task.seed, "warm start")):
         if teacher and is_same_kind and not obstacle:
-            how = _take_over(teacher, agent, problem)
+            how = _take_over(teacher, agent)
         elif type(agent).imitate is Agent.imitate:
             raise RlplugError(
                 f"init: {plan.agent.agent.name} cannot imitate, as it does not define imitate(demonstrations). It "
@@ -63,14 +65,17 @@ def _same_bounds(first: Any, second: Any) -> bool:
     return all(np.array_equal(a.low, b.low) and np.array_equal(a.high, b.high) for a, b in boxes)
 
 
-def _take_over(teacher: Agent, agent: Agent, problem: Problem) -> dict[str, Any]:
-    statistics = teacher.task.wrapper_statistics
-    if len(statistics) != _normalizers(problem):
+def _require_same_normalizers(teacher: Agent, problem: Problem) -> None:
+    theirs, ours = len(teacher.task.wrapper_statistics), _normalizers(problem)
+    if theirs != ours:
         raise RlplugError(
-            f"init: it was trained behind {len(statistics)} NormalizeObservation, and {problem.name} has "
-            f"{_normalizers(problem)}. Give it the same wrappers."
+            f"init: it was trained behind {theirs} NormalizeObservation, and {problem.name} has {ours}. "
+            "Give it the same wrappers."
         )
-    agent.task.wrapper_statistics = copy.deepcopy(statistics)
+
+
+def _take_over(teacher: Agent, agent: Agent) -> dict[str, Any]:
+    agent.task.wrapper_statistics = copy.deepcopy(teacher.task.wrapper_statistics)
     agent.take_over(without_resume(teacher.state_dict()))
     return {"how": "took over", "steps": 0}
 
