@@ -49,6 +49,10 @@ class Examination:
             return [found]
         if self._score is None:
             return []
+        if (
+            self.evaluation.capped and not self.endless
+        ):  # an extrapolated score is no rival to episodes that end
+            return [found] if (found := self._loop()) else []
         symptoms = self._values_beyond_returns(), self._loop() or self._below_training(), self._like_random()
         return [found for found in symptoms if found]
 
@@ -137,7 +141,7 @@ class Examination:
 
     def _values_beyond_returns(self) -> Finding | None:
         score, history, played = self._score, self.history, self.evaluation
-        if self.endless or not self.sees_own_rewards or played.capped or score is None:
+        if self.endless or not self.sees_own_rewards or score is None:
             return None
         # Luck alone takes the best of n episodes about this far above their mean.
         luck = (math.sqrt(2 * math.log(history.episodes)) + 1) * score.deviation + 0.05 * abs(score.mean)

@@ -17,6 +17,7 @@ from rlplug.plans.agent_plan import shape_of
 from rlplug.plans.run_plan import RunPlan
 from rlplug.plans.sources import Source, open_source
 from rlplug.runs.checkpoint import without_resume
+from rlplug.spaces.boards import is_surely_a_board
 from rlplug.spaces.leaves import leaves
 from rlplug.training.demonstrating import demonstrations_of, played_by
 
@@ -53,7 +54,16 @@ def _why_not_take_over(teacher: Agent, agent: Agent) -> str | None:
         return "its actions have other bounds"
     if agent.keeps_table and not _same_bounds(teacher.task.env_spaces[0], agent.task.env_spaces[0]):
         return "its observations have other bounds"
+    if _grid_readings(teacher.task) != _grid_readings(agent.task):
+        return "its grids or images have other bounds"
     return None
+
+
+def _grid_readings(task: Task) -> list[Any]:
+    """What a network takes from bounds: the levels of each board, and the scale of each image."""
+    coder = task.observations
+    boards = filter(is_surely_a_board, coder.boards)
+    return [(board.lowest, board.highest) for board in boards] + [layout.scale for _, layout in coder.images]
 
 
 def _memory_shape(task: Task) -> Any:

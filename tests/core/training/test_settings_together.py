@@ -11,6 +11,23 @@ from rlplug import RlplugError
 LAKE = {"env": "FrozenLake-v1", "steps": 30, "eval_episodes": 1}
 
 
+class Taught(rlplug.StepAgent):
+    def act(self, obs, mask=None):
+        return 0
+
+    def observe(self, transition):
+        pass
+
+    def imitate(self, demonstrations):
+        pass
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
 def train(**settings):
     return rlplug.train(agent="tabular-q", **LAKE | settings)
 
@@ -50,15 +67,9 @@ def test_finished_runs_share_a_row_if_they_started_from_the_same_weights(tmp_pat
 
 
 def test_an_agents_own_option_called_memory_stays_its_own_in_a_comparison():
-    class Remembering(rlplug.StepAgent):
-        class Config(rlplug.StepAgent.Config):
+    class Remembering(Taught):
+        class Config(Taught.Config):
             memory: int = 7
-
-        def act(self, obs, mask=None):
-            return 0
-
-        def observe(self, transition):
-            pass
 
     run = rlplug.compare(agents=[{"name": Remembering, "memory": 50}], seeds=1, workers=0, **LAKE).runs[0]
     assert run.config["agent"]["memory"] == 50 and run.config["memory"] is False
@@ -91,3 +102,13 @@ def test_explore_checks_its_observation(agent, env):
         rlplug.make_agent(agent, env).explore(obs * np.nan)
     with pytest.raises(RlplugError, match=r"agent\.wrap\(env\)"):
         rlplug.make_agent(agent, env, memory=True).explore(obs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "how"),
+    [((6, 6), np.int8, "imitated"), ((40, 40, 1), np.uint8, "imitated"), ((9, 4), np.float32, "took over")],
+)
+def test_weights_are_not_taken_over_where_other_bounds_change_what_a_network_sees(shape, dtype, how):
+    old, new = (Scripted(spaces.Box(0, top, shape, dtype)) for top in (3, 4))
+    heir = rlplug.make_agent(Taught, new, init=rlplug.make_agent(Taught, old), steps=5)
+    assert heir.task.started_from["how"] == how
