@@ -121,8 +121,16 @@ def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
     except Exception as error:
         _rescue(error, plugins)
         raise
-    emit({**run.summary, "path": run.path}, reports.run_text(run, plugins), as_json)
+    emit({**run.summary, "path": run.path}, reports.run_text(run, _to_name_again(run, plugins)), as_json)
     raise typer.Exit(code)
+
+
+def _to_name_again(run: Any, plugins: list[str]) -> list[str]:
+    """The plugins that were given, and the modules that names such as `module:Env-v0` imported."""
+    from rlplug.runs.folder import RunFolder
+
+    modules = [name for name in RunFolder(run.path).read_record().imports if not name.endswith(".py")]
+    return [*dict.fromkeys([*plugins, *modules])]
 
 
 def _rescue(error: Exception, plugins: list[str]) -> None:
@@ -131,7 +139,8 @@ def _rescue(error: Exception, plugins: list[str]) -> None:
     if isinstance(run, rlplug.Run) and run.path is None:
         try:
             run.save(tempfile.mkdtemp(prefix="rlplug-run-"))
-            note = f"What was learned is saved elsewhere. To go on: {command('resume', run.path or Path(), plugins)}"
+            resume = command("resume", run.path or Path(), _to_name_again(run, plugins))
+            note = f"What was learned is saved elsewhere. To go on: {resume}"
         except (RlplugError, OSError) as second:
             note = f"Nor could the run be saved elsewhere: {second}"
         error.__notes__[-1] = note
