@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Schedule, StepAgent, Task, Transition, nn
+from rlplug import Schedule, StepAgent, Task, Training, Transition, nn
 from rlplug.kernels import new_rng
 from rlplug_ppo import warm_start
 from rlplug_ppo.config import PpoConfig
@@ -68,6 +68,7 @@ class PpoBase(nn.DeepAgent, StepAgent):
         )
         self.noise = new_rng(self.rng)
         self.steps = self.updates = 0
+        self._is_in_run = False
         self._draws: dict[int, ndarray] = {}
         """For each copy, what was drawn for the step that it is taking."""
 
@@ -79,6 +80,13 @@ class PpoBase(nn.DeepAgent, StepAgent):
             or (None if actions.sizes or actions.n_numbers else "its actions leave nothing to choose")
             or nn.Network.unfit(task, config, actions.offsets[-1] + actions.n_numbers)
         )
+
+    def learn(self, training: Training) -> None:
+        self._is_in_run = True  # the core's loop plays just what was drawn, which spares each step a check
+        try:
+            super().learn(training)
+        finally:
+            self._is_in_run = False
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self.distribution.draw(self.actor.one(obs), 0, self.task.mask_for(obs, mask), GREEDY)[0]
@@ -98,10 +106,10 @@ class PpoBase(nn.DeepAgent, StepAgent):
     def value_estimate(self, obs: Any, mask: Any) -> float:
         return float(self._values([obs])[0])
 
-    def explore(self, obs: Any, mask: Any = None) -> Any:
+    def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
         if mask is not None or self.task.mask_source:
             mask = self.task.mask_for(obs, mask)
-        action, self._draws[0] = self.distribution.draw(self.actor.one(obs), 0, mask, self.noise)
+        action, self._draws[env_index] = self.distribution.draw(self.actor.one(obs), 0, mask, self.noise)
         return action
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
@@ -113,11 +121,10 @@ class PpoBase(nn.DeepAgent, StepAgent):
     def _draw_behind(self, transition: Transition) -> ndarray:
         """What `explore` drew for this step. In a user's own loop, the action may have come from elsewhere."""
         draw = self._draws.pop(transition.env_index, None)
-        if draw is not None and len(draw) == self.distribution.draw_size:
-            return draw
-        return self.distribution.draw_of(
-            transition.action, self.task.mask_for(transition.obs, transition.mask)
-        )
+        distribution = self.distribution
+        if draw is not None and (self._is_in_run or distribution.leads_to(draw, transition.action)):
+            return draw[: distribution.draw_size]
+        return distribution.draw_of(transition.action, self.task.mask_for(transition.obs, transition.mask))
 
     def _values(self, obs: Any) -> ndarray:
         """The critic's values (rows,), in the environment's own unit."""

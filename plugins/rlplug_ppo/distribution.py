@@ -53,6 +53,12 @@ class Distribution:
         flags[self._offsets[:-1] + entries] = True
         return np.concatenate([entries, numbers, flags], dtype=np.float32)[: self.draw_size]
 
+    def leads_to(self, draw: ndarray, action: Any) -> bool:
+        """Whether `action` is the one that `draw` stands for."""
+        entries, numbers = self._actions.split(action)
+        drawn = draw[self._n_entries : self._n_values].clip(-1, 1)
+        return np.array_equal(draw[: self._n_entries], entries) and np.allclose(drawn, numbers, atol=1e-3)
+
     def evaluate(self, outputs: ndarray, draws: ndarray, rows: ndarray) -> tuple[ndarray, float]:
         """The log-probability of each of `draws[rows]`, and the mean entropy. `outputs` has a row for each."""
         log_p, self._chances = np.empty(len(rows)), np.empty(outputs.shape, np.float32)

@@ -34,7 +34,6 @@ class SacBase(nn.DeepAgent, StepAgent):
         ),
         *("steps", "updates", "warm_up", "held"),
     )
-    warm_options = warm_start.OPTIONS
     inherited_options = (*nn.DeepAgent.inherited_options, "scale_rewards")
     take_over, imitate = warm_start.take_over, warm_start.imitate
 
@@ -85,7 +84,7 @@ class SacBase(nn.DeepAgent, StepAgent):
         )
         self.lessons = nn.Lessons(task, (size,))
         self.steps = self.updates = 0
-        self.held: list[Any] = [[0, 0.0, 0]] * config.n_envs
+        self.held: list[Any] = []
         """For each copy in the warm-up: which number is held, at what, and for how many more steps."""
 
     @classmethod
@@ -135,6 +134,7 @@ class SacBase(nn.DeepAgent, StepAgent):
         Holding them all would throw a body of many joints on its back, and teach it to get along there.
         """
         numbers = self.rng.uniform(-1, 1, self.task.actions.n_numbers)
+        self.held += [[0, 0.0, 0]] * (copy + 1 - len(self.held))
         which, value, left = self.held[copy]
         if not left:
             which, value, left = (

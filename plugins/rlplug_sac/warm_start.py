@@ -7,7 +7,6 @@ import numpy as np
 
 from rlplug import Demonstration, nn
 
-OPTIONS = {"ent_coef": "auto_0.01"}
 _LOG_STD = -2.0
 _WEIGHT = 10.0
 _NEAR_BOUND = 0.995  # tanh reaches the bounds themselves only at infinity

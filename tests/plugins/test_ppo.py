@@ -180,6 +180,25 @@ def test_it_learns_in_a_users_loop_from_actions_that_it_did_not_draw():
     assert agent.act(obs) == 2
 
 
+def test_a_users_loop_may_play_another_action_than_the_latest_draw():
+    agent = rlplug.make_agent("ppo", Scripted(actions=spaces.Discrete(50)))
+    played = [agent.explore(0), agent.explore(1)]
+    for number, action in enumerate(played):
+        agent.observe(
+            rlplug.Transition(
+                obs=number,
+                action=action,
+                action_index=action,
+                reward=0,
+                next_obs=0,
+                terminated=True,
+                truncated=False,
+            )
+        )
+    assert played[0] != played[1]
+    assert agent.rollout.actions().ravel().tolist() == played
+
+
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_a_resumed_run_ends_with_the_same_bits(name, n_envs):
