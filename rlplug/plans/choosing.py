@@ -52,7 +52,8 @@ def _learners(suited: list[_Suited], env_name: str, take_strategies: bool) -> li
 
 def _suited(task_for: TaskFor) -> list[_Suited]:
     """Best first, and then by name."""
-    task_for(Agent)  # a setting that the problem cannot have is the user's to hear of
+    # A setting that the problem cannot have is raised here, and not put down to each agent in turn.
+    task_for(Agent)  # type: ignore[type-abstract]
     found = []
     for entry in catalog().entries("agent"):
         try:
