@@ -87,6 +87,7 @@ class Softmax(Exploration):
             return self.temperature or self.relative_temperature
 
     warm_options = {"relative_temperature": _ramp(0.05, 0.01, 0.5)}
+    replaces = {"temperature": "relative_temperature"}
     kernel = rules.softmax
     kernel_options = ("chosen_temperature",)
     search_space = {"relative_temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
@@ -176,6 +177,7 @@ class Ucb(Exploration):
             return float(self.bonus == "log")
 
     needs_counts = True
+    replaces = {"k": "relative_k"}
     kernel = rules.ucb
     kernel_options = ("chosen_k", "logarithmic")
     search_space = {"relative_k": {"low": 0.003, "high": 1.0, "log": True}, "bonus": ["plain", "log"]}

@@ -78,13 +78,13 @@ class Bins:
                 continue
             fitted = _edges(low, high, self._count)
             new = np.searchsorted(fitted, values[:, place], "right")
-            if edges is not None:
+            if edges is None:
+                old = np.array([key[place] for key in self._declared])
+                if _bins_in_use(new) < _CLEARLY_BETTER * _bins_in_use(old):
+                    continue
+            else:
                 old = np.searchsorted(edges, values[:, place], "right")
-            elif _bins_in_use(new) < _CLEARLY_BETTER * _bins_in_use(
-                old := [k[place] for k in self._declared]
-            ):
-                continue
-            self.edges[place], moves[place] = fitted, _bin_mapping(np.array(old), new)
+            self.edges[place], moves[place] = fitted, _bin_mapping(old, new)
         if not moves:
             return None
         self.key = self._fitted_keyer()

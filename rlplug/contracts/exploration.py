@@ -111,6 +111,8 @@ class Exploration:
     """True to see Q-values in units of the largest reward so far, so that its defaults suit any scale."""
 
     search_space: ClassVar[dict[str, Any]] = {}
+    replaces: ClassVar[dict[str, str]] = {}
+    """For an option that, once given, takes another's place: that other, which `tune` then leaves alone."""
     warm_options: ClassVar[dict[str, Any]] = {}
     """Gentler defaults, for a run that has an `init`."""
 

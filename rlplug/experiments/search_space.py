@@ -63,6 +63,8 @@ class Space:
             ):
                 declared = found.cls.search_space if found else {}
                 settled_options = [*(given.options if given else ())]
+                replaces = getattr(found.cls, "replaces", {}) if found else {}
+                settled_options += [replaces[name] for name in settled_options if name in replaces]
                 if found and setup.init:  # the declared ranges are for a start from nothing
                     settled_options += getattr(found.cls, "warm_options", ())
                 ranges = ranges | {f"{key}.{k}": v for k, v in declared.items() if k not in settled_options}

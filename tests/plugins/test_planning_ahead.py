@@ -176,3 +176,12 @@ def test_a_run_stored_before_planning_goes_on_without_it():
     Path("run/run.json").write_text(json.dumps(record))
     assert same_agents(rlplug.resume("run"), rlplug.train(**settings))
     assert rlplug.load("run").agent.q_values(np.float32([4, 0, 0, 0])) == pytest.approx([100, 100])
+
+
+def test_tune_leaves_alone_the_relative_option_that_a_given_one_replaces():
+    agent, strategy = (
+        {"name": "tabular-q", "exponent": 1, "double": False},
+        {"name": "softmax", "temperature": 1},
+    )
+    with pytest.raises(RlplugError, match="nothing to tune"):
+        rlplug.tune(env=Lock, agent=agent, exploration=strategy, steps=20, workers=0)
