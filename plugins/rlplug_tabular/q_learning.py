@@ -87,7 +87,8 @@ class TabularQ(QAgent):
         # Optimism finds rewards that random actions miss, but pays only if it has the steps to fade.
         n_states = task.n_states or task.observations_count
         steps = task.steps or (COMPILED_STEPS if task.has_model else cls.default_steps)
-        steps_each = steps / (n_states * task.n_actions) if n_states else 0
+        n_actions = task.actions.count  # None for actions that `unfit` will refuse
+        steps_each = steps / (n_states * n_actions) if n_states and n_actions else 0
         if config.initial_q is not None or steps_each < _STEPS_FOR_OPTIMISM:
             return cls.default_exploration
         if not task.has_model:
