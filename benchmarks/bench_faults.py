@@ -62,7 +62,9 @@ def ending(verb: str, given: dict[str, Any], out: Any) -> tuple[Any, float]:
     runs = [found] if verb == "train" else [rlplug.load(run.path) for run in found.runs]
     weights = [digest_of(RunFolder(run.path).read_checkpoint().agent) for run in runs]
     curves = [[(row["step"], row["mean_return"]) for row in run.metrics] for run in runs]
-    return (weights, curves), min(run.metrics[-1]["reward_per_step"] for run in runs)
+    return (weights, curves), min(
+        [row for row in run.metrics if row["episodes"]][-1]["reward_per_step"] for run in runs
+    )
 
 
 @cache

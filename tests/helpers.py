@@ -80,6 +80,10 @@ def same_agents(first, second):
     return same(*states)
 
 
+def episode_rows(run):
+    return [row for row in run.metrics if row["episodes"]]
+
+
 def without_timings(metrics):
     return [{key: value for key, value in row.items() if key != "seconds"} for row in metrics]
 

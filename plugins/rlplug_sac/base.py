@@ -54,12 +54,9 @@ class SacBase(nn.DeepAgent, StepAgent):
         self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
-        self._n_updates = {None: config.n_envs, -1: self.period}.get(
-            config.gradient_steps, config.gradient_steps
-        )
-        self.target_entropy = {None: -size / 2, "auto": -size}.get(
-            config.target_entropy, config.target_entropy
-        )
+        steps, entropy = config.gradient_steps, config.target_entropy
+        self._n_updates = config.n_envs if steps is None else self.period if steps == -1 else steps
+        self.target_entropy = -size / 2 if entropy is None else -size if entropy == "auto" else entropy
 
         shape: dict[str, Any] = {"batch_size": self.batch_size}
         small: dict[str, Any] = {"net_arch": [64, 64]} if config.net_arch is None and not pixels else {}

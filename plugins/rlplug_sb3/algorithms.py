@@ -39,6 +39,7 @@ class A2c(Sb3Agent):
     """SB3's A2C."""
 
     algorithm = sb3.A2C
+    check_options = {"learning_rate": 3e-3, "n_steps": 16}
     search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
 
 

@@ -139,6 +139,10 @@ def merged_settings(
             value = [item for name in value for item in [e for e in entries if _names(e, name)] or [name]]
         if value is not None:
             data[key] = value
+    if isinstance(settings, str | Mapping):
+        raise RlplugError(
+            f'overrides is a list of settings, such as ["agent.n_envs=4"], and not {settings!r:.100}.'
+        )
     for setting in settings:
         path, value = read_setting(setting)
         data = with_value(data, path, value, setting)

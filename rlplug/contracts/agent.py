@@ -186,6 +186,11 @@ def _remembering(agent: Agent, method: Any, *arguments: Any, **named: Any) -> Po
     return RememberingPolicy(agent.task, policy)
 
 
+# Guarded here, the defaults are never copied into a subclass, where they would hide those of its other bases.
+guard_method(Agent, "policy", _remembering)
+guard_method(Agent, "sampling_policy", _remembering)
+
+
 def _with_checked_obs(agent: Agent, method: Any, obs: Any, *more: Any, **named: Any) -> Any:
     return method(agent, agent.checked(obs), *more, **named)
 

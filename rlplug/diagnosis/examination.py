@@ -173,6 +173,8 @@ class Examination:
         stuck = [episode for episode in episodes if episode.loop and episode.loop.reward_per_step <= 0]
         if self.endless or not stuck or has_nothing_to_show(self.scoring):
             return None
+        if self.agent.task.actions.n_numbers:  # a regulator that has settled holds one amount
+            return None
         if self._is_near_optimal or not self._does_harm(stuck):
             return None
         actions = min((episode.loop.actions for episode in stuck if episode.loop), key=len)

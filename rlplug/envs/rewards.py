@@ -25,13 +25,16 @@ class RewardTap(Wrapper[Any, Any, Any, Any]):
 
     _taps_rewards = True
     paid: float | None = 0.0
-    """None where the reward is a vector: then it is the wrapper above that says what a step pays."""
+    """None where the reward is a vector or not finite: then the wrapper above says what the step pays."""
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         reward: Any = result[1]
         if type(reward) is not float or not isfinite(reward):
-            reward = as_reward(reward) if np.size(reward) == 1 else None
+            try:
+                reward = as_reward(reward)
+            except BadValue:  # if the wrappers hand it on, the recorder names it
+                reward = None
         self.paid = None if reward is None or self.paid is None else self.paid + reward
         return result
 

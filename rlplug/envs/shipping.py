@@ -2,7 +2,8 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from rlplug.registry.discovery import import_module
 class Registrations:
     """What this process has that a fresh one lacks. The bytes pass between our own processes only."""
 
-    def __init__(self, env_names: Iterable[Any]) -> None:
+    def __init__(self, env_names: Iterable[Any], *, for_factories: bool) -> None:
         self._sources = [
             (source, Path(source).read_bytes() if source.endswith(".py") else None)
             for source in catalog().plugins.sources
@@ -28,6 +29,8 @@ class Registrations:
         entries = [catalog().find("env", name) for name in names]
         specs = [env_spec(entry) for entry in entries if entry.plugin == "gymnasium"]
         self._registrations = dumps((catalog().registered, specs))
+        # A factory may make any id that its program has registered.
+        self._other_specs = [*_other_specs()] if for_factories else []
         self._token = hashlib.sha256(repr(vars(self)).encode()).digest()
 
     def install(self) -> None:
@@ -43,6 +46,9 @@ class Registrations:
             import_module(module)
         registered, specs = cloudpickle.loads(self._registrations)
         catalog().registered.update(registered)
+        for payload in self._other_specs:
+            with suppress(Exception):
+                specs.append(cloudpickle.loads(payload))
         gymnasium.registry.update({spec.id: spec for spec in specs if spec.id not in gymnasium.registry})
         _installed.add(self._token)
 
@@ -52,6 +58,13 @@ class Registrations:
 
 
 _installed: set[bytes] = set()
+
+
+def _other_specs() -> Iterator[bytes]:
+    """Each apart, since one that cannot be sent may well not be needed."""
+    for spec in gymnasium.registry.values():
+        with suppress(Exception):
+            yield cloudpickle.dumps(spec)
 
 
 def dumps(value: Any) -> bytes:

@@ -125,7 +125,8 @@ class Supply:
     def _shipped(self) -> Callable[[bool], Copy]:
         from rlplug.envs.shipping import Registrations, dumps
 
-        builder, options = partial(Registrations([]).unpack, dumps(self._builder)), self._options
+        registrations = Registrations([], for_factories=callable(self._builder.env.target))
+        builder, options = partial(registrations.unpack, dumps(self._builder)), self._options
         first_draws = self._first_draws
         return lambda own_globals: open_copy(builder(), options, first_draws, own_globals=own_globals)
 

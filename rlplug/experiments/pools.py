@@ -70,7 +70,8 @@ def open_pool(
             if isinstance(builder.env.target, str)
         ]
         registrations = Registrations(
-            sorted({f"{module}:{name}" if module else name for module, name in names})
+            sorted({f"{module}:{name}" if module else name for module, name in names}),
+            for_factories=len(names) < len(builders),
         )
         packed: dict[int, tuple[Any, Any]] = {}
 

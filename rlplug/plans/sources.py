@@ -61,7 +61,8 @@ def _named(init: Component, problem: Problem) -> Source:
         raise RlplugError(f"{name} came from Python. Give it again, as in rlplug.resume(path, init=...).")
     if path.is_file():
         raise RlplugError(
-            f"{name} is a file. Name a run's folder or a dataset's. Another library's model can be given from "
+            f"{name} is a file. Name a run's folder or a dataset's: the manual's page on warm starts makes one "
+            "from a CSV log. Another library's model can be given from "
             "Python, once you have loaded it."
         )
     is_offered = bool(catalog().matches("agent", name))

@@ -53,9 +53,8 @@ class ActionCurves:
 
     def flush(self, step: int) -> None:
         """`step` is the one that the last of `played` led to."""
-        if not self.played:
-            return
-        for actions, last_step in self._by_stretch(step - len(self.played), self.played):
+        played, self.played[:] = self.played[:], []  # at once, as a signal or the watchdog may flush too
+        for actions, last_step in self._by_stretch(step - len(played), played):
             totals = []
             if self._sizes:
                 entries = _table(actions, self._coder.entry_leaves)[:, :_MOST_PARTS].astype(np.int64)
@@ -64,7 +63,6 @@ class ActionCurves:
                 totals += self._number_totals(_table(actions, self._boxes)[:, self._numbers])
             if totals:
                 self._logbook.add_totals(last_step, self._names, totals, len(actions))
-        self.played.clear()
 
     def add_indices(self, step: int, indices: np.ndarray) -> None:
         """Take the indices of the actions that follow `step`."""

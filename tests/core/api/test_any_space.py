@@ -192,9 +192,18 @@ def reason_to_refuse(agent, env):
         return "needs a finite set"
     if agent in ("tabular-q", "dqn", "sb3-dqn", "sb3-qrdqn") and math.prod(map(len, env.levels)) > 100_000:
         return "lists every action"
+    if agent == "sac" and (env.levels or all((box.low == box.high).all() for box in reals)):
+        return "needs continuous actions"
+    for box in reals if agent in ("ppo", "sac") else ():
+        if np.isinf(box.high).any() or (box.high == np.finfo(box.dtype).max).any():
+            return "say nothing about its range"
     if agent in CONTINUOUS and not any(isinstance(part, spaces.Box) for part in actions):
         return "needs continuous actions"
-    if agent.startswith("sb3") and not env.levels and all((box.low == box.high).all() for box in reals):
+    if (
+        agent.startswith(("sb3", "ppo"))
+        and not env.levels
+        and all((box.low == box.high).all() for box in reals)
+    ):
         return "nothing to choose"
     for box in reals if agent.startswith("sb3") else ():
         if np.isinf(box.high).any() or (agent in CONTINUOUS and (box.high == np.finfo(box.dtype).max).any()):

@@ -74,7 +74,7 @@ for name in ("munchausen", "c51"):
     settings = {"env": "CartPole-v1", "agent": {"name": name, "net_arch": [16]}, "steps": 1000, "eval_episodes": 0}
     rlplug.train(**settings, stop_at=500, out=name)
     assert same_agents(rlplug.resume(name), rlplug.train(**settings))
-    pixels = Scripted(spaces.Box(0, 255, (12, 12, 3), np.uint8), script=lambda env, action: {"reward": action})
+    pixels = Scripted(spaces.Box(0, 255, (26, 26, 3), np.uint8), script=lambda env, action: {"reward": action})
     small = {"name": name, "net_arch": [16], "batch_size": 8, "learning_rate": 3e-3}
     summary = rlplug.train(env=pixels, agent=small, steps=400, eval_episodes=2).summary
     assert (summary["backend"][:5], summary["mean_return"]) == ("torch", 5), summary

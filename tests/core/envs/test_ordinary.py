@@ -131,3 +131,21 @@ def test_whatever_an_environment_prints_stays_out_of_the_json(words):
         "--json",
     )
     assert json.loads(done.stdout)["path"] and "descriptor" in done.stderr
+
+
+def test_a_reward_of_nan_is_named_unless_a_wrapper_cleans_it():
+    def env():
+        return Scripted(script=lambda env, action: {"reward": np.nan if env.age == 3 else 1.0})
+
+    settings = {"env": env, "agent": "tabular-q", "steps": 20}
+    cleaned = rlplug.train(**settings, wrappers=[{"name": "TransformReward", "func": np.nan_to_num}])
+    assert cleaned.summary["mean_return"] == 4
+    with pytest.raises(RlplugError, match="At step 3, the reward is nan"):
+        rlplug.train(**settings, wrappers=[Summed])
+
+
+def test_a_factory_in_another_process_finds_what_its_program_registered():
+    gymnasium.register("Mine-v0", "gymnasium.envs.toy_text:TaxiEnv", max_episode_steps=7)
+    agent = {"name": "dqn", "n_envs": 2, "subprocesses": True}
+    run = rlplug.train(env=lambda: gymnasium.make("Mine-v0"), agent=agent, steps=28, eval_episodes=0)
+    assert run.summary["episodes"] == 4

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.monitor import Monitor
 
 import rlplug
-from helpers import python, write
+from helpers import episode_rows, python, write
 from rlplug.envs.state import Rewinder, State
 from stateful import Curriculum, Days, OneStep, zero
 
@@ -190,7 +190,7 @@ def test_a_handle_is_not_brought_back_by_a_resume():
                 shutil.rmtree(self.folder)
 
     rlplug.train(env=Scratch, agent="tabular-q", steps=400, stop_at=250, eval_episodes=1, out="run")
-    assert rlplug.resume("run", env=Scratch).metrics[-1]["reward_per_step"] >= 1
+    assert episode_rows(rlplug.resume("run", env=Scratch))[-1]["reward_per_step"] >= 1
 
 
 def test_an_environment_that_cannot_give_its_state_does_not_cost_the_agent():

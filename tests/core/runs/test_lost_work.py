@@ -16,7 +16,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation
 
 import rlplug
-from helpers import ROOT, cli, quick, same_agents, without_timings, write
+from helpers import ROOT, cli, episode_rows, quick, same_agents, without_timings, write
 from rlplug import RlplugError
 from rlplug.runs import locks
 from stateful import Curriculum
@@ -72,7 +72,7 @@ def test_a_fault_near_the_end_costs_no_step(agent, error):
     assert rlplug.load("run", env=env).evaluate(5) == caught.value.run.evaluate(5)
     run = rlplug.train(**settings)  # the same command goes on
     assert (run.summary["status"], run.steps >= 320) == ("finished", True)
-    assert run.metrics[-1]["mean_return"] >= run.metrics[-1]["mean_length"]  # so still at level 1
+    assert episode_rows(run)[-1]["reward_per_step"] >= 1  # so still at level 1
     assert np.isfinite(run.make_env().reset()[0]).all() and isinstance(run.make_env(), NormalizeObservation)
     with pytest.raises(RlplugError, match="already holds results"):
         rlplug.train(**settings)
@@ -359,7 +359,9 @@ def test_a_killed_experiment_leaves_no_worker_and_goes_on_where_it_was(verb, num
     assert [entry["step"] for entries in resumes for entry in entries] == [stopped_at]
     if verb == "compare":
         curves = [without_timings(found.runs[0].metrics) for found in (resumed, straight)]
-        assert curves[0][:50] == curves[1][:50] and curves[0][-1]["reward_per_step"] >= 2  # the level by then
+        assert (
+            curves[0][:50] == curves[1][:50] and episode_rows(resumed.runs[0])[-1]["reward_per_step"] >= 2
+        )  # the level by then
     else:
         assert (resumed.options, resumed.tuned, resumed.trials) == (
             straight.options,

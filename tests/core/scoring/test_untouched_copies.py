@@ -15,7 +15,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 
 import rlplug
-from helpers import CONTINUOUS, QUICK, ROOT, Scripted, python, quick, same_agents, write
+from helpers import CONTINUOUS, QUICK, ROOT, Scripted, episode_rows, python, quick, same_agents, write
 from rlplug import RlplugError
 from stateful import Days, OneStep, one, zero
 
@@ -197,7 +197,7 @@ def test_check_passes_an_environment_that_walks_through_its_data():
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=seed)[0] + self.day, {}
 
-    assert rlplug.check(Seen)
+    assert rlplug.check(lambda: Seen(per_action=1))
 
 
 def test_a_cursor_in_a_module_gives_one_score():
@@ -285,7 +285,7 @@ class Lives(OneStep):
 @pytest.mark.parametrize("agent", ["tabular-q", "sb3-ppo"])
 def test_a_game_of_three_lives_is_one_episode(problem, agent):
     run = rlplug.train(**problem, agent=quick(agent), steps=128)
-    assert [row["mean_return"] for row in run.metrics] == [30] * 4
+    assert [row["mean_return"] for row in episode_rows(run)] == [30] * 4
     assert run.evaluate(3).returns == [30] * 3
 
 
