@@ -5,9 +5,11 @@ import shlex
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 
+import make_tutorial
 import rlplug
 from helpers import ROOT, pip_install, python, write
 from rlplug.cli.main import main
@@ -22,7 +24,9 @@ def text_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(text_of(page)) and page != make_tutorial.PAGE],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, monkeypatch):
     program = ""
@@ -44,9 +48,25 @@ def test_the_examples_run(page, monkeypatch):
     python(write("page.py", program))
 
 
+def test_the_tutorial_runs_in_a_jupyter_kernel_and_prints_what_its_page_shows(tmp_path):
+    page, notebook = text_of(make_tutorial.PAGE), nbformat.read(make_tutorial.NOTEBOOK, 4)
+    assert notebook.cells == make_tutorial.notebook_of(page).cells, "run docs/make_tutorial.py"
+    printed = "".join(make_tutorial.printed_by(notebook, tmp_path).values())
+    assert "error:" not in printed
+    for line in "".join(re.findall(r"^```text\n(.*?)^```", page, re.MULTILINE | re.DOTALL)).splitlines():
+        # Figures depend on the processor's rounding, and so does what seeds can tell.
+        assert re.search(r"\d|These seeds", line) or " ".join(line.split()) in " ".join(printed.split())
+    assert (
+        sum("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+        == 2
+    )
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text_of(page))):
+        if path.startswith("https:"):
+            continue
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
