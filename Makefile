@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
+
+.PHONY: demo test bench bench-learning
 
 demo: .venv/installed
 	$(BIN)/rlplug compare examples/demo.yaml
@@ -13,9 +15,15 @@ test: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2
 
-bench: .venv/installed
+bench: .venv/peers
+	for script in $(filter-out $(LEARNING),$(wildcard benchmarks/bench_*.py)); do $(BIN)/python $$script || exit; done
+
+bench-learning: .venv/peers
+	for script in $(LEARNING); do $(BIN)/python $$script || exit; done
+
+.venv/peers: .venv/installed benchmarks/requirements.txt
 	$(BIN)/pip install -q -c constraints.txt -r benchmarks/requirements.txt
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -4,9 +4,11 @@ Every timing has a process of its own, because JAX and torch would share their t
 """
 
 import json
+import os
 import sys
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 from timing import at_each_thread_count, chosen, header, python, row, seconds
@@ -88,7 +90,16 @@ def best(side: str, case: tuple[Any, ...], steps: int, device: str = "cpu") -> t
     return max(at_each_thread_count(__file__, side=side, **given, steps=steps, device=device))
 
 
-def vectors() -> None:
+VECTORS = [
+    ("CartPole-v1", [64, 64], 32, 4, 300_000, 20_000),
+    ("Taxi-v4", [64, 64], 32, 4, 100_000, 10_000),
+    ("LunarLander-v3", [128, 128], 64, 4, 50_000, 8_000),
+    ("Acrobot-v1", [256, 256], 128, 1, 6_000, 3_000),
+    ("Acrobot-v1", [1024, 1024], 256, 1, 400, 300),
+]
+
+
+def vectors(cases: list[Any] = VECTORS) -> None:
     header(
         "Environment, layers, batch, steps an update",
         "rlplug",
@@ -97,13 +108,7 @@ def vectors() -> None:
         "Ratio to the faster",
         "rlplug, options on",
     )
-    for *case, ours, theirs in [
-        ("CartPole-v1", [64, 64], 32, 4, 300_000, 20_000),
-        ("Taxi-v4", [64, 64], 32, 4, 100_000, 10_000),
-        ("LunarLander-v3", [128, 128], 64, 4, 50_000, 8_000),
-        ("Acrobot-v1", [256, 256], 128, 1, 6_000, 3_000),
-        ("Acrobot-v1", [1024, 1024], 256, 1, 400, 300),
-    ]:
+    for *case, ours, theirs in cases:
         speed = partial(lambda side, steps: best(side, tuple(case), steps)[0])  # noqa: B023
         rlplug, sb3, sbx = speed("rlplug", ours), speed("sb3", theirs), speed("sbx", theirs)
         label = f"{case[0]}, {'×'.join(map(str, case[1]))}, {case[2]}, {case[3]}"
@@ -115,6 +120,21 @@ def vectors() -> None:
             f"{rlplug / max(sb3, sbx):.1f}",
             f"{speed('rlplug-options', ours):,.0f}",
         )
+
+
+def avx2() -> None:
+    """Two of the rows again, with every library held to the instructions of a processor without AVX-512."""
+    limits = {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    }
+    with patch.dict(os.environ, limits):
+        vectors([VECTORS[0], VECTORS[3]])
 
 
 def pixels(
@@ -161,4 +181,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["measure"]:
         measure(**json.loads(sys.argv[2]))
     else:
-        chosen([vectors, pixels, gpu])
+        chosen([vectors, avx2, pixels, gpu])

@@ -60,6 +60,22 @@ def command_lines(scale: int) -> dict[str, str]:
     }
 
 
+def policy_lines(scale: int) -> dict[str, str]:
+    """Like `command_lines`. The first names no agent, so `ppo` is chosen."""
+    shop = f"--env inventory --set env.items={4 * scale} --steps {scale}e4"
+    valve, boiler = (
+        f"--env {name} --set env.sensors={8 * scale} --steps {2 * scale}e3" for name in ("valve", "boiler")
+    )
+    return {
+        "`train`, ppo, 10,000 steps": f"train {shop} --out runs/shop#",
+        "`train`, sac, 2,000 steps": f"train {valve} --agent sac --out runs/valve#",
+        "`train`, dqn with `memory`, 2,000 steps": f"train {boiler} --set memory=true",
+        "`train --init`, ppo imitating sac": f"train {valve} --agent ppo --init runs/valve0",
+        "`eval --record`, 10 episodes": f"eval runs/valve0 --episodes {10 * scale} --record episodes#",
+        "`export` of ppo": "export runs/shop0 shop.onnx",
+    }
+
+
 def _cold_and_warm(words: str) -> list[str]:
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"NUMBA_CACHE_DIR": cache}
@@ -83,14 +99,14 @@ def first_commands() -> None:
         row(f"`{words.removesuffix('#')}`", *_cold_and_warm(words))
 
 
-def commands() -> None:
+def commands(lines: Callable[[int], dict[str, str]] = command_lines) -> None:
     header("Whole process, s", "Cold", "Warm", "Ten times larger: cold", "Warm")
-    for label in command_lines(1):
+    for label in lines(1):
         times = []
         for scale in SCALES:
             Path(f"x{scale}").mkdir(exist_ok=True)
             with chdir(f"x{scale}"):
-                times += _cold_and_warm(f"{command_lines(scale)[label]} --plugin {shlex.quote(PLUGIN)}")
+                times += _cold_and_warm(f"{lines(scale)[label]} --plugin {shlex.quote(PLUGIN)}")
         row(label, *times)
 
 
@@ -126,9 +142,29 @@ def _calls(scale: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def functions() -> None:
+def _policy_calls(scale: int) -> dict[str, Callable[[], Any]]:
+    folders, valve = (f"p{scale}-{number}" for number in count()), {"name": "Valve-v0", "sensors": 8 * scale}
+    shop = partial(rlplug.train, env={"name": "Inventory-v0", "items": 4 * scale}, steps=10_000 * scale)
+    short = partial(rlplug.train, steps=2_000 * scale)
+    source = short(env=valve, agent="sac")
+    return {
+        "train, ppo": shop,
+        "train, sac": partial(short, env=valve, agent="sac"),
+        "train, dqn with memory": partial(short, env=boiler(scale), memory=True),
+        "train, ppo imitating sac": partial(short, env=valve, agent="ppo", init=source),
+        "run.evaluate, recording": lambda: source.evaluate(10 * scale, record=next(folders)),
+        "export, ppo": partial(rlplug.export, shop(steps=1_000), "shop.onnx"),
+    }
+
+
+def policies() -> None:
+    commands(policy_lines)
+    functions(_policy_calls)
+
+
+def functions(calls: Callable[[int], dict[str, Any]] = _calls) -> None:
     header("In a running process, s", "Small", "Ten times larger")
-    small, large = map(_calls, SCALES)
+    small, large = map(calls, SCALES)
     for name in small:
         with redirect_stdout(io.StringIO()):
             times = medians(small[name], large[name])
@@ -177,4 +213,4 @@ def _each(act: Callable[[Any], Any], observations: list[Any]) -> None:
 if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        chosen([first_commands, commands, functions, beside_sb3])
+        chosen([first_commands, commands, functions, policies, beside_sb3])

@@ -59,6 +59,17 @@ class Boiler(gymnasium.Env[Any, Any]):
         return self.read(), -abs(self.heat), False, False, {}
 
 
+class Valve(Boiler):
+    """A boiler whose heat can be set anywhere from 0 to 2."""
+
+    def __init__(self, sensors: int = 8) -> None:
+        super().__init__(sensors)
+        self.action_space = spaces.Box(0, 2, (1,))
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
+        return super().step(float(action[0]))
+
+
 class Inventory(gymnasium.Env[Any, Any]):
     """Order up to five crates of each item a day. What would not fit on an item's shelf is masked."""
 
@@ -85,5 +96,6 @@ class Inventory(gymnasium.Env[Any, Any]):
 
 
 gymnasium.register("Inventory-v0", Inventory, max_episode_steps=100)
+gymnasium.register("Valve-v0", Valve, max_episode_steps=100)
 gymnasium.register("Depot-v0", Depot, max_episode_steps=100)
 gymnasium.register("Boiler-v0", Boiler, max_episode_steps=100)

@@ -33,7 +33,9 @@ def at_each_thread_count(script: str, **given: Any) -> list[Any]:
     for threads in sorted({1, min(os.cpu_count() or 1, 4)}):
         settings = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
         if threads == 1:
-            settings["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+            settings["XLA_FLAGS"] = (
+                f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false".strip()
+            )
         printed = python(
             script, "measure", json.dumps(given | {"threads": threads}), env=os.environ | settings
         )
