@@ -1,19 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are byte-compiled when they are first imported, since most of what is installed never is.
+unexport PYTHONDONTWRITEBYTECODE
 
 LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
 
-.PHONY: demo test bench bench-learning
+.PHONY: demo test lint pytest bench bench-learning
 
 demo: .venv/installed
 	$(BIN)/rlplug compare examples/demo.yaml
 
-test: .venv/installed
+test: lint pytest
+
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2
+
+pytest: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 bench: .venv/peers
 	for script in $(filter-out $(LEARNING),$(wildcard benchmarks/bench_*.py)); do $(BIN)/python $$script || exit; done
@@ -27,5 +33,5 @@ bench-learning: .venv/peers
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
 	touch $@

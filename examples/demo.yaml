@@ -1,14 +1,11 @@
-# Four agents from three plugins, and the baseline, with the same budget: rlplug compare examples/demo.yaml
+# Four agents from four plugins, and random play: rlplug compare examples/demo.yaml
 env: breakfast
-steps: 40_960  # a whole number of PPO's rollouts
+steps: 20_480  # a whole number of SB3's rollouts
 seeds: 5
 agents:
-  - tabular-q
+  - name: tabular-q
+    steps: 5e6  # a table learns each state apart, but its steps cost next to nothing
   - dqn
-  - name: sb3-dqn  # SB3's own defaults are meant for millions of steps
-    learning_rate: {start: 2e-3, end: 0}
-    n_steps: 3
-    target_update_interval: 250
-    exploration_fraction: 0.3
+  - ppo
   - sb3-ppo
   - random

@@ -17,6 +17,9 @@ from rlplug.registry.catalog import catalog
 # A shell's background job inherits an ignored SIGINT, and the tests of Ctrl-C would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# No test cuts the power, and thousands of flushes would each wait for the disk.
+os.fsync = lambda file: None
+
 settings.register_profile(
     "seeded",
     derandomize=True,

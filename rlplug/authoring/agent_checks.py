@@ -21,7 +21,8 @@ from rlplug.plans.resolving import resolve
 from rlplug.training.run import Run
 
 _SHORT = 400
-_BUDGETS = (3_000, 30_000)  # a slow learner gets the second before it is blamed
+BUDGETS = (3_000, 30_000)
+"""The steps on a probe. A slow learner gets the second before it is blamed."""
 
 
 class AgentChecks:
@@ -58,7 +59,7 @@ class AgentChecks:
 
     @cached_property
     def _trained(self) -> Run:
-        for steps in _BUDGETS:
+        for steps in BUDGETS:
             run = self._train(steps)
             if not any(
                 self._wrong_in(run, question) for question in QUESTIONS.values() if self._applies(question)
@@ -110,7 +111,7 @@ class AgentChecks:
             raise Skip("it does not learn")
         if self._cls.unfit(Task(probe.observation_space, probe.action_space), self._config):
             raise Skip("it does not take them")
-        for steps in (1_000, *_BUDGETS):
+        for steps in (1_000, *BUDGETS):
             agent = train(env=kind, steps=steps, **self._settings).agent
             chosen = [agent.policy(np.random.default_rng(0))(state, None) for state in range(2)]
             wrong = [state for state in range(2) if not probe.misses(state, chosen[state]).max() <= 1]

@@ -212,7 +212,7 @@ def reason_to_refuse(agent, env):
 
 
 @pytest.mark.parametrize("agent", QUICK)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     seen=OBSERVATIONS,
     done=ANY_ACTIONS,

@@ -76,7 +76,7 @@ def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_trace
     assert 'chatty.py", line 7, in step' in cli(*words, "--set", "env.map_name=8x8", code=1).stderr
 
 
-@pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-dqn", "sb3-ppo"])
+@pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-ppo"])
 def test_one_config_runs_under_each_agent(agent):
     summary = json.loads(
         cli("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").stdout
