@@ -45,14 +45,24 @@ def test_images_of_any_layout_are_learned(shape, axes):
     assert rlplug.evaluate(loaded, BrightSide(shape), episodes=20).mean_return == 1
 
 
-def test_an_image_and_other_parts_are_combined():
-    space = spaces.Dict(
-        view=spaces.Box(0, 255, (20, 20, 1), np.uint8), cell=spaces.Discrete(2), speed=spaces.Box(0, 1, (1,))
-    )
-    agent = rlplug.train(env=Scripted(space), agent=quick("dqn"), steps=64).agent
-    obs = {"view": np.zeros((20, 20, 1), np.uint8), "cell": 0, "speed": np.zeros(1)}
-    for change in ({"view": obs["view"] + 200}, {"cell": 1}, {"speed": np.ones(1)}):
-        assert not same(agent.q_values(obs), agent.q_values(obs | change))
+@pytest.mark.parametrize("network", ["board", "small-cnn"])
+def test_an_image_and_other_parts_are_combined(network):
+    """Each part holds one bit, and each entry of the action earns 1 for repeating its bit."""
+
+    class Bits(Scripted):
+        def reset(self, **arguments):
+            super().reset(**arguments)
+            self.bits = bright, cell, fast = self.np_random.integers(2, size=3)
+            view = np.zeros((16, 16, 1), np.uint8)
+            view[:3, :3] = 200 * bright
+            return {"view": view, "cell": cell, "speed": np.float32([fast])}, {}
+
+    view = spaces.Box(0, 255, (16, 16, 1), np.uint8)
+    space = spaces.Dict(view=view, cell=spaces.Discrete(2), speed=spaces.Box(0, 1, (1,)))
+    env = Bits(space, spaces.MultiBinary(3), 1, lambda env, action: {"reward": sum(action == env.bits)})
+    agent = {"name": "dqn", "network": network, "batch_size": 16, "learning_rate": 3e-3, "net_arch": [32]}
+    run = rlplug.train(env=env, agent=agent, exploration={"epsilon": 1}, steps=1500, eval_episodes=40)
+    assert run.summary["mean_return"] == 3
 
 
 def test_a_registered_module_serves_by_name():

@@ -16,7 +16,7 @@ from rlplug.nn.compiled.buffers import aligned_zeros, rounded_up
 from rlplug.nn.compiled.convolution import Convolution
 from rlplug.nn.compiled.mlp import CompiledMlp
 from rlplug.nn.compiled.products import LANES, multiply, transpose
-from rlplug.nn.inputs import NO_CODES, NO_EXTRA, Encoder, Inputs
+from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions
 from rlplug.spaces.boards import FILTERS, Board
@@ -71,20 +71,24 @@ class _BoardFunction:
 
     def for_one(self, encoder: Encoder) -> Callable[[Any], ndarray]:
         coder, front = encoder.coder, self.front
-        leaves = [each.board.leaf for each in front.convolutions]
+        grids = [np.zeros(each.board.leaf.space.shape, float32) for each in front.convolutions]
+        boards = [*zip(front.convolutions, front.split(self.flat), grids, (grid.reshape(1, -1) for grid in grids))]
+        features = np.zeros((1, front.n_features), float32)
         numbers = np.zeros((1, coder.n_numbers), float32)
         codes = np.zeros((1, coder.n_codes), np.int32) if coder.n_codes else NO_CODES
         inputs, nothing_else = Inputs(numbers, codes, []), Inputs(np.zeros((1, 0), float32), codes, [])
 
         def outputs(obs: Any) -> ndarray:
-            grids = [np.array(leaf.of(obs), float32, order="C") for leaf in leaves]
-            if any(grid.shape != leaf.space.shape for grid, leaf in zip(grids, leaves)):
-                raise ValueError("a board has another shape than its space")
+            for convolution, weights, grid, cells in boards:
+                given = convolution.board.leaf.of(obs)
+                if np.shape(given) != grid.shape:  # NumPy would spread a row over the grid
+                    raise ValueError("a board has another shape than its space")
+                grid[...] = given
+                convolution.forward(weights, cells, features)
             if codes.size:
                 codes[0] = encoder.codes(obs)
             if len(front.others):
                 numbers[0] = coder.numbers(obs)
-            features = self._features([grid.reshape(1, -1) for grid in grids], NO_EXTRA)
             return self.mlp.outputs(
                 front.without_boards(inputs) if len(front.others) else nothing_else, features
             )
@@ -128,6 +132,7 @@ class CompiledBoards(_BoardFunction):
         self.gradient, self.has_gradient = aligned_zeros(len(self.flat)), False
         self._kept: Any = None
         self.kept_rows = 0
+        self._room: list[ndarray] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": None, "kept_rows": 0}
@@ -143,14 +148,25 @@ class CompiledBoards(_BoardFunction):
         front, (cells, features) = self.front, self._kept
         self.mlp.backward(gradient, to_weights, False)
         weight, delta = self.mlp.first_layer()
-        of_features, of_extra = np.split(weight[len(front.others) :], [front.n_features])
+        first, last = len(front.others), len(front.others) + front.n_features
         if to_weights:
-            by_features = _times_transposed(delta, of_features)
+            by_features = self._times_transposed(delta, weight[first:last])
             if not self.has_gradient:
                 self.gradient[:], self.has_gradient = 0, True
             for convolution, part, values in zip(front.convolutions, front.split(self.gradient), cells):
                 convolution.backward(part, values, features, by_features)
-        return delta @ of_extra.T if to_extra else None
+        return delta @ weight[last:].T if to_extra else None
+
+    def _times_transposed(self, delta: ndarray, weight: ndarray) -> ndarray:
+        """delta @ weight.T, with rows of padding. Transposing the result is quicker than transposing the weights."""
+        rows, (height, width) = rounded_up(len(delta), LANES), weight.shape
+        if not self._room or len(self._room[-1]) != rows:
+            self._room = [aligned_zeros(width, rows), aligned_zeros(height, rows), aligned_zeros(rows, height)]
+        flipped, product, result = self._room
+        flipped[:, : len(delta)] = delta.T
+        multiply(weight, False, flipped, product)
+        transpose(product, result)
+        return result
 
     def stepped(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
@@ -164,17 +180,6 @@ class CompiledBoards(_BoardFunction):
 
     def running(self) -> AbstractContextManager[Any]:
         return self.mlp.running()
-
-
-def _times_transposed(delta: ndarray, weight: ndarray) -> ndarray:
-    """delta @ weight.T, with rows of padding. Transposing the result is quicker than transposing the weights."""
-    rows = rounded_up(len(delta), LANES)
-    flipped = aligned_zeros(delta.shape[1], rows)
-    flipped[:, : len(delta)] = delta.T
-    product, result = aligned_zeros(2, len(weight), rows)
-    multiply(weight, False, flipped, product)
-    transpose(product, result := result.reshape(rows, -1))
-    return result
 
 
 class BoardAdam:

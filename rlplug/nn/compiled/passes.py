@@ -41,8 +41,9 @@ def forward(
             if affine.size:
                 value = min(max((value - affine[0, i]) * affine[1, i], -_CLIP), _CLIP)
             x[row, i] = value
+        beside = x[row, n_numbers:]  # an index that might be negative would not be vectorised
         for i in range(extra.shape[1]):
-            x[row, n_numbers + i] = extra[row, i]
+            beside[i] = extra[row, i]
 
     for layer in range(len(layout)):
         n_in, n_out, n_real, start = layout[layer, 0], layout[layer, 1], layout[layer, 2], layout[layer, 3]

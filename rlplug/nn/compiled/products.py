@@ -73,6 +73,8 @@ def _tile(rows: int, vectors: int) -> Any:
 
 _wide_6, _wide_4, _wide_1 = _tile(6, _WIDE), _tile(4, _WIDE), _tile(1, _WIDE)
 _narrow_8, _narrow_1 = _tile(8, 1), _tile(1, 1)
+_LONG = 8  # vectors across a lone row, whose sums would otherwise each wait for the last
+_long_1 = _tile(1, _LONG)
 
 
 @njit(**LEAN)
@@ -81,6 +83,9 @@ def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) ->
     rows, width = c.shape
     row_step, depth_step = (1, rows) if a_transposed else (a.shape[1], 1)
     column = 0
+    while rows == 1 and column + _LONG * LANES <= width:
+        _long_1(a, b, c, row_step, depth_step, 0, column)
+        column += _LONG * LANES
     while column < width:
         wide, row = column + _WIDE * LANES <= width, 0
         while row < rows:

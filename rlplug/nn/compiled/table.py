@@ -8,15 +8,18 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy import float32, ndarray
 
 from rlplug.errors import RlplugError
-from rlplug.kernels import FixedTypes
+from rlplug.kernels import LEAN, FixedTypes
 from rlplug.nn.compiled.adam import adam, sum_of_squares
 from rlplug.nn.compiled.buffers import aligned_zeros, kernel
 
 _GONE = -30.0  # the log of a share that float32 cannot tell from none
 _NO_STAMPS = np.zeros(0)
+# A row must be the same whether it caught up or is read as if it had, so these sums keep their order.
+_in_order = njit(fastmath={"contract"}, forceinline=True, **LEAN)
 
 
 class Table:
@@ -84,7 +87,7 @@ def _share_left(log_share: float) -> float32:
 
 
 @FixedTypes
-@kernel
+@_in_order
 def _look_up(
     rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, codes: ndarray, sums: ndarray
 ) -> bool:
@@ -111,7 +114,7 @@ def _look_up(
 
 
 @FixedTypes
-@kernel
+@_in_order
 def _catch_up(rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, codes: ndarray) -> None:
     """Make the moves that the `rows` (categories, width) named by `codes` (n,) have missed."""
     for code in codes:

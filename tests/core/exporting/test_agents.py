@@ -129,7 +129,7 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
         "random table": trained({"name": "tabular-q", "initial_q": "random"}, spaces.MultiDiscrete([9, 9]), FIVE),
         "dqn": trained(quick("dqn"), NESTED, ORDERS, [3, 4]),
         "dqn with a camera": trained(quick("dqn"), CAMERA, FIVE, [5], steps=16),
-        "dqn with a board": trained(quick("dqn", network="board"), spaces.Dict(cells=spaces.Box(0, 99, (4, 5), np.int64), x=VECTOR), FIVE, steps=16),
+        "actor with a board": trained({"name": Actor, "network": "board"}, spaces.Dict(cells=spaces.Box(0, 99, (4, 5), np.int64), x=VECTOR), MIXED),
         "own module": trained(quick("dqn", network="own"), in_obs, FIVE, steps=16),
         "ppo": trained(PPO, NESTED, MIXED, [3, 2], memory=True, finite_horizon=True, wrappers=[{"name": "TimeLimit", "max_episode_steps": 5}]),
         "ppo with a listed mask": trained(PPO, VECTOR, ORDERS, [12]),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from helpers import python
@@ -72,6 +72,7 @@ def close(ours, truth, tolerance=2e-4):
     np.testing.assert_allclose(ours, truth, rtol=0, atol=tolerance * max(1, np.abs(truth).max(initial=0)))
 
 
+@example(1, 5, 19, False)
 @given(st.integers(1, 30), st.integers(0, 40), st.integers(1, 9), st.booleans())
 def test_tiled_products_equal_numpys(rows, depth, vectors, transposed):
     rng = np.random.default_rng(0)
