@@ -44,6 +44,8 @@ class Dqn(DqnBase):
 
         if steps % self.period == 0 and steps > self.warm_up:
             self.rewards.refresh()
+            if self.gamma_rises_until:
+                self.replay.gamma = self._present_gamma()
             for _ in range(self._n_updates):
                 self._update(self._next_batch())
         if self._target_period and steps % self._target_period == 0 and self.updates:

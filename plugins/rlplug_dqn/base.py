@@ -29,6 +29,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         "steps",
         "updates",
         "warm_up",
+        "gamma_rises_until",
         "latest",
     )
     inherited_options = (*nn.DeepAgent.inherited_options, "dueling", "scale_rewards")
@@ -50,6 +51,10 @@ class DqnBase(nn.DeepAgent, QAgent):
         self.warm_up = (
             min(1000, task.steps // 10) if config.learning_starts is None else config.learning_starts
         )
+        # Near 1, a wasted step costs less than a network's errors, and a grid world's policy goes in circles.
+        usual_gamma = 0.9 if board and not task.is_warm else config.gamma
+        self._first_gamma = usual_gamma if config.first_gamma is None else config.first_gamma
+        self.gamma_rises_until = int(0.6 * task.steps) if self._first_gamma < config.gamma else 0
         self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
@@ -93,6 +98,13 @@ class DqnBase(nn.DeepAgent, QAgent):
     @classmethod
     def unfit(cls, task: Task, config: DqnConfig) -> str | None:
         return super().unfit(task, config) or nn.Network.unfit(task, config, task.n_actions)
+
+    def _present_gamma(self) -> float:
+        """The horizon, 1 / (1 - gamma), grows by a like factor at each step."""
+        gamma, share = self.config.gamma, self.steps / self.gamma_rises_until
+        if share >= 1:
+            return gamma
+        return min(1 - (1 - self._first_gamma) ** (1 - share) * max(1 - gamma, 1e-3) ** share, gamma)
 
     def q_values(self, obs: Any) -> np.ndarray:
         config = self.config
@@ -146,5 +158,6 @@ class DqnBase(nn.DeepAgent, QAgent):
         return {"updates": self.updates, **super().summary()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(format1.upgraded(state) if format1.is_format1(state) else state)
+        state = format1.upgraded(state) if format1.is_format1(state) else state
+        super().load_state_dict({"gamma_rises_until": 0} | state)  # a run that is older has none
         self._consulted, self._one_q[:] = [], 0

@@ -34,6 +34,13 @@ class DqnConfig(DeepAgent.Config):
         le=1,
         description="How far the target network then moves: 0.05, or 0.02 with boards. 1 is a copy.",
     )
+    first_gamma: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="A lower discount to start with, which rises to gamma by 60% of the budget. "
+        "By default 0.9 with boards, and otherwise none.",
+    )
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
     input_decay: float | None = Field(
         None,

@@ -39,7 +39,12 @@ class A2c(Sb3Agent):
     """SB3's A2C."""
 
     algorithm = sb3.A2C
-    check_options = {"learning_rate": 0.02, "n_steps": 32, "ent_coef": 0.05, "policy_kwargs": {"net_arch": []}}
+    check_options = {
+        "learning_rate": 0.02,
+        "n_steps": 32,
+        "ent_coef": 0.05,
+        "policy_kwargs": {"net_arch": []},
+    }
     search_space = {"learning_rate": _RATES, "n_steps": [5, 16, 64], "ent_coef": [0.0, 0.01]}
 
 

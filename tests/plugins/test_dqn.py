@@ -297,3 +297,22 @@ def test_atari_runs_from_its_example_config():
     overrides = ["agent.learning_starts=90", "steps=100", "eval_episodes=0"]
     run = rlplug.train(ROOT / "examples/pong.yaml", overrides=overrides)
     assert (run.agent.task.observation_space.shape, run.summary["updates"]) == ((4, 84, 84), 3)
+
+
+def test_a_first_gamma_rises_to_the_problems_and_an_extension_does_not_lower_it_again():
+    """One state that pays 1 for ever is worth 1 / (1 - gamma)."""
+    discounts = {}
+
+    class Noting(Dqn):
+        def targets(self, batch):
+            discounts[self.steps] = batch.discount[0]
+            return super().targets(batch)
+
+    env = Scripted(spaces.Discrete(1), length=10**6, script=lambda env, action: {"reward": 1.0})
+    agent = {"name": Noting, "first_gamma": 0.2, "n_steps": 1, "tau": 0.5, "net_arch": [16]}
+    env = {"env": env, "wrappers": [{"name": "TimeLimit", "max_episode_steps": 10}]}
+    run = rlplug.train(**env, agent=agent, gamma=0.8, steps=4000, eval_episodes=0, out="run")
+    assert discounts[1200] == pytest.approx(0.6)  # a horizon of 2.5, halfway from 1.25 to 5
+    assert run.agent.q_values(0).max() == pytest.approx(5, abs=0.1)
+    rlplug.resume("run", steps=8000, stop_at=4100, env=env["env"], agent=Noting)
+    assert {discount for step, discount in discounts.items() if step >= 2400} == {0.8}

@@ -72,7 +72,9 @@ class _BoardFunction:
     def for_one(self, encoder: Encoder) -> Callable[[Any], ndarray]:
         coder, front = encoder.coder, self.front
         grids = [np.zeros(each.board.leaf.space.shape, float32) for each in front.convolutions]
-        boards = [*zip(front.convolutions, front.split(self.flat), grids, (grid.reshape(1, -1) for grid in grids))]
+        boards = [
+            *zip(front.convolutions, front.split(self.flat), grids, (grid.reshape(1, -1) for grid in grids))
+        ]
         features = np.zeros((1, front.n_features), float32)
         numbers = np.zeros((1, coder.n_numbers), float32)
         codes = np.zeros((1, coder.n_codes), np.int32) if coder.n_codes else NO_CODES
@@ -161,7 +163,11 @@ class CompiledBoards(_BoardFunction):
         """delta @ weight.T, with rows of padding. Transposing the result is quicker than transposing the weights."""
         rows, (height, width) = rounded_up(len(delta), LANES), weight.shape
         if not self._room or len(self._room[-1]) != rows:
-            self._room = [aligned_zeros(width, rows), aligned_zeros(height, rows), aligned_zeros(rows, height)]
+            self._room = [
+                aligned_zeros(width, rows),
+                aligned_zeros(height, rows),
+                aligned_zeros(rows, height),
+            ]
         flipped, product, result = self._room
         flipped[:, : len(delta)] = delta.T
         multiply(weight, False, flipped, product)

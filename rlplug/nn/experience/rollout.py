@@ -66,9 +66,9 @@ class Rollout:
             raise RlplugError(f"The rollout has {self._length} rows: {error}") from None
         if slots.ndim != 1 or not slots.size:
             raise RlplugError(f"{rows!r:.200} is no list of some of the rollout's {self._length} rows.")
-        gatherer = Gatherer(self._slots, len(slots), 1, self._gamma)
+        gatherer = Gatherer(self._slots, len(slots), 1)
         gatherer.batch.slot[:] = slots
-        return gatherer.gather(1.0)
+        return gatherer.gather(1.0, self._gamma)
 
     def actions(self) -> ndarray:
         """A copy of each row's action."""
