@@ -17,6 +17,7 @@ from .config.options import Options as Options
 from .config.schedule import Schedule as Schedule
 from .config.schedule import UnitSchedule as UnitSchedule
 from .contracts.agent import Agent as Agent
+from .contracts.agent import CopyOptions as CopyOptions
 from .contracts.agent import QAgent as QAgent
 from .contracts.agent import StepAgent as StepAgent
 from .contracts.demonstration import Demonstration as Demonstration

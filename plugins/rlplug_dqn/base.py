@@ -38,13 +38,8 @@ class DqnBase(nn.DeepAgent, QAgent):
         super().__init__(task, config)
         board = nn.Network.kind(task, config) == "board"
         pixels = bool(task.observations.images)
-        falling = Schedule(
-            start=(7e-4 if board else 2.5e-4 if pixels else 3e-3) / (3 if task.is_warm else 1),
-            end=0,
-            steps=max(task.steps, 1),
-            fraction=None,
-        )
-        self.learning_rate = (config.learning_rate or falling).function()
+        rate = (7e-4 if board else 2.5e-4 if pixels else 3e-3) / (3 if task.is_warm else 1)
+        self.learning_rate = (config.learning_rate or Schedule.falling(rate, task.steps)).function()
         self.priority_correction = config.priority_correction.function()
         self.batch_size = config.batch_size or (32 if board or pixels else 64)
         self.tau = config.tau or (0.02 if board else 0.05)
@@ -55,7 +50,6 @@ class DqnBase(nn.DeepAgent, QAgent):
         usual_gamma = 0.9 if board and not task.is_warm else config.gamma
         self._first_gamma = usual_gamma if config.first_gamma is None else config.first_gamma
         self.gamma_rises_until = int(0.6 * task.steps) if self._first_gamma < config.gamma else 0
-        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
         # Reading a config is slow enough to matter in what runs at every step.
@@ -112,9 +106,8 @@ class DqnBase(nn.DeepAgent, QAgent):
         return self.head.real_q(policy.one(obs), self.rewards.unit, np.empty((1, self.task.n_actions)))[0]
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
-        if (
-            self.updates or self.task.is_warm
-        ):  # until then all actions tie, so that every strategy tries them evenly
+        # Until then all actions tie, so that every strategy tries them evenly.
+        if self.updates or self.task.is_warm:
             self.head.real_q(self.network.one(obs), self.rewards.unit, self._one_q)
         if self._cuts_returns:
             self._consulted, self._consulted_q = [obs], self._one_q.tolist()

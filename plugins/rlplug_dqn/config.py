@@ -4,13 +4,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlplug import Count, Schedule
+from rlplug import CopyOptions, Count, Schedule
 from rlplug.nn import DeepAgent
 
 _RISING_CORRECTION: Any = {"start": 0.4, "end": 1.0, "fraction": 1.0}
 
 
-class DqnConfig(DeepAgent.Config):
+class DqnConfig(CopyOptions, DeepAgent.Config):
     """The algorithm's options. Those of the network come with the base."""
 
     learning_rate: Schedule | None = Field(
@@ -67,10 +67,6 @@ class DqnConfig(DeepAgent.Config):
     act_with_target: bool = Field(True, description="Act by the target network, an average of recent ones.")
     scale_rewards: bool = Field(
         True, description="Learn in units of a typical reward. Q keeps the real unit."
-    )
-    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
-    subprocesses: bool | None = Field(
-        None, description="Whether the copies run in processes of their own. None: when it pays."
     )
 
     when_not_stored = {"input_decay": 0.0}

@@ -34,9 +34,7 @@ class PpoBase(nn.DeepAgent, StepAgent):
         super().__init__(task, config)
         pixels = bool(task.observations.images)
         rate = (2.5e-4 if pixels else 1e-3) / (2 if task.is_warm else 1)
-        falling = Schedule(start=rate, end=0, steps=max(task.steps, 1), fraction=None)
-        self.learning_rate = config.learning_rate or falling
-        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
+        self.learning_rate = config.learning_rate or Schedule.falling(rate, task.steps)
         least = min(512, max(task.steps // 4, 32)) if task.is_warm else 32  # noise would undo a good start
         usual = min(_USUAL_ROLLOUT, max(task.steps // 50, least))
         self.period = (config.n_steps or max(usual // config.n_envs, 1)) * config.n_envs

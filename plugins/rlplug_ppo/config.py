@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlplug import Count, Schedule
+from rlplug import CopyOptions, Count, Schedule
 from rlplug.nn import DeepAgent
 
 _CLIP_RANGE: Any = 0.2
 _LONGEST_ROLLOUT = 2**22
 
 
-class PpoConfig(DeepAgent.Config):
+class PpoConfig(CopyOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critic alike."""
 
     learning_rate: Schedule | None = Field(
@@ -52,10 +52,6 @@ class PpoConfig(DeepAgent.Config):
     scale_rewards: bool = Field(True, description="The critic learns standardised returns.")
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None, max_length=64, description="Hidden layers: [64, 64], or after convolutions [256] or [512]."
-    )
-    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
-    subprocesses: bool | None = Field(
-        None, description="Whether the copies run in processes of their own. None: when it pays."
     )
 
     @model_validator(mode="after")

@@ -15,9 +15,8 @@ _LEAST_LOG_STD = -2.0
 
 def take_over(agent: Any, state: dict[str, Any]) -> None:
     nn.DeepAgent.take_over(agent, state)
-    np.maximum(
-        agent.log_std.flat, _LEAST_LOG_STD, out=agent.log_std.flat
-    )  # a finished run may hardly explore
+    # A finished run may hardly explore.
+    np.maximum(agent.log_std.flat, _LEAST_LOG_STD, out=agent.log_std.flat)
 
 
 def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:

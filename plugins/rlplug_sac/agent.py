@@ -43,11 +43,8 @@ class Sac(SacBase):
                 self._update(self.replay.sample(self.batch_size, self.rewards, reuse=True))
 
     def _update(self, batch: nn.Batch) -> None:
-        config, rate, alpha = (
-            self.config,
-            self.learning_rate(self.steps),
-            math.exp(min(self.log_alpha.flat[0], 80)),
-        )
+        config, rate = self.config, self.learning_rate(self.steps)
+        alpha = math.exp(min(self.log_alpha.flat[0], 80))
         self.updates += 1
         loss = self.critic_gradients(batch, alpha)
         if not math.isfinite(loss):

@@ -21,17 +21,8 @@ class SacBase(nn.DeepAgent, StepAgent):
     config: SacConfig
     default_steps = 50_000
     saved = (
-        *(
-            "actor",
-            "slow_actor",
-            "critics",
-            "targets",
-            "log_alpha",
-            "optimisers",
-            "replay",
-            "lessons",
-            "rewards",
-        ),
+        *("actor", "slow_actor", "critics", "targets", "log_alpha"),
+        *("optimisers", "replay", "lessons", "rewards"),
         *("steps", "updates", "warm_up", "held"),
     )
     inherited_options = (*nn.DeepAgent.inherited_options, "scale_rewards")
@@ -40,18 +31,12 @@ class SacBase(nn.DeepAgent, StepAgent):
     def __init__(self, task: Task, config: SacConfig) -> None:
         super().__init__(task, config)
         pixels, size = bool(task.observations.images), task.actions.n_numbers
-        falling = Schedule(
-            start=(3e-4 if pixels else 2e-3) / (4 if task.is_warm else 1),
-            end=0,
-            steps=max(task.steps, 1),
-            fraction=None,
-        )
-        self.learning_rate = (config.learning_rate or falling).function()
+        rate = (3e-4 if pixels else 2e-3) / (4 if task.is_warm else 1)
+        self.learning_rate = (config.learning_rate or Schedule.falling(rate, task.steps)).function()
         self.batch_size = config.batch_size or (32 if pixels else 128)
         self.warm_up = (
             min(5000, task.steps // 10) if config.learning_starts is None else config.learning_starts
         )
-        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
         steps, entropy = config.gradient_steps, config.target_entropy
@@ -111,18 +96,19 @@ class SacBase(nn.DeepAgent, StepAgent):
         action = self._likeliest(obs)
         return float(np.mean([critic([obs], action) for critic in self.critics])) * self.rewards.unit
 
+    @property
+    def _warms_up(self) -> bool:
+        return self.steps < self.warm_up and not self.task.is_warm
+
     def explore(self, obs: Any, mask: Any = None) -> Any:
-        is_ready = self.steps >= self.warm_up or self.task.is_warm
-        numbers = Draw(self.actor.one(obs), self.rng).action[0] if is_ready else self._random_numbers(0)
+        numbers = self._random_numbers(0) if self._warms_up else Draw(self.actor.one(obs), self.rng).action[0]
         return self.task.actions.compose((), numbers)
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
-        is_ready = self.steps >= self.warm_up or self.task.is_warm
-        rows = (
-            Draw(self.actor(observations), self.rng).action
-            if is_ready
-            else map(self._random_numbers, range(len(observations)))
-        )
+        if self._warms_up:
+            rows: Any = map(self._random_numbers, range(len(observations)))
+        else:
+            rows = Draw(self.actor(observations), self.rng).action
         return [self.task.actions.compose((), numbers) for numbers in rows]
 
     def _random_numbers(self, copy: int) -> ndarray:
@@ -134,11 +120,8 @@ class SacBase(nn.DeepAgent, StepAgent):
         self.held += [[0, 0.0, 0]] * (copy + 1 - len(self.held))
         which, value, left = self.held[copy]
         if not left:
-            which, value, left = (
-                int(self.rng.integers(len(numbers))),
-                float(numbers[0]),
-                min(self.rng.zipf(2), _LONGEST_HOLD),
-            )
+            which, value = int(self.rng.integers(len(numbers))), float(numbers[0])
+            left = min(self.rng.zipf(2), _LONGEST_HOLD)
         numbers[which], self.held[copy] = value, [which, value, left - 1]
         return numbers
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from rlplug import Count, Schedule
+from rlplug import CopyOptions, Count, Schedule
 from rlplug.nn import DeepAgent
 
 
-class SacConfig(DeepAgent.Config):
+class SacConfig(CopyOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critics alike."""
 
     learning_rate: Schedule | None = Field(
@@ -56,10 +56,6 @@ class SacConfig(DeepAgent.Config):
         None,
         max_length=64,
         description="Hidden layers: [128, 128] and for the actor [64, 64], or after convolutions [256] or [512].",
-    )
-    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
-    subprocesses: bool | None = Field(
-        None, description="Whether the copies run in processes of their own. None: when it pays."
     )
 
     @field_validator("ent_coef", mode="before")

@@ -128,7 +128,6 @@ class Sb3Agent(Agent):
             raise RlplugError(
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
-        self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
         self._first_budget = task.steps
         self.lessons: dict[str, Any] | None = None
         """What an off-policy model is held to for a while after imitating."""

@@ -14,7 +14,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers, noise, torch_layers
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from rlplug import Agent, Count, Options, RlplugError, Schedule
+from rlplug import Agent, CopyOptions, Count, Options, RlplugError, Schedule
 from rlplug_sb3.zoo import as_data
 
 MAX_WEIGHTS, MAX_WIDTH = 200_000_000, 8192
@@ -72,9 +72,8 @@ def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
     if huge := [key for key, value in named.items() if isinstance(value, int) and value > MAX_WIDTH]:
         raise ValueError(f"{huge[0]} is past the limit of {MAX_WIDTH:,}")
     layers = named.get("net_arch") or []
-    if (
-        isinstance(layers, list) and len(layers) == 1 and isinstance(layers[0], dict)
-    ):  # as older presets have it
+    # Older presets have it so.
+    if isinstance(layers, list) and len(layers) == 1 and isinstance(layers[0], dict):
         layers = named["net_arch"] = layers[0]
     for sizes in layers.values() if isinstance(layers, dict) else [layers]:
         if not (isinstance(sizes, list) and all(isinstance(size, int) and size > 0 for size in sizes)):
@@ -107,14 +106,10 @@ class Normalize(Options):
     clip_reward: float = Field(10.0, gt=0)
 
 
-class CommonOptions(Agent.Config):
+class CommonOptions(CopyOptions, Agent.Config):
     """What every SB3 agent takes beside its constructor's arguments."""
 
     policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
-    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
-    subprocesses: bool | None = Field(
-        None, description="A process for each copy. By default where that pays."
-    )
     normalize: Annotated[bool | Normalize, BeforeValidator(as_data)] = Field(
         False, description="Normalise observations and rewards as they come."
     )

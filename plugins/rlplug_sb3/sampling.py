@@ -25,9 +25,8 @@ def drawing_from(rng: np.random.Generator, model: Any) -> Iterator[None]:
     with torch.random.fork_rng([] if on_cpu else None, device_type=device.type):
         (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
         try:
-            if getattr(
-                actor, "use_sde", False
-            ):  # its noise is drawn ahead, and training holds it over many steps
+            # Its noise is drawn ahead, and training holds it over many steps.
+            if getattr(actor, "use_sde", False):
                 with torch.no_grad():
                     actor.reset_noise()
             yield

@@ -54,6 +54,11 @@ class Schedule(Options):
             return self.start
         return {key: value for key, value in fields(self).items() if value not in (None, "linear")}
 
+    @classmethod
+    def falling(cls, start: float, budget: int) -> Self:
+        """From `start` to 0 over the budget."""
+        return cls(start=start, end=0, steps=max(budget, 1), fraction=None)
+
     def fixed(self, budget: int) -> Self:
         """The same schedule in absolute steps. With no length given, it spans the budget."""
         if self.steps is not None or self.start == self.end:

@@ -1,6 +1,5 @@
 """A run's config as JSON values, from which its options come back with their types."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,8 +44,14 @@ def _left_out(target: Any) -> str:
 
 
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two stored configs, or parts of them, are the same. Unlike `==`, it takes NaN for NaN."""
-    return first == second or json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+    """Whether two stored configs, or parts of them, are the same. Unlike to `==`, NaN is NaN, and True is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(same_data(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same_data, first, second))
+    if isinstance(first, bool) != isinstance(second, bool):
+        return False
+    return first == second or (first != first and second != second)
 
 
 def is_left_out(name: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Env
 from pydantic import Field
 
-from rlplug.config.options import Options
+from rlplug.config.options import Count, Options
 from rlplug.config.schedule import Schedule
 from rlplug.contracts.demonstration import Demonstration
 from rlplug.contracts.exploration import Exploration
@@ -24,6 +24,15 @@ from rlplug.spaces.masks import legal_swap
 
 Policy = Callable[[Any, Any], Any]
 """From an observation and its mask, or None, to an action."""
+
+
+class CopyOptions(Options):
+    """A base for the `Config` of an agent that can train on several copies of its environment."""
+
+    n_envs: Count = Field(1, ge=1, le=1024, description="Copies of the environment.")
+    subprocesses: bool | None = Field(
+        None, description="Whether the copies run in processes of their own. None: when it pays."
+    )
 
 
 class Agent(ABC):
@@ -74,6 +83,8 @@ class Agent(ABC):
         self.config = config
         self.rng = np.random.default_rng(stream_seed(task.seed, "agent"))
         task.keeps_entry_masks = self.takes_entry_masks
+        if isinstance(config, CopyOptions):
+            self.n_envs, self.subprocesses = config.n_envs, config.subprocesses
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:

@@ -49,9 +49,8 @@ class Examination:
             return [found]
         if self._score is None:
             return []
-        if (
-            self.evaluation.capped and not self.endless
-        ):  # an extrapolated score is no rival to episodes that end
+        # An extrapolated score is no rival to episodes that end.
+        if self.evaluation.capped and not self.endless:
             return [found] if (found := self._loop()) else []
         symptoms = self._values_beyond_returns(), self._loop() or self._below_training(), self._like_random()
         return [found for found in symptoms if found]

@@ -56,9 +56,8 @@ class TrainingCopy(Recorder):
             return None
         try:
             found = self.copy.changes()
-        except (
-            Exception
-        ):  # a `state_dict` may need the simulator that has just failed. The agent is saved anyway
+        except Exception:
+            # A `state_dict` may need the simulator that has just failed. The agent is saved anyway.
             found = self._latest_changes, ["what state_dict() could not give"]
         if found is None:
             return None

@@ -105,9 +105,8 @@ class Check:
             for (lane, _), row, outputs in zip(running, rows, self._runtime(rows)):
                 self.steps += 1
                 if not self._is_among(lane[0].action, [outputs]):
-                    self._require_close_call(
-                        row, lane[0].action, outputs
-                    )  # from here on, the memories differ
+                    # From here on, the memories differ.
+                    self._require_close_call(row, lane[0].action, outputs)
                 elif lane[1:]:
                     going_on.append((lane[1:], {MEMORY: outputs[NEXT_MEMORY]}))
             running = going_on

@@ -64,14 +64,12 @@ class Export:
 
 def export_policy(source: Run | Agent, path: Path) -> Export:
     agent = source.agent if isinstance(source, Run) else source
-    named_parts(
-        "obs", agent.task.env_spaces.observation_space
-    )  # refuses what no graph takes, before any play
+    # This refuses what no graph takes, before any play.
+    named_parts("obs", agent.task.env_spaces.observation_space)
     wrappers, met, why_not_played = _look_at_environment(source)
     drawn = episodes.drawn(agent.task)
-    with suppress(
-        Exception
-    ):  # whatever its first call imports or compiles must not meet the trace's overloads
+    # Whatever its first call imports or compiles must not meet the trace's overloads.
+    with suppress(Exception):
         agent.policy(np.random.default_rng(0))(*drawn[0][0])
     model = policy_model(agent, wrappers)
     check = Check(agent, wrappers, model)

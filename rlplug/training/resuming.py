@@ -65,9 +65,8 @@ def go_on(
             folder.write_policy(f"finished-{last.session.step}", replace(last, summary=record.summary))
         if other_problem and BEST in folder.checkpoints():
             folder.set_aside(BEST, f"best-before-{last.session.step}")
-        if not same_data(
-            record.config["env"], plan.config["env"]
-        ):  # the old environment's state may not fit the new one
+        # The old environment's state may not fit the new one.
+        if not same_data(record.config["env"], plan.config["env"]):
             last = replace(last, session=replace(last.session, resume=replace(resume, copies=[])))
         start = Start(
             last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name

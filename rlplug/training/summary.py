@@ -46,7 +46,7 @@ def training_summary(
 def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems) -> list[str]:
     notes = []
     if summary.get("updates") == 0:
-        notes.append("The agent made no update, so it has learned nothing: the run ended within its warm-up.")
+        notes.append("The agent made no update, so it has learned nothing. A run may end within its warm-up.")
     if summary["swapped_actions"]:
         notes.append(
             f"{summary['swapped_actions']:,} illegal actions were swapped for legal ones in training."

@@ -101,9 +101,8 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     a, axis = (a.ravel(), 0) if axis is None else (a, range(a.ndim)[axis])
     if isinstance(a, Traced) or axis:
         return as_traced(graph_of(a, indices), a)[(slice(None),) * axis + (indices,)]
-    tensor = indices.graph.node(
-        "Gather", a, indices.astype(np.int64).tensor
-    )  # no row needs a copy of a table
+    # No row needs a copy of a table.
+    tensor = indices.graph.node("Gather", a, indices.astype(np.int64).tensor)
     return Traced(indices.graph, tensor, a.dtype, indices.shape + a.shape[1:])
 
 

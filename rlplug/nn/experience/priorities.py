@@ -107,9 +107,8 @@ def _draw(tree: ndarray, rng: ndarray, correction: float, slots: ndarray, weight
     while slots[0] < leaves:
         for row in range(len(slots)):
             left = 2 * slots[row]
-            right = (rests[row] >= tree[left]) & (
-                tree[left + 1] > 0
-            )  # rounding must not lead to an empty side
+            # Rounding must not lead to an empty side.
+            right = (rests[row] >= tree[left]) & (tree[left + 1] > 0)
             slots[row], rests[row] = left + right, rests[row] - tree[left] * right
     largest = 0.0
     for row in range(len(slots)):

@@ -77,7 +77,8 @@ class Slots:
             number >= 0
             and self.written - number < self.capacity
             and (latest is transition.obs or self._holds(slot, transition))
-        ):  # an episode that was left open keeps a last slot with nothing after it, as if truncated
+        ):
+            # An episode that was left open keeps a last slot with nothing after it, as if truncated.
             slot = self._new_slot(transition.obs, transition.mask, None)
         if transition.terminated:
             after, self._open[env_index] = TERMINATED, _CLOSED

@@ -208,3 +208,10 @@ def test_what_cannot_be_remembered_is_refused(env, setting, message, monkeypatch
     monkeypatch.setattr("rlplug.envs.horizon.STEPS", 50)
     with pytest.raises(RlplugError, match=message):
         rlplug.train(env=env, agent="dqn", **setting)
+
+
+def test_a_window_of_one_step_is_another_run_than_the_usual_memory():
+    how = {"env": "CartPole-v1", "agent": quick("dqn"), "steps": 200, "out": "run"}
+    rlplug.train(**how, memory=True, stop_at=50)
+    with pytest.raises(RlplugError, match="already holds results"):
+        rlplug.train(**how, memory=1)
