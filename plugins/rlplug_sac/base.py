@@ -26,6 +26,7 @@ class SacBase(nn.DeepAgent, StepAgent):
         *("steps", "updates", "warm_up", "held"),
     )
     inherited_options = (*nn.DeepAgent.inherited_options, "scale_rewards")
+    warm_options = {"train_freq": 1}  # such a run is often short, and its learning rate is low
     take_over, imitate = warm_start.take_over, warm_start.imitate
 
     def __init__(self, task: Task, config: SacConfig) -> None:
