@@ -153,6 +153,11 @@ class ActionCoder:
         return (((action if is_plain else self.values(action)) - middle) / radius).astype(np.float32)
 
     @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each entry's levels begin in a mask."""
+        return np.array(self.offsets[:-1], np.intp)
+
+    @cached_property
     def _scale(self) -> tuple[np.ndarray, np.ndarray]:
         if reason := self.why_not_bounded():
             raise RlplugError(f"The actions cannot be scaled: {reason}.")

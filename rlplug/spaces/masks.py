@@ -7,6 +7,7 @@ enumerated action. One by entry has the flags of each entry's levels, one entry 
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from itertools import pairwise
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -192,7 +193,7 @@ def allows_nothing(mask: np.ndarray, actions: ActionCoder) -> bool:
     flags = mask.tobytes()  # searching bytes is many times quicker than any()
     if len(flags) == actions.count:
         return 1 not in flags
-    return any(1 not in flags[start:end] for start, end in pairwise(actions.offsets))
+    return 0 in np.logical_or.reduceat(mask, actions.starts).tobytes()
 
 
 def random_action(actions: ActionCoder, mask: Any, rng: np.random.Generator) -> Any:
@@ -209,11 +210,13 @@ def legal_swap(actions: ActionCoder, action: Any, mask: np.ndarray) -> Any:
         index = actions.index(action)
         return None if mask[index] else actions.action(nearest_legal(index, mask, actions.sizes))
     chosen, flags = actions.entries(action), mask.tobytes()
+    if all(map(flags.__getitem__, map(add, chosen, actions.offsets))):
+        return None
     legal = []
     for level, (start, end) in zip(chosen, pairwise(actions.offsets)):
         found = flags.find(1, start + level, end)
         legal.append((found if found >= 0 else flags.find(1, start, end)) - start)
-    return None if legal == chosen else actions.from_values(legal, actions.values(action))
+    return actions.from_values(legal, actions.values(action))
 
 
 def nearest_legal(index: int, mask: np.ndarray, sizes: list[int]) -> int:
