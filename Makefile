@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Modules are byte-compiled when they are first imported, since most of what is installed never is.
+# The tests start hundreds of processes, which should not each compile the same modules.
 unexport PYTHONDONTWRITEBYTECODE
 
-LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
+LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards outside_peers warm_start))
 
 .PHONY: demo test lint pytest bench bench-learning
 
@@ -33,5 +33,5 @@ bench-learning: .venv/peers
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e ".[dev]"
 	touch $@

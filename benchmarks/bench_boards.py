@@ -40,7 +40,7 @@ def arcade_game(name: str) -> gymnasium.Env:
 def trained(env: Any, name: str, steps: int, seed: int) -> tuple[float, float]:
     """The mean return of 100 new episodes, and the seconds that the training took."""
     settings = {"env": lambda: env(name), "agent": "dqn", "exploration": STRATEGIES[name], "eval_episodes": 0}
-    rlplug.train(**settings, steps=200)  # compiles
+    rlplug.train(**settings, steps=200, diagnose=False)  # compiles
     began = time.process_time()
     run = rlplug.train(**settings, steps=steps, seed=seed)
     seconds = time.process_time() - began

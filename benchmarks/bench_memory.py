@@ -15,7 +15,7 @@ from timing import chosen, header, row
 
 import rlplug
 
-FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 5))
+FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 3))
 
 
 def position_only_cart_pole() -> gymnasium.Env:

@@ -23,7 +23,7 @@ sys.path.append(str(Path(__file__).parent.parent / "examples" / "battery"))
 from battery import Battery, timer
 from make_prices import prices_on
 
-FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 5))
+FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 3))
 ONLY = os.environ.get("ONLY", "")
 """Words that a row's problem and agent must hold."""
 _FOLDER = tempfile.TemporaryDirectory()

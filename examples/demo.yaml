@@ -1,6 +1,6 @@
 # Four agents from four plugins, and random play: rlplug compare examples/demo.yaml
 env: breakfast
-steps: 20_480  # a whole number of SB3's rollouts
+steps: 8_192  # a whole number of SB3's rollouts
 seeds: 5
 agents:
   - name: tabular-q

@@ -31,7 +31,7 @@ def export(run: Run | Agent | str | PathLike[str], path: str | PathLike[str]) ->
     if not isinstance(run, Run | Agent | str | PathLike):
         raise RlplugError(f"export takes a run, its folder or an agent, and was given {run!r:.100}.")
     if missing := [name for name in ("onnx", "onnxruntime") if not find_spec(name)]:
-        raise RlplugError(f"export needs {' and '.join(missing)}: pip install 'rlplug[export]'")
+        raise RlplugError(f"export needs {' and '.join(missing)}: pip install {' '.join(missing)}")
     from rlplug.exporting.exporter import export_policy
 
     done = export_policy(run if isinstance(run, Run | Agent) else load(run), file)

@@ -38,7 +38,7 @@ def _minari() -> Any:
         import h5py  # noqa: F401
         import minari
     except ImportError:
-        raise RlplugError("Datasets need Minari: pip install 'rlplug[minari]'") from None
+        raise RlplugError("Datasets need Minari: pip install 'minari[hdf5]'") from None
     return minari
 
 

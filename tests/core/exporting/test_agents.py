@@ -295,5 +295,5 @@ def test_bad_arguments_are_named(monkeypatch):
     with pytest.raises(RlplugError, match="is Text, and a graph has only arrays"):
         rlplug.export(trained("random", spaces.Text(3), FIVE, steps=2), "policy.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(RlplugError, match=r"needs onnx: pip install 'rlplug\[export\]'"):
+    with pytest.raises(RlplugError, match=r"needs onnx: pip install onnx"):
         rlplug.export("run", "policy.onnx")
