@@ -14,6 +14,7 @@ from rlplug.views.style import line_style, literal, tidy
 
 MAX_CURVES = 14
 _POINTS = 80
+_UNLIKE_BUDGETS = 20  # times, beyond which a linear axis would hide the shorter curves
 _MOST_LOGGED, _LOGGED_ACROSS = 24, 4
 PANELS = ("step", "seconds", "scores")
 
@@ -64,6 +65,8 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
     kinds, ends = set(), []
     runs = [agent.finished[0] for agent in agents]
     held_out = any(run.config["eval_env"] is not None or run.held_out is not None for run in runs)
+    budgets = [run.summary["steps"] for run in runs if run.summary.get("learns", True)] or [1]
+    is_logarithmic = x == "seconds" or max(budgets) > _UNLIKE_BUDGETS * min(budgets)
     for agent, style in zip(agents, styles):
         curves = [curve for run in agent.finished if len((curve := run.curve(x, agent.per_step))[1])]
         if not curves or not agent.finished[0].summary.get("learns", True):
@@ -76,11 +79,7 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
             max(min(xs[0] for _, xs, _ in curves), 1e-3),
             float(np.median([xs[-1] for _, xs, _ in curves])),
         )
-        edges = (
-            np.geomspace(start, max(end, start), _POINTS)
-            if x == "seconds"
-            else np.linspace(start, end, _POINTS)
-        )
+        edges = (np.geomspace if is_logarithmic else np.linspace)(start, max(end, start), _POINTS)
         lines = np.array([averaged(xs, ys, edges) for _, xs, ys in curves])
         axes.plot(edges, stats.trim_mean(lines, 0.25, axis=0), lw=1.5, **style)
         axes.fill_between(
@@ -88,9 +87,10 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
         )
         ends.append(end)
     tidy(axes, "steps" if x == "step" else "seconds", f"{score} ({' or '.join(sorted(kinds)) or 'greedy'})")
-    if x == "seconds" and ends:
+    if is_logarithmic and ends:
         axes.set_xscale("log")
         axes.set_xlim(left=max(axes.get_xlim()[0], min(ends) / 100))
+    if x == "seconds" and ends:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("" if axes.get_xlim()[1] > 10 * axes.get_xlim()[0] else "{x:g}")
 

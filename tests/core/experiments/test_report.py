@@ -36,3 +36,10 @@ def test_the_report_works_in_a_browser_without_a_network():
         assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
         assert browser.get_log("browser") == []
         assert "<script>" in browser.find_element("tag name", "table").text
+
+
+@pytest.mark.parametrize(("steps", "scale"), [(1000, "linear"), (10_000, "log")])
+def test_budgets_that_are_far_apart_get_a_logarithmic_axis(steps, scale):
+    agents = [{"name": "tabular-q", "steps": 100}, {"name": "tabular-q", "steps": steps, "label": "longer"}]
+    found = rlplug.compare(envs="FrozenLake-v1", agents=agents, seeds=1, eval_episodes=1, workers=0)
+    assert found.figure().axes[0].get_xscale() == scale
