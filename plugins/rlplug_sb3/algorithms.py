@@ -16,6 +16,7 @@ SMALL = {
 _WITH_NOISE = SMALL | {
     "noise_type": "normal",
     "noise_std": 1.0,
+    "train_freq": 2,
     "learning_rate": 3e-3,
     "policy_kwargs": {"net_arch": {"pi": [], "qf": [32, 32]}},
 }

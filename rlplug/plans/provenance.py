@@ -6,7 +6,7 @@ import inspect
 import platform
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,8 @@ def source_fingerprint(target: Any) -> str | None:
     It is unknown in a notebook, and where a file was edited after it may have been imported.
     """
     files: set[Path] = set()
+    while isinstance(target, partial):
+        target = target.func
     for part in inspect.getmro(target) if isinstance(target, type) else [target]:
         module = _module_of(part)
         file = getattr(module, "__file__", None)
@@ -86,15 +88,18 @@ def _collect(file: Path, files: set[Path]) -> None:
         files.update(file.parent.rglob("*.py"))
         return
     files.add(file)
-    for node in ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ():
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
-            for name in names:
-                stem = file.parent / name.replace(".", "/")
-                top = file.parent / name.partition(".")[0]
-                for neighbour in (Path(f"{stem}.py"), top / "__init__.py"):
-                    if name and neighbour.is_file():
-                        _collect(neighbour, files)
+    for name in _imports_of(file, file.stat().st_mtime_ns) if file.suffix == ".py" else ():
+        stem, top = file.parent / name.replace(".", "/"), file.parent / name.partition(".")[0]
+        for neighbour in (Path(f"{stem}.py"), top / "__init__.py"):
+            if neighbour.is_file():
+                _collect(neighbour, files)
+
+
+@cache
+def _imports_of(path: Path, modified: int) -> list[str]:
+    nodes = [*ast.walk(ast.parse(path.read_bytes()))]
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return names + [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
 
 
 @cache

@@ -212,8 +212,8 @@ def test_a_run_resumes_exactly():
     agent = {"name": "dqn", "net_arch": [8], "learning_rate": 1e-3, "learning_starts": 20}
     settings = {"agent": agent, "exploration": {"name": "epsilon-greedy", "epsilon": 0.3}, "eval_episodes": 0}
     whole = rlplug.train(env=Scripted(MIXED), steps=120, **settings)
-    rlplug.train(env=Scripted(MIXED), steps=60, out="run", **settings)
-    assert same_agents(rlplug.resume("run", steps=120, env=Scripted(MIXED)), whole)
+    rlplug.train(env=Scripted(MIXED), steps=120, stop_at=40, out="run", **settings)
+    assert same_agents(rlplug.resume("run", env=Scripted(MIXED)), whole)
 
 
 @pytest.mark.parametrize("compiled", [True, False])

@@ -4,6 +4,7 @@ import datetime
 import enum
 import json
 from collections import Counter, deque
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rlplug
-from helpers import cli, python, write
+from helpers import Scripted, cli, python, write
 from rlplug import RlplugError
 from rlplug.config.values import decode, encode
 from stateful import Days, Noise, OneStep
@@ -294,3 +295,10 @@ def test_no_compiled_code_outlives_a_change_in_what_it_calls():
     assert run() == ["12", "0"]
     write("pack/sizes.py", "SIZE = 20")
     assert run() == ["22", "0"]
+
+
+def test_a_factory_with_bound_arguments_is_known_by_its_own_code():
+    for folder, env in (("bare", Scripted), ("bound", partial(Scripted, length=3))):
+        rlplug.train(env=env, agent="random", steps=5, eval_episodes=0, out=folder)
+    bare, bound = (json.loads(Path(name, "run.json").read_text())["sources"] for name in ("bare", "bound"))
+    assert bound["env factory"] == bare["env"] is not None
