@@ -12,6 +12,7 @@ from rlplug_dqn.head import Head
 
 _LOGS, _LEAST_LOG_PERIOD = 200, 128  # in a run, and in updates
 _MANY_NUMBERS = 16
+_LONGEST_RISE = 180_000  # steps. A game that needs a long run also needs its horizon early
 
 
 class DqnBase(nn.DeepAgent, QAgent):
@@ -49,7 +50,8 @@ class DqnBase(nn.DeepAgent, QAgent):
         # Near 1, a wasted step costs less than a network's errors, and a grid world's policy goes in circles.
         usual_gamma = 0.9 if board and not task.is_warm else config.gamma
         self._first_gamma = usual_gamma if config.first_gamma is None else config.first_gamma
-        self.gamma_rises_until = int(0.6 * task.steps) if self._first_gamma < config.gamma else 0
+        rise = min(int(0.6 * task.steps), _LONGEST_RISE)
+        self.gamma_rises_until = rise if self._first_gamma < config.gamma else 0
         self.period = config.train_freq * config.n_envs
         """The transitions between two rounds of updates."""
         # Reading a config is slow enough to matter in what runs at every step.

@@ -38,7 +38,7 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
         None,
         ge=0,
         le=1,
-        description="A lower discount to start with, which rises to gamma by 60% of the budget. "
+        description="A lower discount to start with, which rises to gamma by 60% of the budget or step 180,000. "
         "By default 0.9 with boards, and otherwise none.",
     )
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
