@@ -58,6 +58,8 @@ class Ppo(PpoBase):
         began = self.steps - len(rollout)
         rate, clip_range = self.learning_rate(began), config.clip_range(began)
         standardise, most_kl = config.normalize_advantage is True, 1.5 * (config.target_kl or math.inf)
+        # Where nothing happened, standardising would make a lesson of the critic's errors.
+        actor_learns = not (config.normalize_advantage == "rollout" and rollout.is_uneventful())
 
         for epoch in range(config.n_epochs):
             if epoch == 0 or config.fresh_advantages:
@@ -70,7 +72,8 @@ class Ppo(PpoBase):
                 )
                 if kl > most_kl:
                     return
-                self.actor.backward(distribution.backward(by_log_p, -config.ent_coef, draws, rows))
+                if actor_learns:
+                    self.actor.backward(distribution.backward(by_log_p, -config.ent_coef, draws, rows))
 
                 values = self.critic.forward(obs)
                 loss = squared_error.call(values, targets, rows, config.vf_coef, values)

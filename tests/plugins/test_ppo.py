@@ -228,3 +228,11 @@ def test_a_resumed_run_ends_with_the_same_bits(name, n_envs):
 def test_nonsense_and_divergence_are_named(name, options, complaint):
     with pytest.raises(RlplugError, match=complaint):
         rlplug.train(env="Pendulum-v1", agent={"name": name, **options}, steps=3000, eval_episodes=0)
+
+
+def test_it_stays_evenly_random_until_something_happens():
+    env = Scripted(spaces.Box(-1, 1, (4,)), spaces.Discrete(3), 10**6, lambda env, action: {"reward": -1.0})
+    limit = [{"name": "TimeLimit", "max_episode_steps": 50}]
+    run = rlplug.train(env=env, wrappers=limit, agent="ppo", steps=3000, eval_episodes=0)
+    entropies = [row["entropy"] for row in run.metrics if row["entropy"] is not None]
+    assert min(entropies) == pytest.approx(np.log(3), abs=0.005)

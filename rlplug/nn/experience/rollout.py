@@ -74,6 +74,11 @@ class Rollout:
         """A copy of each row's action."""
         return self._slots.columns.action.take(self._slot_of_row[: self._length], 0)
 
+    def is_uneventful(self) -> bool:
+        """Whether every row paid the same and none terminated, so that no action was seen to matter."""
+        columns, slots = self._slots.columns, self._slot_of_row[: self._length]
+        return not (np.diff(columns.reward[slots]).any() or (columns.after[slots] == TERMINATED).any())
+
     def minibatches(
         self, size: int, rng: np.random.Generator | None = None, epochs: int = 1
     ) -> Iterator[tuple[ndarray, Inputs]]:
