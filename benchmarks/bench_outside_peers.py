@@ -1,13 +1,11 @@
-"""SB3's PPO, with its defaults and one seed, on the outside problems of bench_boards.py and bench_memory.py.
+"""SB3's PPO, with its defaults and one seed, on the outside problems of bench_memory.py.
 
 It gets the same budgets, and the same `memory`.
 """
 
 import time
-from functools import partial
 from typing import Any
 
-from bench_boards import grid_world
 from bench_memory import memory_len, position_only_cart_pole, repeat_previous, umbrella_length
 from timing import chosen, header, row
 
@@ -21,12 +19,6 @@ def measure(name: str, env: Any, steps: int, **settings: Any) -> None:
     row(name, f"{steps:,}", f"{score:.2f}", f"{time.process_time() - began:.0f}")
 
 
-def minigrid() -> None:
-    header("MiniGrid", "Steps", "Score", "CPU s")
-    for name in ("LavaGapS7", "DoorKey-6x6"):
-        measure(name, partial(grid_world, name), 300_000)
-
-
 def memory() -> None:
     header("Task", "Steps", "Score", "CPU s")
     measure("umbrella_length", umbrella_length, 120_000, info=["last_reward"])
@@ -36,4 +28,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    chosen([minigrid, memory])
+    chosen([memory])

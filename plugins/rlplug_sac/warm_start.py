@@ -18,9 +18,8 @@ def take_over(agent: Any, state: dict[str, Any]) -> None:
     nn.DeepAgent.take_over(
         agent, state if is_learned else state | {"log_alpha": agent.log_alpha.state_dict()}
     )
-    if (
-        agent.config.learning_starts is None
-    ):  # critics would learn a handful of steps by heart, and forget the rest
+    # Critics would learn a handful of steps by heart, and forget the rest.
+    if agent.config.learning_starts is None:
         agent.warm_up = max(agent.warm_up, 2 * agent.batch_size)
 
 

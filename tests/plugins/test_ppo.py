@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rlplug
 from helpers import Scripted, quick, same_agents
-from rlplug import RlplugError, Task
+from rlplug import RlplugError, Task, nn
 from rlplug.kernels import new_rng
 from rlplug_ppo.agent import clipped_loss, squared_error
 from rlplug_ppo.distribution import Distribution
@@ -236,3 +236,14 @@ def test_it_stays_evenly_random_until_something_happens():
     run = rlplug.train(env=env, wrappers=limit, agent="ppo", steps=3000, eval_episodes=0)
     entropies = [row["entropy"] for row in run.metrics if row["entropy"] is not None]
     assert min(entropies) == pytest.approx(np.log(3), abs=0.005)
+
+
+def test_a_rollout_within_an_episode_that_pays_at_its_end_is_not_uneventful():
+    task = rlplug.Task(spaces.Discrete(3), spaces.Discrete(2))
+    rollout, step = nn.Rollout(task, 4, gamma=0.9), {"action": 0, "action_index": 0, "terminated": False}
+    rollout.add(rlplug.Transition(obs=0, next_obs=1, reward=0.0, truncated=False, **step))
+    assert not rollout.is_uneventful()
+    rollout.add(rlplug.Transition(obs=1, next_obs=2, reward=0.0, truncated=True, **step))
+    assert rollout.is_uneventful()
+    rollout.add(rlplug.Transition(obs=0, next_obs=1, reward=1.0, truncated=False, **step))
+    assert not rollout.is_uneventful()

@@ -75,8 +75,11 @@ class Rollout:
         return self._slots.columns.action.take(self._slot_of_row[: self._length], 0)
 
     def is_uneventful(self) -> bool:
-        """Whether every row paid the same and none terminated, so that no action was seen to matter."""
+        """Whether an episode ran out of time, while every row paid the same and none terminated."""
         columns, slots = self._slots.columns, self._slot_of_row[: self._length]
+        # Slots that are no row hold last observations: of truncated episodes, and of those that go on.
+        if self._slots.written - self._length <= self._slots.open_episodes:
+            return False
         return not (np.diff(columns.reward[slots]).any() or (columns.after[slots] == TERMINATED).any())
 
     def minibatches(

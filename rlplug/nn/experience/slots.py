@@ -95,6 +95,10 @@ class Slots:
             self.priorities.add(slot, after)
         return slot
 
+    @property
+    def open_episodes(self) -> int:
+        return sum(number >= 0 for _, number in self._open.values())
+
     def _holds(self, slot: int, transition: Transition) -> bool:
         mask = transition.mask if self.mask_size else None
         same_mask = mask is None or np.array_equal(self.columns.masks[slot], mask)
