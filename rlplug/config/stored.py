@@ -44,7 +44,7 @@ def _left_out(target: Any) -> str:
 
 
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two stored configs, or parts of them, are the same. Unlike to `==`, NaN is NaN, and True is not 1."""
+    """Whether two stored configs, or parts of them, are the same. Here NaN equals NaN, and True is not 1."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(same_data(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):

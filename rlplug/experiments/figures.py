@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from scipy import stats
 
 from rlplug.experiments.ranking import Ranking
 from rlplug.experiments.results import AgentResult
+from rlplug.experiments.statistics import interquartile_mean
 from rlplug.views.curves import averaged, draw_panel, panels_of
 from rlplug.views.style import line_style, literal, tidy
 
@@ -81,7 +81,7 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
         )
         edges = (np.geomspace if is_logarithmic else np.linspace)(start, max(end, start), _POINTS)
         lines = np.array([averaged(xs, ys, edges) for _, xs, ys in curves])
-        axes.plot(edges, stats.trim_mean(lines, 0.25, axis=0), lw=1.5, **style)
+        axes.plot(edges, interquartile_mean(lines.T), lw=1.5, **style)
         axes.fill_between(
             edges, *np.percentile(lines, [25, 75], axis=0), color=style["color"], alpha=0.15, lw=0
         )

@@ -110,7 +110,7 @@ class AgentResult:
 
         def typical(key: str) -> float | None:
             values: list[Any] = [summary.get(key) for summary in summaries]
-            return interquartile_mean(values) if values and None not in values else None
+            return float(interquartile_mean(values)) if values and None not in values else None
 
         low, high = self.scores.interval() or (None, None)
         steps_to, seconds_to = self._goal()

@@ -21,13 +21,9 @@ _RESAMPLES, _AT_ONCE = 4_000, 1_000
 _RARE_PRIZE = 10
 
 
-def interquartile_mean(scores: Sequence[float]) -> float:
-    return float(_mean_of_middle(np.asarray(scores)))
-
-
-def _mean_of_middle(values: np.ndarray) -> np.ndarray:
+def interquartile_mean(values: Any) -> Any:
     """Along the last axis. For many short rows, sorting is several times quicker than SciPy's `trim_mean`."""
-    n = values.shape[-1]
+    n = np.shape(values)[-1]
     return np.sort(values)[..., n // 4 : n - n // 4].mean(axis=-1)
 
 
@@ -68,7 +64,7 @@ class Scores:
         return max(0.0, 1 - self.luck**2 / variance) if variance else 1.0
 
     def _typical_of(self, values: np.ndarray) -> np.ndarray:
-        share, trimmed = self._real_share, _mean_of_middle(values)
+        share, trimmed = self._real_share, interquartile_mean(values)
         return trimmed if share == 1 else share * trimmed + (1 - share) * values.mean(axis=-1)
 
     @property

@@ -45,7 +45,7 @@ def first_budget_only(monkeypatch):
 
 @pytest.mark.parametrize("agent", [TabularQ, Ppo])
 def test_the_agents_that_are_broken_below_need_no_second_budget(agent, first_budget_only):
-    assert rlplug.check(agent)
+    test_built_ins_pass(agent)
 
 
 def mangling(**changes):
