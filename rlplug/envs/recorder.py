@@ -69,9 +69,11 @@ class Recorder(RecordedEnv):
         if not self._lives or self.episode_ended or seed is not None:
             self._begin_episode()
         try:
-            self._tally.may_save = True
-            obs, info = self.env.reset(seed=seed, options=options)
-            self._tally.may_save = False
+            try:
+                self._tally.may_save = True
+                obs, info = self.env.reset(seed=seed, options=options)
+            finally:
+                self._tally.may_save = False
             if self._tally.saving:
                 self._tally.wait_for_save()
             obs = self._guard(obs)
@@ -115,7 +117,8 @@ class Recorder(RecordedEnv):
         except ValueError as error:
             raise_if_old_api(error)
             raise
-        tally.may_save = False
+        finally:  # else the watchdog would go on breaking into the code that tidies up
+            tally.may_save = False
         if tally.saving:
             tally.wait_for_save()
         try:

@@ -80,11 +80,9 @@ class Session(Tally):
             try:
                 self._learn()
             except Abandoned as abandoned:
-                self.may_save = False
                 self.status = "failed" if self.watchdog.stalled else "interrupted"
                 self._save_last(within_step=True, is_sound=abandoned.agent_is_whole)
             except (Exception, SystemExit) as error:
-                self.may_save = False
                 is_sound = not isinstance(error, Diverged) and self._guard.passes(
                     self._copies.envs, self.step
                 )

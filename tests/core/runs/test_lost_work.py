@@ -19,6 +19,7 @@ import rlplug
 from helpers import ROOT, cli, episode_rows, quick, same_agents, without_timings, write
 from rlplug import RlplugError
 from rlplug.runs import locks
+from rlplug_tabular.q_learning import TabularQ
 from stateful import Curriculum
 
 posix = pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
@@ -133,6 +134,29 @@ def test_a_run_that_is_trained_but_not_scored_is_finished_by_resume(agent, endin
     assert rlplug.compare(runs="run").rows[0]["steps"] >= 200
     extended = rlplug.resume("run", steps=240, env=Copies)
     assert agent == "dqn" or extended.agent.model.replay_buffer.size() >= 240
+
+
+@posix
+def test_a_step_is_abandoned_once_so_that_what_follows_is_not_cut_short(monkeypatch):
+    monkeypatch.setattr("rlplug.training.watchdog.GRACE_SECONDS", 0.05)
+    tidied = []
+
+    def hang(*result):
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(60)
+
+    class Tidy(TabularQ):
+        def learn(self, training):
+            try:
+                super().learn(training)
+            finally:
+                time.sleep(0.3)
+                tidied.append(training.step)
+
+    with pytest.raises(rlplug.Interrupted):
+        rlplug.train(env=faulty(hang), agent=Tidy, steps=320, out="run")
+    assert tidied == [289]
+    assert all(row["action/0"] is not None for row in episode_rows(rlplug.load("run", agent=Tidy)))
 
 
 def test_zeroed_weights_are_named_with_the_checkpoint_that_is_whole():
