@@ -15,7 +15,7 @@ from pydantic import Field
 
 from rlplug.config.options import Count, Options
 from rlplug.config.run import Component, object_name
-from rlplug.config.values import MAX_LISTED
+from rlplug.config.values import MAX_LISTED, Text
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.envs.attributes import GENERATORS
 from rlplug.envs.given import GivenEnv, Opened
@@ -85,6 +85,7 @@ class EnvBuilder:
         self.scenarios = listed_scenarios(given_scenarios, self.name)
         self.wrappers: list[Component] = []
         self.wrapper_classes: list[Any] = []
+        self._wrapper_options: list[dict[str, Any]] = []
         for wrapper in wrappers:
             self._add_wrapper(wrapper)
 
@@ -94,12 +95,15 @@ class EnvBuilder:
             entry = catalog().find("wrapper", target)
             target, wrapper = entry.load(), Component(catalog().unambiguous_name(entry), wrapper.options)
         options = checked_options(target, wrapper.options, object_name(target), skip=1)
-        self.wrappers.append(Component(wrapper.target, options))
+        # The config is checked again whenever it is used, so its text must stay marked as text.
+        marked = {name: value for name, value in wrapper.options.items() if _holds_text(value)}
+        self.wrappers.append(Component(wrapper.target, options | marked))
+        self._wrapper_options.append(options)
         self.wrapper_classes.append(target)
 
-    def build(self, **extra: Any) -> Env:
-        """An environment for the user to keep. `extra` options go to its constructor."""
-        return self.open(itself=True, **extra)[0]
+    def build(self) -> Env:
+        """An environment for the user to keep."""
+        return self.open(itself=True)[0]
 
     def open(self, *, itself: bool = False, **extra: Any) -> Opened:
         """An environment that nothing has touched or, if it came built and `itself` is set, that very object."""
@@ -157,10 +161,10 @@ class EnvBuilder:
             wrapper.env = RewardTap(wrapper.env)
         if self.scenarios:
             env = Scenarios(env, self.scenarios)
-        for wrapper, target in zip(self.wrappers, self.wrapper_classes):
+        for target, options in zip(self.wrapper_classes, self._wrapper_options):
             if target is not TimeLimit and not reward_tap(env):
                 env = RewardTap(env)
-            env = target(env, **_fresh(wrapper.options))
+            env = target(env, **_fresh(options))
             check_is_env(env, f"What the wrapper {object_name(target)} gave")
         guard_normalizers(env)
         return with_usual_resets(env)
@@ -173,6 +177,10 @@ def _checking(factory: Any, name: str) -> Any:
         return env
 
     return create
+
+
+def _holds_text(value: Any) -> bool:
+    return any(map(_holds_text, value.values())) if type(value) is dict else isinstance(value, Text)
 
 
 def _fresh(value: Any) -> Any:

@@ -94,8 +94,12 @@ class Supply:
                 self._refuse_another_problem(names)
                 env = self._new_copy(own_globals=own_globals)
         if self._reuses_copies:
-            env.release = partial(self._spare.append, env)
+            env.release = partial(self._take_back, env)
         return env
+
+    def _take_back(self, env: Copy) -> None:
+        if env not in self._spare:  # an agent may close what the core closes too
+            self._spare.append(env)
 
     def _refuse_another_problem(self, names: list[str]) -> None:
         """Copies may well differ in a port or a time, so it is how they play that decides."""

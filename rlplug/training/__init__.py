@@ -1,1 +1,1 @@
-"""Runs agents in environments: recorded training, evaluation, and exact scores."""
+"""Carries out a run: trains its agent, saves it, and goes on with it."""

@@ -61,7 +61,8 @@ class Job:
             saver.write_summary(session.summary())
         session.observers.tell("start", decode(self._plan.config), saver.folder.path if saver else None)
         try:
-            with self._plan.problems.watching_data(), session.watchdog:
+            # A run that has stalled is broken into wherever it is, as in an environment's `close`.
+            with self._plan.problems.watching_data(), suppress(Abandoned), session.watchdog:
                 self._train_and_score()
             if session.watchdog.stalled:
                 raise RlplugError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.reader import read_setting
-from rlplug.config.run import RunConfig, merged_settings
+from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import Finding, findings_in
 from rlplug.envs import normalization
@@ -70,7 +70,7 @@ class Run:
     def make_env(self, **options: Any) -> Env:
         """The environment that it was trained on, with its options, its wrappers and their statistics."""
         setup = self.origin.setup()
-        env = EnvBuilder(setup.env, setup.wrappers).build(**options)
+        env = EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
         normalization.freeze(env, self.agent.task.wrapper_statistics)
         return env
 
