@@ -72,6 +72,8 @@ def learn_on_model(agent: Learner, training: Training) -> None:
             agent.settling, agent.sums, agent.trace,
             agent.steps, steps, episode, ends, returns, lengths, actions,
         )  # fmt: skip
+        if ended < 0 and not choice[2].any():
+            raise RlplugError("The action mask of a state allows nothing, yet the episode goes on.")
         if ended < 0:
             raise RlplugError(f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action.")
         explorer.step = agent.steps = agent.steps + steps

@@ -54,7 +54,13 @@ class ModelEnv(Env[Any, Any], ABC):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         super().reset(seed=seed)
-        self.state = pick(self.starts(), self.np_random.random())[1]
+        starts = self.starts()
+        try:
+            self.state = pick(starts, self.np_random.random())[1]
+        except (TypeError, LookupError):
+            raise RlplugError(
+                f"starts should give a list of (probability, state), but it gives {starts!r:.120}."
+            ) from None
         return self.observation(self.state), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -39,23 +40,58 @@ class Solution:
 
     def value_of(self, policy: Any) -> float:
         """The exact start value of an action index for each state, or of a row of probabilities for each."""
-        return start_value(self.model, policy_values(self.model, policy, self.gamma, self.horizon))
+        weights = _weights(self.model, policy)
+        _check_weights(self.model, weights)
+        return start_value(self.model, _values(self.model, self.gamma, self.horizon, weights))
 
 
 def solve_model(model: Model, gamma: float, horizon: int | None = None) -> Solution:
     ahead = _values(model, gamma, None if horizon is None else horizon - 1, _OPTIMISE)
     q = _q_values(_arrays(model), gamma, ahead)
     values = q.max(axis=1)
-    policy = _shortest_optimal_policy(model, q) if gamma == 1 and horizon is None else q.argmax(axis=1)
+    values[values == -np.inf] = 0  # no action is legal there, so nothing follows
+    is_undiscounted = gamma == 1 and horizon is None
+    policy = _shortest_optimal_policy(model, q, values) if is_undiscounted else q.argmax(axis=1)
     return Solution(model, gamma, horizon, q, values, policy, start_value(model, values))
 
 
 def policy_values(model: Model, policy: np.ndarray, gamma: float, horizon: int | None = None) -> np.ndarray:
     """Each state's value under `policy`: an action index for each state, or a row of probabilities."""
+    return _values(model, gamma, horizon, _weights(model, policy))
+
+
+def _weights(model: Model, policy: Any) -> np.ndarray:
+    """Either form of a policy as probabilities (states, actions)."""
     policy = np.asarray(policy)
     if policy.shape not in ((model.n_states,), (model.n_states, model.n_actions)):
         raise RlplugError(f"The policy has shape {policy.shape}, but there are {model.n_states} states.")
-    return _values(model, gamma, horizon, _one_hot(model, policy) if policy.ndim == 1 else policy)
+    if policy.ndim == 2:
+        return policy
+    if (wrong := ~np.isin(policy, range(model.n_actions))).any():
+        state = int(wrong.argmax())
+        raise RlplugError(
+            f"The policy gives {policy.tolist()[state]!r} in state {model.states[state]!r}, "
+            f"but {model.n_actions} actions count from 0."
+        )
+    return _one_hot(model, policy.astype(np.intp))
+
+
+def _check_weights(model: Model, weights: np.ndarray) -> None:
+    """The sweeps would give a value for any numbers, and take an action without outcomes for an end."""
+    possible = np.diff(model.offsets).reshape(weights.shape) > 0
+    faults = {
+        "are not probabilities that add up to 1": (weights < 0).any(axis=1)
+        | ~np.isclose(weights.sum(axis=1), 1, atol=1e-4),
+        "choose an illegal action, for which the model has no outcomes": ((weights > 0) & ~possible).any(
+            axis=1
+        ),
+    }
+    for fault, where in faults.items():
+        if len(states := np.flatnonzero(where & possible.any(axis=1))):
+            raise RlplugError(
+                f"In state {model.states[states[0]]!r}, the policy's weights "
+                f"{weights[states[0]].tolist()!s:.120} {fault}."
+            )
 
 
 def start_value(model: Model, values: np.ndarray) -> float:
@@ -86,6 +122,11 @@ def _values(model: Model, gamma: float, horizon: int | None, weights: np.ndarray
     if gamma < 1:  # from a lower bound, a sweep in the right direction carries a reward all the way
         _sweep(arrays, 0.0, weights, values, values, False)
         values[:] = min(0.0, values.min()) / (1 - gamma)
+    elif not weights.size and model.reward.min() < 0 < model.reward.max():
+        # An action that waits for free would keep a value that a sweep saw before its later costs.
+        # So the sweeps start from a lower bound here too: the optimum of the costs alone.
+        with suppress(NoFiniteValue):
+            values = _values(replace(model, reward=np.minimum(model.reward, 0)), gamma, None, weights)
     precision, size = TOLERANCE * max(1 - gamma, 1e-3), len(model.reward)
     next_solve, last_change, solves = min(_SLOW_WORK // size, MAX_SWEEPS // 10), np.inf, 0
     for sweep in range(1, MAX_SWEEPS if gamma < 1 else max(2_000, min(MAX_SWEEPS, 10**9 // size))):
@@ -123,10 +164,9 @@ def _solved_linearly(model: Model, gamma: float, weights: np.ndarray, guess: np.
         return values if np.abs(rewards - system @ values).max() < scale else guess
 
 
-def _shortest_optimal_policy(model: Model, q: np.ndarray) -> np.ndarray:
+def _shortest_optimal_policy(model: Model, q: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Undiscounted, an action that only waits ties with the best. Prefer those that lead to an end."""
-    best = q.max(axis=1, keepdims=True)
-    optimal = q >= best - 1e-7 * np.abs(best).max()
+    optimal = q >= values[:, None] - 1e-7 * np.abs(values).max()
     ending = (model.next_state == END).astype(np.float64)
     hurried = replace(model, reward=ending, mask=optimal)
     return solve_model(hurried, 0.999).policy
