@@ -45,6 +45,8 @@ class Normalizer:
         given = np.asarray(batch)
         if not len(given):
             return
+        if given.size != len(given) * len(self._mean):  # a single row would pass for a column, and broadcast
+            raise ValueError(f"A batch should have shape (rows, {len(self._mean)}), and has {given.shape}")
         self._precise = self._robust and not np.can_cast(given.dtype, np.float32)
         batch = given.astype(np.float64, copy=False)
         mean = batch.sum(axis=0) / len(batch)

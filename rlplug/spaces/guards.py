@@ -68,11 +68,14 @@ def _box_guard(space: Any, field: str) -> Guard:
             if not (short and math.isfinite(sum(array.tolist()))) and 0 in np.isfinite(array).tobytes():
                 raise BadValue(field, value, "which is not finite")
         elif array.dtype != dtype:
-            with np.errstate(invalid="ignore"):
-                whole = array.astype(dtype)
-            if (whole != array).any():
-                raise BadValue(field, value, f"which does not fit its space's dtype, {dtype}")
-            return whole
+            try:
+                with np.errstate(invalid="ignore"):
+                    whole = array.astype(dtype)
+                if not (whole != array).any():
+                    return whole
+            except (TypeError, ValueError, OverflowError):
+                pass
+            raise BadValue(field, value, f"which does not fit its space's dtype, {dtype}")
         return array
 
     return guard
