@@ -1,7 +1,5 @@
 """The adapter that makes an agent of an SB3 algorithm."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,12 +25,10 @@ from rlplug_sb3.options import (
     uses_her,
 )
 from rlplug_sb3.replay import bytes_per_step, replay_state, restore_replay, shallow_copy
-from rlplug_sb3.sampling import drawing_from, has_distribution
+from rlplug_sb3.sampling import Policy, episode_policy, has_distribution
 from rlplug_sb3.state import model_state, restore_model
 from rlplug_sb3.traced import traced_predict
 from rlplug_sb3.vector import NormalizedVecEnv, RecordedVecEnv
-
-Policy = Callable[[Any, Any], Any]
 
 # Weights make sense only under the translation of spaces that they were trained with, so a run keeps its own.
 _EDITIONS = {1: (first_edition_observations, first_edition_actions), 2: (observations_for, actions_for)}
@@ -281,15 +277,9 @@ class Sb3Agent(Agent):
         return self._actions.decode(traced_predict(self.model, self._inputs(obs), flags, graph))
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
-        """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""
-        memory = None
-
-        def choose(obs: Any, mask: Any = None) -> Any:
-            nonlocal memory
-            with drawing_from(rng, self.model) if rng else nullcontext():
-                action, memory = self._predict(self.task.checked(obs), mask, memory, rng is None)
-            return action
-
+        choose = episode_policy(
+            lambda obs, *rest: self._predict(self.task.checked(obs), *rest), self.model, rng
+        )
         return choose if self.uses_masks else self.kept_legal(choose)
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
@@ -351,7 +341,11 @@ class Sb3QAgent(Sb3Agent):
         explorer, actions = self.task.explorer, self.task.actions
         if explorer:
             select = explorer.sampler(self.q_values, rng)
-            return self.kept_legal(lambda obs, mask: actions.action(select(self.task.checked(obs), None)))
+
+            def by_strategy(obs: Any, mask: Any = None) -> Any:
+                return actions.action(select(self.task.checked(obs), None))
+
+            return self.kept_legal(by_strategy)
         if self._first_epsilon is None:
             return None
         epsilon = self._first_epsilon(1 - self.model.num_timesteps / self._first_budget)

@@ -1,15 +1,13 @@
 """Trained agents, from rlplug to SB3's tools and back."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rlplug import Agent, RlplugError, Task, Training
-from rlplug_sb3.sampling import drawing_from, has_distribution
+from rlplug_sb3.sampling import Policy, episode_policy, has_distribution
 from rlplug_sb3.traced import traced_predict
 
 
@@ -103,28 +101,20 @@ class _Trained(Agent):
         flags = self.task.actions.entry_flags(mask) if self.uses_masks and mask is not None else None
         return traced_predict(self.model, batch, flags, graph)
 
-    def _episode_policy(self, rng: np.random.Generator | None) -> Callable[[Any, Any], Any]:
-        """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""
-        memory = None
+    def policy(self, rng: np.random.Generator) -> Policy:
+        return episode_policy(self._predict, self.model, None) if self.has_memory else self.act
 
-        def choose(obs: Any, mask: Any = None) -> Any:
-            nonlocal memory
-            with drawing_from(rng, self.model) if rng else nullcontext():
-                action, memory = self._predict(obs, mask, memory, rng is None)
-            return action
-
-        return choose
-
-    def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
-        return self._episode_policy(None) if self.has_memory else self.act
-
-    def sampling_policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any] | None:
+    def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
         if has_distribution(self.model):
-            return self._episode_policy(rng)
+            return episode_policy(self._predict, self.model, rng)
         if not hasattr(self.model, "exploration_rate"):
             return None
         draw, epsilon = self.task.actions.sampler(rng), self.model.exploration_rate
-        return lambda obs, mask: draw(None) if rng.random() < epsilon else self.act(obs, mask)
+
+        def choose(obs: Any, mask: Any = None) -> Any:
+            return draw(None) if rng.random() < epsilon else self.act(obs, mask)
+
+        return choose
 
 
 def from_sb3(model: Any) -> Agent:

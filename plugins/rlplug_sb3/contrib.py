@@ -6,8 +6,9 @@ import numpy as np
 import sb3_contrib
 import torch
 
-from rlplug_sb3.agent import Policy, Sb3Agent, Sb3QAgent
+from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
 from rlplug_sb3.algorithms import SMALL, Continuous
+from rlplug_sb3.sampling import Policy
 
 
 class MaskablePpo(Sb3Agent):

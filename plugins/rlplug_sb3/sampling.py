@@ -1,11 +1,15 @@
 """Draws from an SB3 policy's action distribution, and leaves the model and torch's generators as they were."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+
+Policy = Callable[[Any, Any], Any]
+Predict = Callable[[Any, Any, Any, bool], tuple[Any, Any]]
+"""From an observation, its mask, a memory and whether to be greedy, to the action and the next memory."""
 
 
 def _actor(model: Any) -> Any:
@@ -32,3 +36,16 @@ def drawing_from(rng: np.random.Generator, model: Any) -> Iterator[None]:
             yield
         finally:
             vars(actor.action_dist).update(kept)
+
+
+def episode_policy(predict: Predict, model: Any, rng: np.random.Generator | None) -> Policy:
+    """Carries a recurrent policy's memory from step to step. It is greedy without `rng`."""
+    memory = None
+
+    def choose(obs: Any, mask: Any = None) -> Any:
+        nonlocal memory
+        with drawing_from(rng, model) if rng else nullcontext():
+            action, memory = predict(obs, mask, memory, rng is None)
+        return action
+
+    return choose

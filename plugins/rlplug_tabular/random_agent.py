@@ -25,7 +25,11 @@ class RandomAgent(StepAgent):
 
     def policy(self, rng: np.random.Generator) -> Callable[[Any, Any], Any]:
         draw = self.task.actions.sampler(rng)
-        return lambda obs, mask: draw(self.task.mask_for(obs, mask))
+
+        def choose(obs: Any, mask: Any = None) -> Any:
+            return draw(self.task.mask_for(obs, mask))
+
+        return choose
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self._acting(obs, mask)
