@@ -73,7 +73,7 @@ def _inputs(graph: Graph, space: Space[Any]) -> Any:
         parts.append(Traced.input(graph, name, actions.part_type(leaf.space), leaf.space.shape))
         # A Box's values may lie past its bounds, so those say nothing for certain.
         if not isinstance(leaf.space, spaces.Box) and (levels := ranges(leaf.space)):
-            graph.levels[name] = range(min(levels[0]), max(map(sum, zip(*levels))))
+            parts[-1].within(levels[0], np.add(*levels))
     return assemble(space, iter(parts))
 
 

@@ -102,12 +102,12 @@ class Traced(NDArrayOperatorsMixin):
         )
 
     def __int__(self) -> int:
-        levels = range(2) if self.dtype == np.bool_ else self.graph.levels.get(self.tensor)
+        levels = [(0, 2)] if self.dtype == np.bool_ else self.graph.levels.get(self.tensor)
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not one number")
         if levels is None or self.graph.decide is None:
             raise Untraceable("calls int() on a value that could be any number. Use .astype(int)")
-        return self.graph.decide(self.reshape(()), levels)
+        return self.graph.decide(self.reshape(()), range(*levels[0]))
 
     __index__ = __int__
 
@@ -117,17 +117,31 @@ class Traced(NDArrayOperatorsMixin):
     def __hash__(self) -> int:
         return hash(int(self))
 
+    def __eq__(self, other: Any) -> Any:
+        # A dict compares a key after hashing it, and must not meet a way on which the two disagree.
+        if self.tensor in self.graph.decided and isinstance(other, int | np.integer):
+            return np.bool_(self.graph.decided[self.tensor] == other)
+        return super().__eq__(other)
+
     def __deepcopy__(self, memo: Any) -> "Traced":
         return self.copy()
 
     def copy(self, order: Any = None) -> "Traced":
         return Traced(self.graph, self.tensor, self.dtype, self.shape)
 
-    def moved(self, tensor: str, shape: tuple[int, ...]) -> "Traced":
-        """The array for a tensor that holds some of this one's elements."""
-        if self.tensor in self.graph.levels:
-            self.graph.levels[tensor] = self.graph.levels[self.tensor]
-        return Traced(self.graph, tensor, self.dtype, shape)
+    def within(self, start: Any, stop: Any) -> "Traced":
+        """Notes the range of the whole numbers that it holds: one for all of them, or one for each, flat."""
+        self.graph.levels[self.tensor] = np.broadcast_to(np.transpose([start, stop]), (self.size, 2))
+        return self
+
+    def moved(self, tensor: str, shape: tuple[int, ...], positions: Any = slice(None)) -> "Traced":
+        """The array for a tensor that holds `self.ravel()[positions]`."""
+        array, levels = Traced(self.graph, tensor, self.dtype, shape), self.graph.levels.get(self.tensor)
+        if levels is None:
+            return array
+        if isinstance(positions, Traced):
+            return array.within(levels.min(), levels.max())
+        return array.within(*levels[positions].T)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Traced":
         dtype = np.dtype(dtype)

@@ -33,7 +33,7 @@ class Branches:
     def _run(self, fixed: tuple[int, ...]) -> tuple[list[tuple[Traced, range]], Arrays | None]:
         """One way through: past the fixed choices, it takes each decision's first level."""
         decisions: list[tuple[Traced, range]] = []
-        decided: dict[str, int] = {}
+        decided = self._graph.decided
 
         def decide(value: Traced, levels: range) -> int:
             if value.tensor not in decided:
@@ -57,6 +57,7 @@ class Branches:
             return decisions, None  # the code says that this way is never taken
         finally:
             self._graph.decide = None
+            decided.clear()
 
 
 def _picked(choice: Traced, results: list[Arrays | None]) -> Arrays | None:

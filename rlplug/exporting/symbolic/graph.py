@@ -34,10 +34,12 @@ class Graph:
 
     def __init__(self) -> None:
         self.inputs: dict[str, Port] = {}
-        self.levels: dict[str, range] = {}
-        """The values that a tensor of whole numbers can hold, where that is known."""
+        self.levels: dict[str, np.ndarray] = {}
+        """For a tensor of whole numbers, where it is known: each element's range, as (size, 2) starts and stops."""
         self.decide: Callable[[Any, range], int] | None = None
         """Picks one of the levels when Python asks for a symbolic value, as `if` and `int` do."""
+        self.decided: dict[str, int] = {}
+        """What was picked for each tensor, on the present way through the code."""
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._outputs: dict[Any, list[str]] = {}

@@ -39,7 +39,7 @@ def _gather(array: Traced, positions: Any) -> Any:
         tensor = graph.node("Slice", flat.tensor, int64s(wanted[0]), int64s(wanted[-1] + 1), int64s(1))
     else:
         return array.reshape(positions.shape)
-    return array.moved(tensor, wanted.shape).reshape(positions.shape)
+    return array.moved(tensor, wanted.shape, wanted).reshape(positions.shape)
 
 
 def _rearranged(function: Any, array: Traced, *arguments: Any, **options: Any) -> Any:
@@ -64,7 +64,8 @@ def _transposed(function: Any, array: Traced, *arguments: Any, **options: Any) -
     marker = np.broadcast_to(False, range(1, array.ndim + 1))
     order = function(marker, *arguments, **options).shape
     tensor = array.graph.node("Transpose", array.tensor, perm=[0, *order])
-    return array.moved(tensor, tuple(array.shape[axis - 1] for axis in order))
+    positions = function(_positions(array), *arguments, **options)
+    return array.moved(tensor, positions.shape, positions.ravel())
 
 
 def _filled_like(function: Any, array: Traced, *arguments: Any, **options: Any) -> Traced:

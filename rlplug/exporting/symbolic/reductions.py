@@ -50,8 +50,8 @@ def _place_of_extreme(operator: str, a: Traced, axis: int | None = None, *, keep
     shape = np.argmax(stand_in(a), axis, keepdims=keepdims).shape
     a, axis = _along(_comparable(a), axis)
     tensor = a.graph.node(operator, a.tensor, axis=axis + 1, keepdims=0)
-    a.graph.levels[tensor] = range(a.shape[axis])
-    return Traced(a.graph, tensor, np.int64, a.shape[:axis] + a.shape[axis + 1 :]).reshape(shape)
+    places = Traced(a.graph, tensor, np.int64, a.shape[:axis] + a.shape[axis + 1 :])
+    return places.within(0, a.shape[axis]).reshape(shape)
 
 
 OPERATIONS[np.argmax] = partial(_place_of_extreme, "ArgMax")
@@ -95,10 +95,8 @@ def _ordered(array: Traced, axis: int | None) -> tuple[Traced, Traced]:
     a, axis = _along(_comparable(array), axis)
     graph, length = a.graph, a.shape[axis]
     values, places = graph.node_outputs("TopK", 2, a.tensor, int64s(length), axis=axis + 1, largest=0)
-    graph.levels[places] = range(length)
-    return Traced(graph, values, a.dtype, a.shape).astype(array.dtype), Traced(
-        graph, places, np.int64, a.shape
-    )
+    rising = Traced(graph, values, a.dtype, a.shape).astype(array.dtype)
+    return rising, Traced(graph, places, np.int64, a.shape).within(0, length)
 
 
 @implements(np.sort)

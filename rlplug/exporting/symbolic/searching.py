@@ -27,8 +27,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     else:
         zeros = as_traced(values.graph, np.zeros(values.shape, np.int64))
         found = _count_before(edges, zeros, lambda edge: comes_before(edge, values))
-    found.graph.levels[found.tensor] = range(len(edges) + 1)
-    return found
+    return found.within(0, len(edges) + 1)
 
 
 @implements(np.digitize)
