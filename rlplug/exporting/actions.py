@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rlplug.exporting.symbolic.arrays import as_array
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.leaves import assemble
+from rlplug.spaces.masks import swap_costs
 
 
 def _strides(sizes: list[int]) -> np.ndarray:
@@ -29,11 +30,6 @@ def index_of(coder: ActionCoder, action: Any) -> Any:
 def entries_of(coder: ActionCoder, action: Any) -> Any:
     given = [as_array(leaf.of(action)).ravel().astype(np.int64) for leaf in coder.entry_leaves]
     return np.concatenate([np.zeros(0, np.int64), *given]) - np.array(coder.lows, np.int64)
-
-
-def values_of(coder: ActionCoder, action: Any) -> Any:
-    given = [as_array(leaf.of(action)).ravel() for leaf in coder._number_leaves]
-    return np.concatenate([np.zeros(0), *given])[coder.free]
 
 
 def from_values(coder: ActionCoder, entries: Any, values: Any = ()) -> Any:
@@ -72,15 +68,15 @@ def checked_action(coder: ActionCoder, action: Any) -> Any:
 
 def made_legal(coder: ActionCoder, action: Any, mask: Any) -> Any:
     """`action`, or what `legal_swap` plays in its place."""
-    entries, sizes = entries_of(coder, action), coder.sizes
-    moves = [(np.arange(size) - level) % size for size, level in zip(sizes, entries)]
-    if coder.is_by_entry(mask):
-        levels = [
-            np.where(mask[start:end], distance, end - start).argmin()
-            for (start, end), distance in zip(pairwise(coder.offsets), moves)
-        ]
-        return from_values(coder, levels, values_of(coder, action))
-    costs: Any = np.zeros(1, np.int64)
-    for distance in moves:
-        costs = np.add.outer(costs, np.where(distance > 0, distance + sum(sizes), 0)).ravel()
-    return action_at(coder, np.where(mask, costs, np.inf).argmin())
+    entries = entries_of(coder, action)
+    if not coder.is_by_entry(mask):
+        return action_at(coder, _cheapest(entries, coder.sizes, mask))
+    levels = [
+        _cheapest([level], [end - start], mask[start:end])
+        for level, (start, end) in zip(entries, pairwise(coder.offsets))
+    ]
+    return from_values(coder, levels, coder.values(action))
+
+
+def _cheapest(entries: Any, sizes: list[int], mask: Any) -> Any:
+    return np.where(mask, swap_costs(entries, sizes), np.inf).argmin()

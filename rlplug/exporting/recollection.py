@@ -45,6 +45,5 @@ class TracedRecollection:
                 observations.one_hots(actions.entries_of(coder, action) + coder.offsets[:-1], coder.sizes)
             )
         if coder.n_numbers:
-            middle, radius = (0, 1) if coder.why_not_bounded() else coder._scale
-            parts.append((actions.values_of(coder, action) - middle) / radius)
+            parts.append(self._memory.action_numbers(action))
         return np.concatenate(parts, dtype=np.float32)

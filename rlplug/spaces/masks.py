@@ -226,10 +226,15 @@ def nearest_legal(index: int, mask: np.ndarray, sizes: list[int]) -> int:
     legal = np.flatnonzero(mask)
     if len(sizes) == 1:
         return int(legal[np.searchsorted(legal, index) % len(legal)])
-    costs = []
+    entries = []
     for size in reversed(sizes):
         index, level = divmod(index, size)
-        moves = (np.arange(size) - level) % size
-        costs.append(np.where(moves > 0, moves + sum(sizes), 0))
-    totals = reduce(lambda later, cost: np.add.outer(cost, later).ravel(), costs)
-    return int(legal[totals[legal].argmin()])
+        entries.append(level)
+    return int(legal[swap_costs(entries[::-1], sizes)[legal].argmin()])
+
+
+def swap_costs(entries: Any, sizes: list[int]) -> np.ndarray:
+    """For each listed action, what it costs in place of `entries`. A changed entry outweighs any distance."""
+    moves = [(np.arange(size) - level) % size for size, level in zip(sizes, entries)]
+    costs = [np.where(distance > 0, distance + sum(sizes), 0) for distance in moves]
+    return reduce(lambda later, cost: np.add.outer(cost, later).ravel(), reversed(costs))

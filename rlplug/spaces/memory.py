@@ -75,7 +75,8 @@ class Memory:
         self.width = self.n_features + self.n_action_features
         self.is_flat = self.observations.is_vector and _is_real(observation_space) and not settings.for_table
         """Whether the agent sees one longer vector. Otherwise it sees a Dict."""
-        self._scales_actions = not self.actions.why_not_bounded()
+        self.action_numbers = self.actions.values if self.actions.why_not_bounded() else self.actions.numbers
+        """Gives an action's numbers as they are remembered."""
         self._check()
         self._no_action = np.zeros(self.n_action_features if self.n_rows else 0, np.float32)
         self.space = self._seen_space()
@@ -144,8 +145,7 @@ class Memory:
         for start, entry in zip(actions.offsets, actions.entries(action)):
             features[start + entry] = 1
         if actions.n_numbers:
-            numbers = actions.split(action)[1] if self._scales_actions else actions.values(action)
-            features[actions.offsets[-1] :] = numbers
+            features[actions.offsets[-1] :] = self.action_numbers(action)
         return features
 
     def start(self, features: np.ndarray) -> np.ndarray:
