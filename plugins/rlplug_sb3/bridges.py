@@ -26,7 +26,7 @@ class _Predictor:
         deterministic: bool = True,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """Act greedily on one observation or a batch. `state` carries each episode's policy."""
+        """Act on one observation or a batch. `state` carries each episode's policy."""
         task = self._agent.task
         leaf = (task.memory or task).observations.leaves[0]
         first = np.asarray(leaf.of(observation))
@@ -39,7 +39,7 @@ class _Predictor:
         masks = [None] * len(rows) if action_masks is None else np.reshape(action_masks, (len(rows), -1))
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
         policies = [
-            self._agent.policy(self._rng) if state is None or start else state[i]
+            self._new_policy(deterministic) if state is None or start else state[i]
             for i, start in enumerate(starts)
         ]
         actions = [policy(obs, mask) for policy, obs, mask in zip(policies, rows, masks)]
@@ -47,6 +47,11 @@ class _Predictor:
             return actions[0], policies
         nested = isinstance(self.action_space, spaces.Tuple | spaces.Dict)
         return np.fromiter(actions, object) if nested else np.array(actions), policies
+
+    def _new_policy(self, deterministic: bool) -> Policy:
+        """As in SB3, an agent with nothing to draw from acts greedily either way."""
+        sampling = None if deterministic else self._agent.sampling_policy(self._rng)
+        return sampling or self._agent.policy(self._rng)
 
 
 def _row(space: Any, batch: Any, index: int) -> Any:

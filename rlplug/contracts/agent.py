@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -269,7 +270,18 @@ class StepAgent(Agent):
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
         """`explore` for an observation of each copy, in the copies' order. A network does it at once."""
-        return [*map(self.explore, observations, masks)]
+        return self._for_each_copy(self.explore, observations, masks)
+
+    def _for_each_copy(self, choose: Policy, observations: list[Any], masks: list[Any]) -> list[Any]:
+        """`choose` is not told the copy, so the explorer is: each copy has a strategy of its own."""
+        explorer, chosen = self.task.explorer, []
+        for number, (obs, mask) in enumerate(zip(observations, masks)):
+            if explorer:
+                explorer.acting_copy = number
+            chosen.append(choose(obs, mask))
+        if explorer:
+            explorer.acting_copy = 0
+        return chosen
 
     def _indexer(self) -> Callable[[Any], tuple[Any, int]]:
         """A function that checks an action, and adds its index."""
@@ -295,8 +307,7 @@ class StepAgent(Agent):
         if type(self).explore_batch is not StepAgent.explore_batch:
             explore, indexed = self.explore_batch, self._indexer()
             return lambda observations, masks: [*map(indexed, explore(observations, masks))]
-        choose = self._chooser()
-        return lambda observations, masks: [*map(choose, observations, masks)]
+        return partial(self._for_each_copy, self._chooser())
 
     def learn(self, training: Training) -> None:
         explorer = self.task.explorer
@@ -360,7 +371,7 @@ class QAgent(StepAgent):
         q = np.asarray(self.q_values(obs))
         return float((q if mask is None else q[mask]).max())
 
-    def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
+    def explore(self, obs: Any, mask: Any = None, env_index: int | None = None) -> Any:
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
         return self.task.actions.action(index)
 

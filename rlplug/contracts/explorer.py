@@ -23,6 +23,8 @@ class Explorer:
 
     def __init__(self, task: TaskFacts, strategy: type[Exploration], config: Any) -> None:
         self.step = 0
+        self.acting_copy = 0
+        """The copy that `select` chooses for, where it is not told."""
         self.rng = np.random.default_rng(stream_seed(task.seed, "explorer"))
         self._task, self._strategy, self._config = task, strategy, config
         self._compiled = strategy.is_compiled()
@@ -65,8 +67,12 @@ class Explorer:
         self.prospects.defer_to_table(counts_of)
         self._shows_prospects = self.prospects.is_needed
 
-    def select(self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0) -> int:
+    def select(
+        self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int | None = None
+    ) -> int:
         """The index of the action to take next."""
+        if env_index is None:
+            env_index = self.acting_copy
         if mask is None:
             mask = self._all_legal
         counts = self._no_counts
