@@ -18,7 +18,7 @@ import pluggy
 
 from rlplug.errors import RlplugError, cause, normal_name, suggest
 from rlplug.registry import hooks
-from rlplug.registry.entry import Entry
+from rlplug.registry.entry import Entry, spec_of
 
 DISABLE = "RLPLUG_DISABLE"
 
@@ -203,7 +203,7 @@ def _import(source: str) -> ModuleType:
         raise RlplugError(f"There is no plugin file {source}.")
     name = path.stem
     # Another module may have the file's name. Then the file is imported under a longer one.
-    while (spec := _spec_of(name)) and spec.origin != str(path):
+    while (spec := spec_of(name)) and spec.origin != str(path):
         name += "_"
     if name in sys.modules:
         return sys.modules[name]
@@ -220,18 +220,11 @@ def _import(source: str) -> ModuleType:
     return module
 
 
-def _spec_of(name: str) -> Any:
-    try:
-        return importlib.util.find_spec(name)
-    except (ImportError, ValueError):
-        return None
-
-
 def import_module(name: str) -> ModuleType:
     """Import a module that the user named. Like `python -m`, this looks in the working folder too."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise RlplugError(f"{name!r} is neither a module's name nor a .py file.")
-    if not _spec_of(name.partition(".")[0]) and str(Path.cwd()) not in sys.path:
+    if not spec_of(name.partition(".")[0]) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(name)

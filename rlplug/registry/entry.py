@@ -34,7 +34,7 @@ class Entry:
     @property
     def missing(self) -> list[str]:
         """What to install before this can be used."""
-        return [package for module, package in (self.offer.requires or {}).items() if not find_spec(module)]
+        return [package for module, package in (self.offer.requires or {}).items() if not spec_of(module)]
 
     def may_define(self, method: str) -> bool:
         """False if the target surely does not define `method` itself. Its module is read, and not imported."""
@@ -62,6 +62,14 @@ class Entry:
                     f"The plugin {self.plugin} cannot load its {self.kind} {self.name}: {cause(error)}"
                 ) from error
         return target
+
+
+def spec_of(module: str) -> Any:
+    """None if there is no such module, also where its package is missing."""
+    try:
+        return find_spec(module)
+    except (ImportError, ValueError):
+        return None
 
 
 def first_line(target: Any) -> str:
