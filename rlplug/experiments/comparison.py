@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from rlplug.errors import RlplugError, suggest
 from rlplug.experiments.ranking import rankings
 from rlplug.experiments.results import RunResult
 from rlplug.views.text import Table, printable
@@ -71,6 +72,8 @@ class Comparison:
         """Learning curves against steps and against time, and the final scores, as a matplotlib figure."""
         from rlplug.experiments.figures import ranking_figure
 
+        if env and env not in self.rankings:
+            raise RlplugError(f"This comparison has no environment {env!r}. {suggest(env, self.rankings)}")
         return ranking_figure(self.rankings[env or next(iter(self.rankings))])
 
     def __repr__(self) -> str:

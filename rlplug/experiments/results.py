@@ -36,7 +36,9 @@ class RunResult:
     @property
     def held_out(self) -> dict[str, Any] | None:
         """What was laid over its environment for its score, if anything."""
-        return decode(self.new_scores["test_env"]) if self.new_scores else self.config.get("test_env")
+        if self.new_scores:
+            return decode(self.new_scores["test_env"]) or None
+        return self.config.get("test_env")
 
     def _rows(self, per_step: bool) -> tuple[str, list[Any], list[float]]:
         """The greedy curve if the run has one, else the training curve: its kind, rows and levels."""

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,23 @@ from rlplug.envs.data_files import changed_files
 from rlplug.errors import RlplugError
 from rlplug.experiments.worker import SECONDS_TO_STOP
 from rlplug.plans.run_plan import RunPlan
+from rlplug.runs.files import quoted
 from rlplug.runs.folder import RECORD, RunFolder
 from rlplug.runs.locks import locked
 from rlplug.runs.record import Record
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Hold the folder of a comparison or a search. An interruption says how to go on with it."""
+    with locked(folder):
+        try:
+            yield
+        except KeyboardInterrupt as interruption:
+            interruption.add_note(
+                f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}"
+            )
+            raise
 
 
 def identity(plan: RunPlan, *more: Any) -> str:

@@ -3,7 +3,7 @@
 import io
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -22,12 +22,11 @@ from rlplug.envs.data_files import changed_files
 from rlplug.errors import RlplugError
 from rlplug.experiments.candidates import Candidates
 from rlplug.experiments.pools import open_pool
-from rlplug.experiments.reuse import identity
+from rlplug.experiments.reuse import held, identity
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
 from rlplug.plans.run_plan import modules_named_by
-from rlplug.runs.files import first_free, quoted, write_atomically, write_json
-from rlplug.runs.locks import locked
+from rlplug.runs.files import first_free, write_atomically, write_json
 from rlplug.scoring.episodes import REPORTING
 from rlplug.training.circumstances import Progress
 
@@ -72,7 +71,9 @@ def tune(
     imports = use_plugins(plugins)
     data = merged_settings(config, settings, overrides)
     stall = {"stall_seconds": data.pop("stall_seconds")} if "stall_seconds" in data else {}
-    search = Search.parse(stall | (data.pop("tune", None) or {}), "tune")
+    if not isinstance(section := data.pop("tune", None) or {}, Mapping):
+        raise RlplugError(f"tune = {section!r:.80}: should be the search's settings, as in {{trials: 20}}.")
+    search = Search.parse({**stall, **section}, "tune")
     setup = RunConfig.parse(data, "config")
     space = Space(setup, search)
     folder = out_path(out, "tune", space.start.problems.training.name, space.start.agent.agent.name)
@@ -80,19 +81,13 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with (
-            locked(folder) if folder else nullcontext(),
+            held(folder) if folder else nullcontext(),
             open_pool([space.start], workers, executor, cluster) as pool,
         ):
             candidates = Candidates(space, search, pool, folder, [*imports, *modules_named_by(setup)])
             study = _study(optuna, space, search, folder)
             _search(optuna, study, space, search, candidates, progress)
             return _confirmed(study, space, search, candidates, folder)
-    except KeyboardInterrupt as interruption:
-        if folder:
-            interruption.add_note(
-                f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}"
-            )
-        raise
     finally:
         optuna.logging.set_verbosity(verbosity)
 
@@ -216,6 +211,8 @@ def _confirmed(
     config = {
         key: value for key, value in config_as_data(space.setup(options)).items() if value != defaults[key]
     }
+    if module := space.start.problems.training.builder.module:  # without it, the name would be unknown
+        config["env"]["name"] = f"{module}:{config['env']['name']}"
     counts = {state: states.count(state) for state in ("complete", "pruned", "fail")}
     tuning = Tuning(
         options,
