@@ -14,7 +14,7 @@ from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import Scorer, check_episodes
+from rlplug.scoring.scorer import Asked, Scorer
 from rlplug.spaces.matching import check_spaces
 from rlplug.training.run import Run
 
@@ -58,7 +58,8 @@ def evaluate(
 
     `record` is a new folder, in which the episodes are kept as a Minari dataset.
     """
-    check_episodes(episodes, seed)
+    asked = Asked.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
+    episodes, seed, max_steps = asked.episodes, asked.seed, asked.max_steps
     if isinstance(agent, Run):
         raise RlplugError(
             "evaluate takes an agent, such as run.agent. For its own problem, call run.evaluate()."

@@ -3,10 +3,10 @@
 import warnings
 from importlib.util import find_spec
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlplug.api.loading import load
+from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.training.run import Run
@@ -25,7 +25,7 @@ def export(run: Run | Agent | str | PathLike[str], path: str | PathLike[str]) ->
     The graph takes a batch of the environment's observations, and gives its actions. It is checked against
     the agent first, and if that fails, `path` stays as it was.
     """
-    file = Path(path).expanduser()
+    file = user_path(path, "The file to write")
     if file.suffix.lower() != ".onnx":
         raise RlplugError(f"The file's name should end in .onnx, and is {str(path)!r}.")
     if not isinstance(run, Run | Agent | str | PathLike):

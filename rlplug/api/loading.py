@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.api.offers import Sources, use_plugins
+from rlplug.config.reader import user_path
 from rlplug.config.values import decode
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
 from rlplug.runs.folder import RunFolder, naming_damage
@@ -24,7 +25,7 @@ def load(
     `env={"prices": frame}`, and so must plugin files.
     """
     use_plugins(plugins)
-    folder = RunFolder(Path(path).expanduser())
+    folder = RunFolder(user_path(path, "The run's folder"))
     record, found = folder.read_record(), folder.read_checkpoint(checkpoint or "last")
     stored = StoredConfig(folder.path, record, objects)
     with naming_damage(folder.path):

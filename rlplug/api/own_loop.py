@@ -1,11 +1,11 @@
 """An agent for a user's own loop: built, and saved as a run."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from rlplug.api.offers import Sources, use_plugins
+from rlplug.config.reader import user_path
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
@@ -44,7 +44,7 @@ def save(agent: Agent | Run, path: str | PathLike[str]) -> None:
             "save takes an agent that rlplug.make_agent has built, or a run. For run.agent, give the run."
         )
     plan, imports = _made[agent]
-    folder = RunFolder(Path(path).expanduser())
+    folder = RunFolder(user_path(path, "The run's folder"))
     with folder.claimed():
         folder.require_free()
         save_as_run(plan, agent, folder, plan.new_record(imports))

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.options import Count, Options
-from rlplug.config.reader import ConfigSource
-from rlplug.config.run import Component, RunConfig, merged_settings
+from rlplug.config.reader import ConfigSource, user_path
+from rlplug.config.run import PLURALS, Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import log_findings
 from rlplug.errors import RlplugError
@@ -38,7 +38,7 @@ class _Limits(Options):
 def out_path(out: Out, *names: str) -> Path | None:
     if isinstance(out, bool):
         return fresh_folder(*names) if out else None
-    return None if out is None else Path(out).expanduser()
+    return None if out is None else user_path(out, "out")
 
 
 def train(
@@ -60,7 +60,7 @@ def train(
     """
     imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
     data = merged_settings(config, settings, overrides)
-    if plural := sorted(data.keys() & {"envs", "agents", "explorations", "seeds"}):
+    if plural := sorted(data.keys() & {*PLURALS, "seeds"}):
         raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
     data.pop("tune", None)  # a config for tune trains its untuned start
     setup = RunConfig.parse(data, "config")
@@ -101,7 +101,7 @@ def resume(
     """
     use_plugins(plugins)
     limits = _Limits.parse({"steps": steps, "stop_at": stop_at}, "resume")
-    folder = RunFolder(Path(path).expanduser())
+    folder = RunFolder(user_path(path, "The run's folder"))
     folder.read_record()  # before the lock, which would create the folder
     with folder.claimed():
         record, last = folder.read_record(), last_checkpoint(folder)

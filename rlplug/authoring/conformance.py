@@ -9,6 +9,7 @@ from rlplug.authoring.agent_checks import AgentChecks
 from rlplug.authoring.env_checks import EnvChecks
 from rlplug.authoring.findings import Report
 from rlplug.authoring.strategy_checks import StrategyChecks
+from rlplug.config.reader import listed_settings
 from rlplug.config.run import RunConfig, merged_settings, object_name
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.exploration import Exploration
@@ -32,7 +33,7 @@ def check(target: Any, *, plugins: Sources = (), overrides: Iterable[str] = ()) 
         name = object_name(target)
     if kind not in ("agent", "exploration", "env"):
         raise RlplugError(f"{name} is a {kind}. There are checks for agents, strategies and environments.")
-    overrides = [text if _names_its_owner(text) else f"{kind}.{text}" for text in overrides]
+    overrides = [text if _names_its_owner(text) else f"{kind}.{text}" for text in listed_settings(overrides)]
     config = RunConfig.parse(merged_settings({"env": "", "agent": "", kind: target}, {}, overrides), "check")
     if kind == "agent":
         return Report(name, AgentChecks(config.agent, config.exploration).findings())

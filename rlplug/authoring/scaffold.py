@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rlplug.config.reader import user_path
 from rlplug.errors import RlplugError, normal_name, suggest
 from rlplug.registry.catalog import catalog
 from rlplug.runs.files import write_atomically
@@ -35,7 +36,7 @@ def new(kind: str, name: str, out: str | PathLike[str] | None = None) -> Path:
         raise RlplugError(f"{name!r} cannot name a package. Use letters, digits and hyphens, as in dyna-q.")
     if catalog().matches(kind, name) or name in catalog().plugins.loaded:
         raise RlplugError(f"The name {name} is taken. Choose another.")
-    folder = Path(out).expanduser() if out else Path(f"rlplug-{name}")
+    folder = user_path(out, "out") if out else Path(f"rlplug-{name}")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise RlplugError(f"{folder} is there already. Name another folder.")
     module, cls = f"rlplug_{name.replace('-', '_')}", name.title().replace("-", "")

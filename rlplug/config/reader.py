@@ -1,7 +1,8 @@
 """Reads YAML, TOML and JSON configs, and `key=value` settings, into plain data."""
 
+import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,17 @@ MAX_VALUES = 100_000  # counted after YAML aliases are expanded
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
 
 
+def user_path(given: Any, name: str) -> Path:
+    """A path as a user gave it, in which `~` is the home folder. `name` says what it was given as."""
+    if not isinstance(given, str | PathLike):
+        raise RlplugError(f"{name} should be a path, and not {given!r:.80}.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111  unlike Path's, it takes any name after the ~
+
+
 def read_config(source: ConfigSource) -> dict[str, Any]:
     if source is None or isinstance(source, Mapping):
         return dict(source or {})
-    path = Path(source)
+    path = user_path(source, "The config, unless it is a dict,")
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -33,6 +41,17 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise RlplugError(f"{path} should hold settings such as 'env: CartPole-v1', but holds {data!r:.60}.")
     return data
+
+
+def listed_settings(overrides: Any) -> list[str]:
+    """The argument `overrides`, as a list."""
+    is_listed = isinstance(overrides, Iterable) and not isinstance(overrides, str | Mapping)
+    settings = list(overrides) if is_listed else []
+    if not (is_listed and all(isinstance(setting, str) for setting in settings)):
+        raise RlplugError(
+            f'overrides is a list of settings, such as ["agent.n_envs=4"], and not {overrides!r:.100}.'
+        )
+    return settings
 
 
 def read_setting(setting: str) -> tuple[list[str], Any]:

@@ -9,11 +9,13 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, StrictBool, field_validator
 
 from rlplug.config.options import Count, Options
-from rlplug.config.reader import ConfigSource, read_config, read_setting
+from rlplug.config.reader import ConfigSource, listed_settings, read_config, read_setting
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError, normal_name
 
 COMPONENTS = ("env", "agent", "exploration")
+PLURALS = tuple(f"{key}s" for key in COMPONENTS)
+_NO_TARGETS = (int, float, list, tuple, Mapping, date, bytes, set)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Component:
             if "name" not in options:
                 raise ValueError("needs a name beside its options")
             given = options.pop("name")
-        if given is None or isinstance(given, int | float | list | tuple | Mapping | date | bytes | set):
+        if given is None or isinstance(given, _NO_TARGETS):
             raise ValueError("should be a name, or a name with options")
         return cls(given, options)
 
@@ -135,18 +137,22 @@ def merged_settings(
     for key, value in given.items():
         if key in COMPONENTS and _names(data.get(key), value):
             continue
-        if isinstance(value, list) and isinstance(entries := data.get(key), list) and key[:-1] in COMPONENTS:
-            value = [item for name in value for item in [e for e in entries if _names(e, name)] or [name]]
+        if value is not None and key in PLURALS:
+            entries = as_list(data.get(key))
+            value = [
+                item for name in as_list(value) for item in [e for e in entries if _names(e, name)] or [name]
+            ]
         if value is not None:
             data[key] = value
-    if isinstance(settings, str | Mapping):
-        raise RlplugError(
-            f'overrides is a list of settings, such as ["agent.n_envs=4"], and not {settings!r:.100}.'
-        )
-    for setting in settings:
+    for setting in listed_settings(settings):
         path, value = read_setting(setting)
         data = with_value(data, path, value, setting)
     return _with_presets_budget(data)
+
+
+def as_list(given: Any) -> list[Any]:
+    """Where a grid takes a list, one entry may stand alone."""
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _with_presets_budget(data: dict[str, Any]) -> dict[str, Any]:
@@ -171,11 +177,11 @@ def _same_name(first: Any, second: Any) -> bool:
 def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
     if not path:
         return value
-    if isinstance(entry, list):  # compare's agents, say: each of them gets the option
+    if isinstance(entry, list | tuple):  # compare's agents, say: each of them gets the option
         return [with_value(item, path, value, setting) for item in entry]
     if isinstance(entry, Component):
         entry = {"name": entry.target, **entry.options} if entry.target is not None else entry.options
-    if isinstance(entry, str):
+    if entry is not None and not isinstance(entry, _NO_TARGETS):
         entry = {"name": entry}
     if entry is not None and not isinstance(entry, Mapping):
         raise RlplugError(f"Cannot apply {setting!r}: {entry!r} has no options.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.training import Out, out_path
-from rlplug.config.reader import ConfigSource, read_config
+from rlplug.config.reader import ConfigSource, listed_settings, read_config, user_path
 from rlplug.config.run import merged_settings
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
@@ -21,12 +21,11 @@ from rlplug.experiments.grid import Combination, GridConfig, combinations, with_
 from rlplug.experiments.pools import open_pool
 from rlplug.experiments.rescoring import rescored
 from rlplug.experiments.results import RunResult
-from rlplug.experiments.reuse import identity, place_for
+from rlplug.experiments.reuse import held, identity, place_for
 from rlplug.experiments.saved_runs import finished_run, results_of
 from rlplug.experiments.worker import RunRequest
-from rlplug.runs.files import quoted, slug
+from rlplug.runs.files import slug
 from rlplug.runs.folder import RECORD
-from rlplug.runs.locks import locked
 from rlplug.training.circumstances import Circumstances, Progress
 
 
@@ -50,16 +49,16 @@ def compare(
     read instead, and `test_env` then scores them all anew. `workers` defaults to one for each core, and 0
     stays in this process.
     """
-    if runs is None and isinstance(config, str | PathLike) and Path(config).is_dir():
+    if runs is None and isinstance(config, str | PathLike) and user_path(config, "config").is_dir():
         config, runs = None, [config]
-    imports = use_plugins(plugins)
+    imports, overrides = use_plugins(plugins), listed_settings(overrides)
     if runs is not None:
         if config is not None:
             raise RlplugError("Compare either finished runs or a grid to train, not both.")
         results = results_of(
             [runs] if isinstance(runs, str | Path) else runs, settings.pop("threshold", None)
         )
-        results = rescored(results, settings, list(overrides), progress)
+        results = rescored(results, settings, overrides, progress)
         with _claimed(out, "compare") as folder:
             return _concluded(results, folder)
     data = merged_settings(with_plural_keys(read_config(config)), with_plural_keys(settings))
@@ -93,14 +92,8 @@ def _claimed(out: Out, *names: str) -> Iterator[Path | None]:
         return
     if (folder / RECORD).exists():
         raise RlplugError(f"{folder} holds a run. Name another folder for the comparison.")
-    with locked(folder):
-        try:
-            yield folder
-        except KeyboardInterrupt as interruption:
-            interruption.add_note(
-                f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}"
-            )
-            raise
+    with held(folder):
+        yield folder
 
 
 def _concluded(results: list[RunResult], folder: Path | None) -> Comparison:

@@ -11,7 +11,16 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator, model_validator
 
 from rlplug.config.options import Count
-from rlplug.config.run import Component, MaybeNamed, Named, ProblemConfig, RunConfig, object_name
+from rlplug.config.run import (
+    COMPONENTS,
+    Component,
+    MaybeNamed,
+    Named,
+    ProblemConfig,
+    RunConfig,
+    as_list,
+    object_name,
+)
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.experiments.labels import setting_words
@@ -41,7 +50,7 @@ class GridConfig(ProblemConfig):
     @field_validator("envs", "agents", "explorations", mode="before")
     @classmethod
     def _one_is_a_list(cls, given: Any) -> Any:
-        return given if isinstance(given, list | tuple) else [given]
+        return as_list(given)
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -61,9 +70,8 @@ class GridConfig(ProblemConfig):
 
 def with_plural_keys(data: Mapping[str, Any]) -> dict[str, Any]:
     """So that a config for `train` serves `compare` too."""
-    singular = {"env", "agent", "exploration"}
-    return {f"{key}s": value for key, value in data.items() if key in singular and value is not None} | {
-        key: value for key, value in data.items() if key not in singular
+    return {f"{key}s": value for key, value in data.items() if key in COMPONENTS and value is not None} | {
+        key: value for key, value in data.items() if key not in COMPONENTS
     }
 
 

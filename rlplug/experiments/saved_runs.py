@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rlplug.config.reader import user_path
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
 from rlplug.experiments.labels import setting_words
@@ -32,7 +33,7 @@ def finished_run(path: Path, record: Record) -> Curve | None:
 
 def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]:
     """One saved comparison comes back as it was. Other runs share a row if only their seeds differ."""
-    paths = [Path(path).expanduser() for path in given]
+    paths = [user_path(path, "Each of runs") for path in given]
     listings = [read_listing(path) for path in paths]
     if len(paths) == 1 and listings[0]:
         results = [_as_listed(run, paths[0], listings[0].thresholds.get(run.env)) for run in listings[0].runs]

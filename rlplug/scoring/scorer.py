@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field, field_validator
 
+from rlplug.config.options import Count, Options
+from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.envs.copies import SECONDS_TO_START
@@ -72,7 +74,7 @@ class Scorer:
         )
 
     def _recorded(self, episodes: int) -> Evaluation:
-        folder, recording = Path(self.record or "").expanduser(), Recording()
+        folder, recording = user_path(self.record, "record"), Recording()
         require_room(folder)
         played = replace(self, onlooker=recording.watch).play(episodes)
         write_dataset(
@@ -184,11 +186,19 @@ class Scorer:
             return Outlook.of(self.agent, self.problem.model)
 
 
-def check_episodes(episodes: int, seed: int) -> None:
-    if episodes < 1 or seed < 0:
-        raise RlplugError(
-            f"episodes should be 1 or more, and seed 0 or more. They are {episodes} and {seed}."
-        )
+class Asked(Options):
+    """Which episodes a user asks for."""
+
+    episodes: Count = 1
+    seed: Count = Field(ge=0, lt=2**32)
+    max_steps: Count | None = None
+
+    @field_validator("episodes", "max_steps")
+    @classmethod
+    def _is_positive(cls, count: int | None) -> int | None:
+        if count is not None and count < 1:
+            raise ValueError("should be 1 or more")
+        return count
 
 
 def _discounted(totals: np.ndarray, gamma: float) -> float:

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlplug.config.reader import read_setting
+from rlplug.config.reader import listed_settings, read_setting, user_path
 from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import Finding, findings_in
@@ -18,7 +18,7 @@ from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.runs.folder import RunFolder
 from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import Scorer, check_episodes
+from rlplug.scoring.scorer import Asked, Scorer
 from rlplug.spaces.matching import check_spaces
 from rlplug.training.curve import Row
 
@@ -61,7 +61,7 @@ class Run:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the whole run to a new folder, which becomes its `path`."""
-        folder = RunFolder(Path(path).expanduser())
+        folder = RunFolder(user_path(path, "The run's folder"))
         with folder.claimed():
             folder.require_free()
             self.origin.write(folder)
@@ -107,7 +107,7 @@ class Run:
         "env.size=9". With `sample`, the policy's actions are drawn instead of being the greedy ones.
         `record` is a new folder, in which the episodes are kept as a Minari dataset.
         """
-        overrides = list(overrides)
+        overrides = listed_settings(overrides)
         is_variant = overrides or test_env is not None
         setup = self.variant(test_env, overrides) if is_variant else self.origin.setup()
         problem = Problem(setup.env, setup) if is_variant else self.problem(scored=True)
@@ -116,14 +116,23 @@ class Run:
         )
 
     def score_on(
-        self, problem: Problem, setup: RunConfig, episodes: int | None, seed: int | None = None, **how: Any
+        self,
+        problem: Problem,
+        setup: RunConfig,
+        episodes: int | None,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        **how: Any,
     ) -> Evaluation:
         if episodes is None:
             episodes = setup.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
         seed = setup.seed if seed is None else seed
-        check_episodes(episodes, seed)
+        asked = Asked.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
         check_spaces(self.agent.task.env_spaces, problem, problem.name)
-        return Scorer(self.agent, problem, seed, info_keys=setup.info, **how).score(episodes)
+        scorer = Scorer(
+            self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=setup.info, **how
+        )
+        return scorer.score(asked.episodes)
 
     def variant(self, test_env: Any, overrides: list[str]) -> RunConfig:
         """The run's config, with the variant as its `env`."""

@@ -5,19 +5,20 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from rlplug.api.building import problem_for
 from rlplug.api.offers import Sources, use_plugins
+from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.envs.problem import Problem
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.scoring.episodes import REPORTING, Moment, Player
+from rlplug.scoring.scorer import Asked
 from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
@@ -41,6 +42,7 @@ def play(
     `run` is a run or its folder. With `env` it may also be an agent.
     """
     use_plugins(plugins)
+    asked = Asked.parse({"seed": seed, "max_steps": max_steps}, "play")
     opened = None if isinstance(run, Agent) else as_run(run)
     if env is None and opened is None:
         raise RlplugError("To play an agent, name an environment too.")
@@ -57,12 +59,12 @@ def play(
     if wanted == "rgb_array" and not renders:
         raise RlplugError(f"{problem.name} draws no pictures: that needs the render mode rgb_array.")
     problem = problem_with(render_mode=wanted) if renders and not given else problem
-    with closing(problem.supply.open()) as copy, own_global_generators(seed):
+    with closing(problem.supply.open()) as copy, own_global_generators(asked.seed):
         few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
         names = action_names(agent.task, problem.model) if few else []
-        moments = Player(agent, problem, copy, seed, REPORTING, Tally(), sample=False).episode(0)
+        moments = Player(agent, problem, copy, asked.seed, REPORTING, Tally(), sample=False).episode(0)
         steps = _steps(
-            agent, _cut_off(moments, max_steps), copy.render if renders else None, names, problem.name
+            agent, _cut_off(moments, asked.max_steps), copy.render if renders else None, names, problem.name
         )
         pause = 1 / problem.metadata.get("render_fps", 4)
         if wanted == "ansi":
@@ -70,7 +72,7 @@ def play(
         return _in_pictures(steps, len(names), pause, gif, window)
 
 
-def _cut_off(moments: Iterator[Moment], max_steps: int) -> Iterator[Moment]:
+def _cut_off(moments: Iterator[Moment], max_steps: int | None) -> Iterator[Moment]:
     for number, moment in enumerate(moments):
         if number == max_steps:
             yield moment._replace(action=None)
@@ -130,5 +132,5 @@ def _in_pictures(steps: Iterator[Step], lines: int, pause: float, gif: Any, wind
                     break
                 time.sleep(pause)
     if gif:
-        frames.save_gif(kept, Path(gif), pause)
+        frames.save_gif(kept, user_path(gif, "gif"), pause)
     return moment.episode_return

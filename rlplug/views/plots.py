@@ -2,7 +2,6 @@
 
 import io
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from gymnasium.spaces import Discrete
 from matplotlib.figure import Figure
 
 from rlplug.api.offers import Sources
+from rlplug.config.reader import user_path
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
@@ -72,7 +72,8 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     if model:
         _grid(axes[1], opened, model)
     if file is not None:
-        write_atomically(Path(file), figure_bytes(figure, Path(file).suffix.lower().lstrip(".") or "png"))
+        path = user_path(file, "file")
+        write_atomically(path, figure_bytes(figure, path.suffix.lower().lstrip(".") or "png"))
     return figure
 
 
