@@ -1,6 +1,5 @@
 import json
 import runpy
-import time
 from pathlib import Path
 
 import gymnasium
@@ -18,6 +17,9 @@ FAULTS, Corridor, Machine, Quiz, corridor = map(
     planted.get, ["FAULTS", "Corridor", "Machine", "Quiz", "corridor"]
 )
 TABLE = {"agent": "tabular-q", "steps": 2000}
+
+# Random play has a budget in seconds, and what it had no time for is no finding.
+pytestmark = pytest.mark.usefixtures("clock")
 
 
 def names(run):
@@ -102,7 +104,7 @@ def test_findings_reach_the_terminal_the_folder_python_and_a_comparison(capfd, c
 class Counted(Quiz):
     """Only one can exist at a time. It notes the steps of each."""
 
-    steps, is_open, seconds = [], False, 0
+    steps, is_open = [], False
 
     def __init__(self):
         if Counted.is_open:
@@ -112,12 +114,15 @@ class Counted(Quiz):
 
     def step(self, action):
         self.steps[-1] += 1
-        if self.seconds and self.steps[-2] >= 2000:  # training is over
-            time.sleep(self.seconds)
         return super().step(action)
 
     def close(self):
         Counted.is_open = False
+
+
+@pytest.fixture(autouse=True)
+def no_copies_yet():
+    Counted.steps, Counted.is_open = [], False
 
 
 def test_diagnosis_changes_no_result_and_needs_one_copy_at_a_time():
@@ -128,9 +133,13 @@ def test_diagnosis_changes_no_result_and_needs_one_copy_at_a_time():
     assert run.evaluate().mean_return == run.summary["mean_return"] and not Counted.is_open
 
 
-def test_a_slow_environment_is_not_played_any_further(monkeypatch):
-    monkeypatch.setattr(Counted, "seconds", 0.02)
-    rlplug.train(env=Counted, **TABLE, eval_episodes=1)
+def test_a_slow_environment_is_not_played_any_further(clock):
+    class Slow(Counted):
+        def step(self, action):
+            clock.spend(0.02 * (self.steps[-2:-1] == [2000]))  # once training is over
+            return super().step(action)
+
+    rlplug.train(env=Slow, **TABLE, eval_episodes=1)
     assert Counted.steps[-2:] == [2000, 10]
 
 

@@ -85,10 +85,13 @@ def test_subprocesses_change_no_result_and_resume_exactly():
     assert same_runs(train(False), rlplug.resume("run", env=Shaky))
 
 
-def test_slow_copies_get_processes_unasked_for_training_and_for_the_score():
+def test_slow_copies_get_processes_unasked_for_training_and_for_the_score(clock):
+    parent = os.getpid()
+
     class Slow(rlplug.make_env("CartPole-v1").unwrapped.__class__):
         def step(self, action):
-            time.sleep(0.01)
+            if os.getpid() == parent:  # which alone times the steps
+                time.perf_counter.spend(0.01)
             Path("pids", str(os.getpid())).mkdir(parents=True, exist_ok=True)
             return super().step(action)
 
