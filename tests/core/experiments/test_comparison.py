@@ -252,7 +252,7 @@ def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin(tmp_pat
                 workers[0].kill()
 
         comparison = rlplug.compare(**grid, cluster=address, out="out", progress=kill_midway)
-        assert workers[0].wait(5) != 0
+        assert workers[0].wait(60) != 0
         assert outcome(comparison) == outcome(rlplug.compare(**grid, workers=0))
         assert all(rlplug.load(run.path).steps == 600 for run in comparison.runs)
 

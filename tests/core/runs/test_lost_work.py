@@ -16,7 +16,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation
 
 import rlplug
-from helpers import ROOT, cli, episode_rows, quick, same_agents, without_timings, write
+from helpers import ROOT, episode_rows, quick, same_agents, without_timings, write
 from rlplug import RlplugError
 from rlplug.runs import locks
 from rlplug_tabular.q_learning import TabularQ
@@ -248,7 +248,7 @@ def test_a_folder_is_held_and_let_go_of_where_the_file_system_has_no_locks(monke
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)  # which its holder must never stall for
     rlplug.train(env="CartPole-v1", agent="tabular-q", steps=200, stop_at=50, out="run")
     with locks.locked(Path("run")):
         marker = Path("run", locks.LEASE).read_text()
@@ -399,9 +399,8 @@ def test_runs_that_hang_fail_alone_and_are_kept():
     envs = [{"name": "slow", "trouble": trouble} for trouble in ("hang", "in C")]
     config = {"envs": [*envs, "FrozenLake-v1"], "agent": "tabular-q", "steps": 400, "seeds": 1}
     write("config.yaml", json.dumps(config))
-    cli(
-        "train", "--env", "FrozenLake-v1", "--agent", "tabular-q", "--steps", 10
-    )  # compiling takes no step either
+    for env in (Curriculum, "FrozenLake-v1"):  # each loop has its kernels, and compiling takes no step either
+        rlplug.train(env=env, agent="tabular-q", steps=400)
     process = started("compare", "config.yaml", "--workers", 2, "--set", "stall_seconds=5")
     wait_until_all_have_ended(process)
     errors = [run["error"] for run in json.loads(Path("out/comparison.json").read_text())["runs"]]

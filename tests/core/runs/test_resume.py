@@ -1,10 +1,12 @@
 import csv
 import errno
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,17 @@ import pytest
 from gymnasium import spaces
 
 import rlplug
-from helpers import STRATEGIES, Scripted, cli, python, quick, same_agents, without_timings, write
+from helpers import (
+    STRATEGIES,
+    Scripted,
+    cli,
+    episode_rows,
+    python,
+    quick,
+    same_agents,
+    without_timings,
+    write,
+)
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug.runs.folder import RunFolder
@@ -52,18 +64,17 @@ def test_a_run_resumed_in_a_new_process_ends_bit_for_bit_like_an_unbroken_one():
         assert rlplug.load(f"paused/{number}").summary["notes"] == []
 
 
-def test_a_pixel_run_resumes_exactly_and_rewrites_only_what_changed(monkeypatch):
-    monkeypatch.setattr("rlplug.nn.experience.observations._BLOCK_SLOTS", 256)
+def test_a_pixel_run_resumes_exactly_and_rewrites_only_what_changed():
     settings = {
         "env": lambda: Scripted(spaces.Box(0, 255, (36, 36), np.uint8), length=20),
         "wrappers": [{"name": "FrameStackObservation", "stack_size": 2}],
-        "agent": quick("dqn", train_freq=40),
+        "agent": quick("dqn", train_freq=120),
         "exploration": "ucb",
-        "steps": 800,
+        "steps": 2160,
         "eval_episodes": 0,
     }
     rlplug.train(**settings, out="straight")
-    rlplug.train(**settings, out="paused", stop_at=600)
+    rlplug.train(**settings, out="paused", stop_at=2040)
     before = {path: path.stat().st_mtime_ns for path in Path("paused/checkpoints/pieces").iterdir()}
     rlplug.resume("paused", env=settings["env"])
     assert same(stored("straight"), stored("paused"))
@@ -71,34 +82,55 @@ def test_a_pixel_run_resumes_exactly_and_rewrites_only_what_changed(monkeypatch)
     assert all(path.stat().st_mtime_ns == written for path, written in before.items())
 
 
-def start_training(out, steps):
-    words = ["train", "--env", "CartPole-v1", "--agent", "tabular-q", "--steps", str(steps), "--out", out]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "rlplug", *words, "--set", "checkpoint_seconds=0.001"],
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    while not Path(out, "metrics.csv").exists():
-        assert process.poll() is None
-        time.sleep(0.005)
-    return process
+KILLED = """
+import itertools, os, sys, time, rlplug
+out, renames = sys.argv[1], itertools.count(1)
+
+def die(event, arguments):
+    if event == "os.rename" and out in str(arguments[1]) and next(renames) == int(sys.argv[2]):
+        os._exit(9)
+
+sys.addaudithook(die)
+# On this clock a checkpoint is always due, and never so late that it must be taken within an episode.
+ticks = itertools.count()
+time.monotonic = lambda: next(ticks) * 1e-5
+rlplug.train(env="CartPole-v1", agent="tabular-q", steps=5000, checkpoint_seconds=1e-6, out=out)
+"""
 
 
 def test_a_killed_run_resumes_to_the_same_end():
-    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=20_000, out="straight")
-    for number, delay in enumerate(np.random.default_rng(0).uniform(0, 0.15, 3)):
-        with start_training(f"killed{number}", 20_000) as process:
-            time.sleep(delay)
+    """It dies as it is about to put a file in place: once for each of a checkpoint's three files."""
+    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=5000, out="straight")
+    unfinished = set()
+    for rename in (30, 31, 32):
+        python("-c", KILLED, out := f"killed{rename}", rename, code=9)
+        unfinished |= {path.name for path in Path(out).rglob("*.partial")}
+        assert 0 < rlplug.load(out).steps < 5000
+        rlplug.resume(out)
+        assert same(stored("straight"), stored(out))
+    assert len(unfinished) == 3
+
+
+@contextmanager
+def training(out):
+    """A command that is past its first steps, which may have to wait for the compiler."""
+    words = ["train", "--env", "CartPole-v1", "--agent", "tabular-q", "--steps", "1e8", "--out", out]
+    command = [sys.executable, "-m", "rlplug", *words, "--set", "checkpoint_seconds=0.001"]
+    record = Path(out, "run.json")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            while not record.exists() or json.loads(record.read_text())["summary"].get("steps", 0) < 100:
+                assert process.poll() is None
+                time.sleep(0.02)
+            yield process
+        finally:
             process.kill()
-        assert rlplug.load(f"killed{number}").steps < 20_000
-        rlplug.resume(f"killed{number}")
-        assert same(stored("straight"), stored(f"killed{number}"))
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals to one process")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_says_how_to_go_on(number):
-    with start_training("my run", 10**8) as process:
+    with training("my run") as process:
         with pytest.raises(RlplugError, match="in use by another process"):
             rlplug.resume("my run")
         process.send_signal(number)
@@ -144,19 +176,23 @@ def test_the_last_good_checkpoint_outlives_a_broken_environment():
 
 @pytest.mark.parametrize("rate", [None, {"start": 0.01, "end": 0}])
 def test_extending_keeps_the_finished_policy_explores_no_more_and_learns_on(rate):
-    finished = rlplug.train(env="CartPole-v1", agent=quick("dqn", learning_rate=rate), steps=1000, out="run")
+    """Episodes of one step pay 1 at first, and -1 in the extension."""
+
+    def paying(reward):
+        return Scripted(spaces.Discrete(1), length=1, script=lambda env, action: {"reward": reward})
+
+    agent = quick("dqn", learning_rate=rate, buffer_size=200)
+    finished = rlplug.train(env=paying(1.0), agent=agent, steps=1000, out="run")
     with pytest.raises(RlplugError, match="give a new total"):
-        rlplug.resume("run")
-    extended = rlplug.resume("run", steps=3000)
+        rlplug.resume("run", env=paying(1.0))
+    extended = rlplug.resume("run", steps=3000, env=paying(-1.0))
     assert extended.steps == 3000
     assert extended.config["exploration"] == finished.config["exploration"]
-    for column in ("step", "episodes", "mean_return"):  # logged values are pooled over longer stretches now
-        assert extended.metrics[0][column] == finished.metrics[0][column]
-    obs = np.zeros(4)
-    assert np.abs(finished.agent.q_values(obs) - extended.agent.q_values(obs)).max() > 0.01
-    assert same(
-        rlplug.load("run", checkpoint="finished-1000").agent.q_values(obs), finished.agent.q_values(obs)
-    )
+    rows = episode_rows(extended)
+    assert sum(row["episodes"] for row in rows) == 3000
+    assert sum(row["episodes"] * row["mean_return"] for row in rows) == pytest.approx(1000 - 2000)
+    assert [run.agent.q_values(0).max() for run in (finished, extended)] == pytest.approx([1, -1], abs=0.1)
+    assert same(rlplug.load("run", checkpoint="finished-1000").agent.q_values(0), finished.agent.q_values(0))
 
 
 @pytest.mark.parametrize("agent", ["sb3-dqn", "sb3-ppo", "sb3-sac"])
@@ -172,7 +208,8 @@ def test_sb3_keeps_its_optimiser_replay_count_and_schedules(agent):
     assert "because the agent does not resume exactly" in run.summary["notes"][0]
     optimiser = model.critic.optimizer if agent == "sb3-sac" else model.policy.optimizer
     assert optimiser.param_groups[0]["lr"] == pytest.approx(1e-3 - 0.75 * 9e-4)
-    assert next(iter(optimiser.state.values()))["step"] == model._n_updates > paused._n_updates
+    updates = 384 // 32 if agent == "sb3-ppo" else (384 - 40) // 8
+    assert next(iter(optimiser.state.values()))["step"] == updates
     if agent != "sb3-ppo":
         assert model.replay_buffer.size() == 384
         assert same(model.replay_buffer.observations[:256], paused.replay_buffer.observations[:256])
@@ -199,11 +236,14 @@ def test_an_extension_that_died_before_its_first_checkpoint_resumes():
     def die(step, budget, recent):
         raise KeyboardInterrupt
 
-    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=500, out="run")
+    finished = rlplug.train(env="CartPole-v1", agent="tabular-q", steps=500, out="run")
     with pytest.raises(KeyboardInterrupt):
         rlplug.resume("run", steps=5000, progress=die)
     assert rlplug.resume("run").steps == 5000
-    assert rlplug.load("run", checkpoint="finished-500").summary["mean_return"] > 0
+    assert (
+        rlplug.load("run", checkpoint="finished-500").summary["mean_return"]
+        == finished.summary["mean_return"]
+    )
 
 
 @pytest.mark.parametrize(
