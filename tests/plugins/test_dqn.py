@@ -1,6 +1,7 @@
 import itertools
 import tracemalloc
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,16 +10,12 @@ from gymnasium import spaces
 
 import rlplug
 from helpers import ROOT, Scripted, quick
-from rlplug import RlplugError, Transition, nn
+from rlplug import RlplugError, Transition
 from rlplug.authoring.sameness import same
 from rlplug.runs.tensors import read_state
 from rlplug_dqn.agent import Dqn
 
 ONE_STATE = {"observations": spaces.Discrete(1), "length": 10**9}
-
-
-def noisy_rewards(env, action):
-    return {"reward": env.np_random.normal(0, 9)}
 
 
 def test_cartpole_is_learned_on_the_compiled_path():
@@ -27,49 +24,123 @@ def test_cartpole_is_learned_on_the_compiled_path():
     assert summary["mean_return"] >= 400
 
 
+ALL_ON = {
+    "loss": "squared",
+    "double": True,
+    "dueling": True,
+    "prioritized": True,
+    "priority_correction": 0.7,
+    "n_steps": 3,
+    "greedy_returns": True,
+    "target_network": True,
+    "tau": 0.05,
+    "normalize": True,
+    "scale_rewards": True,
+    "max_grad_norm": 10.0,
+    "gradient_steps": 1,
+    "layer_norm": True,
+    "activation": "relu",
+}
+
+
+class OnPaper:
+    """dqn as its options describe it, in torch. It takes the agent's weights and its choice of rows as given."""
+
+    GAMMA = 0.9
+
+    def __init__(self, options, network, legal):
+        self.options, self.network, self.legal = SimpleNamespace(**options), network, torch.tensor(legal)
+        self.target = self.online()
+        self.moments = dict.fromkeys(self.target, 0.0)
+        self.steps, self.strayed, self.priorities, self.highest, self.updates = [], [], [], 1.0, 0
+
+    def online(self):
+        return {name: torch.tensor(value).double() for name, value in self.network.weights().items()}
+
+    def q(self, weights, obs):
+        options = self.options
+        x = torch.tensor(self.network.normalizer(obs[None]) if options.normalize else obs[None])[0].double()
+        x = getattr(torch, options.activation)(x @ weights["weight0"] + weights["bias0"])
+        x = x / (x.square().mean() + 1e-5).sqrt() if options.layer_norm else x
+        x = x @ weights["weight1"] + weights["bias1"]
+        return (x[4] + x[:4] - x[:4].mean() if options.dueling else x).masked_fill(~self.legal, -np.inf)
+
+    def observe(self, step):
+        is_greedy = not self.updates or self.q(self.online(), step.obs).argmax() == step.action
+        self.steps.append(step)
+        self.strayed.append(self.options.greedy_returns and not is_greedy)
+        self.priorities.append(self.highest)
+
+    def error(self, online, first):
+        options, last = self.options, first
+        while last + 1 < min(first + options.n_steps, len(self.steps)) and not self.strayed[last + 1]:
+            last += 1
+        taken = self.steps[first : last + 1]
+        unit = np.mean([step.reward**2 for step in self.steps]) ** 0.5 if options.scale_rewards else 1
+        judge, after = self.target if options.target_network else online, taken[-1].next_obs
+        later = self.q(judge, after)[self.q(online if options.double else judge, after).argmax()].item()
+        paid = sum(self.GAMMA**age * step.reward for age, step in enumerate(taken)) / unit
+        return self.q(online, taken[0].obs)[taken[0].action] - paid - self.GAMMA ** len(taken) * later
+
+    def update(self, batch):
+        options, online = self.options, {name: w.requires_grad_() for name, w in self.online().items()}
+        places = [step.obs.tolist() for step in self.steps]
+        rows = [places.index(obs) for obs in batch.obs.numbers.tolist()]
+        errors = torch.stack([self.error(online, row) for row in rows])
+        loss = torch.nn.functional.huber_loss if options.loss == "huber" else torch.nn.functional.mse_loss
+        correction = options.priority_correction * options.prioritized
+        weights = torch.tensor([self.priorities[row] for row in rows]) ** -correction
+        (loss(errors, torch.zeros_like(errors), reduction="none") * weights / weights.max()).mean().backward()
+        torch.nn.utils.clip_grad_norm_(online.values(), options.max_grad_norm or np.inf)
+        self.moments = {name: 0.9 * self.moments[name] + 0.1 * w.grad.numpy() for name, w in online.items()}
+        for row, error in zip(rows, errors.tolist()):
+            self.priorities[row] = (abs(error) + 1e-3) ** 0.6
+            self.highest = max(self.highest, self.priorities[row])
+        self.updates += 1
+
+    def follow(self):
+        for name, weights in self.online().items():
+            self.target[name] += self.options.tau * (weights - self.target[name])
+
+
+def assert_updates_as_on_paper(changes, masked=True):
+    """Adam's first moment, an average of all gradients so far, is held to autograd's after each round."""
+
+    class Followed(Dqn):
+        def targets(self, batch):
+            paper.update(batch)
+            return super().targets(batch)
+
+    options, legal = ALL_ON | changes, np.array([True, not masked, True, True])
+    env = Scripted(spaces.Box(0, 5, (2,)), spaces.Discrete(4), mask=legal if masked else None)
+    given = quick("dqn", **options, learning_rate=0.02, learning_starts=16) | {"name": Followed}
+    agent = rlplug.make_agent(given, env, gamma=OnPaper.GAMMA, steps=48)
+    paper, rng = OnPaper(options, agent.network, legal), np.random.default_rng(0)
+    seen, mask = rng.uniform(0, 5, (49, 2)).astype(np.float32), legal if masked else None
+    for count, (obs, after) in enumerate(itertools.pairwise(seen), 1):
+        action = int(rng.choice(np.flatnonzero(legal)))
+        fields = {"obs": obs, "next_obs": after, "action": action, "action_index": action}
+        fields |= {"mask": mask, "next_mask": mask, "terminated": False, "truncated": False}
+        paper.observe(step := Transition(**fields, reward=rng.normal(0, 9)))
+        agent.observe(step)
+        if count > 16 and count % 4 == 0:
+            paper.follow()
+            for name, moment in agent.optimiser.state_dict()["resume"][0]["mean"].items():
+                size = max(np.abs(truth).max() for truth in paper.moments.values())
+                assert moment == pytest.approx(paper.moments[name], abs=1e-4 * size)
+    assert agent.updates == paper.updates == (32 if options["gradient_steps"] == -1 else 8)
+    if options["normalize"]:
+        assert agent.network.normalizer(seen).mean(axis=0) == pytest.approx([0, 0], abs=0.3)
+
+
 @pytest.mark.parametrize(
     ("huber", "double", "dueling", "masked"), list(itertools.product([False, True], repeat=4))
 )
 def test_every_combination_of_options_gives_autograds_gradient(huber, double, dueling, masked):
-    env = Scripted(
-        spaces.Box(-3, 3, (2,)),
-        spaces.Discrete(4),
-        mask=[1, 0, 1, 1] if masked else None,
-        script=noisy_rewards,
+    loss = "huber" if huber else "squared"
+    assert_updates_as_on_paper(
+        {"loss": loss, "double": double, "dueling": dueling, "max_grad_norm": None}, masked
     )
-    options = {"loss": "huber" if huber else "squared", "double": double, "dueling": dueling}
-    options |= {
-        "net_arch": [],
-        "prioritized": True,
-        "normalize": False,
-        "learning_rate": 0.1,
-        "max_grad_norm": None,
-    }
-    agent = rlplug.train(env=env, agent={"name": "dqn", **options}, steps=60, eval_episodes=0).agent
-    batch, rows = agent.replay.sample(16), np.arange(16)
-    online, target = (
-        {name: torch.tensor(value, requires_grad=True) for name, value in part.weights().items()}
-        for part in (agent.network, agent.target)
-    )
-
-    def q(weights, obs):
-        x = torch.tensor(obs.numbers) @ weights["weight0"] + weights["bias0"]
-        return x[:, 4:] + x[:, :4] - x[:, :4].mean(1, keepdim=True) if dueling else x
-
-    illegal = torch.tensor(~batch.next_mask if masked else False)
-    best = q(online if double else target, batch.next_obs).masked_fill(illegal, -np.inf).argmax(1)
-    wanted = (
-        torch.tensor(batch.reward)
-        + torch.tensor(batch.discount) * q(target, batch.next_obs)[rows, best].detach()
-    )
-    loss = torch.nn.functional.huber_loss if huber else torch.nn.functional.mse_loss
-    losses = loss(q(online, batch.obs)[rows, batch.action].double(), wanted, reduction="none")
-    (losses * torch.tensor(batch.weight)).mean().backward()
-
-    agent.optimiser = nn.Optimiser([agent.network], betas=(0, 0))  # so that its first moment is the gradient
-    agent._update(batch)
-    for name, gradient in agent.optimiser.state_dict()["resume"][0]["mean"].items():
-        assert gradient == pytest.approx(online[name].grad.numpy(), abs=1e-4)
 
 
 def test_a_target_and_a_loss_in_plain_numpy_take_the_place_of_the_kernels():
@@ -169,18 +240,8 @@ def test_a_run_of_format_1_keeps_its_replay_and_adams_moments(name):
     ],
     ids=str,
 )
-def test_each_option_has_an_effect_beside_the_others(option):
-    def q_values(**options):
-        env = Scripted(
-            spaces.Box(0, 5, (2,)),
-            spaces.Discrete(3),
-            mask=[1, 0, 1],
-            script=noisy_rewards,
-        )
-        agent = quick("dqn", **{"prioritized": True, "dueling": True, "layer_norm": True, **options})
-        return rlplug.train(env=env, agent=agent, steps=300, eval_episodes=0).agent.q_values(np.ones(2))
-
-    assert not same(q_values(), q_values(**option))
+def test_each_option_does_what_it_says_beside_the_others(option):
+    assert_updates_as_on_paper(option)
 
 
 @pytest.mark.parametrize(

@@ -81,10 +81,18 @@ def test_a_registered_module_serves_by_name():
 
 
 def test_a_large_discrete_space_changes_only_the_rows_that_were_seen():
-    settings = {"env": Scripted(spaces.Discrete(100_000)), "agent": quick("dqn"), "steps": 200}
+    seen = [7, 40_000, 99_999]
+
+    class Few(Scripted):
+        def reset(self, **arguments):
+            super().reset(**arguments)
+            return self.np_random.choice(seen), {}
+
+    env = Few(spaces.Discrete(100_000), length=1, script=lambda env, action: {"obs": 0, "reward": 1.0})
+    settings = {"env": env, "agent": quick("dqn"), "steps": 200}
     before, after = rlplug.make_agent(**settings), rlplug.train(**settings).agent
-    tables = [agent.state_dict()["network"]["weights"]["table"] for agent in (before, after)]
-    assert 0 < (tables[0] != tables[1]).any(axis=1).sum() <= 200
+    tables = [agent.network.weights()["table"] for agent in (before, after)]
+    assert np.flatnonzero((tables[0] != tables[1]).any(axis=1)).tolist() == seen
 
 
 def test_training_on_a_device_that_is_not_there_is_refused():

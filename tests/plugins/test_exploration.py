@@ -30,9 +30,13 @@ def test_frequencies_match_the_formula(strategy, expected):
     chooser = explorer(strategy)
     chosen = [chooser.select(0, MASK, lambda obs: Q) for _ in range(20_000)]
     assert np.bincount(chosen, minlength=5) / 20_000 == pytest.approx(expected, abs=0.012)
-    assert chooser.probabilities(0, MASK, lambda obs: Q) == pytest.approx(
-        expected, abs=0.3 * ("ez" in strategy["name"]) + 1e-12
-    )
+    stated = []
+    for _ in range(300):  # ez-greedy only estimates its chances, and does so anew after each choice
+        stated.append(chooser.probabilities(0, MASK, lambda obs: Q))
+        for _ in range(32):
+            chooser.select(0, MASK, lambda obs: Q)
+    tolerance = 0.02 if strategy["name"] == "ez-greedy" else 1e-12
+    assert np.mean(stated, axis=0) == pytest.approx(expected, abs=tolerance)
 
 
 def test_ez_greedy_holds_for_a_heavy_tailed_time():

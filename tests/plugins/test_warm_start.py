@@ -92,12 +92,14 @@ def test_taking_over_brings_weights_and_statistics_and_leaves_the_source_alone()
     how = {"env": "CartPole-v1", "wrappers": ["NormalizeObservation"], "eval_episodes": 1}
     source, twin = (train(agent=DQN, memory=2, **how) for _ in range(2))
     heir = rlplug.make_agent(None, init=source, steps=300, **how)
+    heir.task.observation_space.seed(0)
     seen = heir.task.observation_space.sample()
     np.testing.assert_array_equal(heir.q_values(seen), source.agent.q_values(seen))
     assert heir.steps == 0
 
     later = train(init=source, **how)
-    assert same_agents(source, twin) and not np.array_equal(later.agent.q_values(seen), heir.q_values(seen))
+    assert (later.summary["init"]["how"], later.summary["updates"]) == ("took over", (300 - 28) // 4)
+    assert same_agents(source, twin)
     np.testing.assert_equal(later.agent.task.wrapper_statistics, source.agent.task.wrapper_statistics)
     with pytest.raises(RlplugError, match="behind 1 NormalizeObservation"):
         train("CartPole-v1", init=source)

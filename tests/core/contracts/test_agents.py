@@ -153,17 +153,19 @@ def test_reading_counts_without_declaring_them_is_an_error():
 
 @pytest.mark.parametrize("name", ["tabular-q", "dqn"])
 def test_a_deep_copy_is_an_agent_of_its_own(name):
-    agent = rlplug.train(env="CartPole-v1", agent=quick(name), exploration="ez-greedy", steps=200).agent
+    options = quick(name, learning_rate=0.01, **{"buffer_size": 50} if name == "dqn" else {})
+    agent = rlplug.train(env="CartPole-v1", agent=options, exploration="ez-greedy", steps=200).agent
     snapshot, obs = copy.deepcopy(agent), np.full(4, 0.01, np.float32)
     before = agent.q_values(obs).tolist()
     assert snapshot.q_values(obs).tolist() == before
-    for _ in range(8):
+    for _ in range(1500):
         snapshot.observe(
             Transition(
                 obs=obs, action=0, action_index=0, reward=9.0, next_obs=obs, terminated=True, truncated=False
             )
         )
-    assert agent.q_values(obs).tolist() == before != snapshot.q_values(obs).tolist()
+    assert snapshot.q_values(obs)[0] == pytest.approx(9, abs=0.5)
+    assert agent.q_values(obs).tolist() == before
 
 
 def test_usual_slips_are_met_with_the_fix():

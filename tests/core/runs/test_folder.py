@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -147,12 +148,25 @@ def test_loading_to_act_needs_no_replay_and_no_environment():
 
 @pytest.mark.parametrize("agent", ["dqn", "sb3-dqn"])
 def test_normalisation_comes_along_and_is_frozen(agent):
-    run = saved_run(agent=agent, overrides=["agent.normalize=true"])
-    loaded, obs = rlplug.load("run"), np.full(4, 0.1, np.float32)
-    loaded.evaluate(3)
-    assert same(loaded.agent.q_values(obs), run.agent.q_values(obs))
+    class Swinging(Scripted):
+        """Shows 90 and 110 by turns, so the mean is 100 and the deviation 10."""
+
+        def reset(self, **arguments):
+            return np.float32([90]), super().reset(**arguments)[1]
+
+        def step(self, action):
+            _, _, *rest = super().step(action)
+            return np.float32([90 + 20 * (self.age % 2)]), float(action == self.age % 2), *rest
+
+    space, readings = spaces.Box(-200, 200, (1,)), np.float32([[70], [95], [110], [140]])
+    settings = {"overrides": ["agent.normalize=true"], "eval_episodes": 0}
+    run = saved_run(agent, env=Swinging(space, length=999), **settings)
+    loaded, trained = rlplug.load("run").agent, np.array([*map(run.agent.q_values, readings)])
+    rlplug.evaluate(loaded, Scripted(space), 3)
+    assert same([*map(loaded.q_values, readings)], [*trained])
     edit_record(lambda record: record["config"]["agent"].update(normalize=False))
-    assert not same(rlplug.load("run").agent.q_values(obs), run.agent.q_values(obs))
+    by_hand = np.array([*map(rlplug.load("run").agent.q_values, (readings - 100) / 10)])
+    assert trained == pytest.approx(by_hand, abs=0.03 * float(np.ptp(by_hand, axis=0).max()))
 
 
 def test_an_agent_that_cannot_be_saved_says_so_before_it_trains():
