@@ -9,10 +9,11 @@ import pytest
 from helpers import ROOT, python, write
 
 SOLVE = """
-import rlplug
-from rlplug.mdp.solver import _sweep
-
-print(round(rlplug.solve("FrozenLake-v1").start_value, 6), len(_sweep.stats.cache_hits), rlplug.__file__)
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    import rlplug
+    value = rlplug.solve("FrozenLake-v1").start_value
+print(round(value, 6), "compiled" if compiled.buffer else "cached", rlplug.__file__)
 """
 
 
@@ -27,8 +28,9 @@ def test_a_read_only_install_runs_and_caches_where_it_can(home_is_writable):
     Path("tmp").mkdir()
     env = {"XDG_CACHE_HOME": str(Path("home").resolve()), "NUMBA_CACHE_DIR": "", "TMPDIR": "tmp"}
     copy = Path("rlplug/__init__.py").resolve()
-    assert python("-c", SOLVE, env=env).stdout == f"0.542026 0 {copy}\n"
-    assert python("-c", SOLVE, env=env).stdout == f"0.542026 {int(home_is_writable)} {copy}\n"
+    assert python("-c", SOLVE, env=env).stdout == f"0.542026 compiled {copy}\n"
+    second = "cached" if home_is_writable else "compiled"
+    assert python("-c", SOLVE, env=env).stdout == f"0.542026 {second} {copy}\n"
     assert not any(Path("tmp").iterdir())
 
 

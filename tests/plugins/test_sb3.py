@@ -65,12 +65,8 @@ def test_a_zoo_presets_values_carry_over():
     assert (model.n_envs, model.get_vec_normalize_env().norm_reward) == (2, False)
     assert model.policy.optimizer.param_groups[0]["lr"] == 0  # not negative, though the rollout overshot
     noisy = quick("sb3-td3", noise_type="ornstein-uhlenbeck", noise_std=0.3, train_freq=[1, "episode"])
-    assert (
-        rlplug.train(
-            env="Pendulum-v1", agent=noisy, steps=10, eval_episodes=0
-        ).agent.model.action_noise._sigma
-        == 0.3
-    )
+    model = rlplug.train(env="Pendulum-v1", agent=noisy, steps=10, eval_episodes=0).agent.model
+    assert repr(model.action_noise) == "OrnsteinUhlenbeckActionNoise(mu=[0.], sigma=[0.3])"
 
 
 @pytest.mark.parametrize(

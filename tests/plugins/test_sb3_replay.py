@@ -18,7 +18,6 @@ from rlplug.authoring.sameness import same
 from rlplug.envs.copies import Copies, TrainingCopy
 from rlplug.envs.copy import Copy
 from rlplug.envs.tally import Tally
-from rlplug_sb3 import replay
 
 HER = {
     "name": "sb3-dqn",
@@ -105,6 +104,22 @@ def test_her_says_what_it_lacks():
         rlplug.train(env=Scripted(Costly.observation_space), agent=HER)
 
 
+def test_a_replay_that_is_saved_in_several_blocks_comes_back_in_order():
+    def env():
+        return Scripted(
+            spaces.Box(0, 99, (2**18,)),  # a mebibyte
+            length=4,
+            script=lambda env, action: {"obs": np.full(2**18, env.steps, np.float32)},
+        )
+
+    agent = quick("sb3-dqn", buffer_size=48, learning_starts=99, policy_kwargs={"net_arch": [1]})
+    first = rlplug.train(env=env, agent=agent, steps=40, eval_episodes=0, out="run").agent
+    assert len(first.state_dict()["resume"]["arrays"]["next_observations"]) > 1
+    buffer = rlplug.resume("run", steps=48, env=env).agent.model.replay_buffer
+    assert buffer.next_observations[:40, 0, -1].tolist() == [*range(1, 41)]
+    assert same(buffer.observations[:40], first.model.replay_buffer.observations[:40])
+
+
 class Steps(Tally):
     """A bare `Training`, which lets a test look at the agent from within its environment."""
 
@@ -131,8 +146,7 @@ def snapshot(agent):
 
 
 @pytest.mark.parametrize("name", ["sb3-sac", "sb3-ppo"])
-def test_a_state_taken_within_a_step_or_after_its_error_goes_on(name, monkeypatch):
-    monkeypatch.setattr(replay, "_BLOCK_BYTES", 64)
+def test_a_state_taken_within_a_step_or_after_its_error_goes_on(name):
     taken = []
 
     def failing(env, action):

@@ -56,7 +56,6 @@ def test_values_agree_with_dense_linear_algebra(seed, gamma):
 
 def test_the_linear_solver_of_large_models_reaches_the_same_values(monkeypatch):
     model, moves, rewards = random_problem(1, n=60, ending=0)
-    monkeypatch.setattr(solver, "_SLOW_WORK", 0)
     monkeypatch.setattr(solver, "MAX_SWEEPS", 300)  # far too few for sweeps alone
     q = model.solve(0.999).q
     assert q == pytest.approx(rewards + 0.999 * moves @ q.max(axis=1), abs=1e-7)

@@ -168,13 +168,11 @@ def test_a_wide_replay_peaks_near_what_it_stores_when_it_grows_is_saved_and_is_l
     script = """
 import re, sys, numpy as np, gymnasium, pathlib, rlplug
 from rlplug import nn
-from rlplug.nn.experience import columns
 from rlplug.runs.tensors import read_state, write_state
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
-columns._BLOCK_BYTES = 2**25 + 2**16
 task = rlplug.Task(gymnasium.spaces.Box(0, 1, (10_000,)), gymnasium.spaces.Discrete(2))
 replay, path, before = nn.Replay(task, 10**6, np.random.default_rng(0), gamma=1), pathlib.Path("state"), peak()
 if path.exists():
@@ -185,7 +183,8 @@ for _ in range(8200 - replay.written):
 write_state(path, replay.state_dict(), resumable=True)
 print((peak() - before) / (8200 * 40_000))
 """
-    assert all(1 <= float(python("-c", script).stdout) < 1.35 for _ in ("growing", "loading"))
+    for stage in ("growing", "loading"):
+        assert 1 <= float(python("-c", script).stdout) < 1.35, stage
 
 
 @given(STEPS, st.sampled_from([0, 0.7, 1]))
