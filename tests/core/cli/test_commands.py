@@ -4,8 +4,24 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, cli, python, write
+from rlplug.cli.main import main
 
 TRAIN = ["train", "--env", "breakfastcoffee", "--agent", "tabular-q", "--steps", "2e4"]
+
+
+@pytest.fixture
+def command(monkeypatch, capfd):
+    """Like `cli`, but in this process."""
+
+    def run(*words, code=0):
+        monkeypatch.setattr("sys.argv", ["rlplug", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capfd.readouterr()
+        assert ended.value.code == code, printed
+        return printed
+
+    return run
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list"], ["list", "envs"], TRAIN], ids=" ".join)
@@ -77,9 +93,9 @@ def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_trace
 
 
 @pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-ppo"])
-def test_one_config_runs_under_each_agent(agent):
+def test_one_config_runs_under_each_agent(agent, command):
     summary = json.loads(
-        cli("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").stdout
+        command("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").out
     )
     assert (summary["agent"], summary["steps"], summary["env"]) == (agent, 2048, "rlplug/Breakfast-v0")
 
@@ -89,9 +105,9 @@ def test_a_pipe_gets_every_letter_whatever_its_code_page():
     assert "To go on: rlplug resume '朝食 1'" in done.stdout
 
 
-def test_eval_scores_a_variant_of_the_problem():
-    cli("train", "--env", "FrozenLake-v1", "--agent", "value-iteration", "--out", "run")
-    dry = json.loads(cli("eval", "run", "--set", "env.is_slippery=false", "--json").stdout)
+def test_eval_scores_a_variant_of_the_problem(command):
+    command("train", "--env", "FrozenLake-v1", "--agent", "value-iteration", "--out", "run")
+    dry = json.loads(command("eval", "run", "--set", "env.is_slippery=false", "--json").out)
     assert dry["optimal_value"] == pytest.approx(0.99**5)  # six steps to the goal
-    assert "observation_space" in cli("eval", "run", "--set", "env.map_name=8x8", code=2).stderr
-    assert "scoring takes only" in cli("eval", "run", "--set", "agent.gamma=0.5", code=2).stderr
+    assert "observation_space" in command("eval", "run", "--set", "env.map_name=8x8", code=2).err
+    assert "scoring takes only" in command("eval", "run", "--set", "agent.gamma=0.5", code=2).err
