@@ -62,6 +62,7 @@ def compare(
         with _claimed(out, "compare") as folder:
             return _concluded(results, folder)
     data = merged_settings(with_plural_keys(read_config(config)), with_plural_keys(settings))
+    data.pop("tune", None)  # as in `train`, a config for tune stands for its untuned start
     plural = [re.sub(r"^\s*(env|agent|exploration)(?=\s*[.=])", r"\1s", text) for text in overrides]
     grid = GridConfig.parse(merged_settings(data, {}, plural), "config")
     found = combinations(grid)

@@ -70,6 +70,9 @@ class GridConfig(ProblemConfig):
 
 def with_plural_keys(data: Mapping[str, Any]) -> dict[str, Any]:
     """So that a config for `train` serves `compare` too."""
+    for key in COMPONENTS:
+        if data.get(key) is not None and data.get(f"{key}s") is not None:
+            raise RlplugError(f"Give {key} or {key}s, not both.")
     return {f"{key}s": value for key, value in data.items() if key in COMPONENTS and value is not None} | {
         key: value for key, value in data.items() if key not in COMPONENTS
     }

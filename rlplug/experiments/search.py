@@ -229,7 +229,10 @@ def _confirmed(
         if best.exists() and best.read_bytes() != text.encode():
             best.rename(first_free(folder, "best-earlier-{}.yaml"))
         write_atomically(best, text)
-        write_json(folder / "tuning.json", {**vars(tuning), "path": str(folder)})
+        write_json(
+            folder / "tuning.json",
+            {**vars(tuning), "untuned": None if untuned.failures else tuning.untuned, "path": str(folder)},
+        )
     candidates.forget_scored()
     return tuning
 

@@ -72,7 +72,9 @@ class Job:
             self._lead_to_run(error)
             self._tell_end("diverged" if session.status == "diverged" else "failed")
             raise
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as error:
+            if session.status != "training":
+                self._lead_to_run(error)
             self._tell_end("interrupted")
             raise
         run = self._as_run()

@@ -82,11 +82,14 @@ class Session(Tally):
             except Abandoned as abandoned:
                 self.status = "failed" if self.watchdog.stalled else "interrupted"
                 self._save_last(within_step=True, is_sound=abandoned.agent_is_whole)
-            except (Exception, SystemExit) as error:
+            except (Exception, SystemExit, KeyboardInterrupt) as error:
+                by_hand = isinstance(error, KeyboardInterrupt)
+                if by_hand and self.watchdog.stop_asked_at is not None:  # a second Ctrl-C stops at once
+                    raise
                 is_sound = not isinstance(error, Diverged) and self._guard.passes(
                     self._copies.envs, self.step
                 )
-                self.status = "failed" if is_sound else "diverged"
+                self.status = "diverged" if not is_sound else "interrupted" if by_hand else "failed"
                 try:
                     self._save_last(within_step=True, is_sound=is_sound and self._agent.learns)
                 except Exception as second:  # the first error is the one to raise
