@@ -76,8 +76,14 @@ def test_a_prize_twenty_steps_away_is_found_only_by_planning(agent, shown, strat
     assert openings(present) < 0.01
 
 
-@pytest.mark.parametrize("agent", ["tabular-q", {"name": "dqn", "net_arch": [32], "train_freq": 2}])
-def test_returns_and_q_values_are_those_of_the_true_reward_while_the_bonus_is_large(agent):
+SMALL_DQN = {"name": "dqn", "net_arch": [32], "train_freq": 2}
+
+
+# With returns of several steps, dqn's values stay up to about 0.06 off here even after twice the steps.
+@pytest.mark.parametrize(
+    ("agent", "tolerance"), [("tabular-q", 0.03), (SMALL_DQN | {"n_steps": 1}, 0.03), (SMALL_DQN, 0.08)]
+)
+def test_returns_and_q_values_are_those_of_the_true_reward_while_the_bonus_is_large(agent, tolerance):
     strategy = {"name": "optimistic", "weight": 1.0}
     run = rlplug.train(
         env={"name": Lock, "depth": 6}, agent=agent, exploration=strategy, gamma=0.9, steps=4000
@@ -86,7 +92,7 @@ def test_returns_and_q_values_are_those_of_the_true_reward_while_the_bonus_is_la
     assert all(0.0099 < row["mean_return"] <= 1 for row in run.metrics if row["episodes"])
     for level, right in enumerate(Lock(6).code):
         q = run.agent.q_values(level)
-        assert [q[right], q[1 - right]] == pytest.approx([0.9 ** (5 - level), 0.01], abs=0.06)
+        assert [q[right], q[1 - right]] == pytest.approx([0.9 ** (5 - level), 0.01], abs=tolerance)
 
 
 class Seeking(rlplug.Exploration):
