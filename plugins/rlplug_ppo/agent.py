@@ -37,6 +37,8 @@ class Ppo(PpoBase):
 
     def _learn_from_rollout(self) -> None:
         self.rewards.refresh()
+        self.foresight.has_terminated |= self.rollout.has_terminated()
+        self.rollout.gamma = self.foresight.gamma
         if self.actor.normalizer:
             self.rollout.feed(self.actor.normalizer)
         if measures := [*self._updates()]:

@@ -22,9 +22,10 @@ class PpoBase(nn.DeepAgent, StepAgent):
     config: PpoConfig
     uses_masks = takes_entry_masks = True
     default_steps = 200_000
+    long_episode_options = nn.LONG_EPISODE_OPTIONS
     saved = (
         *("actor", "critic", "log_std", "rewards", "returns", "optimiser", "rollout"),
-        *("noise", "period", "steps", "updates"),
+        *("foresight", "noise", "period", "steps", "updates"),
     )
     warm_options = warm_start.OPTIONS
     inherited_options = (*nn.DeepAgent.inherited_options, "scale_rewards")
@@ -51,7 +52,7 @@ class PpoBase(nn.DeepAgent, StepAgent):
         self.critic = nn.Network(
             task, 1, self.rng, config, normalizer=self.actor.normalizer, output_scale=0.01, **shape
         )
-        self.rewards = nn.RewardScale(task)
+        self.rewards, self.foresight = nn.RewardScale(task), nn.Foresight(config)
         self.returns = nn.Normalizer(1, robust=False)
         """The critic's output is a return, standardised by this."""
         self.optimiser = nn.Optimiser(

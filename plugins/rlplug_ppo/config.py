@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rlplug import CopyOptions, Count, Schedule
-from rlplug.nn import DeepAgent
+from rlplug.nn import DeepAgent, ForesightOptions
 
 _CLIP_RANGE: Any = 0.2
 _LONGEST_ROLLOUT = 2**22
 
 
-class PpoConfig(CopyOptions, DeepAgent.Config):
+class PpoConfig(CopyOptions, ForesightOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critic alike."""
 
     learning_rate: Schedule | None = Field(

@@ -29,6 +29,7 @@ def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     if actor.normalizer:
         steps.feed(actor.normalizer)
     returns = np.array([[step.later_return] for step in demonstrations])
+    agent.foresight.has_terminated = True  # those returns are by the final discount, so training must be too
     if agent.config.scale_rewards:
         agent.returns.update(returns)
     shift, scale = agent.returns.affine[:, 0].tolist()

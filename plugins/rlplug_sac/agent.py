@@ -33,14 +33,12 @@ class Sac(SacBase):
         return 3
 
     def observe(self, transition: Transition) -> None:
-        self.replay.add(transition, self.task.actions.numbers(transition.action))
-        if self.config.scale_rewards:
-            self.rewards.observe(transition)
+        self.remember(transition)
         self.steps += 1
         if self.steps % self.period == 0 and self.steps > self.warm_up:
             self.rewards.refresh()
             for _ in range(self._n_updates):
-                self._update(self.replay.sample(self.batch_size, self.rewards, reuse=True))
+                self._update(self.next_batch())
 
     def _update(self, batch: nn.Batch) -> None:
         config, rate = self.config, self.learning_rate(self.steps)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Schedule, StepAgent, Task, nn
+from rlplug import Schedule, StepAgent, Task, Transition, nn
 from rlplug_sac import warm_start
 from rlplug_sac.config import SacConfig
 from rlplug_sac.squashed import Draw
@@ -20,9 +20,10 @@ class SacBase(nn.DeepAgent, StepAgent):
     Config = SacConfig  # type: ignore[assignment]
     config: SacConfig
     default_steps = 50_000
+    long_episode_options = nn.LONG_EPISODE_OPTIONS
     saved = (
         *("actor", "slow_actor", "critics", "targets", "log_alpha"),
-        *("optimisers", "replay", "lessons", "rewards"),
+        *("optimisers", "replay", "lessons", "rewards", "foresight"),
         *("steps", "updates", "warm_up", "held"),
     )
     inherited_options = (*nn.DeepAgent.inherited_options, "scale_rewards")
@@ -54,13 +55,12 @@ class SacBase(nn.DeepAgent, StepAgent):
         self.log_alpha = nn.Parameter([math.log(max(config.first_ent_coef, 1e-30))])
         """The log of the entropy's weight."""
         self.optimisers = [nn.Optimiser(self.critics), nn.Optimiser([self.actor, self.log_alpha])]
-        self.rewards = nn.RewardScale(task)
+        self.rewards, self.foresight = nn.RewardScale(task), nn.Foresight(config)
         self.replay = nn.Replay(
             task,
             config.buffer_size,
             self.rng,
             gamma=config.gamma,
-            n_steps=config.n_steps,
             n_envs=config.n_envs,
             action_shape=(size,),
             normalizer=self.actor.normalizer,
@@ -79,6 +79,19 @@ class SacBase(nn.DeepAgent, StepAgent):
         if config.target_entropy not in (None, "auto") and not config.target_entropy < most:
             return f"target_entropy is {config.target_entropy}, and even random actions have only {most:.2f}"
         return actions.why_not_bounded() or nn.Network.unfit(task, config, 2 * actions.n_numbers)
+
+    def remember(self, transition: Transition) -> None:
+        self.replay.add(transition, self.task.actions.numbers(transition.action))
+        if self.config.scale_rewards:
+            self.rewards.observe(transition)
+        if transition.terminated:
+            self.foresight.has_terminated = True
+
+    def next_batch(self) -> nn.Batch:
+        # Longer returns tell sooner of a fall or a goal, but they also count the cost of exploring.
+        self.replay.n_steps = self.config.n_steps or (3 if self.foresight.has_terminated else 1)
+        self.replay.gamma = self.foresight.gamma
+        return self.replay.sample(self.batch_size, self.rewards, reuse=True)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self.task.actions.compose((), self._likeliest(obs)[0])

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rlplug import CopyOptions, Count, Schedule
-from rlplug.nn import DeepAgent
+from rlplug.nn import DeepAgent, ForesightOptions
 
 
-class SacConfig(CopyOptions, DeepAgent.Config):
+class SacConfig(CopyOptions, ForesightOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critics alike."""
 
     learning_rate: Schedule | None = Field(
@@ -31,8 +31,11 @@ class SacConfig(CopyOptions, DeepAgent.Config):
     policy_delay: Count = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
     target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
     tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
-    n_steps: Count = Field(
-        3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+    n_steps: Count | None = Field(
+        None,
+        ge=1,
+        le=1000,
+        description="Rewards that a target adds up before it bootstraps: 1, and 3 once an episode has terminated.",
     )
     ent_coef: float | str = Field(
         "auto_0.01",

@@ -27,14 +27,12 @@ def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     numbers = agent.task.actions.numbers
     agent.lessons.fill(demonstrations, lambda step: numbers(step.advice), agent.rng)
     for step in demonstrations:
-        agent.replay.add(step, numbers(step.action))
-        if agent.config.scale_rewards:
-            agent.rewards.observe(step)
+        agent.remember(step)
     agent.rewards.refresh()
     rate, alpha = agent.learning_rate(0), agent.config.first_ent_coef
     updates = min(max(len(demonstrations) // 2, _LEAST_UPDATES), _MOST_UPDATES)
     for update in range(updates):
-        agent.critic_gradients(agent.replay.sample(agent.batch_size, agent.rewards, reuse=True), alpha)
+        agent.critic_gradients(agent.next_batch(), alpha)
         agent.optimisers[0].step(2 * rate)
         for target in agent.targets:
             target.follow(0.05)

@@ -109,4 +109,4 @@ def solve(
     use_plugins(plugins)
     setup = _env_config(overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
     problem = Problem(setup.env, setup, max_states=MAX_STATES)
-    return problem.require_model().solve(setup.gamma, problem.time_limit if within_limit else None)
+    return problem.require_model().solve(problem.gamma, problem.time_limit if within_limit else None)

@@ -80,7 +80,7 @@ class ProblemConfig(Options):
     )
     test_env: MaybeNamed | None = Field(None, description="Where the final score is played. Likewise.")
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
-    gamma: float = Field(0.99, ge=0, le=1, description="The problem's discount.")
+    gamma: float | None = Field(None, ge=0, le=1, description="The problem's discount: 0.99 if left out.")
     memory: StrictBool | Annotated[Count, Field(ge=0, le=1000)] = Field(
         False,
         description="The agent also sees a summary of its episode. A number says how many steps in full.",

@@ -18,6 +18,7 @@ from rlplug.contracts.remembering import RememberingPolicy, WithMemory
 from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_copies, drive_one_copy
 from rlplug.contracts.task import Task
+from rlplug.contracts.task_facts import USUAL_GAMMA
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
@@ -40,7 +41,9 @@ class Agent(ABC):
     """An agent that owns its training loop."""
 
     class Config(Options):
-        gamma: float = Field(0.99, ge=0, le=1, description="The discount. It defaults to the problem's.")
+        gamma: float = Field(
+            USUAL_GAMMA, ge=0, le=1, description="The discount. It defaults to the problem's."
+        )
 
     uses_masks: ClassVar[bool] = False
     takes_entry_masks: ClassVar[bool] = False
@@ -49,6 +52,8 @@ class Agent(ABC):
     default_exploration: ClassVar[Any] = None
     """A strategy's name, or its name with options."""
     default_steps: ClassVar[int] = 100_000
+    long_episode_options: ClassVar[dict[str, Any]] = {}
+    """Defaults where no `gamma` is given, the time limit is 1,000 steps or more, and there is no exact model."""
     step_sizes: ClassVar[tuple[str, ...]] = ("learning_rate",)
     """Schedules that would stop learning at zero. Extending a run stretches those that end there."""
     search_space: ClassVar[dict[str, Any]] = {}

@@ -32,6 +32,9 @@ def no_log(values: Mapping[str, float]) -> None:
     """Outside a run, there is no curve to add to."""
 
 
+USUAL_GAMMA = 0.99
+
+
 class Spaces(NamedTuple):
     """An environment's two spaces."""
 
@@ -45,7 +48,7 @@ class TaskFacts:
 
     observation_space: Space[Any]
     action_space: Space[Any]
-    gamma: float = 0.99
+    gamma: float = USUAL_GAMMA
     steps: int = 0
     """The training budget."""
     seed: int = 0
@@ -57,6 +60,10 @@ class TaskFacts:
     n_states: int | None = None
     never_terminates: bool = False
     """True if a model shows that only a time limit can end an episode."""
+    time_limit: int | None = field(default=None, repr=False, kw_only=True)
+    """The steps after which an episode is cut off, if the environment declares that."""
+    gamma_is_given: bool = field(default=True, repr=False, kw_only=True)
+    """False if the user has left the discount out, so that an agent may have a default of its own."""
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)

@@ -7,6 +7,7 @@ from typing import Any
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.contracts.task_facts import USUAL_GAMMA
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.copy import Copy, open_copy
 from rlplug.envs.data_files import DataFiles
@@ -40,7 +41,9 @@ class Problem:
         **build_options: Any,
     ) -> None:
         self.builder = builder = EnvBuilder(env, config.wrappers)
-        self.name, self.gamma, self._masks = builder.name, config.gamma, config.masks
+        self.name, self._masks = builder.name, config.masks
+        self._gamma_is_given = config.gamma is not None
+        self.gamma = USUAL_GAMMA if config.gamma is None else config.gamma
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
@@ -104,6 +107,8 @@ class Problem:
             self.observation_space,
             self.action_space,
             gamma=self.gamma,
+            gamma_is_given=self._gamma_is_given,
+            time_limit=self.time_limit,
             steps=steps or 0,
             seed=seed,
             masks=self._masks,

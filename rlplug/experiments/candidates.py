@@ -95,7 +95,7 @@ class Candidates:
         return Scores.of(summaries, "mean_return", failures)
 
     def _key(self, summaries: list[dict[str, Any]]) -> str:
-        exact = self._space.start.setup.gamma < 1 and all(
+        exact = self._space.start.problems.training.gamma < 1 and all(
             summary["value"] is not None for summary in summaries
         )
         return "value" if exact else "mean_return"

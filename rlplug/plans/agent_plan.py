@@ -9,11 +9,22 @@ from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
+from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.registry.catalog import catalog
 from rlplug.spaces.matching import check_spaces
+
+_LONG_EPISODE = 1000  # steps
+
+
+def _discount_defaults(cls: type[Agent], task: Task, given: dict[str, Any]) -> dict[str, Any]:
+    is_free = not (
+        task.gamma_is_given or "gamma" in given or task.has_model
+    )  # a model's scores are discounted
+    is_long = (task.time_limit or 0) >= _LONG_EPISODE
+    return {"gamma": task.gamma} | (cls.long_episode_options if is_free and is_long else {})
 
 
 def shape_of(agent: Agent) -> dict[str, Any]:
@@ -53,7 +64,8 @@ class AgentPlan:
         if isinstance(self.agent.source, Agent):
             check_spaces(self.agent.source.task.env_spaces, task, env_name)
         inherited = shape_of(predecessor) if predecessor and type(predecessor) is self.agent.cls else {}
-        self._config = self._parsed(self.agent, {"gamma": task.gamma, **inherited, **agent.options})
+        defaults = _discount_defaults(self.agent.cls, task, agent.options) | inherited
+        self._config = self._parsed(self.agent, defaults | agent.options)
         self.strategy, self._strategy_config = self._strategy(exploration)
         self.looked_up: dict[str, tuple[str, str]] = {}
         """What else the agent takes from the registry, such as a network."""

@@ -71,6 +71,7 @@ class RunPlan:
             "eval_env": _variant(setup.eval_env, problems.choosing.builder.env),
             "test_env": _variant(setup.test_env, problems.scoring.builder.env),
             "wrappers": training.builder.wrappers,
+            "gamma": training.gamma,
             "steps": steps,
             "init": source.given if source else setup.init,
             "eval_every": setup.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),

@@ -60,8 +60,8 @@ def played_by(teacher: Agent, problem: Problem, task: Task) -> list[Episode]:
     return episodes
 
 
-def demonstrations_of(episodes: Iterable[Episode], task: Task) -> list[Demonstration]:
-    """The first `most_steps` of the episodes, as the agent that has `task` would have met them."""
+def demonstrations_of(episodes: Iterable[Episode], task: Task, gamma: float) -> list[Demonstration]:
+    """The first `most_steps` of the episodes, as the agent that has `task` and `gamma` would have met them."""
     found: list[Demonstration] = []
     most = most_steps(task)
     for number, episode in enumerate(episodes):
@@ -73,7 +73,7 @@ def demonstrations_of(episodes: Iterable[Episode], task: Task) -> list[Demonstra
             raise RlplugError(f"init: at step {len(steps)} of episode {number}, {reason}.") from None
         if steps:
             steps[-1].truncated = not steps[-1].terminated
-            _add_returns(steps, task.gamma)
+            _add_returns(steps, gamma)
         found += steps
         if len(found) == most:
             break

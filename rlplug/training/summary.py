@@ -27,7 +27,7 @@ def training_summary(
         "agent": plan.agent.agent.name,
         "exploration": exploration,
         "seed": plan.setup.seed,
-        "gamma": plan.setup.gamma,
+        "gamma": plan.problems.training.gamma,
         "threshold": problem.builder.reward_threshold,
         "status": status,
         "learns": agent.learns,

@@ -97,10 +97,12 @@ def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
             "agent standardise its observations."
         )
     if source.dataset:
-        demonstrations = demonstrations_of(source.dataset.episodes(), agent.task)
+        demonstrations = demonstrations_of(source.dataset.episodes(), agent.task, agent.config.gamma)
     else:
         assert source.agent
-        demonstrations = demonstrations_of(played_by(source.agent, problem, agent.task), agent.task)
+        demonstrations = demonstrations_of(
+            played_by(source.agent, problem, agent.task), agent.task, agent.config.gamma
+        )
     agent.imitate(demonstrations)
     return {"how": "imitated", "steps": len(demonstrations)}
 

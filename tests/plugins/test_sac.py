@@ -101,27 +101,18 @@ class Cart(gymnasium.Env):
         return self.x, -cost, False, False, {}
 
 
-@pytest.mark.parametrize(("options", "most"), [({"n_steps": 1}, 1.015), ({}, 1.06)])
-def test_it_recovers_the_optimum_of_a_linear_quadratic_problem(options, most):
+def test_it_recovers_the_optimum_of_a_linear_quadratic_problem():
     gamma, a, b = 0.9, Cart.A, Cart.B
     cost = solve_discrete_are(gamma**0.5 * a, gamma**0.5 * b, np.eye(2), np.eye(1))
-
-    def cost_over_the_least(seed):
-        env, agent = gymnasium.wrappers.TimeLimit(Cart(), 10), {"name": "sac", **options}
-        agent = rlplug.train(
-            env=env, agent=agent, gamma=gamma, steps=10_000, seed=seed, eval_episodes=0
-        ).agent
-        paid = least = 0
-        for x in np.random.default_rng(0).uniform(-1, 1, (30, 2)):
-            least += x @ cost @ x
-            for step in range(60):
-                u = agent.act(x)
-                paid, x = paid + gamma**step * (x @ x + u @ u), a @ x + b @ u
-        assert 1 <= paid / least < most + 0.03  # doing nothing would cost 2.6 times the least
-        return paid / least
-
-    # Runs differ by about 0.01, and a processor that rounds otherwise gives another run.
-    assert any(cost_over_the_least(seed) < most for seed in range(4))
+    env = gymnasium.wrappers.TimeLimit(Cart(), 10)
+    agent = rlplug.train(env=env, agent="sac", gamma=gamma, steps=10_000, eval_episodes=0).agent
+    paid = least = 0
+    for x in np.random.default_rng(0).uniform(-1, 1, (30, 2)):
+        least += x @ cost @ x
+        for step in range(60):
+            u = agent.act(x)
+            paid, x = paid + gamma**step * (x @ x + u @ u), a @ x + b @ u
+    assert 1 <= paid / least < 1.03  # doing nothing would cost 2.6 times the least
 
 
 def test_its_entropy_settles_at_the_target():

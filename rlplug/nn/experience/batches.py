@@ -42,7 +42,7 @@ class Batch:
 class Gatherer:
     """A batch of `rows` rows, and the means to fill it with the transitions that start at its `slot`s."""
 
-    def __init__(self, store: Slots, rows: int, n_steps: int) -> None:
+    def __init__(self, store: Slots, rows: int) -> None:
         self._store, self.rows = store, rows
         coder, columns = store.observations.encoder.coder, store.columns
         obs, next_obs = store.observations.encoder.blank(rows), store.observations.encoder.blank(rows)
@@ -57,11 +57,11 @@ class Gatherer:
         self._rare_observations = bool(coder.images or (coder.n_numbers and not self._float32))
         numbers = (obs.numbers, next_obs.numbers) if self._float32 else (_NO_NUMBERS, _NO_NUMBERS)
         self._arguments = (
-            n_steps, slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
+            slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
             *numbers, obs.codes, next_obs.codes, *masks,
         )  # fmt: skip
 
-    def gather(self, rewards: float | RewardScale, gamma: float) -> Batch:
+    def gather(self, rewards: float | RewardScale, gamma: float, n_steps: int) -> Batch:
         """Each of the batch's slots must hold a transition."""
         reward_unit, pooling = unit_and_pooling(rewards)
         if not reward_unit > 0:
@@ -70,7 +70,7 @@ class Gatherer:
         _gather.call(
             columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,
             observations.columns.numbers if self._float32 else _NO_NUMBERS, observations.columns.codes,
-            columns.masks, float(reward_unit), *pooling, float(gamma), *self._arguments,
+            columns.masks, float(reward_unit), *pooling, float(gamma), int(n_steps), *self._arguments,
         )  # fmt: skip
         if not self._indices:
             batch.action[...] = columns.action.take(batch.slot, 0)

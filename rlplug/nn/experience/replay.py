@@ -47,9 +47,9 @@ class Replay(Slots):
                 "A replay needs capacity, n_steps and n_envs from 1 up, and gamma and priority_exponent from "
                 f"0 to 1. They are {capacity}, {n_steps}, {n_envs}, {gamma} and {priority_exponent}."
             )
-        self._task, self._n_steps = task, int(n_steps)
-        self.gamma = gamma
-        """The discount of the batches to come. It may be changed."""
+        self._task = task
+        self.gamma, self.n_steps = gamma, n_steps
+        """Those of the batches to come. They may be changed."""
         # Each copy's latest observation takes a slot too, and a step writes up to two.
         super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
         self._rng = new_rng(rng)
@@ -77,7 +77,7 @@ class Replay(Slots):
             self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
         elif not _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot):
             raise RlplugError("Cannot sample from a replay that holds no whole transition.")
-        return gatherer.gather(reward_unit, self.gamma)
+        return gatherer.gather(reward_unit, self.gamma, self.n_steps)
 
     def take(self, slots: Any, reward_unit: float | RewardScale = 1.0) -> Batch:
         """The transitions that start at `slots`, which `add` gave."""
@@ -86,14 +86,14 @@ class Replay(Slots):
             self._update_normalizer(self._normalizer)
         gatherer = self._gatherer(len(slots))
         gatherer.batch.slot[:] = slots
-        return gatherer.gather(reward_unit, self.gamma)
+        return gatherer.gather(reward_unit, self.gamma, self.n_steps)
 
     def _gatherer(self, size: int) -> Gatherer:
         if size < 1 or not self.written:
             raise RlplugError(
                 f"Cannot sample {size} transitions from a replay of {self.filled} observations."
             )
-        return Gatherer(self, size, self._n_steps)
+        return Gatherer(self, size)
 
     def _update_normalizer(self, normalizer: Normalizer) -> None:
         written, chunk = self.written, 2 * _NORMALIZER_PERIOD

@@ -36,7 +36,9 @@ class Rollout:
     ) -> None:
         if not (size >= 1 and 0 <= gamma <= 1):
             raise RlplugError(f"A rollout needs a size from 1 up and a gamma from 0 to 1: {size}, {gamma}.")
-        self.size, self._gamma, self._length = int(size), float(gamma), 0
+        self.size, self._length = int(size), 0
+        self.gamma = gamma
+        """It may be changed."""
         self._slots = Slots(task, 2 * self.size, action_shape, mask_size)  # a step writes up to two
         self._slot_of_row = np.zeros(self.size, np.int64)
 
@@ -66,21 +68,25 @@ class Rollout:
             raise RlplugError(f"The rollout has {self._length} rows: {error}") from None
         if slots.ndim != 1 or not slots.size:
             raise RlplugError(f"{rows!r:.200} is no list of some of the rollout's {self._length} rows.")
-        gatherer = Gatherer(self._slots, len(slots), 1)
+        gatherer = Gatherer(self._slots, len(slots))
         gatherer.batch.slot[:] = slots
-        return gatherer.gather(1.0, self._gamma)
+        return gatherer.gather(1.0, self.gamma, 1)
 
     def actions(self) -> ndarray:
         """A copy of each row's action."""
         return self._slots.columns.action.take(self._slot_of_row[: self._length], 0)
 
+    def has_terminated(self) -> bool:
+        """Whether an episode terminated in one of its rows."""
+        return bool((self._slots.columns.after[self._slot_of_row[: self._length]] == TERMINATED).any())
+
     def is_uneventful(self) -> bool:
         """Whether an episode ran out of time, while every row paid the same and none terminated."""
-        columns, slots = self._slots.columns, self._slot_of_row[: self._length]
         # Slots that are no row hold last observations: of truncated episodes, and of those that go on.
         if self._slots.written - self._length <= self._slots.open_episodes:
             return False
-        return not (np.diff(columns.reward[slots]).any() or (columns.after[slots] == TERMINATED).any())
+        rewards = self._slots.columns.reward[self._slot_of_row[: self._length]]
+        return not (np.diff(rewards).any() or self.has_terminated())
 
     def minibatches(
         self, size: int, rng: np.random.Generator | None = None, epochs: int = 1
@@ -129,7 +135,7 @@ class Rollout:
             given = np.ravel(value_of(inputs))
             values[slots] = as_rows(given, slots.shape, "What value_of gives")
         rewards = pooling(columns.reward[: store.written]) / unit
-        _estimate(rewards, columns.after, values, self._gamma, float(gae_lambda), advantages)
+        _estimate(rewards, columns.after, values, float(self.gamma), float(gae_lambda), advantages)
         slots = self._slot_of_row[: self._length]
         return advantages[slots], advantages[slots] + values[slots]
 
