@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, which should not each compile the same modules.
 unexport PYTHONDONTWRITEBYTECODE
 
-LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards outside_peers warm_start))
+LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
 
 .PHONY: demo test lint pytest bench bench-learning
 

@@ -62,17 +62,28 @@ def umbrella_length() -> gymnasium.Env:
     return Bsuite(lambda seed: UmbrellaChain(chain_length=12, n_distractor=20, seed=seed))
 
 
-def measure(env: Any, agent: str, steps: int, target: float, memory: bool = True) -> None:
+# Each task's steps, its target, and whether it needs `memory`. The umbrella's observation says all there is,
+# and its steps are bsuite's own budget of 10,000 episodes.
+TASKS = {
+    position_only_cart_pole: (200_000, 0.95, True),
+    repeat_previous: (200_000, 0.95, True),
+    memory_len: (100_000, 0.9, True),
+    umbrella_length: (120_000, 0.9, False),
+}
+
+
+def measure(env: Any, agent: str, seeds: int = SEEDS) -> None:
+    steps, target, memory = TASKS[env]
     scores, began, is_bsuite = [], time.process_time(), env in (memory_len, umbrella_length)
-    for seed in range(FIRST_SEED, FIRST_SEED + SEEDS):
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         how = {"eval_episodes": 300, "info": ["last_reward"]} if is_bsuite else {"eval_episodes": 50}
         summary = rlplug.train(env=env, agent=agent, memory=memory, steps=steps, seed=seed, **how).summary
         scores.append(summary["info"]["last_reward"] if is_bsuite else summary["mean_return"])
     row(
         *(env.__name__, agent, "on" if memory else "off", f"{steps:,}", target),
-        f"{sum(score >= target for score in scores)} of {SEEDS}",
+        f"{sum(score >= target for score in scores)} of {seeds}",
         ", ".join(f"{score:.2f}" for score in scores),
-        f"{(time.process_time() - began) / SEEDS:.0f}",
+        f"{(time.process_time() - began) / seeds:.0f}",
     )
 
 
@@ -84,18 +95,24 @@ def popgym() -> None:
     _header()
     for env in (position_only_cart_pole, repeat_previous):
         for agent in os.environ.get("AGENTS", "dqn ppo").split():
-            measure(env, agent, 200_000, 0.95)
+            measure(env, agent)
 
 
 def chain() -> None:
     _header()
-    measure(memory_len, "dqn", 100_000, 0.9)
+    measure(memory_len, "dqn")
 
 
 def umbrella() -> None:
-    """Within bsuite's own budget of 10,000 episodes. Its observation says all there is, so it needs no memory."""
     _header()
-    measure(umbrella_length, "dqn", 120_000, 0.9, memory=False)
+    measure(umbrella_length, "dqn")
+
+
+def peer() -> None:
+    """SB3's PPO, with its defaults and one seed."""
+    _header()
+    for env in TASKS:
+        measure(env, "sb3-ppo", seeds=1)
 
 
 class _Idle(rlplug.StepAgent):
@@ -123,4 +140,4 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    chosen([popgym, chain, umbrella, cost])
+    chosen([popgym, chain, umbrella, peer, cost])
