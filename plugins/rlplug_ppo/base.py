@@ -131,4 +131,4 @@ class PpoBase(nn.DeepAgent, StepAgent):
         return self.critic(obs)[:, 0] / scale + shift
 
     def summary(self) -> dict[str, Any]:
-        return {"updates": self.updates, **super().summary()}
+        return {"updates": self.updates, **self.foresight.summary(), **super().summary()}

@@ -140,4 +140,4 @@ class SacBase(nn.DeepAgent, StepAgent):
         return numbers
 
     def summary(self) -> dict[str, Any]:
-        return {"updates": self.updates, **super().summary()}
+        return {"updates": self.updates, **self.foresight.summary(), **super().summary()}

@@ -208,7 +208,8 @@ class Examination:
         costs = all(
             episode.timed_out and episode.loop and episode.loop.reward_per_step < 0 for episode in stuck
         )
-        could_end = history.late_length < min(played.lengths[episode.number] for episode in stuck)
+        # A few episodes that a simulator's faults cut short do not show that a policy could end them.
+        could_end = history.late_length < 0.9 * min(played.lengths[episode.number] for episode in stuck)
         return costs and could_end and history.highest - paid.mean > abs(paid.mean) / 2
 
     def _below_training(self) -> Finding | None:

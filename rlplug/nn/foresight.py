@@ -19,8 +19,8 @@ class ForesightOptions(Agent.Config):
         None,
         ge=0,
         le=1,
-        description="A lower discount, until an episode has terminated. If no gamma is given and episodes may "
-        "last 1,000 steps, this is 0.99 and gamma is 0.995.",
+        description="A lower discount, until an episode has terminated. If no gamma is given and the time limit "
+        "is 1,000 steps or more, this is 0.99 and gamma is 0.995.",
     )
 
 
@@ -35,6 +35,10 @@ class Foresight:
     @property
     def gamma(self) -> float:
         return self._last if self.has_terminated else self._first
+
+    def summary(self) -> dict[str, Any]:
+        """For the agent's own, from which the run tells the user."""
+        return {"raised_gamma": self._last} if self.gamma > self._first else {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"has_terminated": self.has_terminated}

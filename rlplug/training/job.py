@@ -169,6 +169,12 @@ class Job:
         if saver and not saver.has_failed:
             resume = command("resume", saver.folder.path, saver.record.imports)
             error.add_note(f"What was learned by step {state.step:,} is saved. To go on: {resume}")
+            if self._session.status == "trained":
+                score = command("eval", saver.folder.path, saver.record.imports)
+                error.add_note(
+                    "Only its score is missing, and a resume plays the same episodes. "
+                    f"For others: {score} --seed {self._plan.setup.seed + 1}"
+                )
         else:
             run.path = None
             error.add_note(

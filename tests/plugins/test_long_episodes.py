@@ -56,7 +56,9 @@ def test_targets_look_further_once_an_episode_has_terminated(at, gamma, n_steps)
         """Past the termination, only the checkpoint knows of it."""
         env = falling(at=at)
         rlplug.train(env=env, agent=agent, steps=60, eval_episodes=0, diagnose=False, out=agent["name"])
-        return rlplug.resume(agent["name"], steps=100, env=env).agent
+        run = rlplug.resume(agent["name"], steps=100, env=env)
+        assert any("discount rose to 0.995" in note for note in run.summary["notes"]) == (gamma == 0.995)
+        return run.agent
 
     batch = trained({"name": "sac", "buffer_size": 20, "net_arch": [8]}).next_batch()
     assert batch.reward.max() == pytest.approx(sum(gamma**step for step in range(n_steps)))

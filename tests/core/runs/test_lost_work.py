@@ -124,8 +124,9 @@ def test_a_run_that_is_trained_but_not_scored_is_finished_by_resume(agent, endin
         rlplug.resume("run", env=Copies)
         max(Path("run/checkpoints").glob("step-*")).unlink()
     else:
-        with pytest.raises(ending):
+        with pytest.raises(ending) as caught:
             rlplug.train(**settings)
+        assert ending is not ConnectionError or "rlplug eval run --seed 1" in caught.value.__notes__[1]
         assert rlplug.load("run").summary["status"] == "trained"
     with pytest.raises(RlplugError, match="not finished"):
         rlplug.compare(runs="run")
