@@ -77,7 +77,7 @@ def processes_left(session: int) -> int:
     def is_left(process: psutil.Process) -> bool:
         try:
             return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
-        except (OSError, psutil.Error):
+        except OSError, psutil.Error:
             return False
 
     deadline = time.monotonic() + 10

@@ -67,7 +67,7 @@ class SacConfig(CopyOptions, ForesightOptions, DeepAgent.Config):
         learned = isinstance(given, str) and given.startswith("auto")
         try:
             start = _start_of(given)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             start = -1.0
         if isinstance(given, bool) or not 0 <= start < math.inf or (learned and not start):
             raise ValueError("should be a number from 0 up, auto, or auto_ and a first value, as in auto_0.1")

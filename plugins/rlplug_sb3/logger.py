@@ -35,5 +35,5 @@ def _is_finite_number(value: Any) -> bool:
     """SB3 records NaN for what it could not measure, such as the explained variance of equal returns."""
     try:
         return math.isfinite(value)
-    except (TypeError, ValueError, RuntimeError):  # a histogram, say
+    except TypeError, ValueError, RuntimeError:  # a histogram, say
         return False

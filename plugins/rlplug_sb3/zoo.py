@@ -11,7 +11,7 @@ def as_data(given: Any) -> Any:
     try:
         # A preset may spread one value over several lines.
         return _value(ast.parse(f"({given}\n)", mode="eval").body)
-    except (SyntaxError, RecursionError, MemoryError, TypeError):
+    except SyntaxError, RecursionError, MemoryError, TypeError:
         raise ValueError("should be a mapping, or one in Python's notation such as dict(a=1)") from None
 
 

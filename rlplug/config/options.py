@@ -1,7 +1,7 @@
 """The base of every validated set of options."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -20,7 +20,7 @@ class Options(BaseModel):
     """For options that are newer than a stored run: the values under which it goes on as it did."""
 
     @classmethod
-    def parse(cls: "type[AnyOptions]", given: Mapping[str, Any], owner: str) -> "AnyOptions":
+    def parse(cls, given: Mapping[str, Any], owner: str) -> Self:
         """Validate `given`, or raise an `RlplugError` with one line for each option at fault."""
         try:
             return cls.model_validate(given)
@@ -31,9 +31,6 @@ class Options(BaseModel):
                 faults.setdefault(option, []).append(text)
             lines = [f"{owner}: {option}{' Or: '.join(texts)}" for option, texts in faults.items()]
             raise RlplugError("\n".join(lines)) from None
-
-
-AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 def _whole_number(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_serializer, model_validator
 
-from rlplug.config.options import AnyOptions, Count, Options
+from rlplug.config.options import Count, Options
 
 
 def interpolate(start: float, end: float, steps: float, exponential: float, step: int) -> float:
@@ -34,7 +34,7 @@ class Schedule(Options):
             return given
         try:
             value = float(given)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             value = -1.0
         if isinstance(given, bool) or not 0 <= value < float("inf"):
             raise ValueError("should be a number from 0 up, or a schedule with a start and an end")
@@ -88,7 +88,7 @@ def _at_most_one(schedule: Schedule) -> Schedule:
 UnitSchedule = Annotated[Schedule, AfterValidator(_at_most_one)]
 
 
-def with_fixed_schedules(options: AnyOptions, budget: int) -> AnyOptions:
+def with_fixed_schedules[T: Options](options: T, budget: int) -> T:
     changes: dict[str, Any] = {}
     for name, value in options:
         if isinstance(value, Schedule):

@@ -35,7 +35,7 @@ def _entry(value: Any) -> Any:
 def _option(value: Any) -> Any:
     try:
         return encode(value)
-    except (NotData, RecursionError):
+    except NotData, RecursionError:
         return encode(LeftOut(_left_out(value)))
 
 

@@ -57,7 +57,7 @@ class ModelEnv(Env[Any, Any], ABC):
         starts = self.starts()
         try:
             self.state = pick(starts, self.np_random.random())[1]
-        except (TypeError, LookupError):
+        except TypeError, LookupError:
             raise RlplugError(
                 f"starts should give a list of (probability, state), but it gives {starts!r:.120}."
             ) from None

@@ -267,7 +267,7 @@ def _unless_it_fails(work: Callable[[], Any]) -> Any:
     """The run is trained and scored by now, and is not to be lost over an environment that random play upsets."""
     try:
         return work()
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         return None
 
 

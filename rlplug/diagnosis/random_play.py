@@ -58,7 +58,7 @@ class RandomPlay:
     tally: Tally = field(default_factory=Tally)
     wrapper_statistics: list[Any] = field(default_factory=list)
 
-    def _walk(self, seconds: float, choices: int = 0) -> Generator[Moment, None, None]:
+    def _walk(self, seconds: float, choices: int = 0) -> Generator[Moment]:
         """`choices` seeds the actions alone."""
         task, deadline = self.problem.task(choices), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics

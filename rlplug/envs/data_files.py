@@ -117,7 +117,7 @@ def digest_of_file(path: str) -> str | None:
         if status.st_size > _HASHED_BYTES or not Path(path).is_file():
             return f"{status.st_size} bytes at {status.st_mtime_ns}"
         return _content_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

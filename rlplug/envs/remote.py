@@ -101,7 +101,7 @@ class RemoteCopy(Env[Any, Any]):
             self._send(method, *arguments, **options)
         try:
             reply = self._pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise RlplugError("The process of one copy of the environment died.") from None
         self._awaited = None
         if isinstance(reply, Exception):

@@ -13,7 +13,7 @@ from rlplug.spaces.guards import BadValue
 def as_reward(reward: Any) -> float:
     try:
         number = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise BadValue("the reward", reward, "which is not a number") from None
     if not isfinite(number):
         raise BadValue("the reward", number, "which is not finite")

@@ -22,7 +22,7 @@ def keyword_parameters(target: Any, skip: int = 0) -> tuple[list[inspect.Paramet
     """The parameters after the first `skip` that a config can set, and whether it takes any others."""
     try:
         parameters = list(inspect.signature(target).parameters.values())[skip:]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return [], True
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return named, any(p.kind is p.VAR_KEYWORD for p in parameters)

@@ -166,7 +166,7 @@ class State:
                     else {"value": _as_data(change.value)}
                 )
                 changes.append({"path": encode([*change.path]), "in_place": change.in_place, **how})
-            except (NotData, RecursionError):
+            except NotData, RecursionError:
                 unkept.append(name_of(change.path))
         return changes, unkept
 

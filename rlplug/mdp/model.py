@@ -124,7 +124,7 @@ class Model:
                 probability.fromlist([*chances])
                 reward.fromlist([*payments])
                 next_state.fromlist([END if end else found[after] for after, end in zip(afters, ends)])
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 _raise_if_malformed(listed)
                 raise
         model = cls(
@@ -186,7 +186,7 @@ def _raise_if_malformed(outcomes: list[Outcome]) -> None:
         try:
             chance, state, reward, _ = outcome
             array("d", [chance, reward])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise RlplugError(
                 "outcomes should give a list of (probability, next state, reward, terminated), "
                 f"but one entry is {outcome!r:.120}."

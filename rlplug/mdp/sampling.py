@@ -1,12 +1,10 @@
 """Draws one of a list of outcomes."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
-
-Entry = TypeVar("Entry", bound=Sequence[Any])
+from typing import Any
 
 
-def pick(entries: Sequence[Entry], draw: float) -> Entry:
+def pick[Entry: Sequence[Any]](entries: Sequence[Entry], draw: float) -> Entry:
     """The first entry at which the probabilities, which lead each entry, add up to more than `draw`."""
     total = 0.0
     for entry in entries:

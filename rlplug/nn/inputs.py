@@ -70,7 +70,7 @@ class Encoder:
                 fits = fits and [image.shape for image in inputs.images] == shapes
             if fits:
                 return inputs
-        except (TypeError, ValueError, LookupError):
+        except TypeError, ValueError, LookupError:
             pass
         raise RlplugError(
             f"A network takes a list of one or more observations of {coder.space}, or a batch's obs, "
@@ -94,7 +94,7 @@ def as_rows(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
     """`given` as kernels need it, which check no shapes themselves: contiguous float32 of `shape`."""
     try:
         array = np.ascontiguousarray(given, np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RlplugError(f"{name} should be numbers of shape {shape}, and is {given!r:.200}.") from None
     if array.shape != shape:
         raise RlplugError(f"{name} should have shape {shape}, and has {array.shape}.")

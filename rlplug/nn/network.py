@@ -65,7 +65,7 @@ class _Callable:
             self._one = self._function.for_one(self._encoder)
         try:
             return self._one(obs)
-        except (TypeError, ValueError, LookupError):
+        except TypeError, ValueError, LookupError:
             return self([obs])  # for its message
 
     def _prepared(self, obs: Any) -> Inputs:

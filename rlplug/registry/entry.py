@@ -47,7 +47,7 @@ class Entry:
         try:
             spec: Any = find_spec(module)
             return method in spec.loader.get_source(module)
-        except (ImportError, ValueError, AttributeError, TypeError):  # there is no such module, or no source
+        except ImportError, ValueError, AttributeError, TypeError:  # there is no such module, or no source
             return False
 
     def load(self) -> Any:
@@ -68,7 +68,7 @@ def spec_of(module: str) -> Any:
     """None if there is no such module, also where its package is missing."""
     try:
         return find_spec(module)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 

@@ -219,7 +219,7 @@ def info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, fl
             else:
                 try:
                     totals[key] += float(np.mean(value))
-                except (TypeError, ValueError):
+                except TypeError, ValueError:
                     raise RlplugError(
                         f"info[{key!r}] is {value!r:.60}, which has no mean. Name a key that holds numbers or a word."
                     ) from None

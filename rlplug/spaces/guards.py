@@ -45,7 +45,7 @@ def _discrete_guard(space: Any, field: str) -> Guard:
             number = int(value)
             if number == value and low <= number < high:
                 return number
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             pass
         raise BadValue(field, value, f"which is not in {space}")
 
@@ -59,7 +59,7 @@ def _box_guard(space: Any, field: str) -> Guard:
     def guard(value: Any) -> np.ndarray:
         try:
             array = np.array(value, dtype if real else None)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise BadValue(field, value, "which is not an array of numbers") from None
         if array.shape != shape:
             raise BadValue(field, value, f"of shape {array.shape}, but its space has shape {shape}")
@@ -73,7 +73,7 @@ def _box_guard(space: Any, field: str) -> Guard:
                     whole = array.astype(dtype)
                 if not (whole != array).any():
                     return whole
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 pass
             raise BadValue(field, value, f"which does not fit its space's dtype, {dtype}")
         return array
@@ -122,7 +122,7 @@ def _nested_guard(space: Any, field: str, clip: bool) -> Guard:
     def guard(value: Any) -> Any:
         try:
             parts = [guard_part(value[key]) for key, guard_part in guards]
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise BadValue(field, value, f"but its space has the parts {keys}") from None
         return dict(zip(keys, parts)) if is_dict else tuple(parts)
 

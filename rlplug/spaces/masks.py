@@ -184,7 +184,7 @@ def _flags(given: Any) -> np.ndarray:
         mask = values.astype(np.bool_)
         if values.dtype.kind == "b" or values.tolist() == mask.tolist():
             return mask
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise BadValue("the action mask", given, "but it should hold a 1 or a 0, or a boolean, for each action")
 

@@ -39,7 +39,7 @@ class Logbook:
                 self._allow(name)
             try:
                 totals[name] = totals.get(name, 0.0) + float(value)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise RlplugError(f"log takes a number for each name, and {name} is {value!r:.60}.") from None
             counts[name] = counts.get(name, 0) + 1
 

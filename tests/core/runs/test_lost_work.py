@@ -323,7 +323,7 @@ def wait_until_all_have_ended(process):
     def is_left(other):
         try:
             return os.getpgid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE
-        except (ProcessLookupError, psutil.Error):
+        except ProcessLookupError, psutil.Error:
             return False
 
     process.wait(60)
