@@ -3,7 +3,6 @@
 import io
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +11,7 @@ from typer import Argument, Option
 
 import rlplug
 from rlplug.cli import reports
+from rlplug.cli.plugin_commands import WithPluginCommands
 from rlplug.cli.terminal import (
     Checkpoint,
     Cluster,
@@ -35,6 +35,7 @@ from rlplug.runs.files import command, quoted
 from rlplug.views.text import Table, printable
 
 app = typer.Typer(
+    cls=WithPluginCommands,
     help="Reinforcement learning with agents, exploration strategies and environments swapped by name.",
     no_args_is_help=True,
     add_completion=False,
@@ -86,7 +87,8 @@ def _with_repeated_flags(words: list[str]) -> list[str]:
 @app.command("list")
 def list_offers(
     kind: Annotated[
-        str | None, Argument(help="agents, explorations, envs, wrappers, networks, observers or plugins.")
+        str | None,
+        Argument(help="agents, explorations, envs, wrappers, networks, observers, commands or plugins."),
     ] = None,
     plugin: Plugins = None,
     as_json: Json = False,
@@ -233,22 +235,6 @@ def play(
     total = rlplug.play(run, gif=gif, window=window, seed=seed or 0, max_steps=max_steps)
     if gif:
         emit(None, f"Saved an episode with a return of {total:g} to {gif}", False)
-
-
-@app.command()
-def export(
-    folder: Folder,
-    file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.")],
-    checkpoint: Checkpoint = None,
-    plugin: Plugins = None,
-    as_json: Json = False,
-) -> None:
-    """Write a run's policy as an ONNX file, which runs without rlplug."""
-    from rlplug.api.exporting import WrapperWarning
-
-    with working(), warnings.catch_warnings(action="ignore", category=WrapperWarning):  # the report says it
-        done = rlplug.export(rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ()), file)
-    emit(vars(done), done, as_json)
 
 
 def _show_table(table: Table, total: int, rows: int, as_csv: bool) -> None:

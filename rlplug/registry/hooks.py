@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 hookspec = pluggy.HookspecMarker("rlplug")
 hookimpl = pluggy.HookimplMarker("rlplug")
 
-KINDS = ("agent", "exploration", "env", "wrapper", "network", "observer")
+KINDS = ("agent", "exploration", "env", "wrapper", "network", "observer", "command")
 
 API = 1
 """The plugin API's version. A plugin that needs a later one says so with `RLPLUG_API = 2`."""
@@ -61,6 +61,11 @@ def rlplug_networks() -> Mapping[str, Any] | None:
 @hookspec
 def rlplug_observers() -> Mapping[str, Any] | None:
     """Likewise, subclasses of `Observer`."""
+
+
+@hookspec
+def rlplug_commands() -> Mapping[str, Any] | None:
+    """Likewise, functions. `rlplug NAME` calls one with the arguments that typer reads, and prints its result."""
 
 
 @hookspec(firstresult=True)

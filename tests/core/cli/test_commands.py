@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, cli, python, write
+from helpers import ROOT, cli, fake_install, python, write
 from rlplug.cli.main import main
 
 TRAIN = ["train", "--env", "breakfastcoffee", "--agent", "tabular-q", "--steps", "2e4"]
@@ -111,3 +111,28 @@ def test_eval_scores_a_variant_of_the_problem(command):
     assert dry["optimal_value"] == pytest.approx(0.99**5)  # six steps to the goal
     assert "observation_space" in command("eval", "run", "--set", "env.map_name=8x8", code=2).err
     assert "scoring takes only" in command("eval", "run", "--set", "agent.gamma=0.5", code=2).err
+
+
+def test_a_plugin_adds_a_command_that_is_imported_only_to_run():
+    hook = """
+        import rlplug
+
+        @rlplug.hookimpl
+        def rlplug_commands():
+            return {"twice": rlplug.Offer("doubling:twice", "Double a number."), "list": "doubling:twice"}
+    """
+    function = """
+        print("imported", file=__import__("sys").stderr)
+
+        def twice(number: int, plus: int = 0):
+            print("working")
+            return {"result": 2 * number + plus}
+    """
+    fake_install("site", "doubler", hook)
+    write(Path("site/doubling.py"), function)
+    env = {"PYTHONPATH": "site"}
+    listed = cli("--help", env=env)
+    assert "Double a number." in listed.stdout
+    assert "imported" not in listed.stderr + cli("list", env=env).stderr
+    done = cli("twice", 4, "--plus", 1, "--json", env=env)
+    assert (json.loads(done.stdout), done.stderr.split()) == ({"result": 9}, ["imported", "working"])

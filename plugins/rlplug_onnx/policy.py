@@ -13,15 +13,15 @@ import rlplug
 from rlplug.contracts.agent import Agent, QAgent
 from rlplug.contracts.guarding import unguarded
 from rlplug.errors import RlplugError, cause
-from rlplug.exporting import actions, masks
-from rlplug.exporting.overloads import overloaded
-from rlplug.exporting.recollection import TracedRecollection
-from rlplug.exporting.symbolic.arrays import Traced, Untraceable, as_traced
-from rlplug.exporting.symbolic.branches import Branches
-from rlplug.exporting.symbolic.graph import Graph, Port
-from rlplug.exporting.tracer import Tracer
-from rlplug.exporting.wrappers import Wrappers
 from rlplug.spaces.leaves import Leaf, assemble, leaves, ranges
+from rlplug.tracing import actions, masks
+from rlplug.tracing.recollection import TracedRecollection
+from rlplug.tracing.wrappers import Wrappers
+from rlplug_onnx.overloads import overloaded
+from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_traced
+from rlplug_onnx.symbolic.branches import Branches
+from rlplug_onnx.symbolic.graph import Graph, Port
+from rlplug_onnx.tracer import Tracer
 
 MASK, NEXT_MEMORY = "mask", "next_memory"
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

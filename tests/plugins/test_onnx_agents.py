@@ -233,7 +233,7 @@ def through_a_view(obs, mask):
     [
         (
             lambda obs, mask: round(float(obs[0])),
-            r"Python float(.|\n)*test_agents.py, line \d+: .*round\(float",
+            r"Python float(.|\n)*test_onnx_agents.py, line \d+: .*round\(float",
         ),
         (lambda obs, mask: int(obs[0]), "could be any number"),
         (lambda obs, mask: len(obs[obs > 0]) - 2, "whose length varies"),
@@ -295,5 +295,5 @@ def test_bad_arguments_are_named(monkeypatch):
     with pytest.raises(RlplugError, match="is Text, and a graph has only arrays"):
         rlplug.export(trained("random", spaces.Text(3), FIVE, steps=2), "policy.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(RlplugError, match=r"needs onnx: pip install onnx"):
+    with pytest.raises(RlplugError, match=r"needs more packages: pip install onnx"):
         rlplug.export("run", "policy.onnx")

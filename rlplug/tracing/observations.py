@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import as_array
 from rlplug.spaces.observations import _UNBOUNDED, ObservationCoder
+from rlplug_onnx.symbolic.arrays import as_array
 
 
 def _joined(leaves: Any, obs: Any, dtype: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from rlplug.exporting.symbolic.graph import Graph, Port, element_type, int64s
+from rlplug_onnx.symbolic.graph import Graph, Port, element_type, int64s
 
 OPERATIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each NumPy function or ufunc, and for `"getitem"` and `"setitem"`."""

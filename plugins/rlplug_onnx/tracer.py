@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from rlplug.exporting import observations
-from rlplug.exporting.symbolic.arrays import Traced, Untraceable, as_array, as_traced
-from rlplug.exporting.symbolic.graph import OPSET, Graph, Port, int64s
-from rlplug.exporting.symbolic.searching import row_of
 from rlplug.spaces.observations import DEFAULT_BINS, ObservationCoder
+from rlplug.tracing import observations
+from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced
+from rlplug_onnx.symbolic.graph import OPSET, Graph, Port, int64s
+from rlplug_onnx.symbolic.searching import row_of
 
 MEMORY = "memory"
 # By what share of its largest output a network may differ between two runtimes. A GPU convolves in TF32.

@@ -1,25 +1,29 @@
 """One export from start to end: look at the environment, trace, check, and only then write."""
 
 import json
+import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import onnx
+from typer import Argument, Option
 
+from rlplug import load
 from rlplug.contracts.agent import Agent
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError, cause
-from rlplug.exporting import episodes
-from rlplug.exporting.checking import Check
-from rlplug.exporting.policy import named_parts, policy_model
-from rlplug.exporting.wrappers import Wrappers
 from rlplug.runs.files import write_atomically
 from rlplug.spaces.matching import check_spaces
+from rlplug.tracing import episodes
+from rlplug.tracing.wrappers import Wrappers
 from rlplug.training.run import Run
+from rlplug_onnx.checking import Check
+from rlplug_onnx.policy import named_parts, policy_model
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,26 @@ class Export:
         return "\n".join([*lines, *self.wrapper_notes()])
 
 
-def export_policy(source: Run | Agent, path: Path) -> Export:
+def export(
+    folder: Annotated[str, Argument(metavar="DIR", help="A run's folder.")],
+    file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.")],
+    checkpoint: Annotated[
+        str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
+    ] = None,
+    plugin: Annotated[list[str] | None, Option(help="A Python file or module to load as a plugin.")] = None,
+) -> Export:
+    """Write a run's policy as an ONNX file, which runs without rlplug."""
+    run: Any = folder  # rlplug.export also passes runs, agents and whatever else it is given
+    if not isinstance(file, str | PathLike) or Path(file).suffix.lower() != ".onnx":
+        raise RlplugError(f"The file's name should end in .onnx, and is {file!r:.100}.")
+    if isinstance(run, str | PathLike):
+        run = load(run, checkpoint=checkpoint, plugins=plugin or ())
+    if not isinstance(run, Run | Agent):
+        raise RlplugError(f"export takes a run, its folder or an agent, and was given {run!r:.100}.")
+    return _export(run, Path(os.path.expanduser(file)))  # noqa: PTH111  Path's raises for an unknown user
+
+
+def _export(source: Run | Agent, path: Path) -> Export:
     agent = source.agent if isinstance(source, Run) else source
     # This refuses what no graph takes, before any play.
     named_parts("obs", agent.task.env_spaces.observation_space)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import Traced, Untraceable
-from rlplug.exporting.symbolic.graph import Graph
-from rlplug.exporting.symbolic.moving import take
+from rlplug_onnx.symbolic.arrays import Traced, Untraceable
+from rlplug_onnx.symbolic.graph import Graph
+from rlplug_onnx.symbolic.moving import take
 
 MAX_WAYS, MAX_DECISIONS = 4096, 200
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import Traced, Untraceable, as_array, as_traced, implements
-from rlplug.exporting.symbolic.moving import take
+from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, implements
+from rlplug_onnx.symbolic.moving import take
 
 
 def _count_before(table: np.ndarray, zeros: Traced, comes_before: Callable[[Any], Any]) -> Any:

@@ -13,9 +13,9 @@ from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.task import Task
 from rlplug.envs.problem import Problem
 from rlplug.envs.tally import Tally
-from rlplug.exporting import masks
 from rlplug.scoring.episodes import Player
 from rlplug.spaces.leaves import assemble, leaves
+from rlplug.tracing import masks
 
 PLAYED_STEPS, PLAYED_SECONDS, _LONGEST_PLAYED = 256, 2.0, 128
 DRAWN_EPISODES, _DRAWN_LENGTH = 32, 8

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting import observations
-from rlplug.exporting.symbolic.arrays import as_array, as_traced
-from rlplug.exporting.symbolic.moving import take
-from rlplug.exporting.symbolic.products import convolve
-from rlplug.exporting.tracer import Tracer
 from rlplug.nn.boards import other_columns
 from rlplug.nn.layers import NORM_FLOOR
 from rlplug.nn.network import Network, Target
 from rlplug.spaces.boards import Board
 from rlplug.spaces.leaves import assemble
+from rlplug.tracing import observations
+from rlplug_onnx.symbolic.arrays import as_array, as_traced
+from rlplug_onnx.symbolic.moving import take
+from rlplug_onnx.symbolic.products import convolve
+from rlplug_onnx.tracer import Tracer
 
 _NOTHING = np.zeros(0, np.float32)
 

@@ -9,12 +9,12 @@ import onnxruntime
 
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
-from rlplug.exporting.actions import part_type
-from rlplug.exporting.episodes import Episode
-from rlplug.exporting.policy import MASK, NEXT_MEMORY, named_parts, policy_model
-from rlplug.exporting.tracer import MEMORY
-from rlplug.exporting.wrappers import Wrappers
 from rlplug.spaces.actions import entry_ranges
+from rlplug.tracing.actions import part_type
+from rlplug.tracing.episodes import Episode
+from rlplug.tracing.wrappers import Wrappers
+from rlplug_onnx.policy import MASK, NEXT_MEMORY, named_parts, policy_model
+from rlplug_onnx.tracer import MEMORY
 
 TOLERANCE = 1e-4
 """How far a number may be from the agent's, as a share of its range or, if it has none, of 1 plus its size."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlplug.exporting.symbolic.arrays import as_array
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.leaves import assemble
 from rlplug.spaces.masks import swap_costs
+from rlplug_onnx.symbolic.arrays import as_array
 
 
 def _strides(sizes: list[int]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from rlplug.exporting.symbolic.arrays import (
+from rlplug_onnx.symbolic.arrays import (
     OPERATIONS,
     Traced,
     Untraceable,
@@ -14,7 +14,7 @@ from rlplug.exporting.symbolic.arrays import (
     stand_in,
     working_type,
 )
-from rlplug.exporting.symbolic.graph import int64s
+from rlplug_onnx.symbolic.graph import int64s
 
 
 def _comparable(array: Traced) -> Traced:

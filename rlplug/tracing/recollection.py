@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting import actions, observations
-from rlplug.exporting.tracer import Tracer
 from rlplug.spaces.memory import Memory
+from rlplug.tracing import actions, observations
+from rlplug_onnx.tracer import Tracer
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 

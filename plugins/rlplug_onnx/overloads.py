@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.task_facts import TaskFacts
-from rlplug.exporting import actions, observations
-from rlplug.exporting.networks import TracedNetwork
-from rlplug.exporting.symbolic.arrays import as_array, first_traced
-from rlplug.exporting.symbolic.moving import take
-from rlplug.exporting.tracer import Tracer
 from rlplug.nn.network import Network, _Callable
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.observations import ObservationCoder
+from rlplug.tracing import actions, observations
+from rlplug.tracing.networks import TracedNetwork
+from rlplug_onnx.symbolic.arrays import as_array, first_traced
+from rlplug_onnx.symbolic.moving import take
+from rlplug_onnx.tracer import Tracer
 
 _ONE_AT_A_TIME = threading.RLock()
 

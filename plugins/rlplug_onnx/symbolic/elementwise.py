@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import (
+from rlplug_onnx.symbolic.arrays import (
     OPERATIONS,
     Traced,
     as_array,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import (
+from rlplug_onnx.symbolic.arrays import (
     OPERATIONS,
     Traced,
     Untraceable,
@@ -19,7 +19,7 @@ from rlplug.exporting.symbolic.arrays import (
     implements,
     stand_in,
 )
-from rlplug.exporting.symbolic.graph import int64s
+from rlplug_onnx.symbolic.graph import int64s
 
 
 def _positions(array: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.exporting.symbolic.arrays import (
+from rlplug_onnx.symbolic.arrays import (
     Traced,
     Untraceable,
     as_array,
