@@ -2,10 +2,5 @@
 
 import lazy_loader
 
-from rlplug.kernel_cache import watch_dependencies
-from rlplug.late_imports import after_import
-
 # The names in __init__.pyi are imported on first use, so that a plugin or a command pays only for what it needs.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-after_import("numba", watch_dependencies)  # before any plugin's kernel can be taken from the cache

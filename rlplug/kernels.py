@@ -8,9 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import config, njit, typeof, types
+from numba import config, typeof, types
 
-import rlplug.compiling  # noqa: F401
+from rlplug.compiling import keep_fresh
+from rlplug.compiling import njit as njit
 from rlplug.config import schedule
 
 _floats = types.float64[::1]
@@ -27,6 +28,7 @@ interpolate = njit(cache=True, inline="always")(schedule.interpolate)
 
 def direct(kernel: Any, *arguments: Any) -> Any:
     """Call `kernel`, and give a quicker callable for later calls, which must have the very same types."""
+    keep_fresh(kernel)
     result = kernel(*arguments)
     if config.DISABLE_JIT:
         return result, kernel

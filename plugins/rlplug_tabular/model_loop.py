@@ -5,10 +5,10 @@ from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
-from numba import njit, typeof, types, uint64
+from numba import typeof, types, uint64
 
 from rlplug import Lookahead, RlplugError, Training
-from rlplug.kernels import LEAN, STRATEGY, interpolate
+from rlplug.kernels import LEAN, STRATEGY, interpolate, njit
 from rlplug_tabular.rule import update
 from rlplug_tabular.table import QTable
 

@@ -1,9 +1,9 @@
 """The Q-learning update, which the Python loop and the compiled loop both call."""
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
-from rlplug.kernels import LEAN
+from rlplug.kernels import LEAN, njit
 
 BY_VISITS = -1.0
 SETTLING = 0.0

@@ -61,6 +61,9 @@ class KernelRule:
     """A strategy's kernel, with the arrays that it works on."""
 
     def __init__(self, kernel: Any, options: list[Schedule], memory: int, n_actions: int) -> None:
+        from rlplug.compiling import keep_fresh
+
+        keep_fresh(kernel)
         self.kernel = kernel
         self.schedules = np.array([option.terms for option in options]).reshape(-1, 4)
         self.options = self.schedules[:, 1].copy()

@@ -14,13 +14,12 @@ Its first entry is its length, and the lines after the first have the row, actio
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import ndarray
 
 from rlplug.contracts.cell_table import CellTable
 from rlplug.contracts.exploration import count_bonus
 from rlplug.contracts.task_facts import TaskFacts
-from rlplug.kernels import LEAN, FixedTypes, lean
+from rlplug.kernels import LEAN, FixedTypes, lean, njit
 
 UNTRIED = 10_000.0
 """B of an action that was never tried: enough to outweigh a small sure reward from a hundred steps away."""

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba import njit
 
-import rlplug.compiling  # noqa: F401
+from rlplug.compiling import njit
 from rlplug.errors import RlplugError
 from rlplug.mdp.outcomes import END, NoFiniteValue
 
