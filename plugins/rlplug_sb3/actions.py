@@ -30,7 +30,7 @@ def why_actions_do_not_fit(task: Task, wanted: Wanted, uses_masks: bool) -> str 
         return f"there is nothing to choose in {space}"
     # A Gaussian policy never looks at how far away a finite bound is, and a stored run has lived with its own.
     finite = all(leaf.space.is_bounded() for leaf in coder.leaves if isinstance(leaf.space, spaces.Box))
-    return None if finite and (wanted == "any" or task.has_stored_run) else coder.why_not_bounded()
+    return None if finite and (wanted == "any" or task.stored_format) else coder.why_not_bounded()
 
 
 def _must_list(task: Task, uses_masks: bool) -> bool:

@@ -117,7 +117,7 @@ def resume(
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
-        plan = RunPlan.of(Problems.of(setup.env, setup), setup, has_stored_run=True)
+        plan = RunPlan.of(Problems.of(setup.env, setup), setup, stored_format=record.format)
         given = Circumstances(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
         return _reported(go_on(plan, folder, record, last, given))
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlplug.contracts.mask_memory import MaskMemory
+from rlplug.contracts.seeding import owns_global_generators
 from rlplug.errors import RlplugError
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.guards import BadValue, Guard, guard_for
@@ -72,8 +73,8 @@ class TaskFacts:
     """Whether the run has an `init`, so that the agent acts well from its first step."""
     started_from: dict[str, Any] | None = field(default=None, init=False, repr=False)
     """Once that start is made: its source, and how it was used."""
-    has_stored_run: bool = field(default=False, repr=False)
-    """Whether the agent is built to open a stored run. A rule that is stricter than its release was must spare it."""
+    stored_format: int | None = field(default=None, repr=False)
+    """The format of the stored run that the agent is built to open, or None for a new run."""
     keeps_entry_masks: bool = field(default=False, init=False, repr=False)
     """Whether masks that come by entry are handed on so. The agent sets it from its `takes_entry_masks`."""
     log: Callable[[Mapping[str, float]], None] = field(default_factory=lambda: no_log, init=False, repr=False)
@@ -118,6 +119,11 @@ class TaskFacts:
     def masked_by_entry(self) -> bool:
         """Whether the environment masks each entry apart, so that any legal levels make a legal action."""
         return self.mask_source is not None and self.mask_source.startswith(BY_ENTRY)
+
+    @property
+    def seeds_globals(self) -> bool:
+        """Whether the run may seed the global generators. It may not beside other threads of the program."""
+        return owns_global_generators()
 
     @property
     def has_model(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gymnasium import Env
 
+from rlplug.contracts.seeding import dedicated_process, seed_global_generators
 from rlplug.envs.copy import Copy
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.rewards import lives_wrapper, reward_tap
@@ -126,15 +127,13 @@ class RemoteCopy(Env[Any, Any]):
 
 
 def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
-    from rlplug.contracts.seeding import seed_global_generators
-
     # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, this does not pass to a simulator's process
     multiprocessing.current_process().daemon = False  # so that the environment may have processes of its own
     when_parent_dies(parent, lambda: time.sleep(_SECONDS_TO_CLOSE))
     env: Any = None
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError), dedicated_process():
         while True:
             method, arguments, options, game_over = pipe.recv()
             try:

@@ -105,7 +105,7 @@ class AgentPlan:
 
     def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
         earlier: dict[str, Any] = {}
-        for base in owner.cls.Config.__mro__ if self._task.has_stored_run else ():
+        for base in owner.cls.Config.__mro__ if self._task.stored_format else ():
             earlier = vars(base).get("when_not_stored", {}) | earlier
         config = owner.cls.Config
         warm = getattr(owner.cls, "warm_options", {}) if self._task.is_warm else {}

@@ -35,18 +35,18 @@ class RunPlan:
 
     @classmethod
     def of(
-        cls, problems: Problems, setup: RunConfig, *, has_stored_run: bool = False, own_loop: bool = False
+        cls, problems: Problems, setup: RunConfig, *, stored_format: int | None = None, own_loop: bool = False
     ) -> "RunPlan":
         """Check all that can be checked before training."""
         training = problems.training
-        source = open_source(setup.init, training) if setup.init and not has_stored_run else None
+        source = open_source(setup.init, training) if setup.init and not stored_format else None
         predecessor = source.agent if source else None
         if predecessor and predecessor.task.memory and "memory" not in setup.model_fields_set:
             setup = setup.model_copy(update={"memory": predecessor.task.memory.settings.as_setting()})
 
         def task_for(cls: type[Agent]) -> Task:
             return replace(
-                training.task_for(cls, setup), has_stored_run=has_stored_run, is_warm=bool(setup.init)
+                training.task_for(cls, setup), stored_format=stored_format, is_warm=bool(setup.init)
             )
 
         agent = AgentPlan(

@@ -38,7 +38,7 @@ class StoredConfig:
 
     def agent(self, checkpoint: Checkpoint) -> Agent:
         with naming_damage(self._path):
-            task = replace(checkpoint.stored_task(lookup), has_stored_run=True)
+            task = replace(checkpoint.stored_task(lookup), stored_format=self._record.format)
             named = self.component("agent"), self.component("exploration")
             plan = AgentPlan(lambda cls: task, checkpoint.summary["env"], *named)
             checkpoint.restore(agent := plan.build(task.steps, task.seed))

@@ -1,14 +1,14 @@
 """What a checkpoint holds. No other file knows its keys."""
 
 import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
-from rlplug.runs.tensors import RESUME
+from rlplug.runs.tensors import FORMAT, RESUME
 from rlplug.spaces.memory import MemorySettings
 from rlplug.spaces.storage import space_from_state, space_state
 
@@ -70,6 +70,8 @@ class Checkpoint:
     explorer: dict[str, Any] | None
     session: SessionState
     summary: dict[str, Any]
+    format: int = FORMAT
+    """The format of the file that it was read from, and so of the agent's state."""
 
     @classmethod
     def of(cls, agent: Agent, session: SessionState, summary: dict[str, Any]) -> "Checkpoint":
@@ -92,7 +94,8 @@ class Checkpoint:
         return task.with_memory(MemorySettings.from_data(memory)) if memory else task
 
     def restore(self, agent: Agent) -> None:
-        agent.load_state_dict(self.agent)
+        migrate = getattr(agent, "migrate_state", None) if self.format < FORMAT else None
+        agent.load_state_dict(migrate(self.agent, self.format) if migrate else self.agent)
         agent.rng.bit_generator.state = self.rng
         agent.task.known_masks.load_state_dict(self.masks)
         agent.task.wrapper_statistics = self.wrapper_statistics
@@ -115,8 +118,8 @@ class Checkpoint:
         if resume:
             copies = [saved and SavedCopy(**saved) for saved in resume["copies"]]
             session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
-        parts = {field.name: tree[field.name] for field in fields(cls) if field.name != "session"}
-        return cls(**parts, session=SessionState(**session))
+        # A policy that is written again keeps its agent's state, and so that state's format.
+        return cls(**{"format": format} | tree | {"session": SessionState(**session)})
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:

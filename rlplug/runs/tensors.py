@@ -21,7 +21,7 @@ from safetensors.numpy import save
 from rlplug.errors import RlplugError
 from rlplug.runs.files import write_atomically
 
-FORMAT = 2
+FORMAT = 3
 RESUME = "resume"
 SUFFIX = ".safetensors"
 PIECE_BYTES = 8 * 2**20

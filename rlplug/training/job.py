@@ -15,7 +15,7 @@ from rlplug.runs.checkpoint import Checkpoint, SessionState
 from rlplug.runs.files import command
 from rlplug.runs.folder import BEST, RunFolder, naming_damage
 from rlplug.runs.record import Record
-from rlplug.runs.tensors import check_storable
+from rlplug.runs.tensors import FORMAT, check_storable
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Scorer
 from rlplug.training.circumstances import Circumstances, Start
@@ -207,7 +207,7 @@ class _Unsaved:
             )
         record = self.record
         if record is None:
-            plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup, has_stored_run=True)
+            plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup, stored_format=FORMAT)
             record = plan.new_record(catalog().plugins.sources).model_copy(
                 update={"data": plan.problems.data_digests()}
             )

@@ -89,7 +89,7 @@ def _other_problem(plan: RunPlan, record: Record, last: Checkpoint | None) -> li
     """What makes the problem another than the one that was trained on."""
     now = plan.provenance
     changed = [f"the {key}" for key in _PROBLEM_KEYS if not same_data(record.config[key], plan.config[key])]
-    comparable = record.format == FORMAT  # format 1 knew other layers of ours
+    comparable = record.format > 1  # format 1 knew other layers of ours
     if comparable and not changed and record.sources["registration"] != now.sources["registration"]:
         changed.append("the registration")
     if now.model != record.model:
