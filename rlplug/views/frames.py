@@ -1,14 +1,11 @@
-"""An environment's picture with a panel of Q-values beside it, and where such frames go."""
+"""Draws a panel of Q-values beside an environment's picture, and shows such frames in a window."""
 
-import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rlplug.errors import RlplugError
-from rlplug.runs.files import write_atomically
 from rlplug.views.text import shown
 
 _PANEL, _LINE, _MARGIN = 210, 26, 12
@@ -40,13 +37,6 @@ def with_panel(
             (left + width - 4, top + 11), "illegal" if value is None else shown(value), ink, font, anchor="rm"
         )
     return frame
-
-
-def save_gif(frames: list[Image.Image], path: Path, seconds: float) -> None:
-    durations = [max(20, round(1000 * seconds))] * (len(frames) - 1) + [2000]
-    content = io.BytesIO()
-    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
-    write_atomically(path, content.getvalue())
 
 
 class Window:

@@ -23,6 +23,7 @@ from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
+from rlplug.views.video import Video
 
 MAX_STEPS = 1_000
 
@@ -37,12 +38,13 @@ def play(
     max_steps: int = MAX_STEPS,
     plugins: Sources = (),
 ) -> float:
-    """Play one episode in the terminal, a window or a GIF, and give its return.
+    """Play one episode in the terminal, a window or a video, and give its return.
 
-    `run` is a run or its folder. With `env` it may also be an agent.
+    `run` is a run or its folder. With `env` it may also be an agent. `gif` is a .gif or an .mp4 file.
     """
     use_plugins(plugins)
     asked = Asked.parse({"seed": seed, "max_steps": max_steps}, "play")
+    video = Video(user_path(gif, "gif")) if gif else None
     opened = None if isinstance(run, Agent) else as_run(run)
     if env is None and opened is None:
         raise RlplugError("To play an agent, name an environment too.")
@@ -69,7 +71,7 @@ def play(
         pause = 1 / problem.metadata.get("render_fps", 4)
         if wanted == "ansi":
             return _in_terminal(steps, pause)
-        return _in_pictures(steps, len(names), pause, gif, window)
+        return _in_pictures(steps, len(names), pause, video, window)
 
 
 def _cut_off(moments: Iterator[Moment], max_steps: int | None) -> Iterator[Moment]:
@@ -120,17 +122,16 @@ def _in_terminal(steps: Iterator[Step], pause: float) -> float:
     return moment.episode_return
 
 
-def _in_pictures(steps: Iterator[Step], lines: int, pause: float, gif: Any, window: bool) -> float:
-    kept = []
+def _in_pictures(steps: Iterator[Step], lines: int, pause: float, video: Video | None, window: bool) -> float:
     with closing(frames.Window()) if window else nullcontext() as screen:
         for scene, title, q, chosen, moment in steps:  # noqa: B007
             frame = frames.with_panel(scene, title, q, chosen, lines)
-            if gif:
-                kept.append(frame.quantize(128))
+            if video:
+                video.add(frame)
             if screen:
                 if not screen.show(frame):
                     break
                 time.sleep(pause)
-    if gif:
-        frames.save_gif(kept, user_path(gif, "gif"), pause)
+    if video:
+        video.save(pause)
     return moment.episode_return

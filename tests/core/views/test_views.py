@@ -60,6 +60,20 @@ def test_an_episode_plays_in_the_terminal_a_window_and_a_gif(capsys):
     assert rlplug.play(run, window=True, max_steps=1) == 0
 
 
+def test_an_episode_is_saved_in_the_format_that_the_suffix_names():
+    imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
+    run = rlplug.train(env={"name": "breakfastcoffee", "dawdle_chance": 0}, agent="value-iteration")
+    rlplug.play(run, gif="episode.gif")
+    rlplug.play(run, gif="my episode.MP4")
+    header, *frames = imageio_ffmpeg.read_frames("my episode.MP4")
+    assert (header["codec"], len(frames)) == ("h264", 6)
+    expected = Image.open("episode.gif").convert("RGB")
+    first = Image.frombytes("RGB", header["size"], frames[0]).crop((0, 0, *expected.size))
+    assert np.abs(np.float32(first) - np.float32(expected)).mean() < 5
+    with pytest.raises(RlplugError, match=r"as \.webm\. Use \.gif or \.mp4"):
+        rlplug.play(run, gif="episode.webm")
+
+
 def test_text_stays_text_everywhere():
     table = Table(["label", "score"], [["=1+1", -1.5], ["<script>\x1b[2J[red]", np.float64(2)]])
     assert [row[0] for row in csv.reader(io.StringIO(table.csv()))][1] == "'=1+1"
