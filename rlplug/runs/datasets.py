@@ -1,5 +1,6 @@
-"""Episodes in and out of Minari datasets."""
+"""Reads episodes from Minari datasets, and writes them to new ones."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -108,9 +109,31 @@ def _columns(space: Any, rows: Sequence[Any]) -> Any:
     return assemble(space, (np.array([*map(leaf.of, rows)], leaf.space.dtype) for leaf in leaves(space)))
 
 
+def _dataset_id(folder: Path) -> str:
+    """Below Minari's root, a dataset's id must be its path from there. Elsewhere it follows the folder's name."""
+    minari, place = _minari(), folder.resolve()
+    # Minari's own function for this creates the folder.
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets")).resolve()
+    if not place.is_relative_to(root):
+        name = re.sub(r"[^\w-]", "-", place.name)
+        return name if _ID.fullmatch(name) else f"{name}-v0"
+    dataset_id = place.relative_to(root).as_posix()
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
+        is_valid = "data" not in dataset_id.split("/")  # Minari takes the folder around `data` for a dataset
+    except ValueError, TypeError:
+        is_valid = False
+    if not is_valid:
+        raise RlplugError(
+            f"Minari could not list {folder}. Below {root}, a dataset's path is its id, such as log-v0 or "
+            "shop/log-v0: it ends in a version, and a namespace has two letters or more and is not called data."
+        )
+    return dataset_id
+
+
 def require_room(folder: Path) -> None:
     """Refuse, before any episode is played, what `write_dataset` would refuse."""
-    _minari()
+    _dataset_id(folder)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise RlplugError(f"{folder} is there already. Name a new folder for the dataset.")
 
@@ -118,17 +141,16 @@ def require_room(folder: Path) -> None:
 def write_dataset(folder: Path, episodes: Sequence[Episode], spaces: Spaces, algorithm: str) -> None:
     """Write a new dataset, whole or not at all. Images are kept as they are, and not as JPEG."""
     require_room(folder)
-    minari, name = _minari(), re.sub(r"[^\w-]", "-", folder.name)
+    minari, dataset_id = _minari(), _dataset_id(folder)
     partial = None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
         partial = partial.resolve()  # Minari loses its way on a relative path
-        (whole := partial / name).mkdir()
+        (whole := partial / "dataset").mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(
             whole / "data", *spaces, jpeg_encoding=False
         )
-        dataset_id = name if _ID.fullmatch(name) else f"{name}-v0"
         storage.update_metadata(
             {"dataset_id": dataset_id, "minari_version": minari.__version__, "algorithm_name": algorithm}
         )
