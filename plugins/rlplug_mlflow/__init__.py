@@ -6,4 +6,6 @@ from rlplug import Offer, hookimpl
 @hookimpl
 def rlplug_observers() -> dict[str, Offer]:
     summary = "Records the config, curves and summary in MLflow."
-    return {"mlflow": Offer("rlplug_mlflow.observer:Mlflow", summary, {"mlflow": "mlflow-skinny"})}
+    # The default store is SQLite, whose two packages mlflow-skinny leaves out.
+    requires = {"mlflow": "mlflow-skinny", "sqlalchemy": "sqlalchemy", "alembic": "alembic"}
+    return {"mlflow": Offer("rlplug_mlflow.observer:Mlflow", summary, requires)}

@@ -1,4 +1,4 @@
-"""The observer. It uses a client of its own, so a run that the user's code has made active is left alone."""
+"""The MLflow observer. It uses a client of its own, so a run that the user's code has made active is left alone."""
 
 import re
 import time
@@ -32,6 +32,8 @@ class Mlflow(Observer):
         tags: dict[str, str] = Field({}, description="Further tags.")
 
     def start(self, run_config: dict[str, Any], path: Path | None) -> None:
+        if path and not self.first_step:  # a run that failed before its first checkpoint may have left one
+            (path / _RUN_ID).unlink(missing_ok=True)
         uri = self.config.tracking_uri or mlflow.get_tracking_uri()
         database = uri.removeprefix("sqlite:///").partition("?")[0] if uri.startswith("sqlite:///") else None
         # The workers of a comparison start together, and only one may lay out a new database.

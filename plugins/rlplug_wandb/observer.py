@@ -1,4 +1,4 @@
-"""The observer. It starts a run of its own, so one that the user's code has started is left alone."""
+"""The wandb observer. It starts a run of its own, so one that the user's code has started is left alone."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,8 @@ class Wandb(Observer):
         system_metrics: bool = Field(False, description="Let wandb describe and watch the machine too.")
 
     def start(self, run_config: dict[str, Any], path: Path | None) -> None:
+        if path and not self.first_step:  # a run that failed before its first checkpoint may have left one
+            (path / _RUN_ID).unlink(missing_ok=True)
         config, unwatched = self.config, not self.config.system_metrics
         earlier = (path / _RUN_ID).read_text().strip() if path and (path / _RUN_ID).exists() else None
         self._run = wandb.init(

@@ -1,24 +1,36 @@
-"""The base of whatever watches a run."""
+"""The base class of observers, which follow a run without taking part in it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlplug.config.options import Options
 from rlplug.contracts.agent import Agent
 
 
 class Observer:
-    """If one of its methods raises, the observer is dropped, the run goes on, and the summary says so."""
+    """A callback that is told about a run's start, metrics and end, on a thread of its own.
+
+    If one of its methods raises, the observer is dropped, the run goes on, and the summary says so.
+    """
 
     class Config(Options):
         pass
 
-    agent: Agent
-    """The agent that trains, from `start` on. It is between two steps whenever a method is called."""
+    timeout: ClassVar[float] = 30.0
+    """The seconds that the run waits for `end`, and for each call to an observer that uses the agent."""
+    first_step: int = 0
+    """The step at which training begins, from `start` on. It is above zero if the run is resumed."""
+    _borrow_agent: Callable[[], Agent]
 
     def __init__(self, config: Any) -> None:
         self.config = config
+
+    @cached_property
+    def agent(self) -> Agent:
+        """The agent that trains, from `start` on. Within the methods below, it is between two steps."""
+        return self._borrow_agent()
 
     def start(self, run_config: dict[str, Any], path: Path | None) -> None:
         """Called before training, also when a run is resumed."""

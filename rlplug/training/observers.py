@@ -1,9 +1,10 @@
-"""Tells observers and the progress bar about a run, and keeps observers' failures away from it."""
+"""Reports a run to its observers and its progress bar, and keeps their failures and delays away from it."""
 
+import math
+import re
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlplug.contracts.agent import Agent
@@ -12,63 +13,131 @@ from rlplug.errors import cause
 from rlplug.plans.run_plan import RunPlan
 from rlplug.training.circumstances import Progress
 from rlplug.training.curve import Curve
+from rlplug.training.observer_thread import ObserverThread
 
 _SECONDS_BETWEEN_REPORTS = 0.1
+# Training waits for an observer out of an allowance. It starts full, and a share of the time refills it.
+_ALLOWANCE_SECONDS, _ALLOWANCE_SHARE = 10.0, 0.1
+# After a signal, the longest wait before the run is saved, and then for `end`.
+_SECONDS_BEFORE_SAVE, _SECONDS_AFTER_SAVE = 1.0, 5.0
 
 
 class Observers:
-    """Whoever watches a run, from `step` on."""
+    """The observers of a run that starts or resumes at `step`.
+
+    Training waits for their calls, so that they neither see the agent within a step nor disturb the global
+    generators. An observer that takes too long falls behind. If it uses the agent, it is dropped instead.
+    """
 
     def __init__(
-        self, plan: RunPlan, agent: Agent, curve: Curve, step: int, progress: Progress | None
+        self,
+        plan: RunPlan,
+        agent: Agent,
+        curve: Curve,
+        step: int,
+        progress: Progress | None,
+        stop_requested: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._observers = {found.name: found.cls(options) for found, options in plan.observers}
-        for observer in self._observers.values():
-            observer.agent = agent
-        self.are_at_work = False
-        self._curve, self._budget, self._progress = curve, plan.steps, progress
+        self._plan, self._agent, self._curve = plan, agent, curve
+        self._progress, self._stop_requested = progress, stop_requested
+        self._threads: dict[str, ObserverThread] = {}
+        self._full_at: dict[str, float] = {}
+        """When each observer's allowance will be full again."""
         self._told_until, self._next_report = step, 0.0
+        self.are_at_work = False
         self.failures: list[str] = []
 
     @property
     def wait_for_rows(self) -> bool:
-        return bool(self._observers)
+        return bool(self._threads)
 
-    def tell(self, event: str, *arguments: Any) -> None:
-        if self._observers:
-            with self._at_work():
-                self._call(event, *arguments)
+    def tell(self, method: str, *arguments: Any) -> None:
+        """Call `start`, which also starts the threads, or `end`, which also ends them."""
+        if method == "start":
+            observers = {found.name: (found.cls, config) for found, config in self._plan.observers}
+            for name, (cls, config) in observers.items():
+                self._threads[name] = ObserverThread(cls, config, self._agent, self._told_until)
+        try:
+            self._call_all(method, [arguments])
+        except BaseException:
+            self._close()
+            raise
+        if method == "end":
+            self._close()
 
-    @contextmanager
-    def _at_work(self) -> Iterator[None]:
-        """What an observer or its library draws from the global generators is not to change what is learned."""
+    def tell_progress(self, step: int) -> None:
+        """Pass on the rows that can no longer change."""
+        if self._threads:
+            self.tell_rows(self._curve.settled(step))
+        if self._progress and (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            self._progress(step, self._plan.steps, self._curve.recent_return())
+
+    def tell_rows(self, until: int) -> None:
+        if until > self._told_until and self._threads:
+            rows, self._told_until = self._curve.rows(self._told_until, until), until
+            if rows:
+                self._call_all("metrics", [(row,) for row in rows])
+
+    def _call_all(self, method: str, calls: Sequence[tuple[Any, ...]]) -> None:
+        if not self._threads:
+            return
+        # What an observer or its library draws from the global generators must not change what is learned.
         states, self.are_at_work = global_states(), True
         try:
-            yield
+            for name in list(self._threads):
+                self._call(name, method, calls)
         finally:
             self.are_at_work = False
             set_global_states(states)
 
-    def _call(self, event: str, *arguments: Any) -> None:
-        for name, observer in list(self._observers.items()):
-            try:
-                getattr(observer, event)(*arguments)
-            except Exception as error:
-                del self._observers[name]
-                self.failures.append(f"The observer {name} failed in {event} and was dropped: {cause(error)}")
-                warnings.warn(self.failures[-1], stacklevel=1)
+    def _call(self, name: str, method: str, calls: Sequence[tuple[Any, ...]]) -> None:
+        thread, began, is_end = self._threads[name], time.monotonic(), method == "end"
+        full_at = max(self._full_at.get(name, began), began)
+        allowance = 0.0 if thread.is_busy() else _ALLOWANCE_SECONDS - (full_at - began) * _ALLOWANCE_SHARE
+        after_signal = _SECONDS_AFTER_SAVE if is_end else _SECONDS_BEFORE_SAVE
 
-    def tell_progress(self, step: int) -> None:
-        """Pass on the rows that can no longer change."""
-        if self._observers:
-            self.tell_rows(self._curve.settled(step))
-        if self._progress and (now := time.monotonic()) >= self._next_report:
-            self._next_report = now + _SECONDS_BETWEEN_REPORTS
-            self._progress(step, self._budget, self._curve.recent_return())
+        def deadline() -> float:
+            if thread.uses_agent:
+                limit = max(thread.called_at, began) + thread.timeout
+            elif is_end:
+                limit = min(thread.called_at, began) + thread.timeout
+            else:
+                limit = began + min(allowance, thread.timeout)
+            return min(limit, began + after_signal if self._stop_requested() else math.inf)
 
-    def tell_rows(self, until: int) -> None:
-        if until > self._told_until and self._observers:
-            rows, self._told_until = self._curve.rows(self._told_until, until), until
-            with self._at_work():
-                for row in rows:
-                    self._call("metrics", row)
+        thread.send(method, calls)
+        try:
+            has_returned = thread.wait(deadline)
+        except BaseException:  # such as Ctrl-C, after which the agent is saved, and must be left alone
+            self._threads.pop(name).close()
+            raise
+        self._full_at[name] = full_at + (time.monotonic() - began) / _ALLOWANCE_SHARE
+
+        if (error := thread.error) is not None:
+            self._threads.pop(name).close()
+            if isinstance(error, KeyboardInterrupt | SystemExit):  # it asks to stop the program
+                raise error
+            self._note(f"The observer {name} failed in {thread.method} and was dropped: {cause(error)}")
+        elif not has_returned and (thread.uses_agent or is_end):
+            self._threads.pop(name).close()
+            limit = (
+                "when a signal stopped the run"
+                if self._stop_requested()
+                else f"after its timeout of {thread.timeout:g} seconds"
+            )
+            self._note(f"The observer {name} was still in {thread.method} {limit}, and was dropped.")
+        elif not has_returned:
+            self._note(
+                f"The observer {name} was slow and fell behind. Training went on without waiting for it."
+            )
+
+    def _note(self, text: str) -> None:
+        text = re.sub(r"(?<=://)[^/\s]*@", "", text)  # an error may quote an address with its password
+        if text not in self.failures:
+            self.failures.append(text)
+            warnings.warn(text, stacklevel=1)
+
+    def _close(self) -> None:
+        while self._threads:
+            self._threads.popitem()[1].close()

@@ -1,12 +1,14 @@
 """The real libraries, with a local store and in offline mode."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
 
 import rlplug
 from helpers import Scripted
+from rlplug.training import observers
 
 OFFLINE = {
     "DO_NOT_TRACK": "true",
@@ -45,6 +47,11 @@ def curve(run, name):
     return [(row["step"], row[name]) for row in run.metrics if row[name] is not None]
 
 
+def fail_at_once(settings, out):
+    with pytest.raises(OSError, match="has gone"):
+        rlplug.train(**settings | {"env": {"name": Worded, "fails_at": 0}}, out=out)
+
+
 def test_mlflow_gets_one_run_across_a_resume_and_hears_of_a_failure(tmp_path):
     import mlflow
 
@@ -67,10 +74,47 @@ def test_mlflow_gets_one_run_across_a_resume_and_hears_of_a_failure(tmp_path):
         history = client.get_metric_history(stored.info.run_id, name)
         assert sorted((point.step, point.value) for point in history) == curve(run, name)
     assert [value for name, value in stored.data.metrics.items() if name.startswith("info/end")] == [1]
-    with pytest.raises(OSError, match="has gone"):
-        rlplug.train(**settings | {"env": {"name": Worded, "fails_at": 150}})
-    assert {found.info.status for found in client.search_runs(experiment)} == {"FINISHED", "FAILED"}
+    fail_at_once(settings, "again")
+    rlplug.train(**settings | {"steps": 5}, out="again")
+    entries = [(found.info.status, found.data.params["steps"]) for found in client.search_runs(experiment)]
+    assert sorted(entries) == [("FAILED", "200"), ("FINISHED", "200"), ("FINISHED", "5")]
     assert mlflow.active_run() is None
+
+
+def test_a_silent_mlflow_server_costs_no_run_and_its_password_reaches_no_file(monkeypatch):
+    from rlplug_mlflow.observer import Mlflow
+
+    monkeypatch.setattr(observers, "_ALLOWANCE_SECONDS", 0.2)
+    monkeypatch.setattr(Mlflow, "timeout", 1.0)
+    with socket.create_server(("127.0.0.1", 0)) as server:  # it takes connections, and never answers
+        uri = f"http://ann:hunter2@127.0.0.1:{server.getsockname()[1]}"
+        with pytest.warns(UserWarning, match="The observer mlflow"):
+            run = rlplug.train(**SETTINGS, observers=[{"name": "mlflow", "tracking_uri": uri}], out="run")
+    assert run.summary["status"] == "finished"
+    assert [note for note in rlplug.load("run").summary["notes"] if "mlflow was slow" in note]
+
+
+def test_an_error_that_quotes_a_password_is_noted_without_it():
+    class Refused(rlplug.Observer):
+        def start(self, run_config, path):
+            raise OSError("A request to https://ann:hunter@2@tracker/api failed.")
+
+    with pytest.warns(UserWarning, match="to https://tracker/api failed"):
+        run = rlplug.train(**SETTINGS, observers=[Refused])
+    assert "hunter" not in str(run.summary)
+
+
+def test_tensorboard_hides_the_curves_of_a_run_that_failed_in_the_folder():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    settings = SETTINGS | {"observers": ["tensorboard"]}
+    rlplug.train(**settings, seed=1, out="other")
+    Path("run").mkdir()
+    Path("other/tensorboard").rename("run/tensorboard")
+    rlplug.train(**settings, stop_at=100, out="run")
+    run = rlplug.resume("run", env=Worded)
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("mean_return")
+    assert [(event.step, event.value) for event in events] == curve(run, "mean_return")
 
 
 def wandb_records(file):
@@ -96,12 +140,15 @@ def values(items):
 def test_wandb_gets_the_config_the_curves_and_the_summary():
     import wandb
 
+    settings = SETTINGS | {"observers": [{"name": "wandb", "project": "trial"}]}
     try:
-        run = rlplug.train(**SETTINGS, observers=[{"name": "wandb", "project": "trial"}], out="run")
+        fail_at_once(settings, "run")
+        failed = Path("run/wandb-run-id.txt").read_text()
+        run = rlplug.train(**settings, out="run")
     finally:
         wandb.teardown()
     assert not run.summary["notes"]
-    [file] = Path("run/wandb").glob("offline-run-*/*.wandb")
+    [file] = [file for file in Path("run/wandb").glob("offline-run-*/*.wandb") if failed not in file.name]
     records = [*wandb_records(file)]
     history = [values(record.history.item) for record in records if record.HasField("history")]
     for name in ("mean_return", "eval_return", "action/1"):
