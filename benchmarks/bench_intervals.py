@@ -1,4 +1,4 @@
-"""How often `compare`'s 95% intervals hold the truth, and how often it calls one of two equal agents clearly better."""
+"""How often `compare` gives a wrong interval or verdict, and how often a run reaches its `target_return`."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +19,13 @@ NOISES = {
     "200 with chance 0.005": lambda rng: 200.0 * (rng.random(2) < 0.005),
     "1 against 200 with chance 0.005": lambda rng: (1.0, 200.0 * (rng.random() < 0.005)),
 }
+# Each draws the reward of an action, and has a target.
+TARGETS = {
+    "1, or -1,000 with chance 0.005": (lambda rng, action: -1000 if rng.random() < 0.005 else 1, 0.5),
+    "1,001, or 0 with chance 0.005": (lambda rng, action: 0 if rng.random() < 0.005 else 1001, 1000.5),
+    "1, or -20 with chance 0.005": (lambda rng, action: -20 if rng.random() < 0.005 else 1, 0.5),
+    "1 for one action, and -1,000 for the other": (lambda rng, action: 1 if action else -1000, 1),
+}
 
 
 class Arms(gymnasium.Env):
@@ -36,6 +43,15 @@ class Arms(gymnasium.Env):
 
     def step(self, action):
         return 0, float(NOISES[self.noise](self.np_random)[action[0]] + action[1]), True, False, {}
+
+
+class Losses(Arms):
+    """One choice of an action, which pays as `TARGETS` says."""
+
+    action_space = spaces.Discrete(2)
+
+    def step(self, action):
+        return 0, float(TARGETS[self.noise][0](self.np_random, action)), True, False, {}
 
 
 class Puller(rlplug.StepAgent):
@@ -58,24 +74,57 @@ class Puller(rlplug.StepAgent):
         pass
 
 
-def one_comparison(noise: str, spread: float, seeds: int, number: int) -> tuple[float, bool]:
+def env_config(env: type, noise: str, scenarios: int) -> dict[str, Any]:
+    return {"name": env, "noise": noise} | (
+        {"reset_options": {"sweep": {"day": scenarios}}} if scenarios else {}
+    )
+
+
+def one_comparison(noise: str, scenarios: int, spread: float, seeds: int, number: int) -> tuple[float, bool]:
     agents = [{"name": Puller, "arm": arm, "spread": spread} for arm in (0, 1)]
     found = rlplug.compare(
-        envs={"name": Arms, "noise": noise},
+        envs=env_config(Arms, noise, scenarios),
         agents=agents,
         steps=1000,
         seeds=seeds,
         seed=number * seeds,
+        diagnose=False,
         workers=0,
     )
     return sum(agent["low"] <= 1 <= agent["high"] for agent in found.rows) / 2, found.pairs[0]["clear"]
 
 
+def reaches_target(noise: str, scenarios: int, seed: int) -> bool:
+    run = rlplug.train(
+        env=env_config(Losses, noise, scenarios),
+        agent="tabular-q",
+        steps=20_000,
+        target_return=TARGETS[noise][1],
+        seed=seed,
+        diagnose=False,
+    )
+    return run.summary["status"] == "reached target"
+
+
 if __name__ == "__main__":
     comparisons = int(sys.argv[1]) if sys.argv[1:] else 200
-    cases = [(noise, 0.0, 5) for noise in NOISES] + [("exponential", 0.3, 5), ("exponential", 0.3, 10)]
-    header("Episodes", "Seeds differ by", "Seeds", "Intervals that hold the truth", "Called clear")
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor() as pool:
+        header("An episode's return", "Scenarios", "Target", "Runs that reach it")
+        for noise, scenarios in [*((noise, 0) for noise in TARGETS), ("1, or -1,000 with chance 0.005", 20)]:
+            reached = [*pool.map(partial(reaches_target, noise, scenarios), range(comparisons // 5))]
+            row(noise, scenarios, TARGETS[noise][1], f"{sum(reached)} of {len(reached)}")
+        cases = [("1 against 200 with chance 0.005", 100, 0.0, seeds) for seeds in (5, 10)]
+        cases += [(noise, 0, 0.0, 5) for noise in NOISES] + [
+            ("exponential", 0, 0.3, seeds) for seeds in (5, 10)
+        ]
+        header(
+            "Episodes",
+            "Scenarios",
+            "Seeds differ by",
+            "Seeds",
+            "Intervals that hold the truth",
+            "Called clear",
+        )
         for case in cases:
             held, clear = zip(*pool.map(partial(one_comparison, *case), range(comparisons), chunksize=10))
             row(*case, f"{sum(held) / comparisons:.1%}", f"{sum(clear) / comparisons:.1%}")

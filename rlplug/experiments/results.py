@@ -53,7 +53,7 @@ class RunResult:
         return kind, np.array([row[x] for row in rows], np.float64), np.array(levels)
 
     def reached_threshold(self, per_step: bool) -> tuple[float, float]:
-        """The steps and seconds from which on its curve is at the threshold, rather than touching it by luck."""
+        """The steps and seconds from which on its curve is at the threshold, rather than touching it by chance."""
         final = self.summary
         if self.threshold is None or not final["learns"]:
             return np.inf, np.inf
@@ -95,12 +95,12 @@ class AgentResult:
     @property
     def rank_key(self) -> tuple[float, float]:
         """An agent that fails cannot be ranked by the runs that happened to finish."""
-        return self.scores.failures / len(self.runs), -self.scores.typical if self.finished else 0.0
+        return self.scores.failures / len(self.runs), -self.scores.estimate if self.finished else 0.0
 
     def _goal(self) -> tuple[float | None, float | None]:
-        """The median steps and seconds to the threshold, if the final scores bear it out beyond luck."""
+        """The median steps and seconds to the threshold, if the final scores bear it out beyond their margin."""
         threshold, scores = self.runs[0].threshold, self.scores
-        if not self.finished or threshold is None or scores.typical - scores.luck_margin < threshold:
+        if not self.finished or threshold is None or scores.estimate - scores.margin < threshold:
             return None, None
         reached = [run.reached_threshold(self.per_step) for run in self.finished]
         steps, seconds = np.median(reached + [(np.inf, np.inf)] * scores.failures, axis=0).tolist()
@@ -110,7 +110,7 @@ class AgentResult:
     def row(self) -> dict[str, Any]:
         summaries = [run.summary for run in self.finished]
 
-        def typical(key: str) -> float | None:
+        def iqm(key: str) -> float | None:
             values: list[Any] = [summary.get(key) for summary in summaries]
             return float(interquartile_mean(values)) if values and None not in values else None
 
@@ -124,15 +124,15 @@ class AgentResult:
             "exploration": self.exploration,
             "seeds": len(summaries),
             "failed": self.scores.failures,
-            "return": self.scores.typical if summaries else None,
+            "return": self.scores.estimate if summaries else None,
             "low": low,
             "high": high,
             "per_step": self.per_step,
-            "value": typical("value"),
-            "regret": typical("regret"),
-            "training_return": typical("training_return"),
-            "steps": round(typical("steps") or 0),
-            "seconds": typical("seconds"),
+            "value": iqm("value"),
+            "regret": iqm("regret"),
+            "training_return": iqm("training_return"),
+            "steps": round(iqm("steps") or 0),
+            "seconds": iqm("seconds"),
             "steps_to_threshold": steps_to,
             "seconds_to_threshold": seconds_to,
             "masks": "swapped" if "swapped" in masks else next(iter(masks), None),

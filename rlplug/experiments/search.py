@@ -192,7 +192,7 @@ def _run_batch(optuna: Any, study: Any, trials: list[Any], seeds: range, candida
 def _confirmed(
     study: Any, space: Space, search: Search, candidates: Candidates, folder: Path | None
 ) -> Tuning:
-    """The best score of a search is flattered by luck, so the winner runs on seeds and episodes that are new."""
+    """The best score of a search is flattered by chance, so the winner runs on seeds and episodes that are new."""
     states = [trial.state.name.lower() for trial in _counted(study)]
     if "complete" not in states:
         raise RlplugError(f"Every trial failed. The last: {study.trials[-1].user_attrs.get('error')}")
@@ -217,8 +217,8 @@ def _confirmed(
     tuning = Tuning(
         options,
         config,
-        tuned.typical,
-        -np.inf if untuned.failures else untuned.typical,
+        tuned.estimate,
+        -np.inf if untuned.failures else untuned.estimate,
         chance_to_beat(tuned, untuned),
         is_clearly_better(tuned, untuned) or is_clearly_better(untuned, tuned),
         counts,

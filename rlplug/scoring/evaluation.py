@@ -1,4 +1,4 @@
-"""What a score consists of."""
+"""The result of an evaluation, and the standard error of its mean return."""
 
 import math
 import statistics
@@ -17,7 +17,7 @@ class Evaluation:
     """How many episodes did not end, and were cut off."""
     reward_per_step: float | None = None
     standard_error: float | None = None
-    """Of `mean_return`: how far other episodes of the same scenarios would move it."""
+    """The standard error of `mean_return`. A single episode has none."""
     reward_range: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest reward of a step, with zero among them."""
     swapped_actions: int = 0
@@ -25,7 +25,7 @@ class Evaluation:
     value: float | None = None
     optimal_value: float | None = None
     possible_rewards: tuple[float, float] | None = None
-    """As `reward_range`, of all that the model lets this policy meet."""
+    """The lowest and the highest reward that the model lets this policy meet."""
 
     @property
     def mean_return(self) -> float:
@@ -61,11 +61,15 @@ class Evaluation:
         return f"Evaluation({', '.join(shown)})"
 
 
-def standard_error(returns: list[float], scenarios: int) -> float:
-    """The luck in the mean of `returns`, which go round the scenarios. That scenarios differ is no luck."""
-    if len(returns) < 2 * scenarios:
-        return 0.0
-    variances = [statistics.variance(returns[first::scenarios]) for first in range(scenarios)]
+def standard_error(returns: list[float], scenarios: int) -> float | None:
+    """Estimate the standard error of the mean of `returns`, which go round the scenarios in turn.
+
+    Differences between scenarios are left out. A single round cannot tell them from chance, so there they count.
+    """
+    if len(returns) < 2:
+        return None
+    strata = scenarios if len(returns) >= 2 * scenarios else 1
+    variances = [statistics.variance(returns[first::strata]) for first in range(strata)]
     return math.sqrt(_mean(variances) / len(returns))
 
 

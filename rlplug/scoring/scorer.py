@@ -70,8 +70,12 @@ class Scorer:
             played,
             value=outlook.value(self.problem.gamma) if outlook else None,
             optimal_value=self.problem.optimal_value,
-            possible_rewards=outlook.reward_range() if outlook else None,
+            possible_rewards=self.possible_rewards(),
         )
+
+    def possible_rewards(self) -> tuple[float, float] | None:
+        """Give the lowest and the highest reward that the model, if there is one, lets this policy meet."""
+        return self._outlook.reward_range() if self._outlook else None
 
     def _recorded(self, episodes: int) -> Evaluation:
         folder, recording = user_path(self.record, "record"), Recording()

@@ -1,18 +1,27 @@
-"""Evaluates during training, on episodes that no reported score comes from."""
+"""Evaluates during training on validation episodes, from which no test score comes."""
 
+import math
+import statistics
 from typing import Any
 
 from rlplug.contracts.agent import Agent
+from rlplug.diagnosis.returns import History
 from rlplug.envs.tally import Tally
 from rlplug.plans.run_plan import RunPlan
 from rlplug.scoring.episodes import CHOOSING
+from rlplug.scoring.evaluation import standard_error
 from rlplug.scoring.scorer import Scorer
 from rlplug.training.circumstances import Start
 
 NEVER = 2**62
-# A goal is tried at every evaluation, so luck gets many chances. New episodes, in these multiples of an
-# evaluation's, must show it reached by this many standard errors.
-_CONFIRMATIONS, _STANDARD_ERRORS = (5, 15, 45), 3.0
+# A target is tried at every evaluation, so the risk of one try is small: that of three standard errors.
+_STANDARD_ERRORS = 3.0
+_RISK = statistics.NormalDist().cdf(-_STANDARD_ERRORS)
+# A confirmation starts with the first of these multiples of an evaluation's episodes, and may give up at the second.
+_FIRST_MULTIPLE, _LAST_MULTIPLE = 5, 40
+# A policy that has played so much without one of training's poor returns is taken to avoid them. No sample can
+# prove that, but otherwise a deterministic problem could never reach a target that equals its optimum.
+_ENOUGH_EPISODES, _ENOUGH_STEPS = 5_000, 500_000
 
 
 class Selector:
@@ -25,7 +34,7 @@ class Selector:
         self.best = start.best if start else None
         """The policy that did best, if the agent can be copied."""
         self.best_score = self.best.session.best if self.best else None
-        """Its mean return, which is flattered by luck, and its step."""
+        """Its mean validation return, which is biased upwards by the selection, and its step."""
         self.reached_target = bool(
             start and start.last.session.reached_target and plan.setup.target_return is not None
         )
@@ -38,10 +47,13 @@ class Selector:
         period = self._plan.setup.eval_every
         return (step // period + 1) * period if period else NEVER
 
-    def evaluate(self, step: int) -> float:
+    def evaluate(self, step: int, training: History | None = None) -> float:
+        """Give the mean validation return, and see if the target is reached. `training` has training's returns."""
         mean_return = self._scorer(CHOOSING).play(self._episodes).mean_return
-        target = self._plan.setup.target_return
-        self.reached_target = target is not None and mean_return >= target and self._confirms(target, step)
+        target, lowest = self._plan.setup.target_return, training.lowest if training else math.inf
+        self.reached_target = (
+            target is not None and mean_return >= target and self._confirms(target, step, lowest)
+        )
         self.due_at = self._after(step)
         return mean_return
 
@@ -52,18 +64,31 @@ class Selector:
         return self.best_score[1] == step
 
     def summary(self) -> dict[str, Any] | None:
-        """The best policy's return is known only once it has been played on the reported episodes."""
+        """The best policy's return is known only once it has been played on the test episodes."""
         return {"return": None, "step": self.best_score[1]} if self.best_score else None
 
-    def _confirms(self, target: float, step: int) -> bool:
-        episodes = max(self._episodes, len(self._plan.problems.choosing.builder.scenarios))
-        for times in _CONFIRMATIONS:
-            found = self._scorer(f"confirming {times} at {step}").play(times * episodes)
-            if found.mean_return < target:
+    def _confirms(self, target: float, step: int, lowest_in_training: float) -> bool:
+        """Play new episodes, doubling their number, until a lower bound of their mean decides the matter."""
+        scenarios = len(self._plan.problems.choosing.builder.scenarios) or 1
+        episodes = max(self._episodes, scenarios)
+        possible = self._scorer(CHOOSING).possible_rewards()
+        returns: list[float] = []
+        steps, lowest_reward = 0, 0.0
+        while True:
+            scorer = self._scorer(f"confirming {len(returns)} at {step}")
+            evaluation = scorer.play(len(returns) or _FIRST_MULTIPLE * episodes)
+            returns += evaluation.returns
+            steps += sum(evaluation.lengths)
+            lowest_reward = min(lowest_reward, evaluation.reward_range[0])
+            if statistics.mean(returns) < target:
                 return False
-            if found.mean_return - _STANDARD_ERRORS * (found.standard_error or 0.0) >= target:
-                return True
-        return False
+            unmet_loss = max(0.0, lowest_reward - possible[0]) if possible else 0.0
+            if lower_bound(returns, scenarios, unmet_loss) >= target:
+                is_enough = len(returns) >= _ENOUGH_EPISODES or steps >= _ENOUGH_STEPS
+                if is_enough or lower_bound(returns, scenarios, unmet_loss, lowest_in_training) >= target:
+                    return True
+            elif len(returns) >= _LAST_MULTIPLE * episodes:
+                return False
 
     def _scorer(self, stream: str) -> Scorer:
         problem, seed = self._plan.problems.choosing, self._plan.setup.seed
@@ -76,3 +101,16 @@ class Selector:
     def close(self) -> None:
         if self._copy is not None:
             self._copy.close()
+
+
+def lower_bound(returns: list[float], scenarios: int, unmet_loss: float, lowest: float = math.inf) -> float:
+    """Bound the expected return from below, in the form of the empirical Bernstein inequality.
+
+    The standard error covers what is common. The last term covers what is rare: an outcome that n episodes
+    have missed may still have a chance of log(1 / risk) / n. The worst outcome is the return `lowest`, or a
+    scenario's worst episode with `unmet_loss` on top.
+    """
+    by_scenario = [returns[first::scenarios] for first in range(scenarios)]
+    shortfall = max(statistics.mean(own) - min(min(own) - unmet_loss, lowest) for own in by_scenario)
+    common = _STANDARD_ERRORS * (standard_error(returns, scenarios) or 0.0)
+    return statistics.mean(returns) - common + math.log(_RISK) * shortfall / len(returns)

@@ -13,12 +13,14 @@ def scores(values, first_seed=0, **more):
 def test_values_worked_out_on_paper():
     assert (
         interquartile_mean([1000, 1, 2, 3, 4, 5, 6, -1000])
-        == scores([1000, 1, 2, 3, 4, 5, 6, -1000]).typical
+        == scores([1000, 1, 2, 3, 4, 5, 6, -1000]).estimate
         == 3.5
     )
-    assert scores([0, 0, 0, 0, 4], luck=3.2**0.5).typical == pytest.approx(0.8)  # luck explains all: the mean
-    assert scores([0, 0, 0, 0, 4], luck=1.6**0.5).typical == pytest.approx(0.4)  # and here half
-    assert scores([3] * 9, luck=3).interval() == pytest.approx((3 - 1.96, 3 + 1.96), abs=1e-3)
+    assert scores([0, 0, 0, 0, 4], standard_error=3.2**0.5).estimate == pytest.approx(
+        0.8
+    )  # chance explains all: the mean
+    assert scores([0, 0, 0, 0, 4], standard_error=1.6**0.5).estimate == pytest.approx(0.4)  # and here half
+    assert scores([3] * 9, standard_error=3).interval() == pytest.approx((3 - 1.96, 3 + 1.96), abs=1e-3)
     assert scores([1, 2, 3, 4]).interval() is None
     assert chance_to_beat(scores([1, 3]), scores([1, 2])) == 2.5 / 4
     assert chance_to_beat(scores([1] * 9), scores([1] * 9)) == 0.5
@@ -37,7 +39,7 @@ EXPONENTIAL = 2 * (0.75 * (1 - np.log(0.75)) - 0.25 * (1 - np.log(0.25)))
 def test_intervals_and_verdicts_hold_at_about_their_rate(seeds, kind, truth):
     samples = [*map(scores, getattr(np.random.default_rng(0), kind)(size=(400, seeds)))]
     assert 0.9 <= np.mean([low <= truth <= high for low, high in map(Scores.interval, samples)]) <= 0.99
-    pairs = [sorted(pair, key=lambda one: -one.typical) for pair in pairwise(samples)]
+    pairs = [sorted(pair, key=lambda one: -one.estimate) for pair in pairwise(samples)]
     assert 0.005 <= np.mean([is_clearly_better(*pair) for pair in pairs]) <= 0.065
 
 

@@ -84,7 +84,8 @@ def test_training_draws_scenarios_and_an_evaluation_plays_each_equally_often(epi
     drawn = Counter(row["mean_return"] for row in run.metrics)
     assert drawn.keys() == {*range(7)} and max(drawn.values()) < 90
     assert run.evaluate().returns == [*range(7)] * rounds
-    assert run.summary["standard_error"] == 0
+    # One round cannot tell the days' differences from chance. The variance of 0 to 6 is 14 / 3.
+    assert run.summary["standard_error"] == (0 if rounds > 1 else pytest.approx((14 / 3 / 7) ** 0.5))
     assert rlplug.evaluate(zero, {"name": Days(), "reset_options": {"day": 9}}, 2).returns == [9, 9]
 
 
