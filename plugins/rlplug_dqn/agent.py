@@ -39,7 +39,7 @@ class Dqn(DqnBase):
         if not self._replays:
             self.latest = [*self.latest, slot][-self.period :]
         if self._scales_rewards:
-            self.rewards.observe(transition)
+            self.rewards.add(transition.reward)
         self.steps = steps = self.steps + 1
 
         if steps % self.period == 0 and steps > self.warm_up:
@@ -53,9 +53,9 @@ class Dqn(DqnBase):
 
     def _next_batch(self) -> Batch:
         if not self._replays:
-            return self.replay.take(self.latest, self.rewards)
+            return self.replay.take(self.latest, self.rewards.unit)
         correction = self.priority_correction(self.steps) if self._prioritized else 0.0
-        return self.replay.sample(self.batch_size, self.rewards, correction, reuse=True)
+        return self.replay.sample(self.batch_size, self.rewards.unit, correction, reuse=True)
 
     def _update(self, batch: Batch) -> None:
         targets = self.targets(batch)

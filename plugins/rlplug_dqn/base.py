@@ -71,7 +71,7 @@ class DqnBase(nn.DeepAgent, QAgent):
         self.network = nn.Network(task, self.head.n_outputs, self.rng, config, **start)
         self.target = nn.Target(self.network)
         self.optimiser = nn.Optimiser([self.network], config.max_grad_norm)
-        self.rewards = nn.RewardScale(task)
+        self.rewards = nn.RewardScale()
         self.replay = nn.Replay(
             task,
             config.buffer_size if config.replay else 2 * self.period,

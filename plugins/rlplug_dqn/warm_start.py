@@ -26,10 +26,10 @@ def imitate(agent: Any, demonstrations: Sequence[Demonstration]) -> None:
     for step in demonstrations:
         replay.add(step, None, agent.config.greedy_returns and step.action_index != step.advice_index)
         if agent.config.scale_rewards:
-            agent.rewards.observe(step)
+            agent.rewards.add(step.reward)
     agent.rewards.refresh()
     for _ in range(min(max(len(demonstrations) // 2, _LEAST_UPDATES), _MOST_UPDATES)):
-        agent._update(replay.sample(agent.batch_size, agent.rewards, 0.0, reuse=True))
+        agent._update(replay.sample(agent.batch_size, agent.rewards.unit, 0.0, reuse=True))
         agent.target.follow(0.05)
     agent.target.follow(1.0)
     if agent.config.learning_starts is None:

@@ -29,7 +29,7 @@ class Ppo(PpoBase):
 
     def observe(self, transition: Transition) -> None:
         self.rollout.add(transition, self._draw_behind(transition))
-        self.rewards.observe(transition)
+        self.rewards.add(transition.reward)
         self.steps += 1
         if len(self.rollout) >= self.period:
             self._learn_from_rollout()
@@ -87,7 +87,7 @@ class Ppo(PpoBase):
         """For each row: how much better than usual its action was, and what the critic should give."""
         config, rewards = self.config, self.rewards
         in_units = self.rollout.advantages(
-            lambda obs: self._values(obs) / rewards.unit, config.gae_lambda, rewards
+            lambda obs: self._values(obs) / rewards.unit, config.gae_lambda, rewards.unit
         )
         advantages, returns = (numbers * rewards.unit for numbers in in_units)
         if is_first:
@@ -96,7 +96,7 @@ class Ppo(PpoBase):
                 self.returns.update(returns[:, None])
         shift, scale = self.returns.affine[:, 0].tolist()
         if config.normalize_advantage == "rollout" and len(advantages) > 1:
-            spread = max(advantages.std(), rewards.prize_noise, 1e-6 / scale)
+            spread = max(advantages.std(), 1e-6 / scale)
             return (advantages - advantages.mean()) / spread, (returns - shift) * scale
         return advantages * scale, (returns - shift) * scale
 

@@ -52,7 +52,7 @@ class PpoBase(nn.DeepAgent, StepAgent):
         self.critic = nn.Network(
             task, 1, self.rng, config, normalizer=self.actor.normalizer, output_scale=0.01, **shape
         )
-        self.rewards, self.foresight = nn.RewardScale(task), nn.Foresight(config)
+        self.rewards, self.foresight = nn.RewardScale(), nn.Foresight(config)
         self.returns = nn.Normalizer(1, robust=False)
         """The critic's output is a return, standardised by this."""
         self.optimiser = nn.Optimiser(

@@ -55,7 +55,7 @@ class SacBase(nn.DeepAgent, StepAgent):
         self.log_alpha = nn.Parameter([math.log(max(config.first_ent_coef, 1e-30))])
         """The log of the entropy's weight."""
         self.optimisers = [nn.Optimiser(self.critics), nn.Optimiser([self.actor, self.log_alpha])]
-        self.rewards, self.foresight = nn.RewardScale(task), nn.Foresight(config)
+        self.rewards, self.foresight = nn.RewardScale(), nn.Foresight(config)
         self.replay = nn.Replay(
             task,
             config.buffer_size,
@@ -83,7 +83,7 @@ class SacBase(nn.DeepAgent, StepAgent):
     def remember(self, transition: Transition) -> None:
         self.replay.add(transition, self.task.actions.numbers(transition.action))
         if self.config.scale_rewards:
-            self.rewards.observe(transition)
+            self.rewards.add(transition.reward)
         if transition.terminated:
             self.foresight.has_terminated = True
 
@@ -91,7 +91,7 @@ class SacBase(nn.DeepAgent, StepAgent):
         # Longer returns tell sooner of a fall or a goal, but they also count the cost of exploring.
         self.replay.n_steps = self.config.n_steps or (3 if self.foresight.has_terminated else 1)
         self.replay.gamma = self.foresight.gamma
-        return self.replay.sample(self.batch_size, self.rewards, reuse=True)
+        return self.replay.sample(self.batch_size, self.rewards.unit, reuse=True)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self.task.actions.compose((), self._likeliest(obs)[0])

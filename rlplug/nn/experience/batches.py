@@ -9,7 +9,6 @@ from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs
-from rlplug.nn.rewards import RewardScale, unit_and_pooling
 
 _NO_NUMBERS, _NO_INDICES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
 
@@ -61,16 +60,15 @@ class Gatherer:
             *numbers, obs.codes, next_obs.codes, *masks,
         )  # fmt: skip
 
-    def gather(self, rewards: float | RewardScale, gamma: float, n_steps: int) -> Batch:
+    def gather(self, reward_unit: float, gamma: float, n_steps: int) -> Batch:
         """Each of the batch's slots must hold a transition."""
-        reward_unit, pooling = unit_and_pooling(rewards)
         if not reward_unit > 0:
             raise RlplugError(f"reward_unit = {reward_unit}, but it should be above 0.")
         batch, columns, observations = self.batch, self._store.columns, self._store.observations
         _gather.call(
             columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,
             observations.columns.numbers if self._float32 else _NO_NUMBERS, observations.columns.codes,
-            columns.masks, float(reward_unit), *pooling, float(gamma), int(n_steps), *self._arguments,
+            columns.masks, float(reward_unit), float(gamma), int(n_steps), *self._arguments,
         )  # fmt: skip
         if not self._indices:
             batch.action[...] = columns.action.take(batch.slot, 0)
@@ -84,8 +82,7 @@ class Gatherer:
 @lean
 def _gather(
     all_rewards: ndarray, after: ndarray, cut: ndarray, all_actions: ndarray, all_numbers: ndarray,
-    all_codes: ndarray, all_masks: ndarray, reward_unit: float,
-    limit: float, usual: float, share: float, gamma: float, n_steps: int,
+    all_codes: ndarray, all_masks: ndarray, reward_unit: float, gamma: float, n_steps: int,
     slots: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
     numbers: ndarray, next_numbers: ndarray, codes: ndarray, next_codes: ndarray,
     masks: ndarray, next_masks: ndarray,
@@ -103,7 +100,6 @@ def _gather(
         for row in range(len(slots)):
             here, discount = ends[row], discounts[row]
             following, reward = after[here], all_rewards[here]
-            reward = (usual if abs(reward) > limit else reward) + share  # see Pooling
             # A row stays, and bootstraps, after a truncation, at the present, or where returns are cut.
             steps = (following != NOTHING_YET) & ((taken == 0) | (cut[here] == 0))
             moves = steps & (following != TERMINATED)

@@ -13,7 +13,6 @@ from rlplug.nn.experience.batches import Batch, Gatherer
 from rlplug.nn.experience.priorities import Priorities
 from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
-from rlplug.nn.rewards import RewardScale
 
 _NORMALIZER_PERIOD = 256  # observations
 _MOST_DRAWS = 1_000_000
@@ -59,7 +58,7 @@ class Replay(Slots):
         self._reused: Gatherer | None = None
 
     def sample(
-        self, size: int, reward_unit: float | RewardScale = 1.0, correction: float = 1.0, reuse: bool = False
+        self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False
     ) -> Batch:
         """`size` random transitions, with their rewards in `reward_unit`s.
 
@@ -79,7 +78,7 @@ class Replay(Slots):
             raise RlplugError("Cannot sample from a replay that holds no whole transition.")
         return gatherer.gather(reward_unit, self.gamma, self.n_steps)
 
-    def take(self, slots: Any, reward_unit: float | RewardScale = 1.0) -> Batch:
+    def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
         """The transitions that start at `slots`, which `add` gave."""
         slots = self.checked(slots)
         if self._normalizer and self.written >= self._normalizer_due:

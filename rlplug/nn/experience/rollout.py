@@ -14,7 +14,6 @@ from rlplug.kernels import lean
 from rlplug.nn.experience.batches import Batch, Gatherer
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs, as_rows
-from rlplug.nn.rewards import RewardScale, unit_and_pooling
 
 _CHUNK = 256  # observations valued at a time, so that images and activations stay small
 
@@ -115,17 +114,16 @@ class Rollout:
             normalizer.update(self._slots.observations.numbers(self._slot_of_row[: self._length]))
 
     def advantages(
-        self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float | RewardScale = 1.0
+        self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0
     ) -> tuple[ndarray, ndarray]:
         """Each row's generalised advantage, and the target for its value, both (rows,) in `reward_unit`s.
 
         `value_of`, such as a network with one output, gives a value for each observation. A truncated
         episode, and one that the rollout's end cuts off, is bootstrapped from its last observation.
         """
-        unit, pooling = unit_and_pooling(reward_unit)
-        if not (0 <= gae_lambda <= 1 and unit > 0):
+        if not (0 <= gae_lambda <= 1 and reward_unit > 0):
             raise RlplugError(
-                f"gae_lambda should be from 0 to 1, and reward_unit above 0: {gae_lambda}, {unit}."
+                f"gae_lambda should be from 0 to 1, and reward_unit above 0: {gae_lambda}, {reward_unit}."
             )
         store, columns = self._slots, self._slots.columns
         values, advantages = np.zeros((2, store.written))
@@ -134,7 +132,7 @@ class Rollout:
             inputs = store.observations.fill(store.observations.encoder.blank(len(slots)), slots)
             given = np.ravel(value_of(inputs))
             values[slots] = as_rows(given, slots.shape, "What value_of gives")
-        rewards = pooling(columns.reward[: store.written]) / unit
+        rewards = columns.reward[: store.written] / reward_unit
         _estimate(rewards, columns.after, values, float(self.gamma), float(gae_lambda), advantages)
         slots = self._slot_of_row[: self._length]
         return advantages[slots], advantages[slots] + values[slots]

@@ -1,4 +1,4 @@
-"""Readings and rewards that are far larger than the rest."""
+"""Readings that are far larger than the rest."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import rlplug
 from helpers import Scripted
-from rlplug import Task, Transition, nn
+from rlplug import Task, nn
 from rlplug.authoring.sameness import same
 
 
@@ -73,46 +73,8 @@ def test_a_network_sees_the_last_digits_of_a_timestamp(compiled):
     np.testing.assert_allclose(*outputs, atol=1e-4)
 
 
-def watched(pays, scale=None, steps=range(6000)):
-    """Random steps that pay 1, or 10,000 with chance 0.01 where `pays(x, action, terminated)`."""
-    scale = scale or nn.RewardScale(Task(spaces.Box(-1, 1, (1,)), spaces.Discrete(3)))
-    draws = np.random.default_rng(0).random((6000, 4))
-    for x, action, ending, chance in draws[steps].tolist():
-        x, action, terminated = 2 * x - 1, int(3 * action), ending < 0.3
-        reward = 1e4 if chance < 0.01 and pays(x, action, terminated) else 1.0
-        step = {"obs": np.float32([x]), "action": action, "action_index": action, "reward": reward}
-        scale.observe(Transition(**step, next_obs=None, terminated=terminated, truncated=False))
-    scale.refresh()
-    return scale, np.where(draws[:, 3] < 0.01, 1e4, 1)
-
-
-def test_prizes_that_come_whatever_is_done_are_spread_and_keep_their_sum():
-    scale, rewards = watched(lambda *step: True)
-    assert scale.pooling(rewards) == pytest.approx(np.full(6000, rewards.mean()))
-    assert (scale.unit, scale.prize_noise) == pytest.approx((rewards.mean(), 0))
-    resumed = nn.RewardScale(Task(spaces.Box(-1, 1, (1,)), spaces.Discrete(3)))
-    resumed.load_state_dict(watched(lambda *step: True, steps=range(3000))[0].state_dict())
-    assert same(watched(lambda *step: True, resumed, range(3000, 6000))[0].state_dict(), scale.state_dict())
-
-
-@pytest.mark.parametrize(
-    "pays",
-    [
-        lambda x, action, terminated: action == 1,
-        lambda x, action, terminated: action != 1,
-        lambda x, action, terminated: x > 0.6,
-        lambda x, action, terminated: (x > 0) == (action == 0),
-        lambda x, action, terminated: terminated,
-    ],
-)
-def test_prizes_that_can_be_earned_count_where_they_fall(pays):
-    scale, rewards = watched(pays)
-    assert same(scale.pooling(rewards), rewards)
-    assert scale.unit == scale.prize_noise > 100
-
-
 class Sign(Scripted):
-    """Pays 1 for saying whether a reading is above `zero`. `spoil` may replace the reading and the pay."""
+    """Pays 1 for saying whether a reading is above `zero`. `spoil` may replace the reading."""
 
     def __init__(self, zero, spoil):
         super().__init__(spaces.Box(-np.inf, np.inf, (1,), np.float64))
@@ -122,17 +84,17 @@ class Sign(Scripted):
         if seed is not None:
             super().reset(seed=seed)
         self.x = self.np_random.normal()
-        reading, self.prize = self.spoil(self.zero + self.x, self.np_random.random())
+        reading = self.spoil(self.zero + self.x, self.np_random.random())
         return np.array([reading]), {}
 
     def step(self, action):
-        return np.array([self.zero]), self.prize or float(action == (self.x > 0)), True, False, {}
+        return np.array([self.zero]), float(action == (self.x > 0)), True, False, {}
 
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo"])
-def test_agents_learn_from_timestamps_among_missing_readings_and_jackpots(agent):
+def test_agents_learn_from_timestamps_among_missing_readings(agent):
     def spoil(reading, chance):
-        return 9999 if chance > 0.98 else reading, 1e4 * (chance < 0.002)
+        return 9999 if chance > 0.98 else reading
 
     agent = {"name": agent, "net_arch": [16, 16]}
     trained = rlplug.train(env=Sign(1.7e9, spoil), agent=agent, steps=12_000, eval_episodes=0).agent
