@@ -142,7 +142,8 @@ class TorchBackend(_Runner):
         function = partial(self._backward, *wanted)
         by_extra = self.graphs.call(wanted, function, torch.tensor(gradient), *self._kept)
         self.has_gradient |= to_weights
-        return by_extra.cpu().numpy() if to_extra else None
+        # Autograd gives a slice of the gradient by all inputs, and kernels ignore strides.
+        return np.ascontiguousarray(by_extra.cpu().numpy()) if to_extra else None
 
     def _backward(self, to_weights: bool, to_extra: bool, adds: bool, delta: Tensor, *kept: Tensor) -> Any:
         outputs, extra = self._recorded(*kept) if self.graphs.captures else kept

@@ -130,10 +130,15 @@ class UserModule(nn.Module):
             )
 
     def forward(self, numbers: Tensor, codes: Tensor, extra: Tensor, images: list[Tensor]) -> Tensor:
+        outputs = self.user(self._inputs(numbers, codes, extra, images))
+        # Kernels check neither strides nor dtype, and they write into outputs, which may be a view of a weight.
+        return outputs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+
+    def _inputs(self, numbers: Tensor, codes: Tensor, extra: Tensor, images: list[Tensor]) -> Tensor:
         if self._one_image:
-            return self.user(images[0].contiguous())
+            return images[0].contiguous()
         ones = numbers.new_zeros(len(numbers), self._categories)
         if codes.numel():
             ones.scatter_(1, codes.long(), 1.0)
         parts = [numbers, ones, *(image.flatten(1) for image in images), extra]
-        return self.user(torch.cat([part for part in parts if part.numel()], dim=1))
+        return torch.cat([part for part in parts if part.numel()], dim=1)

@@ -110,7 +110,8 @@ class Replay(Slots):
         """Give the batch's transitions priorities by their `errors` (rows,), in units of a typical reward."""
         if not self.priorities:
             raise RlplugError("This replay has no priorities. Build it with a priority_exponent.")
-        self.priorities.update(batch.slot, as_rows(errors, batch.slot.shape, "errors"))
+        slots = np.ascontiguousarray(batch.slot, np.int64)  # the batch may be of the caller's making
+        self.priorities.update(slots, as_rows(errors, slots.shape, "errors"))
 
     def require_memory(self, frames_shared: bool = False) -> None:
         """Refuse a replay that could not fit in this machine's memory by the end of the budget."""
