@@ -31,6 +31,8 @@ class Offer:
     """For each optional module that the target imports, what to pip-install."""
     max_episode_steps: int | None = None
     """An environment's time limit."""
+    automatic: bool = True
+    """False for an agent that runs only when it is named, and so need not be imported to ask for its `suitability`."""
 
 
 @hookspec
