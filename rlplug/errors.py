@@ -3,6 +3,23 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MASK = "***"
+_SHORTEST_REDACTED = 6  # masking a value such as "1" would garble every message
+_redacted: set[str] = set()
+
+
+def redact_from_messages(secret: str) -> None:
+    """Mask `secret` in later messages, which may quote the exceptions of code that was given it."""
+    if len(secret) >= _SHORTEST_REDACTED:
+        _redacted.update([secret, repr(secret)[1:-1]])
+
+
+def redacted(text: str) -> str:
+    """`text` without the value of any secret that this process has handed to a constructor."""
+    for secret in sorted(_redacted, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
 
 def normal_name(name: str) -> str:
     """Names ignore letter case, and `_` equals `-`."""
@@ -23,10 +40,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def cause(error: BaseException) -> str:
-    return str(error) if isinstance(error, RlplugError) else f"{type(error).__name__}: {error}"
+    return redacted(str(error) if isinstance(error, RlplugError) else f"{type(error).__name__}: {error}")
 
 
 class RlplugError(Exception):
     """A mistake in a config, a name, an environment or a file. The message gives the cause and the fix."""
 
     suggest = staticmethod(suggest)
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))

@@ -35,10 +35,11 @@ def describe(name: str, plugins: Sources = ()) -> dict[str, Any]:
 
 
 def find_any(name: str) -> Entry:
-    for kind in KINDS:
+    described = [kind for kind in KINDS if kind != "command"]  # a command has --help
+    for kind in described:
         if catalog().matches(kind, name):
             return catalog().find(kind, name)
-    kinds = {entry.name: kind for kind in KINDS for entry in catalog().entries(kind)}
+    kinds = {entry.name: kind for kind in described for entry in catalog().entries(kind)}
     close = closest(name, kinds)
     if not close and ":" not in name and not name.endswith(".py"):
         raise RlplugError(

@@ -1,10 +1,12 @@
 """The base of every validated set of options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PrivateAttr, ValidationError
 
+from rlplug.config.secrets import Secret, hide_secrets, map_values, reveal_secrets
+from rlplug.config.text import Text
 from rlplug.errors import RlplugError, closest, suggest
 
 
@@ -18,19 +20,40 @@ class Options(BaseModel):
     advice_on_unknown: ClassVar[str] = ""
     when_not_stored: ClassVar[dict[str, Any]] = {}
     """For options that are newer than a stored run: the values under which it goes on as it did."""
+    reveals_secrets: ClassVar[bool] = True
+    """False for settings that only pass options on to their owners."""
+    _marked: dict[str, Any] = PrivateAttr({})
+    """The options that were given with a `Secret` or a `Text` in them, as they were given."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], owner: str) -> Self:
         """Validate `given`, or raise an `RlplugError` with one line for each option at fault."""
+        is_constructed = cls.reveals_secrets and isinstance(given, Mapping)
+        marked = {name: value for name, value in given.items() if _is_marked(value)} if is_constructed else {}
         try:
-            return cls.model_validate(given)
+            options = cls.model_validate({**given, **reveal_secrets(marked, owner)} if marked else given)
         except ValidationError as error:
             faults: dict[str, list[str]] = {}
             for fault in error.errors():
-                option, text = _explain(cls, fault)
+                option, text = _explain(cls, fault, marked)
                 faults.setdefault(option, []).append(text)
             lines = [f"{owner}: {option}{' Or: '.join(texts)}" for option, texts in faults.items()]
             raise RlplugError("\n".join(lines)) from None
+        options._marked = marked
+        return options
+
+    def as_given(self) -> dict[str, Any]:
+        """All options as a config holds them: as `model_dump` gives them, but with secrets hidden."""
+        return self.model_dump() | self._marked
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        return ((name, self._marked.get(name or "", value)) for name, value in super().__repr_args__())
+
+
+def _is_marked(option: Any) -> bool:
+    return (
+        map_values(lambda value, _: None if isinstance(value, Secret | Text) else value, option) is not option
+    )
 
 
 def _whole_number(value: Any) -> Any:
@@ -54,7 +77,7 @@ def _models_in(annotation: Any) -> list[type[BaseModel]]:
     return [model for part in get_args(annotation) for model in _models_in(part)]
 
 
-def _explain(root: type[BaseModel], fault: Any) -> tuple[str, str]:
+def _explain(root: type[BaseModel], fault: Any, marked: dict[str, Any]) -> tuple[str, str]:
     # Pydantic's location also names the arms of unions, which mean nothing to a user.
     path: list[str] = []
     model: type[BaseModel] | None = root
@@ -76,4 +99,6 @@ def _explain(root: type[BaseModel], fault: Any) -> tuple[str, str]:
         return "", f"{message}."
     if fault["type"] == "missing":
         return f"{'.'.join(path)} ", "is required."
-    return f"{'.'.join(path)} = {fault['input']!r:.80}: ", f"{message}."
+    if path[0] in marked:
+        return f"{path[0]} = {marked[path[0]]!r:.80}: ", f"{message}."
+    return f"{'.'.join(path)} = {hide_secrets(fault['input'], tuple(path))!r:.80}: ", f"{message}."

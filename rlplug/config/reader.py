@@ -1,12 +1,14 @@
 """Reads YAML, TOML and JSON configs, and `key=value` settings, into plain data."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlplug.config.secrets import hide_secrets
 from rlplug.errors import RlplugError
 
 MAX_BYTES = 256 * 1024
@@ -39,7 +41,8 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
         raise RlplugError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     data = _parse(text, str(path), toml=path.suffix.lower() == ".toml")
     if not isinstance(data, dict):
-        raise RlplugError(f"{path} should hold settings such as 'env: CartPole-v1', but holds {data!r:.60}.")
+        shown = hide_secrets(data)
+        raise RlplugError(f"{path} should hold settings such as 'env: CartPole-v1', but holds {shown!r:.60}.")
     return data
 
 
@@ -48,8 +51,9 @@ def listed_settings(overrides: Any) -> list[str]:
     is_listed = isinstance(overrides, Iterable) and not isinstance(overrides, str | Mapping)
     settings = list(overrides) if is_listed else []
     if not (is_listed and all(isinstance(setting, str) for setting in settings)):
+        shown = hide_secrets(overrides)
         raise RlplugError(
-            f'overrides is a list of settings, such as ["agent.n_envs=4"], and not {overrides!r:.100}.'
+            f'overrides is a list of settings, such as ["agent.n_envs=4"], and not {shown!r:.100}.'
         )
     return settings
 
@@ -59,8 +63,13 @@ def read_setting(setting: str) -> tuple[list[str], Any]:
     key, equals, text = setting.partition("=")
     path = key.strip().split(".")
     if not equals or not all(path):
-        raise RlplugError(f"{setting!r} should look like agent.learning_rate=0.1.")
-    return path, _parse(text, f"the setting {key}", toml=False)
+        raise RlplugError(f"{hide_secrets(setting)!r} should look like agent.learning_rate=0.1.")
+    return path, read_value(text, f"the setting {key}")
+
+
+def read_value(text: str, origin: str) -> Any:
+    """Read one value as YAML. `origin` says in messages where it is from."""
+    return _parse(text, origin, toml=False)
 
 
 def _parse(text: str, origin: str, *, toml: bool) -> Any:
@@ -97,7 +106,11 @@ def _load_yaml(text: str, origin: str) -> Any:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
-        raise RlplugError(f"Cannot read {origin}{where}: {getattr(error, 'problem', error)}.") from None
+        # An unquoted password may be what the parser took for an alias or a tag, or the value of a second key.
+        problem = re.sub(
+            r"(?<=alias) .*|(?<=the tag) .*| with value .*", "", str(getattr(error, "problem", error))
+        )
+        raise RlplugError(f"Cannot read {origin}{where}: {problem}.") from None
     except (TypeError, KeyError, IndexError, AttributeError, AssertionError) as error:
         # ruamel.yaml lets these escape for a tag on the wrong value, or a list used as a key.
         raise RlplugError(f"Cannot read {origin}: {error!r}.") from None

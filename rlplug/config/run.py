@@ -10,6 +10,7 @@ from pydantic import Field, PlainValidator, StrictBool, field_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, listed_settings, read_config, read_setting
+from rlplug.config.secrets import hide_secrets, is_reference
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError, normal_name
 
@@ -20,10 +21,13 @@ _NO_TARGETS = (int, float, list, tuple, Mapping, date, bytes, set)
 
 @dataclass(frozen=True)
 class Component:
-    """A name or a Python object, with its options."""
+    """A name or a Python object, with its options. A secret among them is always held as a `Secret`."""
 
     target: Any
     options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", hide_secrets(self.options))
 
     @classmethod
     def parse(cls, given: Any) -> "Component":
@@ -31,6 +35,8 @@ class Component:
             return given
         options: dict[str, Any] = {}
         if isinstance(given, Mapping):
+            if is_reference(given):
+                raise ValueError("$env gives an option, and not a name")
             options = {str(key): decode(value) for key, value in given.items()}
             if "name" not in options:
                 raise ValueError("needs a name beside its options")
@@ -42,7 +48,7 @@ class Component:
     @classmethod
     def parse_nameless(cls, given: Any) -> "Component":
         """As `parse`, but options may come without a name. Then the target is None."""
-        if isinstance(given, Mapping) and "name" not in given:
+        if isinstance(given, Mapping) and "name" not in given and not is_reference(given):
             return cls(None, cls.parse({"name": "", **given}).options)
         return cls.parse(given)
 
@@ -73,6 +79,7 @@ class ProblemConfig(Options):
     """The settings that hold for any agent."""
 
     advice_on_unknown = "An option goes under its owner, as in agent.{0}, exploration.{0} or env.{0}."
+    reveals_secrets = False
 
     wrappers: list[Named] = Field([], description="Wrappers around the environment, innermost first.")
     eval_env: MaybeNamed | None = Field(
@@ -146,7 +153,7 @@ def merged_settings(
             data[key] = value
     for setting in listed_settings(settings):
         path, value = read_setting(setting)
-        data = with_value(data, path, value, setting)
+        data = with_value(data, path, value, ".".join(path))
     return _with_presets_budget(data)
 
 
@@ -184,6 +191,6 @@ def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:
     if entry is not None and not isinstance(entry, _NO_TARGETS):
         entry = {"name": entry}
     if entry is not None and not isinstance(entry, Mapping):
-        raise RlplugError(f"Cannot apply {setting!r}: {entry!r} has no options.")
+        raise RlplugError(f"Cannot apply {setting!r}: {hide_secrets(entry)!r} has no options.")
     entry = entry or {}
     return {**entry, path[0]: with_value(entry.get(path[0]), path[1:], value, setting)}

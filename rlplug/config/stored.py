@@ -1,10 +1,13 @@
 """A run's config as JSON values, from which its options come back with their types."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from rlplug.config.run import Component, RunConfig, object_name
-from rlplug.config.values import LeftOut, NotData, decode, encode
+from rlplug.config.secrets import OptionPath, Secret, hide_secrets, is_reference, map_values, with_variables
+from rlplug.config.text import LeftOut, Text
+from rlplug.config.values import NotData, decode, encode
 
 KINDS = {
     "env": "env",
@@ -20,16 +23,16 @@ KINDS = {
 
 
 def config_as_data(config: RunConfig) -> dict[str, Any]:
-    """A Python object is left out. As a name it reads "<MyEnv>", and as an option it is tagged."""
-    return {key: _entry(value) if key in KINDS else value for key, value in config}
+    """A secret becomes `{$env: NAME}`. A Python object is left out, and reads "<MyEnv>"."""
+    return {key: _entry(value, (key,)) if key in KINDS else value for key, value in config}
 
 
-def _entry(value: Any) -> Any:
+def _entry(value: Any, path: OptionPath) -> Any:
     if not isinstance(value, Component):
-        return value and [*map(_entry, value)]
+        return value and [_entry(item, (*path, index)) for index, item in enumerate(value)]
     target = value.target
     named = {} if target is None else {"name": target if isinstance(target, str) else _left_out(target)}
-    return named | {name: _option(option) for name, option in value.options.items()}
+    return named | {name: _option(option) for name, option in with_variables(value.options, path).items()}
 
 
 def _option(value: Any) -> Any:
@@ -43,8 +46,43 @@ def _left_out(target: Any) -> str:
     return f"<{object_name(target)}>"
 
 
+def upgrade_config(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A config of format 1 or 2 as it is stored today, and the secrets that it held, by their variables.
+
+    Those formats stored secrets, and passed on text within lists though it looked like a flag or a number.
+    """
+    secrets: dict[str, Any] = {}
+
+    def upgraded_value(value: Any, path: OptionPath) -> Any:
+        hidden = hide_secrets(str(value) if isinstance(value, Text) else value, path[1:])
+        if isinstance(hidden, Secret):
+            hidden = with_variables(hidden, path)
+            secrets[hidden.variable] = hidden.value
+            return hidden
+        is_nested = "reset_options" in path or type(path[-1]) is int
+        is_ambiguous = type(value) is str and re.fullmatch(r"\W*(\d[\d\W]*|false|no|off)\W*", value, re.I)
+        return Text(value) if is_ambiguous and is_nested and KINDS[path[0]] in ("env", "wrapper") else value
+
+    def upgraded_entry(entry: Any, path: OptionPath) -> Any:
+        if not isinstance(entry, dict):
+            return entry and [upgraded_entry(item, (*path, index)) for index, item in enumerate(entry)]
+        entry = dict(entry)
+        for name in entry.keys() - {"name"}:
+            option = decode(entry[name])
+            if (changed := map_values(upgraded_value, option, (*path, name))) is not option:
+                entry[name] = encode(changed)
+        return entry
+
+    return data | {key: upgraded_entry(data[key], (key,)) for key in KINDS if key in data}, secrets
+
+
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two stored configs, or parts of them, are the same. Here NaN equals NaN, and True is not 1."""
+    """Whether two stored configs, or parts of them, are the same.
+
+    Here NaN equals NaN, True is not 1, and one secret is as good as another.
+    """
+    if is_reference(first) and is_reference(second):
+        return first.get("$like") == second.get("$like")
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(same_data(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):

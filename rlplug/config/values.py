@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.config.secrets import Secret
+from rlplug.config.text import LeftOut, Text
 from rlplug.errors import RlplugError
 
 MAX_LISTED = 100_000
@@ -27,14 +29,6 @@ class NotData(Exception):
     """A value holds an object, which only code could rebuild."""
 
 
-class Text(str):
-    """Text that is meant as text, though it may read like a flag or a number."""
-
-
-class LeftOut(str):
-    """Stands for a Python object that a stored config could not hold. It reads as "<DataFrame>"."""
-
-
 def encode(value: Any, *, keep_arrays: bool = False) -> Any:
     """`value` as JSON values. With `keep_arrays`, arrays of numbers stay arrays, and are copied."""
 
@@ -46,7 +40,7 @@ def encode(value: Any, *, keep_arrays: bool = False) -> Any:
         return value
     if kind is list:
         return each(value)
-    if kind is dict and all(type(key) is str and not key.startswith("$") for key in value):
+    if kind is dict and all(type(key) is str and key not in _READERS for key in value):
         return dict(zip(value, each(value.values())))
     if kind in (dict, OrderedDict, Counter):
         return {f"${kind.__name__}": [*map(each, value.items())]}
@@ -80,6 +74,8 @@ def _encode_array(value: Any, keep_arrays: bool) -> Any:
 
 def _encode_single(value: Any) -> Any:
     kind = type(value)
+    if kind is Secret:  # it is decoded as this plain mapping, so a decoded config never holds its value
+        return value.as_data()
     if kind in (Text, LeftOut):
         return {"$text" if kind is Text else "$object": str(value)}
     if issubclass(kind, PurePath):

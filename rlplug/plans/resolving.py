@@ -1,6 +1,5 @@
 """Turns the name of an agent, a strategy or an observer, or the object in its place, into a checked class."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from rlplug.contracts.agent import Agent
 from rlplug.contracts.baselines import baseline
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.observer import Observer
+from rlplug.envs.signatures import signature
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 
@@ -55,7 +55,7 @@ def resolve(kind: str, target: Any) -> Resolved:
         raise RlplugError(f"{origin} has a Config that does not extend the Config of its base.")
     arguments = ["config"] if kind == "observer" else ["task", "config"]
     try:
-        inspect.signature(cls).bind(*arguments)
+        signature(cls).bind(*arguments)
     except TypeError:
         listed = ", ".join(arguments)
         raise RlplugError(
