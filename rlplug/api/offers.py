@@ -11,6 +11,7 @@ Sources = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 def use_plugins(plugins: Sources) -> list[str]:
     sources = [str(source) for source in ([plugins] if isinstance(plugins, str | PathLike) else plugins)]
+    catalog().plugins.reload_edited()
     for source in sources:
         catalog().plugins.add_source(source)
     return sources

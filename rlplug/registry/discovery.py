@@ -2,11 +2,13 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import entry_points
@@ -46,6 +48,7 @@ class Plugins:
         self.started_at = time.time()
         self.imported_at: dict[str, float] = {}
         """For the files that `add_source` has imported."""
+        self._user_modules = _UserModules()
         self.disabled: list[str] = []
         self._offered: dict[str, list[Entry]] = {}
         """Each plugin's entries before any wrapper has seen them."""
@@ -61,8 +64,29 @@ class Plugins:
 
     def add_source(self, source: str | Path) -> None:
         """Import a Python file or a module. Its own exceptions keep their traceback."""
+        self.reload_edited()
+        self._add_source(str(source))
+
+    def reload_edited(self) -> None:
+        """Import the user's plugins anew if one was edited, so that this process runs what a new worker would."""
+        if not self._user_modules.were_edited():
+            return
+        for name in self.loaded.keys() - self.installed:
+            self.manager.unregister(name=name)
+            del self.loaded[name], self._offered[name]
+        self._apply_wrappers()
+        self._user_modules.forget()
+        self.sources = [path for path in self.sources if not path.endswith(".py") or Path(path).is_file()]
+        for source in self.sources:
+            self._add_source(source)
+        self._user_modules.mark_current()  # not before, so that a file which raises is tried again
+
+    def _add_source(self, source: str) -> None:
         known, now = set(sys.modules), time.time()
-        module = _import(str(source))
+        try:
+            module = _import(source)
+        finally:
+            self._user_modules.watch(source, known)
         files = [
             vars(sys.modules[name]).get("__file__")
             for name in sys.modules.keys() - known
@@ -70,12 +94,13 @@ class Plugins:
         ]
         self.imported_at |= dict.fromkeys(filter(None, files), now)
         if not self.manager.is_registered(module):
-            name = module.__name__ if module.__name__ not in self.loaded else str(source)
-            plugin = self._add(Plugin(name, str(source)), lambda: module)
+            name = module.__name__ if module.__name__ not in self.loaded else source
+            plugin = self._add(Plugin(name, source), lambda: module)
             if plugin.failure:
                 del self.loaded[name]
                 raise RlplugError(f"The plugin {source} failed: {plugin.failure}")
-            self.sources.append(str(module.__file__) if str(source).endswith(".py") else str(source))
+            if (stored := str(module.__file__) if source.endswith(".py") else source) not in self.sources:
+                self.sources.append(stored)
 
     def _add(self, plugin: Plugin, load: Callable[[], Any]) -> Plugin:
         self.loaded[plugin.name] = plugin
@@ -163,6 +188,46 @@ class Plugins:
                         entries.append(next(same, brought))
         for name in self._offered:
             self.loaded[name].entries = [entry for entry in entries if entry.plugin == name]
+
+
+class _UserModules:
+    """The user's plugin files, and the modules beside them that they import, with the source that was imported."""
+
+    def __init__(self) -> None:
+        self._imported: dict[str, tuple[Path, bytes]] = {}
+        self._are_forgotten = False
+
+    def watch(self, source: str, known: set[str]) -> None:
+        """Note what importing `source` has added to the modules that were `known`."""
+        own_file = Path(source).expanduser().resolve() if source.endswith(".py") else None
+        folder = own_file.parent if own_file else Path.cwd()
+        for name, module in [*sys.modules.items()]:
+            file, package = inspect.getattr_static(module, "__file__", None), name.partition(".")[0]
+            if not isinstance(file, str) or name in self._imported or name == "__main__":
+                continue
+            is_neighbour = package not in known and (
+                Path(file) == folder / f"{package}.py" or Path(file).is_relative_to(folder / package)
+            )
+            if file.endswith(".py") and (is_neighbour or file == str(own_file)):
+                self._imported[name] = Path(file), Path(file).read_bytes()
+
+    def were_edited(self) -> bool:
+        files = self._imported.values()
+        return self._are_forgotten or any(path.is_file() and path.read_bytes() != old for path, old in files)
+
+    def forget(self) -> None:
+        """Let the next import read each of them again."""
+        packages = {name.partition(".")[0] for name in self._imported}
+        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+            del sys.modules[name]
+        for path, _ in self._imported.values():
+            with suppress(OSError):  # Python's bytecode would hide an edit of equal length in the same second
+                Path(importlib.util.cache_from_source(str(path))).unlink()
+        importlib.invalidate_caches()
+        self._imported, self._are_forgotten = {}, True
+
+    def mark_current(self) -> None:
+        self._are_forgotten = False
 
 
 def _is_wrapper(implementation: pluggy.HookImpl) -> bool:
