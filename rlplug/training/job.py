@@ -78,7 +78,12 @@ class Job:
             self._tell_end("interrupted")
             raise
         run = self._as_run()
+        known = len(session.observers.failures)
         session.observers.tell("end", run.summary)
+        if late := session.observers.failures[known:]:
+            run.summary["notes"] += late
+            if saver:
+                saver.write_summary(run.summary)
         if session.watchdog.stop_asked_at is not None:
             raise Interrupted(run)
         return run

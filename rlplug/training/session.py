@@ -61,7 +61,14 @@ class Session(Tally):
         seen = self.state.curve.get("observations") if self.state else None
         self.observations = ObservationWatch(problem, Sightings(**seen) if seen else None)
         self.watches_observations = self.observations.is_undecided
-        self.observers = Observers(plan, agent, self.curve, self.step, given.progress)
+        self.observers = Observers(
+            plan,
+            agent,
+            self.curve,
+            self.step,
+            given.progress,
+            lambda: self.watchdog.stop_asked_at is not None,
+        )
         self.watchdog = Watchdog(self, given.stall_seconds, given.owns_process)
         self._guard = DivergenceGuard(
             agent, problem.model, self._resume.first_value if self._resume else None

@@ -30,7 +30,7 @@ def nothing_leaves_the_test(monkeypatch, tmp_path):
 
 
 class Worded(Scripted):
-    def __init__(self, fails_at=None):
+    def __init__(self, fails_at=None, api_key=None):
         super().__init__(script=lambda env, action: {"info": {"end": "50% (or ../so)"}})
         self.fails_at = fails_at
 
@@ -41,6 +41,11 @@ class Worded(Scripted):
 
 
 SETTINGS = {"env": Worded, "agent": "tabular-q", "steps": 200, "info": ["end"], "eval_every": 100}
+KEYED = {"name": Worded, "api_key": "hunter2"}
+
+
+def files_with(secret):
+    return [file for file in Path().rglob("*") if file.is_file() and secret in file.read_bytes()]
 
 
 def curve(run, name):
@@ -75,7 +80,8 @@ def test_mlflow_gets_one_run_across_a_resume_and_hears_of_a_failure(tmp_path):
         assert sorted((point.step, point.value) for point in history) == curve(run, name)
     assert [value for name, value in stored.data.metrics.items() if name.startswith("info/end")] == [1]
     fail_at_once(settings, "again")
-    rlplug.train(**settings | {"steps": 5}, out="again")
+    rlplug.train(**settings | {"steps": 5, "env": KEYED}, out="again")
+    assert not files_with(b"hunter2")
     entries = [(found.info.status, found.data.params["steps"]) for found in client.search_runs(experiment)]
     assert sorted(entries) == [("FAILED", "200"), ("FINISHED", "200"), ("FINISHED", "5")]
     assert mlflow.active_run() is None
@@ -92,6 +98,7 @@ def test_a_silent_mlflow_server_costs_no_run_and_its_password_reaches_no_file(mo
             run = rlplug.train(**SETTINGS, observers=[{"name": "mlflow", "tracking_uri": uri}], out="run")
     assert run.summary["status"] == "finished"
     assert [note for note in rlplug.load("run").summary["notes"] if "mlflow was slow" in note]
+    assert not files_with(b"hunter2")
 
 
 def test_an_error_that_quotes_a_password_is_noted_without_it():
@@ -144,9 +151,10 @@ def test_wandb_gets_the_config_the_curves_and_the_summary():
     try:
         fail_at_once(settings, "run")
         failed = Path("run/wandb-run-id.txt").read_text()
-        run = rlplug.train(**settings, out="run")
+        run = rlplug.train(**settings | {"env": KEYED}, out="run")
     finally:
         wandb.teardown()
+    assert not files_with(b"hunter2")
     assert not run.summary["notes"]
     [file] = [file for file in Path("run/wandb").glob("offline-run-*/*.wandb") if failed not in file.name]
     records = [*wandb_records(file)]
