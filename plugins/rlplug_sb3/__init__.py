@@ -28,7 +28,7 @@ _PUBLIC = {"Sb3Agent": "agent", "as_sb3": "bridges", "from_sb3": "bridges"}
 def rlplug_agents() -> dict[str, Offer]:
     groups = [("algorithms", _CORE, None), ("contrib", _CONTRIB, {"sb3_contrib": "sb3-contrib"})]
     return {
-        f"sb3-{name}": Offer(f"{__name__}.{module}:{cls}", summary, requires)
+        f"sb3-{name}": Offer(f"{__name__}.{module}:{cls}", summary, requires, automatic=False)
         for module, group, requires in groups
         for name, (cls, summary) in group.items()
     }

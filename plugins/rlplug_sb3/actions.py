@@ -1,4 +1,4 @@
-"""Presents any task's actions in a form that SB3 takes. What it takes well already is left as it is."""
+"""Adapts any action space to one that SB3 supports. A space that it supports well is left as it is."""
 
 from abc import ABC, abstractmethod
 from itertools import pairwise
@@ -9,37 +9,37 @@ from gymnasium import spaces
 
 from rlplug import Task
 
-Wanted = Literal["any", "finite", "enumerated", "continuous"]
+ActionKind = Literal["any", "finite", "enumerated", "continuous"]
 
-# A fresh Gaussian policy draws around zero with a deviation of one, which covers ranges of this reach.
-_LEAST_REACH, _MOST_REACH = 0.25, 5.0
-_STANDS_FOR_NO_BOUND = 1e6
+# A fresh Gaussian policy draws around zero with a deviation of one, which covers ranges of this magnitude.
+_MIN_MAGNITUDE, _MAX_MAGNITUDE = 0.25, 5.0
+_UNBOUNDED = 1e6
 
 
-def why_actions_do_not_fit(task: Task, wanted: Wanted, uses_masks: bool) -> str | None:
+def unsupported_actions(task: Task, kind: ActionKind, uses_masks: bool) -> str | None:
     coder, space = task.actions, task.action_space
-    if wanted == "enumerated" or (wanted == "finite" and coder.count is None):
+    if kind == "enumerated" or (kind == "finite" and coder.count is None):
         return coder.why_not_enumerable()
-    if coder.count is not None and wanted != "continuous":
-        return coder.why_not_enumerable() if _must_list(task, uses_masks) else None
+    if coder.count is not None and kind != "continuous":
+        return coder.why_not_enumerable() if _needs_joint_mask(task, uses_masks) else None
     if reason := coder.why_not_encodable():
         return reason
     if not any(isinstance(leaf.space, spaces.Box) for leaf in coder.leaves):
         return f"it needs continuous actions, and these are {space}"
     if not coder.n_numbers and not coder.sizes:
         return f"there is nothing to choose in {space}"
-    # A Gaussian policy never looks at how far away a finite bound is, and a stored run has lived with its own.
+    # A Gaussian policy never looks at how far away a finite bound is, and a stored run keeps its bounds.
     finite = all(leaf.space.is_bounded() for leaf in coder.leaves if isinstance(leaf.space, spaces.Box))
-    return None if finite and (wanted == "any" or task.stored_format) else coder.why_not_bounded()
+    return None if finite and (kind == "any" or task.stored_format) else coder.why_not_bounded()
 
 
-def _must_list(task: Task, uses_masks: bool) -> bool:
-    """Masks over whole actions may rule out any combination, which no flags of the entries can say."""
+def _needs_joint_mask(task: Task, uses_masks: bool) -> bool:
+    """A mask over joint actions may rule out any combination, which masks for each dimension cannot express."""
     return uses_masks and task.masked and not task.masked_by_entry
 
 
-class Actions(ABC):
-    """A translation: the `space` that SB3 chooses from, and each of its choices as the environment's action."""
+class ActionAdapter(ABC):
+    """Converts between the environment's actions and those of the `space` that SB3 sees."""
 
     space: Any
 
@@ -47,19 +47,19 @@ class Actions(ABC):
         self._coder = task.actions
 
     @abstractmethod
-    def decode(self, chosen: Any) -> Any: ...
+    def decode(self, sb3_action: Any) -> Any: ...
 
     @abstractmethod
     def encode(self, action: Any) -> Any:
-        """A choice that `decode` turns into `action`."""
+        """Gives an action of SB3's that `decode` turns into `action`."""
 
-    def flags(self, mask: np.ndarray | None) -> np.ndarray:
-        """A mask from the core, as sb3-contrib takes it for `space`."""
+    def action_masks(self, mask: np.ndarray | None) -> np.ndarray:
+        """Converts a mask to the form that sb3-contrib takes for `space`."""
         return self._coder.entry_flags(mask)
 
 
-class _Listed(Actions):
-    """Every action has a number."""
+class DiscreteActions(ActionAdapter):
+    """SB3 sees a Discrete space, with an index for each joint action."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -68,17 +68,17 @@ class _Listed(Actions):
     def encode(self, action: Any) -> Any:
         return self._coder.index(action)
 
-    def decode(self, chosen: Any) -> Any:
-        return self._coder.action(chosen.item())
+    def decode(self, sb3_action: Any) -> Any:
+        return self._coder.action(sb3_action.item())
 
-    def flags(self, mask: np.ndarray | None) -> np.ndarray:
+    def action_masks(self, mask: np.ndarray | None) -> np.ndarray:
         if mask is None:
             return np.ones(self.space.n, np.bool_)
         return self._coder.action_flags(mask) if self._coder.is_by_entry(mask) else mask
 
 
-class _Entries(Actions):
-    """Each discrete entry is chosen by itself."""
+class MultiDiscreteActions(ActionAdapter):
+    """SB3 chooses each discrete dimension separately."""
 
     def __init__(self, task: Task, multi_binary: bool) -> None:
         super().__init__(task)
@@ -89,27 +89,27 @@ class _Entries(Actions):
     def encode(self, action: Any) -> Any:
         return self._coder.entries(action)
 
-    def decode(self, chosen: Any) -> Any:
-        return self._coder.compose(chosen)
+    def decode(self, sb3_action: Any) -> Any:
+        return self._coder.compose(sb3_action)
 
 
-class _Numbers(Actions):
-    """One Box: the action's numbers, and then what decides its entries.
+class BoxActions(ActionAdapter):
+    """SB3 sees one Box, with the continuous dimensions first and then those that decide the discrete ones.
 
-    A choice among levels takes a score for each, and the highest wins. An entry of a Box, whose levels are
-    in order, takes one number, which is rounded.
+    A categorical dimension takes a score for each category, and the highest wins. A dimension of an integer
+    Box takes one value, which is rounded.
     """
 
     def __init__(self, task: Task, *, scales_itself: bool) -> None:
         super().__init__(task)
         coder = self._coder
         low, high = coder.low, coder.high
-        reach = np.maximum(-low, high)
-        suits = (low <= 0) & (high >= 0) & (reach >= _LEAST_REACH) & (reach <= _MOST_REACH)
-        boundless = (np.minimum(-low, high) >= _STANDS_FOR_NO_BOUND) | (reach >= 1e15)
+        magnitude = np.maximum(-low, high)
+        suits = (low <= 0) & (high >= 0) & (magnitude >= _MIN_MAGNITUDE) & (magnitude <= _MAX_MAGNITUDE)
+        unbounded = (np.minimum(-low, high) >= _UNBOUNDED) | (magnitude >= 1e15)
         # SB3 computes in float32, in which a narrow range far from zero has too few values.
-        resolved = high / 2 - low / 2 > 1e-4 * reach
-        kept = resolved if scales_itself else suits | boundless
+        resolved = high / 2 - low / 2 > 1e-4 * magnitude
+        kept = resolved if scales_itself else suits | unbounded
         self._middle = np.where(kept, 0, low / 2 + high / 2)
         self._radius = np.where(kept, 1, high / 2 - low / 2)
 
@@ -132,51 +132,28 @@ class _Numbers(Actions):
     def encode(self, action: Any) -> Any:
         coder = self._coder
         scores = [
-            [(2 * level + 1) / size - 1] if ordered else (np.arange(size) == level) - 0.5
-            for level, size, ordered in zip(coder.entries(action), coder.sizes, self._ordered)
+            [(2 * category + 1) / size - 1] if ordered else (np.arange(size) == category) - 0.5
+            for category, size, ordered in zip(coder.entries(action), coder.sizes, self._ordered)
         ]
         return np.concatenate([(coder.values(action) - self._middle) / self._radius, *scores])
 
-    def decode(self, chosen: Any) -> Any:
+    def decode(self, sb3_action: Any) -> Any:
         entries = [
-            np.minimum(np.maximum((chosen[start] + 1) / 2 * size, 0), size - 1).astype(np.int64)
+            np.minimum(np.maximum((sb3_action[start] + 1) / 2 * size, 0), size - 1).astype(np.int64)
             if ordered
-            else chosen[start:end].argmax()
+            else sb3_action[start:end].argmax()
             for (start, end), size, ordered in zip(pairwise(self._edges), self._coder.sizes, self._ordered)
         ]
-        return self._coder.from_values(entries, self._middle + self._radius * chosen[: self._edges[0]])
+        return self._coder.from_values(entries, self._middle + self._radius * sb3_action[: self._edges[0]])
 
 
-class _Unscaled(Actions):
-    """A Box as it is."""
-
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        self.space = spaces.flatten_space(task.action_space)
-
-    def encode(self, action: Any) -> Any:
-        return spaces.flatten(self._coder.space, action)
-
-    def decode(self, chosen: Any) -> Any:
-        return spaces.unflatten(self._coder.space, chosen)
-
-
-def actions_for(task: Task, wanted: Wanted, *, uses_masks: bool, multi_binary: bool) -> Actions:
-    if task.actions.count is None or wanted == "continuous":
-        return _Numbers(task, scales_itself=wanted == "continuous")
+def action_adapter(task: Task, kind: ActionKind, *, uses_masks: bool, multi_binary: bool) -> ActionAdapter:
+    if task.actions.count is None or kind == "continuous":
+        return BoxActions(task, scales_itself=kind == "continuous")
     if (
-        wanted == "enumerated"
+        kind == "enumerated"
         or isinstance(task.action_space, spaces.Discrete)
-        or _must_list(task, uses_masks)
+        or _needs_joint_mask(task, uses_masks)
     ):
-        return _Listed(task)
-    return _Entries(task, multi_binary)
-
-
-def first_edition_actions(task: Task, wanted: Wanted, *, uses_masks: bool, multi_binary: bool) -> Actions:
-    """The translation of stored runs that name no edition."""
-    if task.actions.count is None:
-        return _Unscaled(task)
-    if uses_masks and task.masked:
-        return _Listed(task)
-    return actions_for(task, wanted, uses_masks=uses_masks, multi_binary=multi_binary)
+        return DiscreteActions(task)
+    return MultiDiscreteActions(task, multi_binary)

@@ -1,5 +1,6 @@
-"""The adapter that makes an agent of an SB3 algorithm."""
+"""The base classes that make an rlplug agent of an SB3 algorithm."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,78 +11,50 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.preprocessing import is_image_space
 
-from rlplug import Agent, RlplugError, Task, Training
-from rlplug_sb3 import warm_start
-from rlplug_sb3.actions import Wanted, actions_for, first_edition_actions, why_actions_do_not_fit
-from rlplug_sb3.hardware import fitting_threads, is_present
-from rlplug_sb3.logger import CurveLogger
-from rlplug_sb3.observations import Needs, first_edition_observations, observations_for
+from rlplug import Agent, Demonstration, RlplugError, Task, Training
+from rlplug_sb3.actions import ActionKind, unsupported_actions
+from rlplug_sb3.callbacks import HerWarmUpCallback, MetricLogger, StopTraining, SyncCallback
+from rlplug_sb3.hardware import device_exists, limited_threads
+from rlplug_sb3.imitation import BehaviourCloning, cloning_data
+from rlplug_sb3.migrations import ADAPTERS, migrate_state
+from rlplug_sb3.observations import PolicyInputs, observation_adapter
 from rlplug_sb3.options import (
-    OWN_EXPLORATION,
+    EPSILON_OPTIONS,
     Normalize,
     check_policy_kwargs,
     config_for,
     constructor_arguments,
     uses_her,
 )
-from rlplug_sb3.replay import bytes_per_step, replay_state, restore_replay, shallow_copy
-from rlplug_sb3.sampling import Policy, episode_policy, has_distribution
-from rlplug_sb3.state import model_state, restore_model
+from rlplug_sb3.policies import Policy, actor_of, episode_policy, has_distribution, q_tensor
+from rlplug_sb3.state import (
+    bytes_per_step,
+    model_state,
+    replay_state,
+    restore_model,
+    restore_replay,
+    shallow_copy,
+)
 from rlplug_sb3.traced import traced_predict
-from rlplug_sb3.vector import NormalizedVecEnv, RecordedVecEnv
+from rlplug_sb3.vec_env import NormalizedVecEnv, TrainingVecEnv
 
-# Weights make sense only under the translation of spaces that they were trained with, so a run keeps its own.
-_EDITIONS = {1: (first_edition_observations, first_edition_actions), 2: (observations_for, actions_for)}
 _GOALS = ("achieved_goal", "desired_goal")
-
-
-class _Stop(Exception):
-    """Leaves SB3's loop at the start of a rollout."""
-
-
-class _Sync(BaseCallback):
-    """A rollout's start is where the model is consistent: `on_step` comes before a transition is stored."""
-
-    def __init__(self, training: Training) -> None:
-        super().__init__()
-        self._training = training
-
-    def _on_rollout_start(self) -> None:
-        if not self._training.sync():
-            raise _Stop
-
-    def _on_step(self) -> bool:
-        return True
-
-
-class _WaitForAnEpisode(BaseCallback):
-    """HER samples only from whole episodes, so its warm-up lasts until there is one."""
-
-    has_one = False
-
-    def _on_rollout_end(self) -> None:
-        model: Any = self.model
-        self.has_one = self.has_one or bool(model.replay_buffer.ep_length[: model.replay_buffer.size()].any())
-        if not self.has_one:
-            model.learning_starts = max(model.learning_starts, model.num_timesteps)
-
-    def _on_step(self) -> bool:
-        return True
+_WARM_EPSILON = 0.1
 
 
 class Sb3Agent(Agent):
-    """Subclass it, and set `algorithm` to an SB3-compatible class. Its constructor gives the options."""
+    """An agent that trains an SB3 model. A subclass sets `algorithm`, whose constructor gives the options."""
 
     step_sizes = ("learning_rate", "clip_range", "clip_range_vf")
     takes_entry_masks = True
     inherited_options = ("policy", "policy_kwargs", "normalize", "use_sde")
-    warm_options = warm_start.OPTIONS
-    take_over, imitate = warm_start.take_over, warm_start.imitate
+    warm_options = {"learning_rate": 1e-4}
+    migrate_state = staticmethod(migrate_state)
     algorithm: ClassVar[Any]
-    actions: ClassVar[Wanted] = "any"
-    """What the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""
+    actions: ClassVar[ActionKind] = "any"
+    """The actions that the algorithm takes: any, finite, enumerated (Discrete only) or continuous."""
     takes_multi_spaces: ClassVar[bool] = True
-    """False if it fails on MultiDiscrete observations or MultiBinary actions, which are then translated."""
+    """False if it fails on MultiDiscrete observations or MultiBinary actions, which are then adapted."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -91,11 +64,11 @@ class Sb3Agent(Agent):
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
         reason = (
-            why_actions_do_not_fit(task, cls.actions, cls.uses_masks) or task.observations.why_not_encodable()
+            unsupported_actions(task, cls.actions, cls.uses_masks) or task.observations.why_not_encodable()
         )
         if not reason and uses_her(config):
-            observations = observations_for(task, cls._needs(config))
-            if not all(map(observations.leaves_alone, _GOALS)):
+            observations = observation_adapter(task, cls._policy_inputs(config))
+            if not all(map(observations.keeps_key, _GOALS)):
                 return (
                     "HerReplayBuffer needs MultiInputPolicy, and a flat Dict observation with achieved_goal and "
                     f"desired_goal, each a vector or a choice from zero. This one is {task.observation_space}"
@@ -103,11 +76,11 @@ class Sb3Agent(Agent):
         return reason
 
     @classmethod
-    def _needs(cls, config: Any) -> Needs:
+    def _policy_inputs(cls, config: Any) -> PolicyInputs:
         policies = [config.policy] if config.policy else cls.algorithm.policy_aliases
         given = getattr(config, "policy_kwargs", None) or {}
         extractor = given.get("features_extractor_class")  # SB3's own are kept by name
-        return Needs(
+        return PolicyInputs(
             multi_discrete=cls.takes_multi_spaces,
             dicts=any(name.startswith("MultiInput") for name in policies)
             and extractor not in ("FlattenExtractor", "NatureCNN"),
@@ -119,23 +92,23 @@ class Sb3Agent(Agent):
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)
         if task.explorer and (
-            own := [name for name in OWN_EXPLORATION if getattr(config, name, None) is not None]
+            own := [name for name in EPSILON_OPTIONS if getattr(config, name, None) is not None]
         ):
             raise RlplugError(
                 f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
         self._first_budget = task.steps
         self.lessons: dict[str, Any] | None = None
-        """What an off-policy model is held to for a while after imitating."""
+        """The data of the behaviour cloning loss that an off-policy model keeps for a while after imitating."""
         self._loaded: dict[str, Any] | None = None
         """A loaded state, until `learn` has made room for its replay."""
-        self._translate(max(_EDITIONS))
+        self._adapt_spaces(max(ADAPTERS))
 
-    def _translate(self, edition: int) -> None:
-        """Choose how SB3 sees the spaces, and build a model that can act."""
-        observations, actions = _EDITIONS[edition]
+    def _adapt_spaces(self, edition: int) -> None:
+        """Choose the adapters of the spaces, and build a model that can act."""
+        observations, actions = ADAPTERS[edition]
         self._edition = edition
-        self._observations = observations(self.task, self._needs(self.config))
+        self._observations = observations(self.task, self._policy_inputs(self.config))
         self._actions = actions(
             self.task, self.actions, uses_masks=self.uses_masks, multi_binary=self.takes_multi_spaces
         )
@@ -146,19 +119,30 @@ class Sb3Agent(Agent):
         arguments = constructor_arguments(config, self.task.steps, self._actions.space.shape)
         if "buffer_size" in arguments:
             arguments["buffer_size"] = replay_size
-        self._env = RecordedVecEnv(self.task, config.n_envs, self._observations, self._actions)
+        self._env = TrainingVecEnv(self.task, config.n_envs, self._observations, self._actions)
         policy = self._policy_name()
         check_policy_kwargs(self.algorithm.policy_aliases[policy], arguments.get("policy_kwargs") or {})
         if self._observations.float_pixels:
             arguments["policy_kwargs"] = {**(arguments.get("policy_kwargs") or {}), "normalize_images": False}
-        if not is_present(arguments.get("device", "auto")):
+        if not device_exists(arguments.get("device", "auto")):
             arguments["device"] = "cpu"  # so that a run from a GPU opens anywhere
+        seed = self.task.seed if self.task.seeds_globals else None  # SB3 seeds the global generators with it
         try:
-            self.model = self.algorithm(policy, self._normalized(self._env), seed=self.task.seed, **arguments)
+            self.model = self.algorithm(policy, self._normalized(self._env), seed=seed, **arguments)
         except (AssertionError, KeyError, ValueError, TypeError, MemoryError) as error:  # SB3's bad options
             raise RlplugError(f"{self.algorithm.__name__} refuses its options: {error}") from error
+        if seed is None:
+            self._seed(self.task.seed)
         self.model.set_logger(Logger(None, []))  # the default one leaves a folder behind
-        self._first_epsilon = getattr(self.model, "exploration_schedule", None)
+        self._epsilon_schedule = getattr(self.model, "exploration_schedule", None)
+
+    def _seed(self, seed: int) -> None:
+        """Seed the model as SB3 does, but leave the global generators alone if other threads use them."""
+        if self.task.seeds_globals:
+            self.model.set_random_seed(seed)
+        else:
+            self.model.action_space.seed(seed)
+            self._env.seed(seed)
 
     def _policy_name(self) -> str:
         known, family = self.algorithm.policy_aliases, self._observations.policy_family
@@ -171,7 +155,7 @@ class Sb3Agent(Agent):
             )
         return name
 
-    def _normalized(self, env: RecordedVecEnv) -> Any:
+    def _normalized(self, env: TrainingVecEnv) -> Any:
         if not self.config.normalize:
             return env
         options = dict(
@@ -188,34 +172,34 @@ class Sb3Agent(Agent):
 
     def learn(self, training: Training) -> None:
         config = self.config
-        if not is_present(device := getattr(config, "device", "auto")) and training.step == 0:
+        if not device_exists(device := getattr(config, "device", "auto")) and training.step == 0:
             raise RlplugError(f"device = {device!r}, but torch finds no such device. Use auto or cpu.")
         # A checkpoint may be taken whenever an environment is called, so none is until the model is whole.
-        copies = training.copies(self.n_envs, subprocesses=self.subprocesses)
-        if uses_her(config) and not copies.envs[0].has_wrapper_attr("compute_reward"):
+        parallel = training.copies(self.n_envs, subprocesses=self.subprocesses)
+        if uses_her(config) and not parallel.envs[0].has_wrapper_attr("compute_reward"):
             raise RlplugError(
                 "HerReplayBuffer needs the environment's method compute_reward(achieved_goal, desired_goal, info)."
             )
         # Built afresh, because that seeds the global generators just as in plain SB3, and sizes the replay.
         self._build(self._replay_size(training.step))
-        model, self._env.copies = self.model, copies
+        model, self._env.parallel = self.model, parallel
         if self._loaded:
             self._restore_for_training(self._loaded)
         self._prepare()
         if self.task.is_warm:
-            warm_start.prepare(self)
-        callbacks: list[BaseCallback] = [_Sync(training)]
+            self._prepare_warm_start()
+        callbacks: list[BaseCallback] = [SyncCallback(training)]
         if isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
-            callbacks.append(_WaitForAnEpisode())
-        model.set_logger(CurveLogger(self.task))
+            callbacks.append(HerWarmUpCallback())
+        model.set_logger(MetricLogger(self))
         try:
-            with fitting_threads(model):
+            with limited_threads(model):
                 model.learn(
                     self.task.steps - training.step,
                     callbacks if len(callbacks) > 1 else callbacks[0],
                     reset_num_timesteps=not training.step,
                 )
-        except _Stop:
+        except StopTraining:
             pass
         except ValueError as error:
             if "to satisfy the constraint" not in str(error):  # torch's words for a distribution of NaNs
@@ -226,10 +210,29 @@ class Sb3Agent(Agent):
             ) from None
 
     def _prepare(self) -> None:
-        """Called when the model is ready to learn."""
+        """A subclass may change the model here, when it is ready to learn."""
+
+    def _prepare_warm_start(self) -> None:
+        """A run with an `init` explores little, has no random warm-up, and keeps its cloning loss while that lasts."""
+        model = self.model
+        if self._epsilon_schedule and self.config.exploration_initial_eps is None:
+            schedule = model.exploration_schedule
+            model.exploration_schedule = lambda remaining: min(schedule(remaining), _WARM_EPSILON)
+            model.exploration_rate = min(model.exploration_rate, _WARM_EPSILON)
+        if sample := getattr(model, "_sample_action", None):
+            model._sample_action = lambda learning_starts, *others: sample(0, *others)
+
+        def add_cloning_gradients(*_: Any) -> None:
+            if self.lessons and not BehaviourCloning(model, self.lessons, self.rng).add_gradients(
+                self._first_budget
+            ):
+                self.lessons = None
+
+        if self.lessons:
+            actor_of(model).optimizer.register_step_pre_hook(add_cloning_gradients)
 
     def _replay_size(self, step: int) -> int:
-        """No more than the run can fill, with room for SB3's last rollout to overshoot."""
+        """Gives a size that is no more than the run can fill, with room for SB3's last rollout to overshoot."""
         config, buffer = self.config, getattr(self.model, "replay_buffer", None)
         if buffer is None:
             return 0
@@ -245,11 +248,11 @@ class Sb3Agent(Agent):
         restore_model(model, state)
         if "resume" in state:
             restore_replay(model.replay_buffer, state["resume"])
-        model.set_random_seed(int(self.rng.integers(2**31)))  # else the first episodes would come again
-        if schedule := self._first_epsilon:
+        self._seed(int(self.rng.integers(2**31)))  # else the first episodes would come again
+        if schedule := self._epsilon_schedule:
             # SB3 counts in shares of the budget, and a longer budget must not make it explore again.
-            stretch = self.task.steps / self._first_budget
-            model.exploration_schedule = lambda remaining: schedule(1 - (1 - remaining) * stretch)
+            ratio = self.task.steps / self._first_budget
+            model.exploration_schedule = lambda remaining: schedule(1 - (1 - remaining) * ratio)
             model.exploration_rate = schedule(1 - model.num_timesteps / self._first_budget)
         self._loaded = None
 
@@ -261,19 +264,19 @@ class Sb3Agent(Agent):
         self.model.policy.set_training_mode(False)
         return self.model.policy.obs_to_tensor(self._inputs(obs))[0]
 
-    def _predict(self, obs: Any, mask: Any, memory: Any, deterministic: bool) -> tuple[Any, Any]:
-        """The action, and a recurrent policy's next memory."""
+    def _predict(self, obs: Any, mask: Any, state: Any, deterministic: bool) -> tuple[Any, Any]:
+        """Gives the action, and a recurrent policy's next state."""
         masks = {}
         if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
-            masks["action_masks"] = self._actions.flags(legal)
-        chosen, memory = self.model.predict(self._inputs(obs), memory, deterministic=deterministic, **masks)
-        return self._actions.decode(chosen[0]), memory
+            masks["action_masks"] = self._actions.action_masks(legal)
+        chosen, state = self.model.predict(self._inputs(obs), state, deterministic=deterministic, **masks)
+        return self._actions.decode(chosen[0]), state
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self._predict(obs, mask, None, True)[0]
 
     def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
-        flags = self._actions.flags(mask) if self.uses_masks and mask is not None else None
+        flags = self._actions.action_masks(mask) if self.uses_masks and mask is not None else None
         return self._actions.decode(traced_predict(self.model, self._inputs(obs), flags, graph))
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
@@ -290,13 +293,15 @@ class Sb3Agent(Agent):
         with torch.no_grad():
             if hasattr(policy, "critic_target"):
                 tensor = self._tensor(obs)
-                return self._in_rewards(policy.critic(tensor, policy.actor._predict(tensor, True))[0].mean())
+                return self._unnormalized(
+                    policy.critic(tensor, policy.actor._predict(tensor, True))[0].mean()
+                )
             if hasattr(policy, "predict_values") and not hasattr(policy, "lstm_actor"):
-                return self._in_rewards(policy.predict_values(self._tensor(obs)))
+                return self._unnormalized(policy.predict_values(self._tensor(obs)))
         return None
 
-    def _in_rewards(self, value: Any) -> float:
-        """A value in the environment's units, which `normalize` has scaled."""
+    def _unnormalized(self, value: Any) -> float:
+        """Converts a value that `normalize` has scaled back to the units of the rewards."""
         normalizer = self.model.get_vec_normalize_env()
         return float(normalizer.unnormalize_reward(float(value)) if normalizer else value)
 
@@ -313,28 +318,41 @@ class Sb3Agent(Agent):
         return state if buffer is None else {**state, "resume": replay_state(buffer)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if (edition := state.get("edition", 1)) != self._edition:
-            self._translate(edition)
+        if state["edition"] != self._edition:
+            self._adapt_spaces(state["edition"])
         self._loaded, self._first_budget = state, state["first_budget"]
         self.lessons = state.get("lessons", {}).get("resume")
         restore_model(self.model, state)
 
+    def take_over(self, state: dict[str, Any]) -> None:
+        fresh = {"counters": dict.fromkeys(state["counters"], 0), "first_budget": self.task.steps}
+        self.load_state_dict(state | fresh)
+
+    def imitate(self, demonstrations: Sequence[Demonstration]) -> None:
+        model = self.model
+        if not isinstance(model.policy, torch.nn.Module):
+            raise RlplugError(
+                f"init: {type(model).__name__} cannot imitate, as its policy is no torch module."
+            )
+        data = cloning_data(model, demonstrations, self._observations, self._actions, self.uses_masks)
+        with limited_threads(model):
+            BehaviourCloning(model, data, self.rng).pretrain(has_images=bool(self.task.observations.images))
+        self.lessons = data if hasattr(model, "replay_buffer") else None
+        self._loaded = self.state_dict()  # `learn` builds a new model, and restores this
+
 
 class Sb3QAgent(Sb3Agent):
-    """For algorithms with Q-values, which exploration plugins can drive."""
+    """An SB3 agent with Q-values, which an exploration strategy can drive."""
 
     actions = "enumerated"
     uses_exploration = True
 
     def q_values(self, obs: Any) -> np.ndarray:
         with torch.no_grad():
-            return self._q_tensor(self._tensor(obs))[0].cpu().numpy()
-
-    def _q_tensor(self, inputs: Any) -> torch.Tensor:
-        return self.model.q_net(inputs)
+            return q_tensor(self.model, self._tensor(obs))[0].cpu().numpy()
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
-        return self._in_rewards(self.q_values(obs).max())
+        return self._unnormalized(self.q_values(obs).max())
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
         """Chooses as the strategy, or SB3's own epsilon, would at the present step."""
@@ -346,9 +364,9 @@ class Sb3QAgent(Sb3Agent):
                 return actions.action(select(self.task.checked(obs), None))
 
             return self.kept_legal(by_strategy)
-        if self._first_epsilon is None:
+        if self._epsilon_schedule is None:
             return None
-        epsilon = self._first_epsilon(1 - self.model.num_timesteps / self._first_budget)
+        epsilon = self._epsilon_schedule(1 - self.model.num_timesteps / self._first_budget)
         draw = actions.sampler(rng)
 
         def choose(obs: Any, mask: Any = None) -> Any:
@@ -366,7 +384,7 @@ class Sb3QAgent(Sb3Agent):
             q_values = self.q_values if self.model.num_timesteps >= learning_starts else lambda obs: ties
             # No mask is passed: SB3's targets range over all actions, so each must be tried and get a value.
             chosen = np.array(
-                [explorer.select(obs, None, q_values, i) for i, obs in enumerate(self._env.latest)]
+                [explorer.select(obs, None, q_values, i) for i, obs in enumerate(self._env.last_observations)]
             )
             return chosen, chosen
 

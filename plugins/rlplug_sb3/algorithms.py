@@ -50,7 +50,7 @@ class A2c(Sb3Agent):
 
 
 class Continuous(Sb3Agent):
-    """What the off-policy algorithms for continuous actions share."""
+    """The base of the off-policy algorithms for continuous actions."""
 
     actions, default_steps = "continuous", 20_000
     search_space = {"learning_rate": _RATES, "tau": [0.005, 0.02]}

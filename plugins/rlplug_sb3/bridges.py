@@ -1,18 +1,20 @@
-"""Trained agents, from rlplug to SB3's tools and back."""
+"""Converts a trained agent for SB3's tools, and a trained SB3 model for rlplug's."""
 
+import annotationlib
 import inspect
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from rlplug import Agent, RlplugError, Task, Training
-from rlplug_sb3.sampling import Policy, episode_policy, has_distribution
+from rlplug_sb3.policies import Policy, episode_policy, has_distribution
 from rlplug_sb3.traced import traced_predict
 
 
 class _Predictor:
-    """An agent behind SB3's `predict`."""
+    """Gives an agent the `predict` method of an SB3 model."""
 
     def __init__(self, agent: Agent) -> None:
         self.observation_space, self.action_space = agent.task.env_spaces
@@ -63,18 +65,19 @@ def _row(space: Any, batch: Any, index: int) -> Any:
 
 
 def as_sb3(agent: Agent) -> Any:
-    """An object with SB3's `predict`, for `evaluate_policy` and whatever else calls that."""
+    """Gives an object with SB3's `predict`, for `evaluate_policy` and whatever else calls that."""
     return _Predictor(agent)
 
 
-class _Trained(Agent):
+class _TrainedModel(Agent):
     """An SB3 model as an agent that only acts."""
 
     learns = False
     takes_entry_masks = True
 
     def __init__(self, model: Any) -> None:
-        self.uses_masks = "action_masks" in inspect.signature(model.predict).parameters  # type: ignore[misc]
+        signature = inspect.signature(model.predict, annotation_format=annotationlib.Format.FORWARDREF)
+        self.uses_masks = "action_masks" in signature.parameters  # type: ignore[misc]
         super().__init__(
             Task(model.observation_space, model.action_space, gamma=model.gamma),
             self.Config(gamma=model.gamma),
@@ -87,14 +90,14 @@ class _Trained(Agent):
     def learn(self, training: Training) -> None:
         raise RlplugError("A model from from_sb3 is for acting. To train, use an agent such as sb3-ppo.")
 
-    def _predict(self, obs: Any, mask: Any, memory: Any, deterministic: bool) -> tuple[Any, Any]:
+    def _predict(self, obs: Any, mask: Any, state: Any, deterministic: bool) -> tuple[Any, Any]:
         masks = {}
         if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
             masks["action_masks"] = self.task.actions.entry_flags(legal)
         if normalizer := self.model.get_vec_normalize_env():
             obs = normalizer.normalize_obs(obs)
-        action, memory = self.model.predict(obs, memory, deterministic=deterministic, **masks)
-        return int(action) if isinstance(self.task.action_space, spaces.Discrete) else action, memory
+        action, state = self.model.predict(obs, state, deterministic=deterministic, **masks)
+        return int(action) if isinstance(self.task.action_space, spaces.Discrete) else action, state
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         return self._predict(obs, mask, None, True)[0]
@@ -122,6 +125,32 @@ class _Trained(Agent):
         return choose
 
 
+def _was_normalized(model: Any) -> bool:
+    """Whether the model's last observations, which SB3 saves with it, show that it trained behind `VecNormalize`."""
+    seen, original = model._last_obs, model._last_original_obs
+    if original is None:
+        return False
+    if not isinstance(model, OffPolicyAlgorithm):
+        return True  # only `VecNormalize` makes an on-policy model keep an original observation
+    # An off-policy model always keeps one. Without `VecNormalize`, the environment gave both.
+    space = model.observation_space
+    return seen is not None and _is_within(space, original) and not _is_within(space, seen)
+
+
+def _is_within(space: Any, batch: Any) -> bool:
+    if isinstance(space, spaces.Dict):
+        return all(_is_within(part, batch[key]) for key, part in space.items())
+    return not isinstance(space, spaces.Box) or (
+        batch.dtype == space.dtype and all(row in space for row in batch)
+    )
+
+
 def from_sb3(model: Any) -> Agent:
-    """A trained SB3 model as an agent, to evaluate, play and compare."""
-    return _Trained(model)
+    """Gives a trained SB3 model as an agent, to evaluate, play and compare."""
+    if model.get_vec_normalize_env() is None and _was_normalized(model):
+        raise RlplugError(
+            "This model trained behind VecNormalize, and was loaded without its statistics. Load both: "
+            f'{type(model).__name__}.load("model.zip", env=VecNormalize.load("vecnormalize.pkl", '
+            "DummyVecEnv([make_env]))), with the file that VecNormalize.save wrote."
+        )
+    return _TrainedModel(model)

@@ -1,14 +1,11 @@
 """The algorithms of sb3-contrib."""
 
-from typing import Any
-
 import numpy as np
 import sb3_contrib
-import torch
 
 from rlplug_sb3.agent import Sb3Agent, Sb3QAgent
 from rlplug_sb3.algorithms import SMALL, Continuous
-from rlplug_sb3.sampling import Policy
+from rlplug_sb3.policies import Policy
 
 
 class MaskablePpo(Sb3Agent):
@@ -18,7 +15,7 @@ class MaskablePpo(Sb3Agent):
 
 
 class RecurrentPpo(Sb3Agent):
-    """`act` has no memory. For an episode, take `policy`."""
+    """sb3-contrib's PPO with an LSTM. Only `policy` carries its state through an episode, and `act` does not."""
 
     algorithm = sb3_contrib.RecurrentPPO
     has_memory = True
@@ -34,9 +31,6 @@ class QrDqn(Sb3QAgent):
 
     algorithm = sb3_contrib.QRDQN
     check_options = SMALL | {"tau": 1, "target_update_interval": 100, "policy_kwargs": {"n_quantiles": 8}}
-
-    def _q_tensor(self, inputs: Any) -> torch.Tensor:
-        return self.model.quantile_net(inputs).mean(dim=1)
 
 
 class Trpo(Sb3Agent):

@@ -1,4 +1,4 @@
-"""Where an SB3 model computes: its device, and torch's threads."""
+"""Checks the device of an SB3 model, and chooses the number of torch's threads for it."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ import torch
 _SMALL, _MODERATE = 20_000_000, 300_000_000
 
 
-def is_present(name: str) -> bool:
+def device_exists(name: str) -> bool:
     if name in ("auto", "cpu"):
         return True
     device = torch.device(name)
@@ -21,7 +21,7 @@ def is_present(name: str) -> bool:
 
 
 @contextmanager
-def fitting_threads(model: Any) -> Iterator[None]:
+def limited_threads(model: Any) -> Iterator[None]:
     """A small network gets one thread. Idle ones spin, and so starve whatever else shares the cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1 if _is_small(model) else before)

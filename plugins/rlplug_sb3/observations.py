@@ -1,4 +1,4 @@
-"""Presents any task's observations in a form that SB3 takes. What it takes well already is left as it is."""
+"""Adapts any observation space to one that SB3 supports. A space that it supports well is left as it is."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -15,8 +15,8 @@ _SMALLEST_IMAGE = 36  # what SB3's convolutions need
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What the algorithm and its options ask of the observations."""
+class PolicyInputs:
+    """The observations that the algorithm's policy can take, given its options."""
 
     multi_discrete: bool
     """Whether it takes MultiDiscrete parts."""
@@ -31,23 +31,23 @@ class Needs:
     """Whether images reach SB3 as floats that are scaled already."""
 
 
-class Observations(ABC):
-    """A translation: the `space` that SB3 sees, and each observation in it."""
+class ObservationAdapter(ABC):
+    """Converts the environment's observations to those of the `space` that SB3 sees."""
 
     space: Any
-    convolves = False
+    uses_cnn = False
     float_pixels = False
 
     @abstractmethod
     def encode(self, obs: Any) -> Any: ...
 
-    def leaves_alone(self, key: str) -> bool:
+    def keeps_key(self, key: str) -> bool:
         """Whether SB3 finds this part of a Dict under its key, with the environment's own values."""
         return False
 
     @property
     def policy_family(self) -> str:
-        return "MultiInput" if isinstance(self.space, spaces.Dict) else "Cnn" if self.convolves else "Mlp"
+        return "MultiInput" if isinstance(self.space, spaces.Dict) else "Cnn" if self.uses_cnn else "Mlp"
 
     def batch(self, observations: list[Any]) -> Any:
         encoded = [self.encode(obs) for obs in observations]
@@ -58,21 +58,21 @@ class Observations(ABC):
         return np.array(encoded, self.space.dtype)
 
 
-class _Unchanged(Observations):
-    """A part that SB3 takes as it is."""
+class Unchanged(ObservationAdapter):
+    """SB3 gets the observation as it is."""
 
     def __init__(self, space: Any) -> None:
-        self.space, self.convolves = _widened(space), is_image_space(space)
+        self.space, self.uses_cnn = _widened(space), is_image_space(space)
 
     def encode(self, obs: Any) -> Any:
         return obs
 
-    def leaves_alone(self, key: str) -> bool:
+    def keeps_key(self, key: str) -> bool:
         return isinstance(self.space, spaces.Dict) and key in self.space.spaces
 
 
-class _Flattened(Observations):
-    """A part that SB3 gets as one vector."""
+class Flattened(ObservationAdapter):
+    """SB3 gets the observation as one vector."""
 
     def __init__(self, coder: Any) -> None:
         self._coder = coder
@@ -82,25 +82,25 @@ class _Flattened(Observations):
         return self._coder.features(obs)
 
 
-class _Pictures(Observations):
-    """Each image with its channels first, and all other parts in one vector.
+class Images(ObservationAdapter):
+    """SB3 gets each image with its channels first, and all other parts in one vector.
 
-    SB3 divides bytes by 255, so `stretch` makes those of a smaller range fill that one.
+    SB3 divides bytes by 255, so `rescale` makes those of a smaller range fill that one.
     """
 
-    convolves = True
+    uses_cnn = True
 
-    def __init__(self, coder: Any, *, stretch: bool, float_pixels: bool) -> None:
+    def __init__(self, coder: Any, *, rescale: bool, float_pixels: bool) -> None:
         self._coder, self.float_pixels = coder, float_pixels
         self._n_others = coder.n_numbers + coder.n_categories
         self._factors: list[Any] = []
         parts: dict[str, Any] = {}
         for number, (_, layout) in enumerate(coder.images):
             if float_pixels:
-                self._factors.append(np.float32(layout.scale if stretch else 1))
+                self._factors.append(np.float32(layout.scale if rescale else 1))
                 parts[f"image{number}"] = spaces.Box(-np.inf, np.inf, layout.channels_first)
             else:
-                self._factors.append(np.uint8(255 // round(1 / layout.scale) if stretch else 1))
+                self._factors.append(np.uint8(255 // round(1 / layout.scale) if rescale else 1))
                 parts[f"image{number}"] = spaces.Box(0, 255, layout.channels_first, np.uint8)
         if self._n_others:
             parts["others"] = spaces.Box(-np.inf, np.inf, (self._n_others,))
@@ -118,10 +118,10 @@ class _Pictures(Observations):
         return parts if len(parts) > 1 else parts["image0"]
 
 
-class _ByKey(Observations):
-    """A Dict whose parts are translated one by one, and keep their order."""
+class _PerKey(ObservationAdapter):
+    """SB3 gets a Dict whose subspaces are adapted one by one, and keep their order."""
 
-    def __init__(self, parts: dict[str, Observations]) -> None:
+    def __init__(self, parts: dict[str, ObservationAdapter]) -> None:
         self._parts = parts
         self._names: dict[str, str] = {}
         for key in parts:
@@ -133,51 +133,42 @@ class _ByKey(Observations):
                 name += "_"
             self._names[key] = name
         self.space = spaces.Dict([(self._names[key], part.space) for key, part in parts.items()])
-        self.convolves = any(part.convolves for part in parts.values())
+        self.uses_cnn = any(part.uses_cnn for part in parts.values())
         self.float_pixels = any(part.float_pixels for part in parts.values())
 
     def encode(self, obs: Any) -> Any:
         return {self._names[key]: part.encode(obs[key]) for key, part in self._parts.items()}
 
-    def leaves_alone(self, key: str) -> bool:
-        return isinstance(self._parts.get(key), _Unchanged)
+    def keeps_key(self, key: str) -> bool:
+        return isinstance(self._parts.get(key), Unchanged)
 
 
-def observations_for(task: Task, needs: Needs) -> Observations:
+def observation_adapter(task: Task, inputs: PolicyInputs) -> ObservationAdapter:
     space = task.observation_space
-    if needs.own_extractor and all(_is_plain(part, needs) for part in _members(space)):
-        return _Unchanged(space)
+    if inputs.own_extractor and all(is_supported(part, inputs) for part in subspaces(space)):
+        return Unchanged(space)
     # SB3 has one switch for all images, so one that is not of bytes makes floats of them all.
-    large = [layout for _, layout in task.observations.images if _is_large(layout)]
-    needs = replace(needs, float_pixels=any(layout.dtype != np.uint8 for layout in large))
-    if isinstance(space, spaces.Dict) and _is_flat(space) and needs.dicts:
+    large = [layout for _, layout in task.observations.images if fits_cnn(layout)]
+    inputs = replace(inputs, float_pixels=any(layout.dtype != np.uint8 for layout in large))
+    if isinstance(space, spaces.Dict) and _is_flat(space) and inputs.dicts:
         coders = {key: Task(part, task.action_space).observations for key, part in space.items()}
-        return _ByKey({key: _whole(coder, needs) for key, coder in coders.items()})
-    return _whole(task.observations, needs)
+        return _PerKey({key: _adapter(coder, inputs) for key, coder in coders.items()})
+    return _adapter(task.observations, inputs)
 
 
-def _whole(coder: Any, needs: Needs) -> Observations:
+def _adapter(coder: Any, inputs: PolicyInputs) -> ObservationAdapter:
     space = coder.space
-    if coder.images and all(_is_large(layout) for _, layout in coder.images):
-        if is_image_space(space) and np.argmin(space.shape) != 1 and not needs.float_pixels:
-            return _Unchanged(space)  # SB3 finds its channels, and moves them itself
-        pictures = _Pictures(coder, stretch=not needs.raw_pixels, float_pixels=needs.float_pixels)
-        if not (needs.flat and isinstance(pictures.space, spaces.Dict)):
-            return pictures
+    if coder.images and all(fits_cnn(layout) for _, layout in coder.images):
+        if is_image_space(space) and np.argmin(space.shape) != 1 and not inputs.float_pixels:
+            return Unchanged(space)  # SB3 finds its channels, and moves them itself
+        images = Images(coder, rescale=not inputs.raw_pixels, float_pixels=inputs.float_pixels)
+        if not (inputs.flat and isinstance(images.space, spaces.Dict)):
+            return images
     small_image = coder.images or is_image_space(space)
-    return _Unchanged(space) if _is_plain(space, needs) and not small_image else _Flattened(coder)
+    return Unchanged(space) if is_supported(space, inputs) and not small_image else Flattened(coder)
 
 
-def first_edition_observations(task: Task, needs: Needs) -> Observations:
-    """The translation of stored runs that name no edition."""
-    coder, space = task.observations, task.observation_space
-    if coder.images and all(_is_large(layout) and layout.dtype == np.uint8 for _, layout in coder.images):
-        return _Pictures(coder, stretch=False, float_pixels=False)
-    plain = all(_is_plain(part, needs) and not is_image_space(part) for part in _members(space))
-    return _Unchanged(space) if plain and not coder.images else _Flattened(coder)
-
-
-def _is_large(layout: Any) -> bool:
+def fits_cnn(layout: Any) -> bool:
     return min(layout.channels_first[1:]) >= _SMALLEST_IMAGE
 
 
@@ -188,13 +179,13 @@ def _is_flat(space: spaces.Dict) -> bool:
     )
 
 
-def _members(space: Any) -> list[Any]:
+def subspaces(space: Any) -> list[Any]:
     return list(space.values()) if isinstance(space, spaces.Dict) and _is_flat(space) else [space]
 
 
-def _is_plain(space: Any, needs: Needs) -> bool:
+def is_supported(space: Any, inputs: PolicyInputs) -> bool:
     """Whether SB3 takes this part as it is."""
-    if isinstance(space, spaces.MultiDiscrete) and not needs.multi_discrete:
+    if isinstance(space, spaces.MultiDiscrete) and not inputs.multi_discrete:
         return False
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return len(space.shape or ()) <= 1 and not np.any(space.start)

@@ -1,5 +1,7 @@
 """Derives an agent's options from its algorithm's constructor, and turns them back into arguments."""
 
+import annotationlib
+import ast
 import inspect
 import re
 import typing
@@ -15,13 +17,12 @@ from stable_baselines3.common import buffers, noise, torch_layers
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from rlplug import Agent, CopyOptions, Count, Options, RlplugError, Schedule
-from rlplug_sb3.zoo import as_data
 
 MAX_WEIGHTS, MAX_WIDTH = 200_000_000, 8192
 _NOT_OPTIONS = {"self", "policy", "env", "seed", "gamma", "verbose", "tensorboard_log", "action_noise"}
-OWN_EXPLORATION = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
+EPSILON_OPTIONS = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 _POSITIVE = {"batch_size", "buffer_size", "n_steps", "n_epochs", "target_update_interval", "policy_delay"}
-_SHARES = {"tau", "gae_lambda", *OWN_EXPLORATION}
+_FRACTIONS = {"tau", "gae_lambda", *EPSILON_OPTIONS}
 
 
 def _classes(module: Any, base: type) -> dict[str, type]:
@@ -37,7 +38,7 @@ _BY_NAME = {
     "replay_buffer_class": {**_classes(buffers, buffers.ReplayBuffer), "HerReplayBuffer": HerReplayBuffer},
 }
 # A preset's keys that describe the run, and not the agent.
-_ELSEWHERE = {
+_RUN_SETTINGS = {
     "n_timesteps": "Give it as steps, beside env and agent",
     "env_wrapper": "List those wrappers under wrappers, beside env and agent",
     "frame_stack": "Add {name: FrameStackObservation, stack_size: N} to wrappers, beside env and agent",
@@ -55,7 +56,7 @@ def class_named(option: str, name: Any) -> Any:
 
 
 def _name_of(option: str, given: Any) -> Any:
-    """The name of a known class, so that the config can be stored. Any other class stays as it is."""
+    """Gives the name of a known class, so that the config can be stored. Any other class stays as it is."""
     cls = class_named(option, given)
     return cls.__name__ if cls in _BY_NAME[option].values() else cls
 
@@ -85,6 +86,37 @@ def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
     return named or None
 
 
+def _zoo_mapping(given: Any) -> Any:
+    """Reads RL Zoo's text such as `dict(activation_fn=nn.ReLU)` without running it. A class becomes its name."""
+    if not isinstance(given, str):
+        return given
+    try:
+        # A preset may spread one value over several lines.
+        return _literal(ast.parse(f"({given}\n)", mode="eval").body)
+    except SyntaxError, RecursionError, MemoryError, TypeError:
+        raise ValueError("should be a mapping, or one in Python's notation such as dict(a=1)") from None
+
+
+def _literal(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=None | bool() | int() | float() | str() as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys=keys, values=values) if all(keys):
+            return {_literal(key): _literal(item) for key, item in zip(keys, values)}
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=named) if all(item.arg for item in named):
+            return {item.arg: _literal(item.value) for item in named}
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name() | ast.Attribute() as owner, attr=name):
+            return f"{_literal(owner)}.{name}"
+    shown = ast.unparse(node) if node else ""
+    raise ValueError(f"should hold only values and the names of classes, not code such as {shown:.60}")
+
+
 def _zoo_schedule(given: Any) -> Any:
     is_zoo = isinstance(given, str) and given.startswith("lin_")
     return {"start": given.removeprefix("lin_"), "end": 0} if is_zoo else given
@@ -92,8 +124,8 @@ def _zoo_schedule(given: Any) -> Any:
 
 _Schedule = Annotated[Schedule, BeforeValidator(_zoo_schedule)]
 _Positive = Annotated[Count, Field(ge=1)]
-_PolicyKwargs = Annotated[dict[str, Any] | None, BeforeValidator(as_data), AfterValidator(_by_name)]
-_Kwargs = Annotated[dict[str, Any] | None, BeforeValidator(as_data)]
+_PolicyKwargs = Annotated[dict[str, Any] | None, BeforeValidator(_zoo_mapping), AfterValidator(_by_name)]
+_Kwargs = Annotated[dict[str, Any] | None, BeforeValidator(_zoo_mapping)]
 _ReplayClass = Annotated[Any, AfterValidator(_replay_class)]
 
 
@@ -107,28 +139,30 @@ class Normalize(Options):
 
 
 class CommonOptions(CopyOptions, Agent.Config):
-    """What every SB3 agent takes beside its constructor's arguments."""
+    """The options that every SB3 agent takes beside its constructor's arguments."""
 
     policy: str | None = Field(None, description="The policy's name in SB3. By default it follows the space.")
-    normalize: Annotated[bool | Normalize, BeforeValidator(as_data)] = Field(
+    normalize: Annotated[bool | Normalize, BeforeValidator(_zoo_mapping)] = Field(
         False, description="Normalise observations and rewards as they come."
     )
 
     @model_validator(mode="before")
     @classmethod
     def _only_the_agents_keys(cls, given: Any) -> Any:
-        for key, advice in _ELSEWHERE.items():
+        for key, advice in _RUN_SETTINGS.items():
             if isinstance(given, dict) and key in given and key not in cls.model_fields:
                 raise ValueError(f"{key} is not an option of the agent. {advice}")
         return given
 
 
 def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
-    """Its own, and its bases' for as long as `**kwargs` is passed on."""
+    """Gives the constructor's parameters, and those of its bases for as long as `**kwargs` is passed on."""
     found: dict[str, inspect.Parameter] = {}
     for base in cls.__mro__:
         if "__init__" in vars(base) and base is not object:
-            parameters = inspect.signature(vars(base)["__init__"], eval_str=False).parameters.values()
+            parameters = inspect.signature(
+                vars(base)["__init__"], annotation_format=annotationlib.Format.FORWARDREF
+            ).parameters.values()
             found = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)} | found
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
@@ -137,7 +171,7 @@ def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
 
 def _annotation(parameter: inspect.Parameter) -> Any:
     name, declared = parameter.name, parameter.annotation
-    if declared is parameter.empty or isinstance(declared, str):
+    if declared is parameter.empty or isinstance(declared, str | annotationlib.ForwardRef):
         declared = Any if parameter.default is None else type(parameter.default)
     arms = typing.get_args(declared) if typing.get_origin(declared) not in (dict, list, tuple) else ()
     if name == "policy_kwargs":
@@ -154,7 +188,7 @@ def _annotation(parameter: inspect.Parameter) -> Any:
         return _Schedule | None if type(None) in arms else _Schedule
     if declared is int:
         return _Positive if name in _POSITIVE else Count
-    if name in _SHARES:
+    if name in _FRACTIONS:
         return Annotated[float, Field(ge=0, le=1)]
     if str in arms and float in arms:  # "auto" or a number, which may be quoted
         return Annotated[float | str, Field(union_mode="left_to_right")]
@@ -171,7 +205,7 @@ def config_for(algorithm: type) -> type[CommonOptions]:
             continue
         meaning = " ".join(meanings.get(name, "").replace("``", "").split())
         annotation, default = _annotation(parameter), parameter.default
-        if name in OWN_EXPLORATION:  # unset by default, so that a clash with a strategy can be seen
+        if name in EPSILON_OPTIONS:  # unset by default, so that a clash with a strategy can be seen
             annotation, default, meaning = annotation | None, None, f"{meaning} (SB3's default: {default})"
         fields[name] = annotation, Field(... if default is parameter.empty else default, description=meaning)
     if "action_noise" in parameters:
@@ -186,7 +220,7 @@ def constructor_arguments(config: Any, budget: int, action_shape: Any) -> dict[s
     for name, value in config:
         if isinstance(value, Schedule):
             value = value.start if value.start == value.end else _by_progress(value, budget)
-        if name not in CommonOptions.model_fields and not (name in OWN_EXPLORATION and value is None):
+        if name not in CommonOptions.model_fields and not (name in EPSILON_OPTIONS and value is None):
             arguments[name] = _copied(value)
     if given := arguments.get("policy_kwargs"):
         arguments["policy_kwargs"] = {k: class_named(k, v) if k in _BY_NAME else v for k, v in given.items()}

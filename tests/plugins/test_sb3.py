@@ -1,3 +1,5 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cloudpickle
@@ -10,7 +12,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rlplug
 from helpers import Scripted, quick
@@ -211,3 +213,63 @@ def test_a_trained_agent_can_be_sent_to_a_worker():
     agent = rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo"), steps=32, eval_episodes=0).agent
     sent = cloudpickle.loads(cloudpickle.dumps(agent))
     assert rlplug.evaluate(sent, "CartPole-v1", 2).returns == rlplug.evaluate(agent, "CartPole-v1", 2).returns
+
+
+def test_an_off_policy_agent_normalizes_rewards_beside_a_discrete_observation():
+    env = lambda: Scripted(script=lambda env, action: {"obs": env.age % 3, "reward": 100.0 * action})  # noqa: E731
+    agent = rlplug.train(env=env, agent=quick("sb3-dqn", normalize=True), steps=64, eval_episodes=0).agent
+    assert agent.model.replay_buffer.next_observations[:6].ravel().tolist() == [1, 2, 0, 1, 2, 1]
+    scale = agent.model.get_vec_normalize_env().ret_rms.var ** 0.5
+    assert scale > 10 and agent.value_estimate(0, None) == pytest.approx(scale * agent.q_values(0).max())
+
+
+def test_predict_draws_from_the_policy_unless_it_is_deterministic():
+    agent = rlplug.make_agent({"name": "ppo", "log_std_init": -2}, "Pendulum-v1")
+    model, batch = as_sb3(agent), np.tile(np.float32([1, 0, 0]), (1000, 1))
+    assert (model.predict(batch[:5])[0] == agent.act(batch[0])).all()
+    drawn = model.predict(batch, deterministic=False)[0]
+    assert drawn.std() == pytest.approx(2 * np.exp(-2), rel=0.1)  # the torque's range is -2 to 2
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [(sb3.A2C, {}), (sb3.DQN, {"buffer_size": 100, "learning_starts": 100})]
+)
+def test_a_model_that_was_loaded_without_its_vec_normalize_is_refused(algorithm, options):
+    def vector():
+        return DummyVecEnv([lambda: Scripted(spaces.Box(290, 300, (3,)), spaces.Discrete(5))])
+
+    plain(algorithm, vector(), 20, seed=0, **options).save("plain")
+    from_sb3(algorithm.load("plain"))
+    model = plain(algorithm, normalizer := VecNormalize(vector()), 20, seed=0, **options)
+    model.save("model")
+    normalizer.save("vecnormalize.pkl")
+    with pytest.raises(RlplugError, match=r"trained behind VecNormalize.*env=VecNormalize\.load"):
+        from_sb3(algorithm.load("model"))
+    agent = from_sb3(algorithm.load("model.zip", env=VecNormalize.load("vecnormalize.pkl", vector())))
+    observations = np.random.default_rng(0).uniform(290, 300, (30, 3)).astype(np.float32)
+    expected = model.predict(normalizer.normalize_obs(observations), deterministic=True)[0]
+    assert [*map(agent.act, observations)] == expected.tolist() and len(set(expected)) > 1
+
+
+@pytest.mark.parametrize(("name", "options"), [("sb3-ppo", {"use_sde": True}), ("sb3-sac", {})])
+def test_a_run_in_a_background_thread_sets_no_global_generator(name, options, monkeypatch):
+    def work():
+        agent = quick(name, **options)
+        rlplug.train(env="Pendulum-v1", agent=agent, steps=48, eval_episodes=0, diagnose=False, out="run")
+        rlplug.resume("run", steps=96)
+        loaded, obs = rlplug.load("run").agent, np.float32([1, 0, 0])
+        return [loaded.sampling_policy(np.random.default_rng(seed))(obs) for seed in (0, 0, 1)]
+
+    calls, first_seed = [], torch.initial_seed()
+    setters = {
+        random: ["seed", "setstate"],
+        np.random: ["seed", "set_state"],
+        torch: ["manual_seed", "set_rng_state"],
+    }
+    for module, names in setters.items():
+        for setter in names:
+            monkeypatch.setattr(module, setter, lambda *arguments, setter=setter: calls.append(setter))
+    with ThreadPoolExecutor(1) as pool:
+        first, again, other = pool.submit(work).result()
+    assert (calls, torch.initial_seed()) == ([], first_seed)
+    assert first == again != other

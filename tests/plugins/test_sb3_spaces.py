@@ -1,5 +1,6 @@
 """How the adapter shows spaces to SB3, against plain SB3 and against what the environment pays."""
 
+import copy
 import json
 import shutil
 
@@ -36,7 +37,7 @@ def paying(env, action):
 
 def assert_as_plain(name, algorithm, policy, build, **options):
     ours = rlplug.train(env=build, agent=quick(name, **options), steps=64, seed=1, eval_episodes=0).agent
-    theirs = algorithm(policy, build(), seed=1, **QUICK[name] | options)
+    theirs = algorithm(policy, build(), seed=1, **copy.deepcopy(QUICK[name] | options))  # SB3 writes into it
     theirs.set_logger(Logger(None, []))
     weights = [list(model.policy.state_dict().values()) for model in (ours.model, theirs.learn(64))]
     assert same(*weights)

@@ -1,4 +1,4 @@
-"""The core's recorded environments as an SB3 VecEnv."""
+"""Presents a run's parallel environments to SB3 as a VecEnv."""
 
 from typing import Any
 
@@ -6,42 +6,47 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlplug import Task, Transition
-from rlplug_sb3.actions import Actions
-from rlplug_sb3.observations import Observations
+from rlplug_sb3.actions import ActionAdapter
+from rlplug_sb3.observations import ObservationAdapter
 
 
-class RecordedVecEnv(VecEnv):
-    """It has no `copies` until training starts, so that a model can be built, and loaded, without any."""
+class TrainingVecEnv(VecEnv):
+    """A VecEnv that has no environments until training starts, so that a model can be loaded without any."""
 
-    def __init__(self, task: Task, n_envs: int, observations: Observations, actions: Actions) -> None:
-        self.copies: Any = None
-        self.latest: list[Any] = [None] * n_envs
+    def __init__(
+        self, task: Task, n_envs: int, observations: ObservationAdapter, actions: ActionAdapter
+    ) -> None:
+        self.parallel: Any = None
+        self.last_observations: list[Any] = [None] * n_envs
         self._n_envs, self._observations, self._actions = n_envs, observations, actions
-        self._watcher = task.explorer if task.explorer and task.explorer.watches else None
+        self._explorer = task.explorer if task.explorer and task.explorer.watches else None
         self._pending: list[tuple[Any, Any]] = []
         super().__init__(n_envs, observations.space, actions.space)
 
     def __getstate__(self) -> dict[str, Any]:
         """A trained agent is copied, and sent to workers, without the environments that it learned on."""
-        return {**vars(self), "copies": None}
+        return {**vars(self), "parallel": None}
 
     def reset(self) -> Any:
-        self.latest, self.reset_infos = self.copies.observations(self._seeds), self.copies.reset_infos
+        self.last_observations, self.reset_infos = (
+            self.parallel.observations(self._seeds),
+            self.parallel.reset_infos,
+        )
         self._reset_seeds()
-        return self._observations.batch(self.latest)
+        return self._observations.batch(self.last_observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._pending = [(raw, self._actions.decode(raw)) for raw in actions]
 
     def step_wait(self) -> Any:
         rewards, dones, infos = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, np.bool_), []
-        results = self.copies.step([action for _, action in self._pending])
+        results = self.parallel.step([action for _, action in self._pending])
         for index, (raw, action) in enumerate(self._pending):
             obs, rewards[index], terminated, truncated, info = results[index]
-            if self._watcher:
-                self._watcher.observe(
+            if self._explorer:
+                self._explorer.observe(
                     Transition(
-                        obs=self.latest[index],
+                        obs=self.last_observations[index],
                         action=action,
                         action_index=int(raw),
                         reward=float(rewards[index]),
@@ -55,8 +60,8 @@ class RecordedVecEnv(VecEnv):
             if terminated or truncated:
                 dones[index], info["terminal_observation"] = True, self._as_stored(obs)
             infos.append(info)
-        self.latest = self.copies.observations()
-        return self._observations.batch(self.latest), rewards, dones, infos
+        self.last_observations = self.parallel.observations()
+        return self._observations.batch(self.last_observations), rewards, dones, infos
 
     def _as_stored(self, obs: Any) -> Any:
         batch = self._observations.batch([obs])
@@ -68,16 +73,16 @@ class RecordedVecEnv(VecEnv):
     def env_method(self, method_name: str, *arguments: Any, indices: Any = None, **options: Any) -> list[Any]:
         if method_name != "action_masks":
             return [method(*arguments, **options) for method in self.get_attr(method_name, indices)]
-        return [self._actions.flags(mask) for mask in self.copies.masks]
+        return [self._actions.action_masks(mask) for mask in self.parallel.masks]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         if attr_name == "render_mode":
             return [None] * self._n_envs
-        return [self.copies.envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
+        return [self.parallel.envs[index].get_wrapper_attr(attr_name) for index in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         for index in self._get_indices(indices):
-            self.copies.envs[index].set_wrapper_attr(attr_name, value)
+            self.parallel.envs[index].set_wrapper_attr(attr_name, value)
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
@@ -87,7 +92,7 @@ class RecordedVecEnv(VecEnv):
 
 
 class NormalizedVecEnv(VecNormalize):
-    """`VecNormalize` for any observation."""
+    """A `VecNormalize` that also works with Discrete observations."""
 
     def get_original_obs(self) -> Any:
         """Off-policy algorithms index these by two axes when an episode ends, and a Discrete's batch has one."""
