@@ -1,24 +1,30 @@
-"""Each strategy's options. The rules themselves are in `rules`."""
+"""The built-in strategies. Each chooses by a kernel, which serves Python loops and compiled loops alike.
 
+In a kernel, `q`, `mask` and `counts` are (actions,), `options` and `memory` are as long as the strategy declares,
+and `rng` is (1,).
+"""
+
+import math
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy import ndarray
 from pydantic import Field, model_validator
 
-from rlplug import Choice, Count, Exploration, Schedule, UnitSchedule
-from rlplug_exploration import rules
+from rlplug import Choice, Count, Exploration, Schedule, Task, UnitSchedule
+from rlplug.kernels import best_legal, lean, random_legal, uniform
 
 
-def _ramp(start: float, end: float, fraction: float) -> Any:
+def _linear(start: float, end: float, fraction: float) -> Any:
     return {"start": start, "end": end, "fraction": fraction}
 
 
-def _shared(flags: np.ndarray) -> np.ndarray:
-    return flags / flags.sum()
+def _normalised(weights: ndarray) -> ndarray:
+    return weights / weights.sum()
 
 
-def _best(choice: Choice) -> np.ndarray:
-    return _shared(choice.mask & (choice.q == choice.q[choice.mask].max()))
+def _greedy_probabilities(choice: Choice) -> ndarray:
+    return _normalised(choice.mask & (choice.q == choice.q[choice.mask].max()))
 
 
 # The present choice's bonus never fades, and would turn the agent off a long path if it counted as much.
@@ -26,44 +32,77 @@ _AHEAD_OVER_PRESENT = 5
 _PLAN_AHEAD = "Seek out what is unknown many steps away too, and not only in the present choice."
 
 
+@lean
+def _greedy(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
+    return best_legal(q, mask, rng)
+
+
 class Greedy(Exploration):
-    """Always the best action."""
+    """This strategy always takes the best action."""
 
-    kernel = rules.greedy
+    kernel = _greedy
 
-    def probabilities(self, choice: Choice) -> np.ndarray:
-        return _best(choice)
+    def probabilities(self, choice: Choice) -> ndarray:
+        return _greedy_probabilities(choice)
+
+
+@lean
+def _epsilon_greedy(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
+    return random_legal(mask, rng) if uniform(rng) < options[0] else best_legal(q, mask, rng)
 
 
 class EpsilonGreedy(Exploration):
-    """A random action with probability ε, else the best."""
+    """This strategy takes a random action with probability ε, and otherwise the best one."""
 
     class Config(Exploration.Config):
-        epsilon: UnitSchedule = Field(_ramp(1.0, 0.1, 0.8), description="The chance of a random action.")
+        epsilon: UnitSchedule = Field(_linear(1.0, 0.1, 0.8), description="The chance of a random action.")
 
-    warm_options = {"epsilon": _ramp(0.05, 0.02, 0.8)}
-    kernel = rules.epsilon_greedy
+    warm_options = {"epsilon": _linear(0.05, 0.02, 0.8)}
+    kernel = _epsilon_greedy
     kernel_options = ("epsilon",)
-    search_space = {"epsilon": [_ramp(1.0, end, share) for end in (0.01, 0.1) for share in (0.1, 0.4, 0.8)]}
+    search_space = {"epsilon": [_linear(1.0, end, share) for end in (0.01, 0.1) for share in (0.1, 0.4, 0.8)]}
 
-    def probabilities(self, choice: Choice) -> np.ndarray:
+    def probabilities(self, choice: Choice) -> ndarray:
         epsilon = self.config.epsilon(choice.step)
-        return epsilon * _shared(choice.mask) + (1 - epsilon) * _best(choice)
+        return epsilon * _normalised(choice.mask) + (1 - epsilon) * _greedy_probabilities(choice)
 
     def logged_exploration(self, step: int, reward_unit: float) -> float:
         return self.config.epsilon(step)
 
 
+@lean
+def _ez_greedy(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
+    epsilon, exponent, longest = options[0], options[1], options[2]
+    held, steps_left = int(memory[0]), memory[1]
+    if steps_left > 0 and mask[held]:
+        memory[1] = steps_left - 1
+        return held
+    memory[1] = 0
+    if uniform(rng) >= epsilon:
+        return best_legal(q, mask, rng)
+    held = random_legal(mask, rng)
+    # The floor of a Pareto draw: the hold lasts n steps or more with probability n ** (1 - exponent).
+    duration = math.floor(min((1 - uniform(rng)) ** (1 / (1 - exponent)), longest))
+    memory[0], memory[1] = held, duration - 1
+    return held
+
+
 class EzGreedy(Exploration):
-    """Like ε-greedy, but a random action is held for a while."""
+    """This strategy is like ε-greedy, but it repeats each random action for a while."""
 
     class Config(Exploration.Config):
-        epsilon: UnitSchedule = Field(_ramp(1.0, 0.01, 0.2), description="The chance of starting a hold.")
+        epsilon: UnitSchedule = Field(_linear(1.0, 0.01, 0.2), description="The chance of starting a hold.")
         exponent: float = Field(2.0, gt=1, description="A hold of n steps has a chance of about n^-exponent.")
         max_duration: Count = Field(100, ge=1, description="The longest hold, in steps.")
 
-    warm_options = {"epsilon": _ramp(0.02, 0.01, 0.2)}
-    kernel = rules.ez_greedy
+    warm_options = {"epsilon": _linear(0.02, 0.01, 0.2)}
+    kernel = _ez_greedy
     kernel_options = ("epsilon", "exponent", "max_duration")
     kernel_memory = 2
     search_space = {**EpsilonGreedy.search_space, "exponent": {"low": 1.5, "high": 4.0}}
@@ -72,13 +111,32 @@ class EzGreedy(Exploration):
         return self.config.epsilon(step)
 
 
+@lean
+def _softmax(
+    q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray
+) -> int:
+    temperature, best = options[0], best_legal(q, mask, rng)
+    if temperature == 0:
+        return best
+    top, total = q[best], 0.0
+    for action in range(len(q)):
+        if mask[action]:
+            total += math.exp((q[action] - top) / temperature)
+        q[action] = total
+    draw = uniform(rng) * total
+    for action in range(len(q)):
+        if q[action] > draw:
+            return action
+    return best
+
+
 class Softmax(Exploration):
-    """Each action with a probability that grows with its value."""
+    """This strategy takes each action with a probability that grows with its value."""
 
     class Config(Exploration.Config):
         temperature: Schedule | None = Field(None, description="In units of Q. Zero is greedy.")
         relative_temperature: Schedule = Field(
-            _ramp(1.0, 0.01, 0.5),
+            _linear(1.0, 0.01, 0.5),
             description="Without a temperature: one in units of the largest reward so far.",
         )
 
@@ -86,31 +144,31 @@ class Softmax(Exploration):
         def chosen_temperature(self) -> Schedule:
             return self.temperature or self.relative_temperature
 
-    warm_options = {"relative_temperature": _ramp(0.05, 0.01, 0.5)}
+    warm_options = {"relative_temperature": _linear(0.05, 0.01, 0.5)}
     replaces = {"temperature": "relative_temperature"}
-    kernel = rules.softmax
+    kernel = _softmax
     kernel_options = ("chosen_temperature",)
-    search_space = {"relative_temperature": [_ramp(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
+    search_space = {"relative_temperature": [_linear(start, start / 100, 0.5) for start in (0.1, 1.0, 10.0)]}
 
-    def __init__(self, task: Any, config: Config) -> None:
+    def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         self.sees_relative_q = config.temperature is None
 
-    def probabilities(self, choice: Choice) -> np.ndarray:
+    def probabilities(self, choice: Choice) -> ndarray:
         if (temperature := self.config.chosen_temperature(choice.step)) == 0:
-            return _best(choice)
+            return _greedy_probabilities(choice)
         q = np.where(choice.mask, choice.q, -np.inf)
-        return _shared(np.exp((q - q.max()) / temperature))
+        return _normalised(np.exp((q - q.max()) / temperature))
 
     def logged_exploration(self, step: int, reward_unit: float) -> float:
         return self.config.chosen_temperature(step) * reward_unit
 
 
 class Optimistic(EpsilonGreedy):
-    """Greedy on values that start high."""
+    """This strategy is greedy on values that start high."""
 
     class Config(EpsilonGreedy.Config):
-        epsilon: UnitSchedule = Field(_ramp(0, 0, 1), description="The chance of a random action.")
+        epsilon: UnitSchedule = Field(_linear(0, 0, 1), description="The chance of a random action.")
         initial_value: float | Literal["ahead"] | None = Field(
             None,
             description="Q of an untried action, or ahead to leave it to planning ahead. By default the highest value "
@@ -118,7 +176,7 @@ class Optimistic(EpsilonGreedy):
         )
         plan_ahead: bool = Field(True, description=_PLAN_AHEAD)
         weight: Schedule = Field(
-            _ramp(0.2, 0.0, 1.0), description="Of the bonuses ahead, in units of the largest reward so far."
+            _linear(0.2, 0.0, 1.0), description="Of the bonuses ahead, in units of the largest reward so far."
         )
 
         when_not_stored = {"plan_ahead": False}
@@ -130,9 +188,9 @@ class Optimistic(EpsilonGreedy):
             return self
 
     warm_options = {}
-    search_space = {"epsilon": [0.0, 0.01, 0.1, _ramp(0.3, 0.05, 1.0)]}
+    search_space = {"epsilon": [0.0, 0.01, 0.1, _linear(0.3, 0.05, 1.0)]}
 
-    def __init__(self, task: Any, config: Config) -> None:
+    def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         self.sees_relative_q = config.plan_ahead
 
@@ -153,13 +211,27 @@ class Optimistic(EpsilonGreedy):
         return self.config.weight(step) * reward_unit
 
 
+@lean
+def _ucb(q: ndarray, mask: ndarray, counts: ndarray, options: ndarray, memory: ndarray, rng: ndarray) -> int:
+    k, logarithmic = options[0], options[1]
+    visits = 0.0
+    for action in range(len(q)):
+        visits += counts[action]
+    if logarithmic:
+        visits = math.log(max(visits, 1.0))
+    for action in range(len(q)):
+        q[action] = q[action] + k * math.sqrt(visits / counts[action]) if counts[action] else math.inf
+    return best_legal(q, mask, rng)
+
+
 class Ucb(Exploration):
-    """The best action after a bonus for the seldom tried."""
+    """This strategy takes the best action after adding a bonus for those that were seldom tried."""
 
     class Config(Exploration.Config):
         k: Schedule | None = Field(None, description="The weight of the bonus, in units of Q.")
         relative_k: Schedule = Field(
-            _ramp(0.04, 0.0, 1.0), description="Without k: the weight in units of the largest reward so far."
+            _linear(0.04, 0.0, 1.0),
+            description="Without k: the weight in units of the largest reward so far.",
         )
         bonus: Literal["plain", "log"] = Field(
             "plain", description="plain is sqrt(N[s] / N[s,a]), and log is sqrt(ln N[s] / N[s,a])."
@@ -178,11 +250,11 @@ class Ucb(Exploration):
 
     needs_counts = True
     replaces = {"k": "relative_k"}
-    kernel = rules.ucb
+    kernel = _ucb
     kernel_options = ("chosen_k", "logarithmic")
     search_space = {"relative_k": {"low": 0.003, "high": 1.0, "log": True}, "bonus": ["plain", "log"]}
 
-    def __init__(self, task: Any, config: Config) -> None:
+    def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
         self.sees_relative_q = config.k is None
 

@@ -1,86 +1,16 @@
-"""The whole training loop, compiled, for an environment that has an exact model."""
+"""Q-learning's whole training loop as one kernel, for an environment that has an exact model."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numba import typeof, types, uint64
 
-from rlplug import Lookahead, RlplugError, Training
+from rlplug import Lookahead
 from rlplug.kernels import LEAN, STRATEGY, interpolate, njit
-from rlplug_tabular.rule import update
-from rlplug_tabular.table import QTable
+from rlplug_tabular.table import update
 
-_STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the progress bar stay prompt
 _arrive, _depart, _finish = Lookahead.KERNELS
-
-
-class Learner(Protocol):
-    """What the loop reads and advances of a tabular agent."""
-
-    config: Any
-    explorer: Any
-    table: QTable
-    key: Callable[[Any], Any]
-    rate_terms: Any
-    doubts_unvisited: bool
-    exponent: float
-    settling: tuple[int, float]
-    sums: np.ndarray
-    trace: np.ndarray
-    steps: int
-    log_due: int
-
-    def log_progress(self, row: int, mask: Any) -> None: ...
-
-
-def learn_on_model(agent: Learner, training: Training) -> None:
-    model, explorer = training.model, agent.explorer
-    assert model is not None
-    table, rule, prospects = agent.table, explorer.rule, explorer.prospects
-    rows = np.array([table.row(agent.key(model.observation(state))) for state in range(model.n_states)])
-    masks = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
-    # The environment's own generator, drawn from as its `step` would, gives the very same episodes.
-    generator = training.envs()[0].np_random
-    world = (
-        np.cumsum(model.start_probability), model.start_state, model.offsets, model.probability,
-        model.next_state, model.reward, masks, rows,
-    )  # fmt: skip
-    choice = np.zeros(model.n_actions), np.zeros(model.n_actions), np.ones(model.n_actions, np.bool_)
-    plan = None
-    if ahead := prospects.lookahead:
-        cells = np.array([ahead.cells.row(model.observation(state)) for state in range(model.n_states)])
-        plan = (
-            ahead.cells.array,
-            ahead.trail(0),
-            cells,
-            tuple(map(float, prospects.weight.terms)),
-            ahead.discount,
-        )
-    largest = np.array([prospects.largest_reward]) if prospects.is_relative else np.zeros(0)
-    episode = np.array([-1.0, 0.0, 0.0, 0.0])  # its state, return and length, and the state before
-    (ends, returns, lengths), actions = np.empty((3, _STRIDE)), np.empty(_STRIDE, np.int32)
-    run = _compiled_run(plans=plan is not None)
-    while training.sync():
-        steps = training.stride(min(_STRIDE, agent.log_due - agent.steps))
-        ended = run(
-            rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
-            choice, model.mask is not None, explorer.strategy().needs_counts, largest, plan,
-            world, generator, training.time_limit or -1, agent.doubts_unvisited,
-            table.q, table.visits, agent.config.gamma, agent.rate_terms, agent.exponent,
-            agent.settling, agent.sums, agent.trace,
-            agent.steps, steps, episode, ends, returns, lengths, actions,
-        )  # fmt: skip
-        if ended < 0 and not choice[2].any():
-            raise RlplugError("The action mask of a state allows nothing, yet the episode goes on.")
-        if ended < 0:
-            raise RlplugError(f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action.")
-        explorer.step = agent.steps = agent.steps + steps
-        prospects.largest_reward = float(largest.sum())
-        training.record(steps, ends[:ended], returns[:ended], lengths[:ended], episode[1], actions[:steps])
-        if agent.steps == agent.log_due:
-            agent.log_progress(rows[int(episode[3])], masks[int(episode[3])])
 
 
 @njit(inline="always", **LEAN)
@@ -92,7 +22,7 @@ def _copy_row(table: Any, row: int, out: Any) -> None:
 
 @njit(inline="always", **LEAN)
 def _is_zero(counts: Any, row: int) -> bool:
-    """Whether a row of `counts` (rows, columns) adds up to 0."""
+    """Return whether a row of `counts` (rows, columns) adds up to 0."""
     total = 0.0
     for column in range(counts.shape[1]):
         total += counts[uint64(row), column]
@@ -101,13 +31,13 @@ def _is_zero(counts: Any, row: int) -> bool:
 
 @njit(inline="always", **LEAN)
 def _value_at(terms: Any, step: int) -> float:
-    """The value of a schedule with these four `terms`."""
+    """Return the value of a schedule with these four `terms`."""
     return interpolate(terms[0], terms[1], terms[2], terms[3], step)
 
 
 @njit(inline="always", **LEAN)
 def _first_above(totals: Any, draw: float) -> int:
-    """The index of the first of the rising `totals` (n,) that is above `draw`."""
+    """Return the index of the first of the rising `totals` (n,) that is above `draw`."""
     low, size = 0, len(totals)
     while size > 1:
         half = size // 2
@@ -124,19 +54,19 @@ _f8, _i8, _f8s, _i4s, _i8s = (
 )
 _grid = types.float64[:, ::1]
 _CHOICE = types.Tuple((_f8s, _f8s, types.boolean[::1]))
-_WORLD = types.Tuple((_f8s, _i4s, _i8s, _f8s, _i4s, _f8s, types.boolean[:, ::1], _i8s))
+_MODEL = types.Tuple((_f8s, _i4s, _i8s, _f8s, _i4s, _f8s, types.boolean[:, ::1], _i8s))
 _TERMS, _LAYERS = types.UniTuple(_f8, 4), types.float64[:, :, ::1]
 _PLAN = types.Tuple((_LAYERS, _grid, _i8s, _TERMS, _f8))
 
 
 @cache
-def _compiled_run(plans: bool) -> Any:
-    """`_run` with or without planning ahead, so that a strategy that has none neither compiles nor pays for it."""
+def compiled_loop(plans: bool) -> Any:
+    """Return `_run`, compiled with or without planning ahead, so that only a strategy that plans pays for it."""
     # With the strategy declared as a function type, one cached loop serves every plugin's kernel.
     signature = _i8(
         types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1],
         _CHOICE, types.boolean, types.boolean, _f8s, _PLAN if plans else types.none,
-        _WORLD, typeof(np.random.default_rng()), _i8, types.boolean,
+        _MODEL, typeof(np.random.default_rng()), _i8, types.boolean,
         _LAYERS, _grid, _f8, _TERMS, _f8, types.Tuple((_i8, _f8)), _f8s, _grid,
         _i8, _i8, _f8s, _f8s, _f8s, _f8s, _i4s,
     )  # fmt: skip
@@ -146,20 +76,20 @@ def _compiled_run(plans: bool) -> Any:
 def _run(
     strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any,
     choice: Any, masked: bool, counted: bool, largest: Any, plan: Any,
-    world: Any, generator: Any, time_limit: int, doubts_unvisited: bool,
+    model: Any, generator: Any, time_limit: int, skips_unvisited: bool,
     q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float,
     settling: Any, sums: Any, trace: Any,
     first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any, actions: Any,
 ) -> int:  # fmt: skip
-    """Take `steps` steps. Returns how many episodes ended, or -1 if the strategy chose an illegal action.
+    """Take `steps` steps, and return how many episodes ended, or -1 if the strategy chose an illegal action.
 
-    `schedules` is (options, 4), `choice` three arrays of (actions,), and `world` the model's arrays with its
+    `schedules` is (options, 4), `choice` three arrays of (actions,), and `model` the model's arrays with its
     masks (states, actions) and table rows (states,). The last four arrays are (steps,) or longer.
     `largest` holds the largest reward so far if the strategy sees Q in that unit, and is otherwise empty.
     `plan` is None, or a `Lookahead`'s table and trail, its rows (states,), the weight's terms and the discount.
     The table's arrays are as `update` takes them.
     """
-    start_totals, start_state, offsets, probability, next_state, rewards, masks, rows = world
+    start_totals, start_state, offsets, probability, next_state, rewards, masks, rows = model
     values, counts, mask = choice
     # Indices are unsigned, or numba would test each of them for being negative.
     n_actions, double = uint64(masks.shape[1]), q.shape[1] == 2
@@ -176,8 +106,8 @@ def _run(
         for a in range(n_actions):
             values[a] = ((q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]) * per_unit
         if plan is not None:
-            ahead, trail, cells, weight, discount = plan
-            _arrive(ahead, trail, cells[state], values, mask, _value_at(weight, step), discount)
+            ahead, trail, count_rows, weight, discount = plan
+            _arrive(ahead, trail, count_rows[state], values, mask, _value_at(weight, step), discount)
         if counted:
             _copy_row(visits, row, counts)
         if step <= last_change:
@@ -188,7 +118,7 @@ def _run(
             return -1
         before, actions[uint64(step - first_step)] = state, action
         if plan is not None:
-            _depart(ahead, trail, cells[state], np.int64(action))
+            _depart(ahead, trail, count_rows[state], np.int64(action))
 
         draw, chance, pair = generator.random(), 0.0, uint64(state) * n_actions + action
         outcome = uint64(offsets[pair])
@@ -197,8 +127,8 @@ def _run(
             outcome += uint64(chance <= draw)
         state, reward, next_row = next_state[outcome], rewards[outcome], -1
         if state >= 0:
-            doubted = length + 1 == time_limit and doubts_unvisited and _is_zero(visits, rows[uint64(state)])
-            valued = before if doubted else state
+            skipped = length + 1 == time_limit and skips_unvisited and _is_zero(visits, rows[uint64(state)])
+            valued = before if skipped else state
             next_row = rows[uint64(valued)]
             if masked:
                 _copy_row(masks, valued, mask)
@@ -211,7 +141,12 @@ def _run(
         if state < 0 or length == time_limit:
             if plan is not None:
                 _finish(
-                    ahead, trail, state < 0, np.int64(cells[state]), _value_at(weight, step + 1), discount
+                    ahead,
+                    trail,
+                    state < 0,
+                    np.int64(count_rows[state]),
+                    _value_at(weight, step + 1),
+                    discount,
                 )
             ends[ended], returns[ended], lengths[ended] = step + 1 - first_step, total, length
             state, total, length, ended = -1, 0.0, 0, ended + 1

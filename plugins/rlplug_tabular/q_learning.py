@@ -2,17 +2,19 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from rlplug import (
     Count,
+    Demonstration,
     Exploration,
     QAgent,
+    RlplugError,
     Schedule,
     Task,
     Training,
@@ -21,10 +23,9 @@ from rlplug import (
     Update,
 )
 from rlplug.kernels import direct
-from rlplug_tabular import warm_start
+from rlplug_tabular import migrations
 from rlplug_tabular.bins import Bins
-from rlplug_tabular.rule import BY_VISITS, SETTLING, TRACE_COLUMNS, update
-from rlplug_tabular.table import QTable
+from rlplug_tabular.table import BY_VISITS, SETTLING, TRACE_COLUMNS, QTable, update
 from rlplug_tabular.traced import traced_q_learning
 
 COMPILED_STEPS = 20_000_000
@@ -33,28 +34,35 @@ _FADING_NEEDED = 7  # the log of how many times a high table's excess should shr
 _MOST_SETTLING_STEPS = 2_000_000
 # In a run, and in steps. The compiled loop logs a quarter as often, so that either pays about 1% for it.
 _LOGS, _LEAST_LOG_PERIOD = 100, 1_000
+_COMPILED_STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the progress bar stay prompt
+_MOST_INHERITED_VISITS = (
+    100  # after a warm start, so that the learning rate leaves room for a changed problem
+)
+_EVALUATION_SWEEPS = 1_000
+_IMITATION_MARGIN = 0.1  # in units of the rewards' root mean square
+# The compiled loop stands in for these, so a subclass that changes one gets the Python loop.
+_LOOP_METHODS = ("observe", "explore", "q_values", "exploring_q_values")
 
 
 class TabularQ(QAgent):
-    """Q-learning with a row of values for each state that was seen."""
+    """This agent learns by Q-learning, and keeps a row of values for each state that it has seen."""
 
     class Config(QAgent.Config):
         learning_rate: UnitSchedule | Literal["visits"] = Field(
             "visits", description="A number, a schedule, or visits: it falls with N[s,a]."
         )
-        exponent: float | None = Field(
-            None,
-            gt=0,
-            le=1,
-            description="For visits: the rate is 1 / N[s,a]^exponent. 1 is the textbook's, and is slow. By default "
-            "it is 0.5, and the rate of a much tried action falls to a plain average's as the budget runs out.",
+        exponent: Annotated[float, Field(gt=0, le=1)] | Literal["settling"] = Field(
+            "settling",
+            description="For visits: the rate is 1 / N[s,a]^exponent. 1 is the textbook's, and is slow. settling "
+            "is like 0.5, but the rate of a much tried action falls to a plain average's as the budget runs out.",
         )
-        initial_q: float | Literal["random"] | list[list[float]] | None = Field(
-            None,
-            description="A number, random (0 to 1), or a row for each state. By default 0, or the strategy's.",
+        initial_q: float | Literal["strategy", "random"] | list[list[float]] = Field(
+            "strategy",
+            description="A number, random (0 to 1), a row for each state, or strategy: the strategy's initial "
+            "value, and 0 if it has none.",
         )
         double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
-        bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous number.")
+        bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous dimension.")
         fit_bins: bool = Field(
             True, description="Bins follow the data where bounds are missing or far too wide."
         )
@@ -62,7 +70,12 @@ class TabularQ(QAgent):
             20, ge=0, le=10_000, description="How many first updates to keep for 'table --trace'."
         )
 
-        when_not_stored = {"fit_bins": False}
+        when_not_stored = migrations.OPTIONS_WHEN_NOT_STORED
+
+        @field_validator("exponent", "initial_q", mode="before")
+        @classmethod
+        def _null_is_default(cls, given: Any, info: ValidationInfo) -> Any:
+            return cls.model_fields[str(info.field_name)].default if given is None else given
 
         @field_validator("initial_q", mode="before")
         @classmethod
@@ -73,8 +86,7 @@ class TabularQ(QAgent):
     default_steps = 200_000
     keeps_table = True
     inherited_options = ("bins", "fit_bins", "double")
-    take_over, imitate = warm_start.take_over, warm_start.imitate
-    search_space = {"exponent": [None, 0.3, 0.5, 0.7, 0.9], "double": [False, True]}
+    search_space = {"exponent": ["settling", 0.3, 0.5, 0.7, 0.9], "double": [False, True]}
 
     @classmethod
     def suitability(cls, task: Task) -> float:
@@ -89,7 +101,7 @@ class TabularQ(QAgent):
         steps = task.steps or (COMPILED_STEPS if task.has_model else cls.default_steps)
         n_actions = task.actions.count  # None for actions that `unfit` will refuse
         steps_each = steps / (n_states * n_actions) if n_states and n_actions else 0
-        if config.initial_q is not None or steps_each < _STEPS_FOR_OPTIMISM:
+        if config.initial_q != "strategy" or steps_each < _STEPS_FOR_OPTIMISM:
             return cls.default_exploration
         if not task.has_model:
             return {"name": "optimistic", "epsilon": 0.1}
@@ -123,30 +135,30 @@ class TabularQ(QAgent):
         self.key: Callable[[Any], Any] = self.bins.key
         self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
         self.explorer.defer_to_table(self._visits)
-        self.doubts_unvisited = self.explorer.prospects.table_plans
-        """Whether a truncation in a state that was never acted in bootstraps from the state before it.
+        self._skips_unvisited = self.explorer.prospects.table_plans
+        """This says whether a truncation in a state that was never acted in bootstraps from the state before it.
 
         Such a state may only ever come as time runs out, and then its high first value would never fade.
         """
         rate = config.learning_rate
         if not isinstance(rate, Schedule):
             rate = Schedule.model_construct(start=BY_VISITS, end=BY_VISITS)
-        self.rate_terms, self._rate = rate.terms, rate.function()
+        self._rate_terms, self._rate = rate.terms, rate.function()
         self.steps = 0
         self.trace = np.zeros((config.trace, TRACE_COLUMNS))
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._loop = "env.step"
-        self._remembers = False
+        self._is_in_core_loop = False
         self._latest_obs, self._latest_row = None, 0
         self._update: Any = None
         self._gamma, self._double = config.gamma, config.double
-        self.exponent = config.exponent or SETTLING
-        self.settling = task.steps, 1 / min(max(task.steps / 2, 1), _MOST_SETTLING_STEPS)
-        """The step at which the default rate has settled, and the share of that settling that a step is."""
-        self.sums = np.zeros(3)
-        """What `update` has added up since the latest log."""
+        self._exponent = SETTLING if config.exponent == "settling" else config.exponent
+        self._settling = task.steps, 1 / min(max(task.steps / 2, 1), _MOST_SETTLING_STEPS)
+        """These are the step at which the `settling` rate has settled, and each step's share of the way there."""
+        self._sums = np.zeros(3)
+        """These are the count, squared TD errors and old values of the updates since the latest log."""
         self._log_period = max(task.steps // _LOGS, _LEAST_LOG_PERIOD) * (4 if task.has_model else 1)
-        self.log_due = self._next_log()
+        self._log_due = self._next_log()
 
     def _initial_values(self) -> Callable[[Any], Any]:
         given, wanted = self.config.initial_q, self.explorer.initial_q
@@ -160,12 +172,12 @@ class TabularQ(QAgent):
             space: Any = self.task.observation_space
             rows = np.reshape(given, (*_sizes(space), -1))
             return lambda key: rows[tuple(key - np.ravel(space.start).astype(np.int64))]
-        return lambda key: (wanted or 0.0) if given is None else given
+        return lambda key: (wanted or 0.0) if given == "strategy" else given
 
     def _row(self, obs: Any) -> int:
         key = self.key(obs)
         row = self.table.rows.get(key) or self.table.row(key)
-        if self._remembers:
+        if self._is_in_core_loop:
             self._latest_obs, self._latest_row = obs, row
         return row
 
@@ -189,64 +201,119 @@ class TabularQ(QAgent):
     def observe(self, transition: Transition) -> None:
         obs, mask, table, steps = transition.obs, transition.next_mask, self.table, self.steps
         next_obs = transition.next_obs
-        if transition.truncated and self.doubts_unvisited and not self._visits_to(next_obs):
+        if transition.truncated and self._skips_unvisited and not self._visits_to(next_obs):
             next_obs, mask = obs, transition.mask
-        if not self._remembers:  # the transition is a user's own, and the kernel checks nothing
+        if not self._is_in_core_loop:  # the transition is a user's own, and the kernel checks nothing
             self.task.actions.check_index(transition.action_index)
             mask = None if mask is None or transition.terminated else self.task.mask_for(obs, mask)
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
         next_row = -1 if transition.terminated else self._row(next_obs)
-        (_, last_rate, ramp, _), (budget, share) = self.rate_terms, self.settling
+        (_, last_rate, ramp, _), (budget, share) = self._rate_terms, self._settling
         arguments = (
             table.q, table.visits, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
-            self._gamma, self._rate(steps) if steps < ramp else last_rate, self.exponent,
-            (budget - steps) * share, self.sums, self.trace, steps,
+            self._gamma, self._rate(steps) if steps < ramp else last_rate, self._exponent,
+            (budget - steps) * share, self._sums, self.trace, steps,
         )  # fmt: skip
         if self._update:
             self._update(*arguments)
         else:
             self._update = direct(update, *arguments)[1]
         self.steps = steps = steps + 1
-        if steps == self.log_due:
-            self.log_progress(row, transition.mask)
-        if steps > self.bins.due:
-            self._watch_bins(obs)
+        if steps == self._log_due:
+            self._log_progress(row, transition.mask)
+        if steps > self.bins.next_sample_step:
+            self._refit_bins(obs)
 
-    def log_progress(self, row: int, mask: Any) -> None:
+    def _log_progress(self, row: int, mask: Any) -> None:
         """Log the updates since the last call. The latest was in `row`, under `mask`."""
-        count, squares, values = self.sums.tolist()
+        count, squares, values = self._sums.tolist()
         strategy = self.explorer.curves(self.table.q[row].mean(axis=0), mask)
         self.log(loss=squares / count, value=values / count, **strategy)
-        self.sums[:], self.log_due = 0, self._next_log()
+        self._sums[:], self._log_due = 0, self._next_log()
 
     def _next_log(self) -> int:
         due = (self.steps // self._log_period + 1) * self._log_period
         return self.task.steps if self.steps < self.task.steps < due else due
 
-    def _watch_bins(self, obs: Any) -> None:
-        if renaming := self.bins.watch(obs, self.steps - 1):
+    def _refit_bins(self, obs: Any) -> None:
+        if renaming := self.bins.observe(obs, self.steps - 1):
             traced = self.trace[: self.steps, 0]
             traced[:] = self.table.rename(renaming)[traced.astype(np.intp)]
             self.key, self._latest_obs = self.bins.key, None
 
     def learn(self, training: Training) -> None:
         if (model := training.model) and not self.table.visits.any():
-            self.bins.fit_for_good(map(model.observation, range(model.n_states)))
+            self.bins.fit_once(map(model.observation, range(model.n_states)))
             self.key = self.bins.key
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
         if training.model and self.explorer.rule and not overridden:
-            from rlplug_tabular.model_loop import learn_on_model
-
             self._loop = "compiled"
-            learn_on_model(self, training)
+            self._learn_on_model(training)
             return
-        # The recorder hands out copies, so within this loop the same object means the same observation.
-        self._remembers = True
+        # The monitor hands out copies, so within this loop the same object means the same observation.
+        self._is_in_core_loop = True
         try:
             super().learn(training)
         finally:
-            self._remembers, self._latest_obs = False, None
+            self._is_in_core_loop, self._latest_obs = False, None
+
+    def _learn_on_model(self, training: Training) -> None:
+        """Train in the compiled loop, which samples the model in place of calling `env.step`."""
+        from rlplug_tabular.model_loop import compiled_loop
+
+        model, explorer = training.model, self.explorer
+        assert model is not None and explorer.rule is not None
+        table, rule, bonuses = self.table, explorer.rule, explorer.prospects
+        rows = np.array([table.row(self.key(model.observation(state))) for state in range(model.n_states)])
+        masks = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
+        # The environment's own generator, drawn from as its `step` would, gives the very same episodes.
+        generator = training.envs()[0].np_random
+        arrays = (
+            np.cumsum(model.start_probability), model.start_state, model.offsets, model.probability,
+            model.next_state, model.reward, masks, rows,
+        )  # fmt: skip
+        choice = np.zeros(model.n_actions), np.zeros(model.n_actions), np.ones(model.n_actions, np.bool_)
+        plan = None
+        if ahead := bonuses.lookahead:
+            count_rows = np.array(
+                [ahead.cells.row(model.observation(state)) for state in range(model.n_states)]
+            )
+            plan = (
+                ahead.cells.array,
+                ahead.trail(0),
+                count_rows,
+                tuple(map(float, bonuses.weight.terms)),
+                ahead.discount,
+            )
+        largest = np.array([bonuses.largest_reward]) if bonuses.is_relative else np.zeros(0)
+        episode = np.array([-1.0, 0.0, 0.0, 0.0])  # its state, return and length, and the state before
+        ends, returns, lengths = np.empty((3, _COMPILED_STRIDE))
+        actions = np.empty(_COMPILED_STRIDE, np.int32)
+        run = compiled_loop(plans=plan is not None)
+        while training.sync():
+            steps = training.stride(min(_COMPILED_STRIDE, self._log_due - self.steps))
+            ended = run(
+                rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
+                choice, model.mask is not None, explorer.strategy().needs_counts, largest, plan,
+                arrays, generator, training.time_limit or -1, self._skips_unvisited,
+                table.q, table.visits, self.config.gamma, self._rate_terms, self._exponent,
+                self._settling, self._sums, self.trace,
+                self.steps, steps, episode, ends, returns, lengths, actions,
+            )  # fmt: skip
+            if ended < 0 and not choice[2].any():
+                raise RlplugError("The action mask of a state allows nothing, yet the episode goes on.")
+            if ended < 0:
+                raise RlplugError(
+                    f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action."
+                )
+            explorer.step = self.steps = self.steps + steps
+            bonuses.largest_reward = float(largest.sum())
+            training.record(
+                steps, ends[:ended], returns[:ended], lengths[:ended], episode[1], actions[:steps]
+            )
+            if self.steps == self._log_due:
+                self._log_progress(rows[int(episode[3])], masks[int(episode[3])])
 
     def rows(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
         keys, rows = self.table.visited()
@@ -264,21 +331,63 @@ class TabularQ(QAgent):
         keys, trace = self.table.visited()[0], self.trace.copy()
         trace[: self.steps, 0] = [bisect_left(keys, traced.key) for traced in self.first_updates()]
         parts = {"table": self.table.state_dict(), "bins": self.bins.state_dict()}
-        return {"steps": self.steps, **parts, "trace": trace, "sums": self.sums.copy()}
+        return {"steps": self.steps, **parts, "trace": trace, "sums": self._sums.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps, self.trace[:] = state["steps"], state["trace"]
-        self.sums[:], self.log_due = state.get("sums", 0), self._next_log()
-        if "bins" in state:
-            self.bins.load_state_dict(state["bins"])
+        self._sums[:], self._log_due = state["sums"], self._next_log()
+        self.bins.load_state_dict(state["bins"])
         self.key = self.bins.key
         self.table.load_state_dict(
             state["table"], self.task.observations.keys_from_array(state["table"]["keys"])
         )
 
+    def migrate_state(self, state: dict[str, Any], stored_format: int) -> dict[str, Any]:
+        return migrations.migrate_state(state, stored_format, self.bins)
 
-# The compiled loop stands in for these, so a subclass that changes one gets the Python loop.
-_LOOP_METHODS = ("observe", "explore", "q_values", "exploring_q_values")
+    def take_over(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state | {"steps": 0, "trace": 0, "sums": 0})
+        np.minimum(self.table.visits, _MOST_INHERITED_VISITS, out=self.table.visits)
+
+    def imitate(self, demonstrations: Sequence[Demonstration]) -> None:
+        """Give the teacher's value to the action that it most often advises in a state, and less to the others."""
+        self.bins.fit_once(step.obs for step in demonstrations)
+        self.key, table = self.bins.key, self.table
+        rows = np.array([table.row(self.key(step.obs)) for step in demonstrations])
+        states, visited = np.unique(rows, return_inverse=True)
+        advised = np.zeros((len(states), self.task.n_actions))
+        np.add.at(advised, (visited, np.array([step.advice_index for step in demonstrations])), 1)
+        advice = advised.argmax(axis=1)
+        values = _teacher_values(demonstrations, visited, advice, self.config.gamma)
+
+        rewards = np.array([step.reward for step in demonstrations])
+        reward_rms = np.sqrt(np.mean(rewards[rewards != 0] ** 2)) if rewards.any() else 1.0
+        is_other_action = np.arange(self.task.n_actions) != advice[:, None]
+        q = values[:, None] - _IMITATION_MARGIN * reward_rms * is_other_action
+        table.q[states] = q[:, None]
+        table.visits[states] = np.minimum(advised, _MOST_INHERITED_VISITS)
+
+
+def _teacher_values(
+    demonstrations: Sequence[Demonstration], visited: np.ndarray, advice: np.ndarray, gamma: float
+) -> np.ndarray:
+    """Estimate each state's value under `advice` (states,). `visited` (steps,) has each step's state."""
+    rewards, returns, actions, is_last = np.array(
+        [
+            (step.reward, step.later_return, step.action_index, step.terminated or step.truncated)
+            for step in demonstrations
+        ]
+    ).T
+    values = np.bincount(visited, returns) / np.bincount(visited)
+    followed = actions == advice[visited]
+    counts = np.bincount(visited, followed)
+    for _ in range(_EVALUATION_SWEEPS):
+        targets = np.where(is_last, returns, rewards + gamma * np.roll(values[visited], -1))
+        before = values
+        values = np.where(counts, np.bincount(visited, targets * followed) / np.maximum(counts, 1), values)
+        if np.allclose(before, values):
+            break
+    return values
 
 
 def _sizes(space: Any) -> list[int]:

@@ -9,13 +9,13 @@ from rlplug import StepAgent, Task, Transition
 
 
 class RandomAgent(StepAgent):
-    """Takes a random legal action."""
+    """This agent takes a random legal action."""
 
     uses_masks = takes_entry_masks = True
     learns = False
     default_steps = 1_000
 
-    def __init__(self, task: Task, config: Any) -> None:
+    def __init__(self, task: Task, config: StepAgent.Config) -> None:
         super().__init__(task, config)
         self._training, self._acting = self.policy(self.rng), self.policy(self.rng.spawn(1)[0])
 

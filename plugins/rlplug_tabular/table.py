@@ -1,16 +1,28 @@
-"""The Q table, which has rows only for the states that were seen."""
+"""The Q table, which has rows only for the states that were seen, and the kernel that updates it."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
-_LEAST_GROWTH = 256  # cells
+from rlplug.kernels import LEAN, njit
+
+BY_VISITS = -1.0
+"""In place of a learning rate, this says that the rate falls with the visit count."""
+SETTLING = 0.0
+"""In place of an exponent, this stands for `settling_rate`."""
+TRACE_COLUMNS = 7
+_LEAST_GROWTH = 256  # entries
 _WIDE = 256  # with more actions than this, most of a row is never tried
 
 
 class QTable:
-    """`q` is indexed by row, estimator and action: double Q-learning has two estimators."""
+    """The Q-values and visit counts of the states that were seen.
+
+    `q` is indexed by row, estimator and action, since double Q-learning has two estimators.
+    """
 
     def __init__(self, n_actions: int, estimators: int, initial: Callable[[Any], Any]) -> None:
         self.rows: dict[Any, int] = {}
@@ -19,7 +31,7 @@ class QTable:
         self._initial = initial
 
     def row(self, key: Any) -> int:
-        """The row of `key`, which is made if need be."""
+        """Return the row of `key`, which is added if it is new."""
         row = self.rows.get(key)
         if row is None:
             row = self.rows[key] = len(self.rows)
@@ -31,22 +43,24 @@ class QTable:
     def _grow(self, rows: int) -> None:
         for name in ("q", "visits"):
             shape = (rows, *getattr(self, name).shape[1:])
-            try:
-                getattr(self, name).resize(shape)  # in place, so that a large table is never held twice
-            except ValueError:  # something still has a view of it
+            # Growing in place means that a large table is never held twice. It is safe only while nothing else
+            # refers to the array. NumPy's own check of that refuses every attribute on Python 3.14.
+            if sys.getrefcount(getattr(self, name)) == 2:  # the attribute and the argument
+                getattr(self, name).resize(shape, refcheck=False)
+            else:
                 larger = np.zeros(shape)
                 larger[: len(getattr(self, name))] = getattr(self, name)
                 setattr(self, name, larger)
 
     def values(self, key: Any) -> np.ndarray:
-        """A fresh array of Q-values. The table stays as it is."""
+        """Return the Q-values of `key` in a new array, without adding a row."""
         row = self.rows.get(key)
         if row is None:
             return np.zeros(self.q.shape[2]) + self._initial(key)
         return (self.q[row, 0] + self.q[row, -1]) / 2
 
     def visited(self) -> tuple[list[Any], list[int]]:
-        """The keys that were updated, in order, and their rows."""
+        """Return the keys that were updated, in sorted order, and their rows."""
         visits = self.visits.sum(axis=1).tolist()
         keys = sorted(key for key, row in self.rows.items() if visits[row])
         return keys, [self.rows[key] for key in keys]
@@ -54,7 +68,7 @@ class QTable:
     def rename(self, new_key: Callable[[Any], Any]) -> np.ndarray:
         """Give each row another key. Rows that then share one are averaged over their visits.
 
-        It gives each old row's new number.
+        Return the new number of each old row.
         """
         keys, rows = self.visited()
         old_q, old_visits, moved = self.q, self.visits, np.zeros(len(self.rows), np.int64)
@@ -66,7 +80,7 @@ class QTable:
         return moved
 
     def state_dict(self) -> dict[str, Any]:
-        """The visited rows. Of a wide table, only the cells that are no longer as they began."""
+        """Return the visited rows or, of a wide table, only the entries that have left their initial value."""
         keys, rows = self.visited()
         state = {"keys": np.array(keys, np.int64)}
         if self.q.shape[2] <= _WIDE:
@@ -75,11 +89,11 @@ class QTable:
             np.flatnonzero((self.visits[row] > 0) | (self.q[row] != self._initial(key)).any(axis=0))
             for key, row in zip(keys, rows)
         ]
-        places = np.repeat(np.arange(len(rows)), [len(actions) for actions in changed])
+        stored_rows = np.repeat(np.arange(len(rows)), [len(actions) for actions in changed])
         actions = np.concatenate([np.zeros(0, np.int64), *changed])
-        live = np.array(rows, np.int64)[places]
-        cells = {"row": places, "action": actions}
-        return state | {"cells": cells, "q": self.q[live, :, actions], "visits": self.visits[live, actions]}
+        live = np.array(rows, np.int64)[stored_rows]
+        indices = {"row": stored_rows, "action": actions}
+        return state | {"cells": indices, "q": self.q[live, :, actions], "visits": self.visits[live, actions]}
 
     def load_state_dict(self, state: dict[str, Any], keys: list[Any]) -> None:
         self.rows = {key: row for row, key in enumerate(keys)}
@@ -94,3 +108,63 @@ class QTable:
             self.q[row] = self._initial(key)
         rows, actions = state["cells"]["row"], state["cells"]["action"]
         self.q[rows, :, actions], self.visits[rows, actions] = state["q"], state["visits"]
+
+
+@njit(inline="always", **LEAN)
+def settling_rate(visits: float, left: float) -> float:
+    """Return 1 / √visits, which past 1,000 visits falls to a plain average's rate as `left` goes from 1 to 0.
+
+    A high rate carries values far, and only an average finds the true value of a rare reward.
+    """
+    rate = 1 / np.sqrt(visits)
+    if left >= 1 or visits <= 1000:
+        return rate
+    return max(rate * max(left, 0.0) ** 4, 1 / (visits - 968))  # the two meet at 1,000 visits
+
+
+@njit(inline="always", **LEAN)
+def update(
+    q: np.ndarray,
+    visits: np.ndarray,
+    row: int,
+    action: int,
+    reward: float,
+    next_row: int,
+    next_mask: np.ndarray,
+    gamma: float,
+    rate: float,
+    exponent: float,
+    left: float,
+    sums: np.ndarray,
+    trace: np.ndarray,
+    step: int,
+) -> None:
+    """Make one Q-learning update, for the Python loop and the compiled loop alike.
+
+    `q` is (rows, estimators, actions), `visits` (rows, actions), `next_mask` (actions,), `trace` (n, 7).
+    `next_row` is negative after a termination. A negative `rate` stands for 1 / visits ** exponent.
+    `left` is for `settling_rate`. `sums` (3,) adds up the updates, their squared errors and their old values.
+    """
+    visits[row, action] = count = visits[row, action] + 1
+    # Double Q-learning's estimators take turns: one picks the next action, and the other values it.
+    learner = judge = uint64(0)
+    if q.shape[1] == 2:
+        judge = uint64(int(count) & 1)
+        learner, count = uint64(1) - judge, (count + judge) / 2
+    next_value, best = 0.0, -np.inf
+    if next_row >= 0:
+        for candidate in range(q.shape[2]):
+            score, value = q[uint64(next_row), learner, candidate], q[uint64(next_row), judge, candidate]
+            score = score if next_mask[candidate] else -np.inf
+            next_value = value if score > best else next_value
+            best = score if score > best else best
+    if rate < 0 and exponent == SETTLING:
+        rate = settling_rate(count, left)
+    elif rate < 0:
+        rate = 1 / np.sqrt(count) if exponent == 0.5 else count**-exponent  # a root is much quicker
+    old, target = q[row, learner, action], reward + gamma * next_value
+    q[row, learner, action] = new = (1 - rate) * old + rate * target
+    sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + (target - old) * (target - old), sums[2] + old
+    if step < len(trace):
+        trace[step, 0], trace[step, 1], trace[step, 2], trace[step, 3] = row, action, reward, next_value
+        trace[step, 4], trace[step, 5], trace[step, 6] = rate, old, new

@@ -9,19 +9,19 @@ from rlplug_tabular.traced import traced_value_iteration
 
 
 class ValueIteration(Agent):
-    """Acts by the model's optimal policy."""
+    """This agent solves the model, and acts by its optimal policy."""
 
     uses_masks = True
     learns = False
     default_steps = 1
 
-    def __init__(self, task: Task, config: Any) -> None:
+    def __init__(self, task: Task, config: Agent.Config) -> None:
         super().__init__(task, config)
         self._rows: dict[Any, int] = {}
         self._q, self._policy = np.zeros((0, task.n_actions)), np.zeros(0, np.int64)
 
     @classmethod
-    def unfit(cls, task: Task, config: Any) -> str | None:
+    def unfit(cls, task: Task, config: Agent.Config) -> str | None:
         if task.observations.images:
             return "a table has no row for each image"
         if not task.has_model:
