@@ -1,4 +1,4 @@
-import tracemalloc
+import sys
 
 import gymnasium
 import numpy as np
@@ -8,7 +8,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 from numba import njit
 
 import rlplug
-from helpers import STRATEGIES, Scripted, without_timings
+from helpers import ROOT, STRATEGIES, Scripted, python, without_timings
 from rlplug import RlplugError, Transition
 from rlplug.authoring.sameness import same
 from rlplug.kernels import random_legal
@@ -161,7 +161,7 @@ def test_no_stale_model_is_used(settings):
 
 
 @pytest.mark.parametrize("options", [{}, {"double": True, "initial_q": "random"}])
-def test_a_wide_table_is_held_once_and_resumes_exactly(options):
+def test_a_wide_table_resumes_exactly(options):
     def train(steps, **more):
         agent = {"name": "tabular-q", **options}
         exploration = {"name": "epsilon-greedy", "epsilon": 0.5}
@@ -174,11 +174,35 @@ def test_a_wide_table_is_held_once_and_resumes_exactly(options):
         return Scripted(spaces.Discrete(70), spaces.Discrete(50_000), script=pay)
 
     unbroken = train(600).agent
-    tracemalloc.start()
     train(300, out="run")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.25 * 70 * 50_000 * 8 * (3 if options else 2)
     resumed = rlplug.resume("run", steps=600, env=env).agent
     for state in range(70):
         assert np.array_equal(resumed.q_values(state), unbroken.q_values(state))
+
+
+PEAK_MEMORY = """
+import gc, re, rlplug
+from gymnasium import spaces
+from helpers import Scripted
+
+def peak_after_training(n_states, options):
+    gc.collect()
+    env = Scripted(spaces.Discrete(n_states), spaces.Discrete(50_000))
+    agent = {"name": "tabular-q", **options}
+    run = rlplug.train(env=env, agent=agent, exploration="greedy", steps=300, eval_episodes=0, out=f"{n_states}-{len(options)}")
+    assert run.summary["states"] > 0.9 * n_states
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+before = peak_after_training(1, {})
+for arrays, options in ((2, {}), (3, {"double": True, "initial_q": "random"})):
+    print((peak_after_training(70, options) - before) / (70 * 50_000 * 8 * arrays))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems may copy a block of memory to enlarge it")
+def test_a_wide_table_is_held_once():
+    # NumPy reports a reallocation to tracemalloc as two blocks, so this reads the process's own peak.
+    # With a fixed threshold, freed memory goes back to the system, and one run leaves none to the next.
+    env = {"PYTHONPATH": str(ROOT / "tests"), "MALLOC_MMAP_THRESHOLD_": "131072"}
+    single, double = map(float, python("-c", PEAK_MEMORY, env=env).stdout.split())
+    assert 0.8 < single < 1.25 and 0.8 < double < 1.25
