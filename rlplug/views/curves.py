@@ -13,7 +13,7 @@ _LONGEST_LABEL = 16
 
 
 def panels_of(*runs: Sequence[Row]) -> dict[str, list[str]]:
-    """Each panel's title and columns. Only curves that are in one unit share one: those of an action, or of words."""
+    """Gives each panel's title and columns. Only the curves of one action, or of one text in `info`, share a panel."""
     panels: dict[str, list[str]] = {}
     for name in dict.fromkeys(
         name for rows in runs for row in rows[:1] for name in row if name not in COLUMNS
@@ -68,13 +68,13 @@ def draw_panel(axes: Any, runs: Sequence[Sequence[Row]], title: str, names: list
 
 
 def _points(rows: Sequence[Row], name: str) -> np.ndarray:
-    """(points, 2): the steps and the finite values of a column."""
+    """Gives the steps and the finite values of a column, in the shape (points, 2)."""
     points = np.array([(row["step"], row[name]) for row in rows if row.get(name) is not None]).reshape(-1, 2)
     return points[np.isfinite(points[:, 1])]
 
 
 def averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The mean of the values nearest to each point, and a straight line where there are none."""
+    """Gives the mean of the values nearest to each point, and interpolates where there are none."""
     nearest = np.searchsorted((points[1:] + points[:-1]) / 2, xs)
     counts = np.bincount(nearest, minlength=len(points))
     means = np.bincount(nearest, ys, len(points)) / np.maximum(counts, 1)

@@ -15,7 +15,7 @@ MAX_ACTIONS = 18
 def with_panel(
     picture: np.ndarray, title: list[str], q: dict[str, float | None], chosen: str | None, lines: int
 ) -> Image.Image:
-    """`q` is None for an illegal action. `lines` keeps the frames of one episode the same size."""
+    """Add the panel to a picture. `q` is None for an illegal action, and `lines` fixes the panel's height."""
     scene = Image.fromarray(picture)
     frame = Image.new(
         "RGB", (scene.width + _PANEL, max(scene.height, (lines + 3) * _LINE + _MARGIN)), "white"
@@ -51,7 +51,7 @@ class Window:
         self._screen: Any = None
 
     def show(self, frame: Image.Image) -> bool:
-        """False once the user has closed the window."""
+        """Show the frame. Returns False once the user has closed the window."""
         pygame = self._pygame
         if self._screen is None:
             pygame.display.init()

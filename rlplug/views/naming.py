@@ -1,4 +1,4 @@
-"""What the views share: opening a run, and naming its actions."""
+"""Opens the run that a view is given, and names its actions."""
 
 from typing import Any
 

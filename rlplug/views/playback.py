@@ -61,77 +61,83 @@ def play(
     if wanted == "rgb_array" and not renders:
         raise RlplugError(f"{problem.name} draws no pictures: that needs the render mode rgb_array.")
     problem = problem_with(render_mode=wanted) if renders and not given else problem
-    with closing(problem.supply.open()) as copy, own_global_generators(asked.seed):
+    with closing(problem.supply.open()) as instance, own_global_generators(asked.seed):
         few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
         names = action_names(agent.task, problem.model) if few else []
-        moments = Player(agent, problem, copy, asked.seed, REPORTING, Tally(), sample=False).episode(0)
+        timesteps = Player(agent, problem, instance, asked.seed, REPORTING, Tally(), sample=False).episode(0)
         steps = _steps(
-            agent, _cut_off(moments, asked.max_steps), copy.render if renders else None, names, problem.name
+            agent,
+            _truncated(timesteps, asked.max_steps),
+            instance.render if renders else None,
+            names,
+            problem.name,
         )
-        pause = 1 / problem.metadata.get("render_fps", 4)
+        frame_seconds = 1 / problem.metadata.get("render_fps", 4)
         if wanted == "ansi":
-            return _in_terminal(steps, pause)
-        return _in_pictures(steps, len(names), pause, video, window)
+            return _in_terminal(steps, frame_seconds)
+        return _in_pictures(steps, len(names), frame_seconds, video, window)
 
 
-def _cut_off(moments: Iterator[Moment], max_steps: int | None) -> Iterator[Moment]:
-    for number, moment in enumerate(moments):
+def _truncated(timesteps: Iterator[Moment], max_steps: int | None) -> Iterator[Moment]:
+    for number, timestep in enumerate(timesteps):
         if number == max_steps:
-            yield moment._replace(action=None)
+            yield timestep._replace(action=None)
             return
-        yield moment
+        yield timestep
 
 
 Step = tuple[Any, list[str], dict[str, float | None], str | None, Moment]
 
 
 def _steps(
-    agent: Any, moments: Iterator[Moment], render: Any, names: list[str], env_name: str
+    agent: Any, timesteps: Iterator[Moment], render: Any, names: list[str], env_name: str
 ) -> Iterator[Step]:
-    for number, moment in enumerate(moments):
+    for number, timestep in enumerate(timesteps):
         try:
-            scene = render() if render else f"{moment.obs}\n"
+            scene = render() if render else f"{timestep.obs}\n"
         except gymnasium.error.DependencyNotInstalled:
             raise RlplugError(f"Drawing {env_name} needs pygame: pip install pygame-ce") from None
         title = [
-            f"step {number}, return {shown(moment.episode_return)}",
-            "cut off" if moment.info is None else "the end",
+            f"step {number}, return {shown(timestep.episode_return)}",
+            "cut off" if timestep.info is None else "the end",
         ]
         q: dict[str, float | None] = {}
         chosen = None
-        if moment.action is not None:
+        if timestep.action is not None:
             actions = agent.task.actions
-            swap = None if moment.mask is None else legal_swap(actions, moment.action, moment.mask)
-            played = moment.action if swap is None else swap
+            swap = None if timestep.mask is None else legal_swap(actions, timestep.action, timestep.mask)
+            played = timestep.action if swap is None else swap
             chosen = names[actions.index(played)] if names else shown(played)
             title[1] = f"action: {chosen}"
             for index, value in enumerate(
-                agent.q_values(moment.seen) if names and hasattr(agent, "q_values") else ()
+                agent.q_values(timestep.seen) if names and hasattr(agent, "q_values") else ()
             ):
-                q[names[index]] = float(value) if moment.mask is None or moment.mask[index] else None
-        yield scene, title, q, chosen, moment
+                q[names[index]] = float(value) if timestep.mask is None or timestep.mask[index] else None
+        yield scene, title, q, chosen, timestep
 
 
-def _in_terminal(steps: Iterator[Step], pause: float) -> float:
-    for scene, title, q, _, moment in steps:  # noqa: B007  the last moment gives the return
+def _in_terminal(steps: Iterator[Step], frame_seconds: float) -> float:
+    for scene, title, q, _, timestep in steps:  # noqa: B007  the last timestep gives the return
         values = "  ".join(f"{name} {shown(value)}" for name, value in q.items() if value is not None)
         lines = [title[0], str(scene).rstrip(), *([f"Q: {values}"] if q else []), title[1]]
         print("\n".join(lines), end="\n\n", flush=True)
         if sys.stdout.isatty():
-            time.sleep(pause)
-    return moment.episode_return
+            time.sleep(frame_seconds)
+    return timestep.episode_return
 
 
-def _in_pictures(steps: Iterator[Step], lines: int, pause: float, video: Video | None, window: bool) -> float:
+def _in_pictures(
+    steps: Iterator[Step], lines: int, frame_seconds: float, video: Video | None, window: bool
+) -> float:
     with closing(frames.Window()) if window else nullcontext() as screen:
-        for scene, title, q, chosen, moment in steps:  # noqa: B007
+        for scene, title, q, chosen, timestep in steps:  # noqa: B007
             frame = frames.with_panel(scene, title, q, chosen, lines)
             if video:
                 video.add(frame)
             if screen:
                 if not screen.show(frame):
                     break
-                time.sleep(pause)
+                time.sleep(frame_seconds)
     if video:
-        video.save(pause)
-    return moment.episode_return
+        video.save(frame_seconds)
+    return timestep.episode_return

@@ -1,4 +1,4 @@
-"""A run's learning curve and, for a grid world, its values and policy."""
+"""Plots a run's learning curve and, for a grid world, its values and policy."""
 
 import io
 from os import PathLike
@@ -31,7 +31,7 @@ _ARROWS = {
     "south": "↓",
 }
 _LABELLED_CELLS = 400
-_LOGGED_ACROSS, _LOGGED_WIDTH, _LOGGED_HEIGHT = 3, 3.7, 2.4
+_PANELS_PER_ROW, _PANEL_WIDTH, _PANEL_HEIGHT = 3, 3.7, 2.4
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
@@ -46,8 +46,8 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     """Draw a run, and save the picture if `file` is given."""
     opened = as_run(run, plugins)
     model = None
-    numbered = isinstance(opened.agent.task.observation_space, Discrete)  # as a grid's cells are
-    if numbered and opened.summary.get("optimal_value") is not None:
+    is_discrete = isinstance(opened.agent.task.observation_space, Discrete)  # as a grid's cells are
+    if is_discrete and opened.summary.get("optimal_value") is not None:
         model = opened.problem().model
         model = model if model and model.grid else None
     wide = bool(model and model.grid and len(model.grid[0]) > 2 * len(model.grid))
@@ -55,29 +55,29 @@ def plot(run: Any, file: str | PathLike[str] | None = None, *, plugins: Sources 
     logged = panels_of(opened.metrics)
     top: Any = figure
     if logged:
-        rows, height = -(-len(logged) // _LOGGED_ACROSS), figure.get_figheight()
-        width = max(figure.get_figwidth(), _LOGGED_WIDTH * min(len(logged), _LOGGED_ACROSS))
-        figure.set_size_inches(width, height + _LOGGED_HEIGHT * rows)
+        rows, height = -(-len(logged) // _PANELS_PER_ROW), figure.get_figheight()
+        width = max(figure.get_figwidth(), _PANEL_WIDTH * min(len(logged), _PANELS_PER_ROW))
+        figure.set_size_inches(width, height + _PANEL_HEIGHT * rows)
         top, bottom = figure.subfigures(
-            2, squeeze=False, height_ratios=[height, _LOGGED_HEIGHT * rows]
+            2, squeeze=False, height_ratios=[height, _PANEL_HEIGHT * rows]
         ).ravel()
         for number, (title, names) in enumerate(logged.items(), 1):
-            axes = bottom.add_subplot(rows, min(len(logged), _LOGGED_ACROSS), number)
+            axes = bottom.add_subplot(rows, min(len(logged), _PANELS_PER_ROW), number)
             draw_panel(axes, [opened.metrics], title, names)
     axes = top.subplots(1 + wide, 2 if model and not wide else 1, squeeze=False).ravel()
     summary = opened.summary
-    how = f"{summary['agent']}, {summary['exploration']}" if summary["exploration"] else summary["agent"]
-    figure.suptitle(literal(f"{how} on {summary['env']}"))
-    _curve(axes[0], opened)
+    label = f"{summary['agent']}, {summary['exploration']}" if summary["exploration"] else summary["agent"]
+    figure.suptitle(literal(f"{label} on {summary['env']}"))
+    _draw_returns(axes[0], opened)
     if model:
-        _grid(axes[1], opened, model)
+        _draw_policy(axes[1], opened, model)
     if file is not None:
         path = user_path(file, "file")
         write_atomically(path, figure_bytes(figure, path.suffix.lower().lstrip(".") or "png"))
     return figure
 
 
-def _curve(axes: Any, run: Run) -> None:
+def _draw_returns(axes: Any, run: Run) -> None:
     endless = run.summary.get("endless")
     score = "reward_per_step" if endless else "mean_return"
     for column, unit, label, colour in (
@@ -98,12 +98,12 @@ def _curve(axes: Any, run: Run) -> None:
         axes.legend(frameon=False)
 
 
-def _grid(axes: Any, run: Run, model: Model) -> None:
+def _draw_policy(axes: Any, run: Run, model: Model) -> None:
     agent: Any = run.agent
     grid, names = model.grid or [], action_names(agent.task, model)
     values, arrows = np.full((len(grid), len(grid[0])), np.nan), {}
-    entered = {*model.start_state.tolist(), *np.unique(model.next_state).tolist()}
-    for state in entered - {-1}:
+    reachable = {*model.start_state.tolist(), *np.unique(model.next_state).tolist()}
+    for state in reachable - {-1}:
         obs, mask = situation(model, state)
         cell = divmod(int(obs), len(grid[0]))
         index = agent.task.actions.index(agent.act(obs, mask))

@@ -1,4 +1,4 @@
-"""Q tables and update traces, for reading."""
+"""Builds the tables of a run's Q-values and of its first updates."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
-    """A run's Q-values, one row for each state and legal action, with the most visited states first.
+    """Give a run's Q-values, with one row for each state and legal action, with the most visited states first.
 
     Visit counts stand beside them for a tabular agent, and Q* where there is a model. `trace` gives the
     first updates with their arithmetic instead.
@@ -64,10 +64,10 @@ def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
 def _trace(agent: Any, name: Any, actions: list[str]) -> Table:
     rows = []
     for step, update in enumerate(agent.first_updates(), 1):
-        rate, old, reward, ahead, new = map(
+        rate, old, reward, next_q, new = map(
             shown, (update.rate, update.old, update.reward, update.next_value, update.new)
         )
-        arithmetic = f"(1 - {rate}) * {old} + {rate} * ({reward} + {agent.config.gamma:g} * {ahead}) = {new}"
+        arithmetic = f"(1 - {rate}) * {old} + {rate} * ({reward} + {agent.config.gamma:g} * {next_q}) = {new}"
         rows.append([step, name(update.key), actions[update.action_index], arithmetic])
     return Table(
         ["step", "state", "action", "(1 - rate) * Q + rate * (reward + gamma * next Q) = new Q"], rows

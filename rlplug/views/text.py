@@ -1,4 +1,4 @@
-"""Tables for a terminal, a spreadsheet and a notebook. A user's text stays text in each."""
+"""Formats tables for a terminal, a spreadsheet and a notebook. A user's text stays text in each."""
 
 import csv
 import html
@@ -29,12 +29,12 @@ def shown(value: Any) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """Rows under named columns."""
+    """A table of rows under named columns, which prints as text and shows as HTML in a notebook."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
-    def without_empty_columns(self) -> "Table":
+    def without_empty_columns(self) -> Table:
         kept = [i for i in range(len(self.columns)) if any(row[i] not in (None, "") for row in self.rows)]
         return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
 
@@ -55,7 +55,7 @@ class Table:
     def csv(self) -> str:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [*map(_inert, row)] for row in (self.columns, *self.rows)
+            [*map(_escape_formula, row)] for row in (self.columns, *self.rows)
         )
         return text.getvalue()
 
@@ -73,7 +73,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. An apostrophe marks it as text."""
     if not isinstance(cell, str):
         return cell
