@@ -3,15 +3,20 @@
 import shutil
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.reader import user_path
+from rlplug.config.stored import same_data
 from rlplug.config.values import decode
+from rlplug.contracts.agent import Agent
+from rlplug.errors import RlplugError
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
-from rlplug.runs.folder import RunFolder, naming_damage
+from rlplug.runs.checkpoint import Checkpoint, SessionState, without_resume
+from rlplug.runs.folder import RECORD, RunFolder, naming_damage
+from rlplug.runs.record import Record
 from rlplug.training.curve import Curve
+from rlplug.training.own_loop import write_agent
 from rlplug.training.run import Origin, Run
 
 
@@ -30,13 +35,43 @@ def load(
     stored = StoredConfig(folder.path, record, objects)
     with naming_damage(folder.path):
         returned = returned_checkpoint(folder, record)
-        agent = stored.agent(found if checkpoint or returned == "last" else folder.read_checkpoint(returned))
+        loaded = found if checkpoint or returned == "last" else folder.read_checkpoint(returned)
+        agent = stored.agent(loaded)
         # The record's scores are those of the agent that the run returned.
         is_returned = not checkpoint or checkpoint == returned == "last"
         summary = folder.summary(record, found) if is_returned else found.summary
-        origin = Origin(stored.setup, record.model, record.data, partial(_copy_folder, folder.path))
+        write = partial(_save_loaded, agent, loaded.session, loaded.summary, folder, record, stored)
+        origin = Origin(stored.setup, record.model, record.data, write)
         return Run(agent, decode(record.config), summary, Curve.of(found).rows(), folder.path, origin)
 
 
-def _copy_folder(source: Path, target: RunFolder) -> None:
-    shutil.copytree(source, target.path, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+def _save_loaded(
+    agent: Agent,
+    session: SessionState,
+    summary: dict[str, Any],
+    source: RunFolder,
+    record: Record,
+    stored: StoredConfig,
+    target: RunFolder,
+) -> None:
+    """Copy the whole run if `agent` is the one that its folder gives, and else write `agent` alone."""
+    if _gives(source, record, stored, agent):
+        shutil.copytree(
+            source.path, target.path, ignore=shutil.ignore_patterns(".*", RECORD), dirs_exist_ok=True
+        )
+        target.write_record(record)  # an old run.json may hold secrets
+    else:
+        write_agent(target, Checkpoint.of(agent, session, summary | {"status": "saved"}), record)
+
+
+def _gives(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:
+    """Whether `load` would give this agent now. It may be another checkpoint's, or either may have changed."""
+    try:
+        if not same_data(folder.read_record().model_dump(), record.model_dump()):
+            return False
+        returned = stored.agent(folder.read_checkpoint(returned_checkpoint(folder, record)))
+    except RlplugError:  # the folder is gone or damaged
+        return False
+    return same_data(
+        *([without_resume(one.state_dict()), one.task.wrapper_statistics] for one in (agent, returned))
+    )

@@ -4,20 +4,23 @@ from os import PathLike
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import gymnasium
+
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.reader import user_path
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
+from rlplug.envs.layers import Env
 from rlplug.errors import RlplugError
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.runs.folder import RunFolder
-from rlplug.training.own_loop import save_as_run
+from rlplug.training.own_loop import loop_statistics, save_as_run
 from rlplug.training.run import Run
 from rlplug.training.warm_start import warm_start
 
 # Kept beside the agents, and not in them, so that an agent can be copied without its environment.
-_made: WeakKeyDictionary[Agent, tuple[RunPlan, list[str]]] = WeakKeyDictionary()
+_made: WeakKeyDictionary[Agent, tuple[RunPlan, list[str], Env | None]] = WeakKeyDictionary()
 
 
 def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) -> Agent:
@@ -31,21 +34,31 @@ def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) 
     built = plan.build_agent()
     if setup.init:
         warm_start(plan, built)
-    _made[built] = plan, [*imports, *modules_named_by(setup)]
+    instance = setup.env.target if isinstance(setup.env.target, gymnasium.Env) else None
+    _made[built] = plan, [*imports, *modules_named_by(setup)], instance
     return built
 
 
-def save(agent: Agent | Run, path: str | PathLike[str]) -> None:
-    """Write an agent from `make_agent`, as it is now, to a new folder that `load`, `eval` and `init` take."""
+def save(agent: Agent | Run, path: str | PathLike[str], *, env: Env | None = None) -> None:
+    """Write an agent from `make_agent`, as it is now, to a new folder that `load`, `eval` and `init` take.
+
+    `env` is the environment that your loop stepped, by default the one that `make_agent` was given. The
+    statistics of its `NormalizeObservation` are saved with the agent.
+    """
+    if env is not None and (isinstance(agent, Run) or not isinstance(env, gymnasium.Env)):
+        raise RlplugError(
+            "save takes as env the gymnasium.Env that your own loop stepped, and none for a run."
+        )
     if isinstance(agent, Run):
         return agent.save(path)
     if not isinstance(agent, Agent) or agent not in _made:
         raise RlplugError(
             "save takes an agent that rlplug.make_agent has built, or a run. For run.agent, give the run."
         )
-    plan, imports = _made[agent]
+    plan, imports, instance = _made[agent]
+    statistics = loop_statistics(plan, agent, instance if env is None else env)
     folder = RunFolder(user_path(path, "The run's folder"))
     with folder.claimed():
         folder.require_free()
-        save_as_run(plan, agent, folder, plan.new_record(imports))
+        save_as_run(plan, agent, statistics, folder, plan.new_record(imports))
     return None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from rlplug.config.run import Component, RunConfig, object_name
 from rlplug.config.secrets import OptionPath, Secret, hide_secrets, is_reference, map_values, with_variables
 from rlplug.config.text import LeftOut, Text
@@ -77,7 +79,7 @@ def upgrade_config(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
 
 
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two stored configs, or parts of them, are the same.
+    """Whether two stored configs or states, or parts of them, are the same.
 
     Here NaN equals NaN, True is not 1, and one secret is as good as another.
     """
@@ -87,6 +89,8 @@ def same_data(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(same_data(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(same_data, first, second))
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second, equal_nan=np.asarray(first).dtype.kind == "f")
     if isinstance(first, bool) != isinstance(second, bool):
         return False
     return first == second or (first != first and second != second)

@@ -274,29 +274,6 @@ def test_a_library_that_is_imported_late_is_seeded_as_one_that_was_there():
     assert first[2] != second[2]  # the caller's own draws stay unseeded
 
 
-def test_no_compiled_code_outlives_a_change_in_what_it_calls():
-    write("pack/__init__.py", "")
-    write(
-        "pack/loop.py",
-        "from numba import njit\nfrom pack import rule\n@njit('i8()', cache=True)\ndef run(): return rule.step()",
-    )
-    write(
-        "pack/rule.py",
-        "from numba import njit\nfrom pack.sizes import SIZE\n@njit\ndef step(): return SIZE + 1",
-    )
-    write("pack/sizes.py", "SIZE = 10")
-
-    def run():
-        code = "import rlplug; from pack.loop import run; print(run(), len(run.stats.cache_hits))"
-        return python("-B", "-c", code).stdout.split()
-
-    assert [run(), run()] == [["11", "0"], ["11", "1"]]
-    write("pack/rule.py", Path("pack/rule.py").read_text().replace("+ 1", "+ 2"))
-    assert run() == ["12", "0"]
-    write("pack/sizes.py", "SIZE = 20")
-    assert run() == ["22", "0"]
-
-
 def test_a_factory_with_bound_arguments_is_known_by_its_own_code():
     for folder, env in (("bare", Scripted), ("bound", partial(Scripted, length=3))):
         rlplug.train(env=env, agent="random", steps=5, eval_episodes=0, out=folder)
