@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
 
 MASK = "***"
 _SHORTEST_REDACTED = 6  # masking a value such as "1" would garble every message
@@ -37,6 +39,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if matches := closest(word, choices):
         return f"Did you mean {' or '.join(matches)}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+
+
+def short_path(path: str | PathLike[str]) -> Path:
+    """A path to show or to type: relative to the working folder, if it lies within that."""
+    path, here = Path(path), Path.cwd()
+    return path.relative_to(here) if path.is_relative_to(here) else path
 
 
 def cause(error: BaseException) -> str:

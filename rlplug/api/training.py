@@ -1,5 +1,6 @@
 """Starts a run, or goes on with one."""
 
+import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -9,8 +10,9 @@ from pydantic import Field
 
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.options import Count, Options
-from rlplug.config.reader import ConfigSource, user_path
-from rlplug.config.run import PLURALS, Component, RunConfig, merged_settings
+from rlplug.config.reader import ConfigSource, listed_settings, user_path
+from rlplug.config.run import COMPONENTS, PLURALS, Component, RunConfig, merged_settings
+from rlplug.config.stored import same_data
 from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import log_findings
 from rlplug.errors import RlplugError
@@ -20,6 +22,7 @@ from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.plans.stored_run import StoredConfig
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder
+from rlplug.runs.record import Record
 from rlplug.training.circumstances import Circumstances, Progress
 from rlplug.training.job import Job
 from rlplug.training.resuming import go_on, is_done, last_checkpoint, train_into
@@ -55,16 +58,15 @@ def train(
 
     `settings` are the keys of a config, such as `env`, `agent`, `exploration`, `steps` and `init`. They
     are laid over `config`, a file or a dict, and `overrides` such as "agent.gamma=0.9" over both.
+    `config` may also be a run's folder, whose stored config then trains that run anew.
     `out` is a folder to save to, or True for a fresh one under `runs/`. If it holds this very run,
     unfinished, that goes on. `stop_at` pauses the run at the first end of an episode from that step on.
     """
     imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
-    data = merged_settings(config, settings, overrides)
-    if plural := sorted(data.keys() & {*PLURALS, "seeds"}):
-        raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
-    data.pop("tune", None)  # a config for tune trains its untuned start
-    setup = RunConfig.parse(data, "config")
-    plan = RunPlan.of(Problems.of(setup.env, setup), setup)
+    out = (
+        out if isinstance(out, bool) else out_path(out)
+    )  # before an environment can change the working folder
+    setup, plan = _planned(config, settings, overrides)
     if isinstance(plan.agent.agent.source, Agent):
         raise RlplugError(
             "This agent is trained already, and train would teach it nothing. To start a new run from it, give it "
@@ -79,6 +81,55 @@ def train(
     with folder.claimed():
         record = plan.new_record([*imports, *modules_named_by(setup)])
         return _reported(train_into(plan, folder, record, given))
+
+
+def resolved_config(
+    config: ConfigSource = None, *, plugins: Sources = (), overrides: Iterable[str] = (), **settings: Any
+) -> dict[str, Any]:
+    """The config that `train` would store for these arguments, which `train` takes as it is."""
+    use_plugins(plugins)
+    setup, plan = _planned(config, settings, overrides)
+    data = {key: plan.config[key] for key in COMPONENTS} | plan.config  # these three read best at the top
+    for key in ("env", "eval_env", "test_env"):
+        name = getattr(getattr(setup, key), "target", None)
+        if isinstance(name, str) and ":" in name:  # without its module, the name would be unknown
+            data[key] = data[key] | {"name": name}
+    return data
+
+
+def _planned(
+    config: ConfigSource, settings: dict[str, Any], overrides: Iterable[str]
+) -> tuple[RunConfig, RunPlan]:
+    """The config as it was given, and the plan that resolves it."""
+    overrides, record = listed_settings(overrides), None
+    if isinstance(config, str | PathLike) and (path := user_path(config, "config")).is_dir():
+        record = RunFolder(path).read_record()
+        setup = StoredConfig(path, record, {}).with_settings(settings, overrides)
+    else:
+        data = merged_settings(config, settings, overrides)
+        if plural := sorted(data.keys() & {*PLURALS, "seeds"}):
+            raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
+        data.pop("tune", None)  # a config for tune trains its untuned start
+        setup = RunConfig.parse(data, "config")
+    plan = RunPlan.of(Problems.of(setup.env, setup), setup)
+    if record and (changes := ", ".join(_changes_since(record, plan))):
+        warnings.warn(f"This may not repeat the run in {config}. What has changed: {changes}.", stacklevel=3)
+    return setup, plan
+
+
+def _changes_since(record: Record, plan: RunPlan) -> list[str]:
+    """What a repeat of the run depends on besides its config, and is not as it was."""
+    now = plan.provenance
+    changes = [
+        f"the version of {name}"
+        for name, version in now.versions.items()
+        if record.versions.get(name, version) != version
+    ]
+    if same_data(record.config, plan.config):
+        changes += [f"the {role}" for role, mark in now.sources.items() if record.sources.get(role) != mark]
+        if plan.source and (init := record.summary.get("init")) and init["digest"] != plan.source.digest():
+            changes.append("the init")
+    return changes
 
 
 def _reported(run: Run) -> Run:

@@ -3,6 +3,7 @@
 import io
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,7 +31,7 @@ from rlplug.cli.terminal import (
     with_held_out,
     working,
 )
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, redacted, short_path
 from rlplug.runs.files import command, quoted
 from rlplug.views.text import Table, printable
 
@@ -65,8 +66,15 @@ def main() -> None:
     try:
         app(_with_repeated_flags(sys.argv[1:]), prog_name="rlplug")
     except RlplugError as error:
-        print("error:", printable("\n".join([str(error), *getattr(error, "__notes__", ())])), file=sys.stderr)
+        print(
+            "error:",
+            printable(redacted("\n".join([str(error), *getattr(error, "__notes__", ())]))),
+            file=sys.stderr,
+        )
         sys.exit(2)
+    except Exception as error:  # a user's own exception may quote a secret that its code was given
+        print(redacted("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+        sys.exit(1)
 
 
 def _with_repeated_flags(words: list[str]) -> list[str]:
@@ -123,6 +131,7 @@ def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
     except Exception as error:
         _rescue(error, plugins)
         raise
+    run.path = short_path(run.path)
     emit({**run.summary, "path": run.path}, reports.run_text(run, _to_name_again(run, plugins)), as_json)
     raise typer.Exit(code)
 
@@ -150,7 +159,9 @@ def _rescue(error: Exception, plugins: list[str]) -> None:
 
 @app.command()
 def train(
-    config: Config = None,
+    config: Annotated[
+        str | None, Argument(metavar="[CONFIG | DIR]", help="A YAML or TOML config, or a run to train again.")
+    ] = None,
     env: Env = None,
     agent: Agent = None,
     exploration: Exploration = None,
@@ -163,12 +174,23 @@ def train(
     plugin: Plugins = None,
     out: Out = None,
     stop_at: StopAt = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the resolved config, and train nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train one agent, score it and save it."""
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "seed": seed}
-    given |= {"init": init, "out": out or True, "stop_at": stop_at, "plugins": plugin or ()}
-    given["overrides"] = with_held_out(settings, eval_env, test_env)
+    given |= {"init": init, "plugins": plugin or (), "overrides": with_held_out(settings, eval_env, test_env)}
+    if dry_run:
+        from rlplug.api.training import resolved_config
+        from rlplug.config.reader import as_yaml
+
+        with working():
+            resolved = resolved_config(config, **given)
+        emit(resolved, as_yaml(resolved).rstrip("\n"), as_json)
+        return
+    given |= {"out": out or True, "stop_at": stop_at}
     _report_run(lambda progress: rlplug.train(config, progress=progress, **given), plugin or [], as_json)
 
 
@@ -223,7 +245,9 @@ def evaluate(
 @app.command()
 def play(
     folder: Folder,
-    gif: Annotated[str | None, Option(metavar="FILE", help="Save the episode as a GIF.")] = None,
+    gif: Annotated[
+        str | None, Option(metavar="FILE", help="Save the episode to a .gif or an .mp4 file.")
+    ] = None,
     window: Annotated[bool, Option("--window", help="Show the episode in a window.")] = False,
     seed: Seed = None,
     max_steps: Annotated[int, Option(min=1, help="Cut the episode off here.")] = 1000,
@@ -362,7 +386,7 @@ def compare(
         kept += f"The earlier report had other runs or scores, and is now in {comparison.earlier}.\n"
     emit(
         comparison.as_data(),
-        f"{comparison}\n\n{kept}Report: {Path(comparison.path or '', 'report.html')}",
+        f"{comparison}\n\n{kept}Report: {short_path(Path(comparison.path or '', 'report.html'))}",
         as_json,
     )
     if comparison.failures:
@@ -414,7 +438,7 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Write a plugin package that works at once."""
-    path = rlplug.new(kind, name, out)
+    path = short_path(rlplug.new(kind, name, out))
     place = quoted(path) if path.is_absolute() else f"./{quoted(path)}"
     emit({"path": path}, f"Wrote {path}. Next:\n  pip install -e {place}\n  rlplug check {name}", as_json)
 

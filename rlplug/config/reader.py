@@ -1,5 +1,6 @@
 """Reads YAML, TOML and JSON configs, and `key=value` settings, into plain data."""
 
+import io
 import os
 import re
 import tomllib
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.secrets import hide_secrets
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, short_path
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -19,16 +20,19 @@ ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
 
 
 def user_path(given: Any, name: str) -> Path:
-    """A path as a user gave it, in which `~` is the home folder. `name` says what it was given as."""
+    """The absolute path that a user means, so that a later `os.chdir` cannot divert it.
+
+    `~` is the home folder. `name` says in a message what the path was given as.
+    """
     if not isinstance(given, str | PathLike):
         raise RlplugError(f"{name} should be a path, and not {given!r:.80}.")
-    return Path(os.path.expanduser(given))  # noqa: PTH111  unlike Path's, it takes any name after the ~
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  unlike Path's, it takes any name after ~
 
 
 def read_config(source: ConfigSource) -> dict[str, Any]:
     if source is None or isinstance(source, Mapping):
         return dict(source or {})
-    path = user_path(source, "The config, unless it is a dict,")
+    path = short_path(user_path(source, "The config, unless it is a dict,"))
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -44,6 +48,17 @@ def read_config(source: ConfigSource) -> dict[str, Any]:
         shown = hide_secrets(data)
         raise RlplugError(f"{path} should hold settings such as 'env: CartPole-v1', but holds {shown!r:.60}.")
     return data
+
+
+def as_yaml(data: Mapping[str, Any]) -> str:
+    """Write a config so that `read_config` gives it back."""
+    from ruamel.yaml import YAML
+
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.default_flow_style = False
+    writer.dump(data, text)
+    return text.getvalue()
 
 
 def listed_settings(overrides: Any) -> list[str]:

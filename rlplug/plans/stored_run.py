@@ -1,10 +1,11 @@
 """Makes a config and an agent of what a run's folder holds, without importing anything that it names."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlplug.config.run import Component, RunConfig
+from rlplug.config.run import COMPONENTS, Component, RunConfig, as_list, merged_settings
 from rlplug.config.stored import KINDS, is_left_out, left_out_options
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError, suggest
@@ -20,13 +21,25 @@ def returned_checkpoint(folder: RunFolder, record: Record) -> str:
     return BEST if record.config["eval_env"] is not None and BEST in folder.checkpoints() else "last"
 
 
+def _name(entry: Any) -> Any:
+    if isinstance(entry, Component):
+        return entry.target
+    return entry.get("name") if isinstance(entry, Mapping) else entry
+
+
+def _completes(stored_name: Any, given: Any) -> bool:
+    """Whether `given` adds options to a stored entry or is its Python object, and so does not replace it."""
+    name = _name(given)
+    return given is not None and (name is None or (is_left_out(stored_name) and not isinstance(name, str)))
+
+
 class StoredConfig:
     """A stored config, completed by what the caller gave."""
 
     def __init__(self, path: Path, record: Record, given: dict[str, Any]) -> None:
         for key in given.keys() - KINDS.keys():
             raise RlplugError(f"Unknown argument {key!r}. {suggest(key, KINDS)}")
-        self._path, self._record = path, record
+        self._path, self._record, self._config = path, record, record.config
         self._given = {key: value for key, value in given.items() if value is not None}
 
     def setup(self, *, training: bool = False) -> RunConfig:
@@ -34,7 +47,24 @@ class StoredConfig:
         with naming_damage(self._path):
             keys = KINDS if training else ("env", "test_env", "wrappers")
             completed = {key: self.component(key) for key in keys}
-            return RunConfig.parse(self._record.config | completed, str(self._path))
+            return RunConfig.parse(self._config | completed, str(self._path))
+
+    def with_settings(self, settings: dict[str, Any], overrides: list[str]) -> RunConfig:
+        """The config for training anew, with `train`'s arguments and overrides laid over it."""
+        typed = merged_settings(None, settings, overrides)
+        with naming_damage(self._path):
+            data = {key: self._config[key] for key in RunConfig.model_fields if key in self._config}
+            for key in (*COMPONENTS, "eval_env", "test_env"):
+                if data[key] and _completes(data[key].get("name"), settings.get(key)):
+                    data[key] = self._completed(key, settings[key])
+                    settings = settings | {key: None}
+        setup = RunConfig.parse(merged_settings(data, settings, overrides), "config")
+        for key in KINDS.keys() - {"init"}:  # opening an init imports nothing
+            typed_names = [_name(entry) for entry in as_list(typed.get(key))]
+            for component in filter(None, as_list(getattr(setup, key))):
+                is_stored_name = isinstance(component.target, str) and component.target not in typed_names
+                (self._usable if is_stored_name else self._with_all_options)(key, component)
+        return setup
 
     def agent(self, checkpoint: Checkpoint) -> Agent:
         with naming_damage(self._path):
@@ -45,7 +75,7 @@ class StoredConfig:
         return agent
 
     def component(self, key: str) -> Any:
-        stored, given = self._record.config[key], self._given.get(key)
+        stored, given = self._config[key], self._given.get(key)
         if key == "init":  # a run that has a checkpoint never opens it again
             return stored if given is None else given
         if isinstance(stored, list):
@@ -54,23 +84,27 @@ class StoredConfig:
             )
         if given is None:
             return None if stored is None else self._usable(key, Component.parse_nameless(stored))
-        given = Component.parse_nameless(given)
         if stored is None:
-            return given
-        stored = Component.parse_nameless(stored)
+            return Component.parse_nameless(given)
+        completed = self._completed(key, given)
+        return (self._usable if _name(given) is None else self._with_all_options)(key, completed)
+
+    def _completed(self, key: str, given: Any) -> Component:
+        """What the caller gave again, with the stored options beneath its own."""
+        stored, given = Component.parse_nameless(self._config[key]), Component.parse_nameless(given)
         if given.target is None:
-            return self._usable(key, stored.under(given))
+            return stored.under(given)
         # A class or a factory gets the options that it had in training. A built object has them.
         built = not isinstance(given.target, type) and hasattr(given.target, "step")
         kept = {name: value for name, value in stored.options.items() if not built or name == "reset_options"}
-        return self._with_all_options(key, Component(given.target, kept | given.options))
+        return Component(given.target, kept | given.options)
 
     def _with_all_options(self, key: str, component: Component) -> Component:
         for name in left_out_options(component.options):
-            again = "[...]" if isinstance(self._record.config[key], list) else f"{{{name!r}: ...}}"
+            again = "[...]" if isinstance(self._config[key], list) else f"{{{name!r}: ...}}"
             raise RlplugError(
                 f"The option {name} of the {key} of the run in {self._path} was a Python object, which is not "
-                f"stored. Give it again, as in rlplug.load(path, {key}={again})."
+                f"stored. Give it again, as in rlplug.load(path, {key}={again}), and likewise for resume and train."
             )
         return component
 
@@ -79,7 +113,7 @@ class StoredConfig:
         if is_left_out(name):
             raise RlplugError(
                 f"The {key} of the run in {self._path} came from Python, and no code is stored. "
-                f"Give it again, as in rlplug.load(path, {key}=...)."
+                f"Give it again, as in rlplug.load(path, {key}=...), and likewise for resume and train."
             )
         # `matches` imports nothing, whereas `find` would import the module in "module:Env-v0".
         if name is None or (":" not in name and catalog().matches(kind, name)):
