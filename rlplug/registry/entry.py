@@ -2,7 +2,6 @@
 
 import inspect
 import pkgutil
-import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -35,20 +34,6 @@ class Entry:
     def missing(self) -> list[str]:
         """What to install before this can be used."""
         return [package for module, package in (self.offer.requires or {}).items() if not spec_of(module)]
-
-    def may_define(self, method: str) -> bool:
-        """False if the target surely does not define `method` itself. Its module is read, and not imported."""
-        target = self.offer.target
-        if not isinstance(target, str):
-            return isinstance(target, type) and method in vars(target)
-        module = target.partition(":")[0] if ":" in target else target.rpartition(".")[0]
-        if module in sys.modules:
-            return True
-        try:
-            spec: Any = find_spec(module)
-            return method in spec.loader.get_source(module)
-        except ImportError, ValueError, AttributeError, TypeError:  # there is no such module, or no source
-            return False
 
     def load(self) -> Any:
         if self.missing:

@@ -10,7 +10,7 @@ from rlplug import Offer, hookimpl
 
 @hookimpl
 def rlplug_agents():
-    return {"absent": Offer("nowhere:Agent"), "heavy": Offer("heavy:Heavy"), "broken": Offer("broken:Broken"),
+    return {"absent": Offer("nowhere:Agent"), "heavy": Offer("heavy:Heavy", automatic=False), "broken": Offer("broken:Broken"),
             "raising": Offer("offering:Raising"), "variant": Offer("offering:Variant"), "keen": Offer("offering:Keen")}
 """
 _OFFERING = """
@@ -52,7 +52,9 @@ def test_options_and_a_strategy_go_to_the_chosen_agent():
     assert run.agent.config.double
     with pytest.raises(RlplugError, match="No agent that takes an exploration strategy"):
         rlplug.train(env="Pendulum-v1", exploration="softmax")
-    with pytest.raises(RlplugError, match="No agent offers itself"):
+    with pytest.raises(
+        RlplugError, match=r"No agent offers itself.*\n  dqn, ppo, tabular-q: obs is Text, which cannot"
+    ):
         rlplug.train(env=Scripted(spaces.Text(3)))
 
 
@@ -66,7 +68,7 @@ def test_compare_takes_those_that_suit_each_environment_and_the_baseline():
 def test_choosing_imports_nothing_heavy_and_passes_over_broken_plugins(tmp_path):
     fake_install(tmp_path, "mixed", _PLUGIN)
     (tmp_path / "heavy.py").write_text("import torch")
-    (tmp_path / "broken.py").write_text("raise SystemExit('no licence')\ndef suitability(): ...")
+    (tmp_path / "broken.py").write_text("raise SystemExit('no licence')")
     (tmp_path / "offering.py").write_text(_OFFERING)
     script = """if True:
         import sys, rlplug
