@@ -22,7 +22,7 @@ from rlplug.training.action_curves import ActionCurves
 from rlplug.training.curve import Curve
 from rlplug.training.diagnosing import Diagnosis
 from rlplug.training.logbook import Logbook
-from rlplug_dqn.base import DqnBase
+from rlplug_dqn.agent import Dqn
 from rlplug_tabular.q_learning import TabularQ
 
 SEEDS = range(5)
@@ -42,7 +42,7 @@ SOUND = [
 COSTED = [("Taxi-v4", "tabular-q", 15), ("FrozenLake-v1", "tabular-q", 15), ("CartPole-v1", "dqn", 5)]
 WORK = [
     (TabularQ, "log_progress"),
-    (DqnBase, "_log_update"),
+    (Dqn, "_log_update"),
     (ActionCurves, "flush"),
     (ActionCurves, "add_indices"),
     (Logbook, "state_dict"),
@@ -80,7 +80,7 @@ def _without_curves() -> Iterator[None]:
     """The agents log once a run, and actions are not looked at."""
     with (
         patch("rlplug_tabular.q_learning._LOGS", 1),
-        patch("rlplug_dqn.base._LOGS", 1),
+        patch("rlplug_dqn.agent._LOGS", 1),
         patch.object(ActionCurves, "flush", lambda self, step: self.played.clear()),
         patch.object(ActionCurves, "add_indices", lambda self, step, indices: None),
     ):

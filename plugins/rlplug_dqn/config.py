@@ -7,46 +7,44 @@ from pydantic import Field, model_validator
 from rlplug import CopyOptions, Count, Schedule
 from rlplug.nn import DeepAgent
 
+_FALLING_RATE: Any = {"start": 3e-3, "end": 0}
 _RISING_CORRECTION: Any = {"start": 0.4, "end": 1.0, "fraction": 1.0}
 
 
 class DqnConfig(CopyOptions, DeepAgent.Config):
     """The algorithm's options. Those of the network come with the base."""
 
-    learning_rate: Schedule | None = Field(
-        None,
-        description="Adam's step size. By default it falls to 0 from 3e-3, with boards from 7e-4, "
-        "and with pictures from 2.5e-4.",
+    learning_rate: Schedule = Field(
+        _FALLING_RATE,
+        description="Adam's step size. With boards it starts at 7e-4, and with images at 2.5e-4.",
     )
-    batch_size: Count | None = Field(
-        None, ge=1, le=2**16, description="Transitions in each update: 64, or 32 with boards or pictures."
+    batch_size: Count = Field(
+        64, ge=1, le=2**16, description="Transitions in each update. With boards or images, 32."
     )
     buffer_size: Count = Field(1_000_000, ge=1, description="How many steps the replay holds.")
-    learning_starts: Count | None = Field(
-        None, ge=0, description="Steps before the first update: a tenth of the budget, up to 1,000."
+    learning_starts: Count = Field(
+        1000, ge=0, description="Steps before the first update. By default at most a tenth of the budget."
     )
-    train_freq: Count = Field(4, ge=1, description="Steps of each copy of the environment between updates.")
+    train_freq: Count = Field(4, ge=1, description="Steps of each environment between updates.")
     gradient_steps: Count = Field(1, ge=-1, description="Updates each time. -1 is one for each transition.")
     target_update_interval: Count = Field(4, ge=1, description="Steps between updates of the target network.")
-    tau: float | None = Field(
-        None,
-        gt=0,
-        le=1,
-        description="How far the target network then moves: 0.05, or 0.02 with boards. 1 is a copy.",
+    tau: float = Field(
+        0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy. With boards, 0.02."
     )
-    first_gamma: float | None = Field(
-        None,
+    first_gamma: float = Field(
+        1.0, ge=0, le=1, description="If it is below gamma, the discount to start with. With boards, 0.9."
+    )
+    gamma_rise_steps: Count = Field(
+        180_000,
         ge=0,
-        le=1,
-        description="A lower discount to start with, which rises to gamma by 60% of the budget or step 180,000. "
-        "By default 0.9 with boards, and otherwise none.",
+        description="The step at which the discount has risen to gamma. By default at most 60% of the budget.",
     )
     max_grad_norm: float | None = Field(10.0, gt=0, description="The gradient is clipped to this length.")
-    input_decay: float | None = Field(
-        None,
+    input_decay: float = Field(
+        0.0,
         ge=0,
         description="Weight decay on the numeric inputs, so that noise in them is not learned by heart. "
-        "By default 0.5 for an observation of 16 or more numbers without memory, and otherwise 0.",
+        "For an observation of 16 or more numbers without memory, 0.5.",
     )
     n_steps: Count = Field(
         5, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
@@ -69,7 +67,10 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
         True, description="Learn in units of a typical reward. Q keeps the real unit."
     )
 
-    when_not_stored = {"input_decay": 0.0}
+    null_is_default = (
+        *DeepAgent.Config.null_is_default,
+        *("learning_rate", "batch_size", "learning_starts", "tau", "first_gamma", "input_decay"),
+    )
 
     @model_validator(mode="after")
     def _priorities_need_replay(self) -> Self:

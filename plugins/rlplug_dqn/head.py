@@ -42,17 +42,17 @@ class Head:
         _combine_float32.call(outputs, mask, 1.0, q)
         return q
 
-    def backward(self, by_q: Any, rows: int) -> ndarray:
-        """The gradient by the outputs, from that by the Q-values."""
-        if getattr(by_q, "shape", None) != (rows, self._n_actions):
+    def backward(self, grad_q: Any, rows: int) -> ndarray:
+        """The gradient with respect to the outputs, given that for the Q-values."""
+        if getattr(grad_q, "shape", None) != (rows, self._n_actions):
             raise RlplugError(
-                f"loss_gradient should give an array of shape {rows, self._n_actions}, and gave {by_q!r:.200}."
+                f"loss_gradient should give an array of shape {rows, self._n_actions}, and gave {grad_q!r:.200}."
             )
         if not self._dueling:
-            return by_q
-        by_outputs = np.empty((rows, self.n_outputs), np.float32)
-        _split.call(np.ascontiguousarray(by_q, np.float32), by_outputs)
-        return by_outputs
+            return grad_q
+        grad_outputs = np.empty((rows, self.n_outputs), np.float32)
+        _split.call(np.ascontiguousarray(grad_q, np.float32), grad_outputs)
+        return grad_outputs
 
 
 @lean
@@ -75,13 +75,13 @@ _combine_float32, _combine_float64 = FixedTypes(_combine), FixedTypes(_combine)
 
 @FixedTypes
 @lean
-def _split(by_q: ndarray, by_outputs: ndarray) -> None:
-    """Fill a dueling network's `by_outputs` (rows, actions + 1) from `by_q` (rows, actions)."""
-    rows, n_actions = by_q.shape
+def _split(grad_q: ndarray, grad_outputs: ndarray) -> None:
+    """Fill a dueling network's `grad_outputs` (rows, actions + 1) from `grad_q` (rows, actions)."""
+    rows, n_actions = grad_q.shape
     for row in range(rows):
         total = 0.0
         for action in range(n_actions):
-            total += by_q[row, action]
+            total += grad_q[row, action]
         for action in range(n_actions):
-            by_outputs[row, action] = by_q[row, action] - total / n_actions
-        by_outputs[row, n_actions] = total
+            grad_outputs[row, action] = grad_q[row, action] - total / n_actions
+        grad_outputs[row, n_actions] = total

@@ -24,7 +24,7 @@ GREEDY = np.zeros(0, np.uint64)
 class Distribution:
     """Draws a task's actions from an actor's outputs, and says how likely draws are."""
 
-    def __init__(self, task: Task, log_std_init: float) -> None:
+    def __init__(self, task: Task, log_std_init: float | list[float]) -> None:
         self._actions = actions = task.actions
         self._offsets = np.array(actions.offsets, np.int64)
         self._n_entries, self._n_levels = len(actions.sizes), actions.offsets[-1]
@@ -61,19 +61,21 @@ class Distribution:
 
     def evaluate(self, outputs: ndarray, draws: ndarray, rows: ndarray) -> tuple[ndarray, float]:
         """The log-probability of each of `draws[rows]`, and the mean entropy. `outputs` has a row for each."""
-        log_p, self._chances = np.empty(len(rows)), np.empty(outputs.shape, np.float32)
+        log_p, self._probs = np.empty(len(rows)), np.empty(outputs.shape, np.float32)
         return log_p, _evaluate.call(
-            outputs, self._offsets, self.log_std.flat, draws, rows, self._chances, log_p
+            outputs, self._offsets, self.log_std.flat, draws, rows, self._probs, log_p
         )
 
-    def backward(self, by_log_p: ndarray, by_entropy: float, draws: ndarray, rows: ndarray) -> ndarray:
-        """A loss's gradient by the outputs, from that by the latest `evaluate`'s results. `log_std` gets its own."""
-        log_std, by_outputs = self.log_std, self._chances
-        by_log_std = np.empty(len(log_std.flat), np.float32)
-        _backward.call(by_log_p, by_entropy, self._offsets, log_std.flat, draws, rows, by_outputs, by_log_std)
-        if len(by_log_std):
-            log_std.backward(by_log_std)
-        return by_outputs
+    def backward(self, grad_log_p: ndarray, grad_entropy: float, draws: ndarray, rows: ndarray) -> ndarray:
+        """The outputs' gradient, given those of the latest `evaluate`'s results. `log_std` gets its own."""
+        log_std, grad_outputs = self.log_std, self._probs
+        grad_log_std = np.empty(len(log_std.flat), np.float32)
+        _backward.call(
+            grad_log_p, grad_entropy, self._offsets, log_std.flat, draws, rows, grad_outputs, grad_log_std
+        )
+        if len(grad_log_std):
+            log_std.backward(grad_log_std)
+        return grad_outputs
 
 
 @FixedTypes
@@ -115,12 +117,12 @@ def _draw(
 @FixedTypes
 @lean
 def _evaluate(
-    outputs: ndarray, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray, chances: ndarray,
+    outputs: ndarray, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray, probs: ndarray,
     log_p: ndarray,
 ) -> float:  # fmt: skip
     """Fill `log_p` (rows,), and give the mean entropy.
 
-    `chances`, like `outputs`, takes each level's probability and each number's distance from its mean, in
+    `probs`, like `outputs`, takes each level's probability and each number's distance from its mean, in
     deviations.
     """
     n_entries, entropy = len(offsets) - 1, 0.0
@@ -135,20 +137,18 @@ def _evaluate(
                     highest = max(highest, logits[level])
             for level in range(start, end):
                 gap = logits[level] - highest
-                chances[row, level] = odds = np.exp(gap) if not len(flags) or flags[level] else np.float32(0)
+                probs[row, level] = odds = np.exp(gap) if not len(flags) or flags[level] else np.float32(0)
                 total += odds
                 weighted += odds * gap
             for level in range(start, end):
-                chances[row, level] /= total
+                probs[row, level] /= total
             log_total = np.log(total)
             log_p[row] += logits[start + int(draw[entry])] - highest - log_total
             entropy += (log_total - weighted / total) / len(rows)
     for number in range(len(log_std)):
         column, sharpness = offsets[-1] + number, math.exp(-log_std[number])
         for row in range(len(rows)):
-            chances[row, column] = z = (
-                draws[rows[row], n_entries + number] - outputs[row, column]
-            ) * sharpness
+            probs[row, column] = z = (draws[rows[row], n_entries + number] - outputs[row, column]) * sharpness
             log_p[row] -= 0.5 * z * z + log_std[number] + _LOG_ROOT_TWO_PI
         entropy += 0.5 + _LOG_ROOT_TWO_PI + log_std[number]
     return entropy
@@ -157,33 +157,33 @@ def _evaluate(
 @FixedTypes
 @lean
 def _backward(
-    by_log_p: ndarray, by_entropy: float, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray,
-    chances: ndarray, by_log_std: ndarray,
+    grad_log_p: ndarray, grad_entropy: float, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray,
+    probs: ndarray, grad_log_std: ndarray,
 ) -> None:  # fmt: skip
-    """Turn `_evaluate`'s `chances` into the gradient by the outputs, and fill `by_log_std` (numbers,)."""
+    """Turn `_evaluate`'s `probs` into the gradient by the outputs, and fill `grad_log_std` (numbers,)."""
     for row in range(len(rows)):
         for entry in range(len(offsets) - 1):
             start, end = offsets[entry], offsets[entry + 1]
             entropy = 0.0
-            if by_entropy:
+            if grad_entropy:
                 for level in range(start, end):
-                    entropy -= chances[row, level] * _log_of_chance(chances[row, level])
+                    entropy -= probs[row, level] * _safe_log(probs[row, level])
             for level in range(start, end):
-                slope = by_log_p[row]
-                if by_entropy:
-                    slope += by_entropy / len(rows) * (_log_of_chance(chances[row, level]) + entropy)
-                chances[row, level] *= -slope
-            chances[row, start + int(draws[rows[row], entry])] += by_log_p[row]
+                factor = grad_log_p[row]
+                if grad_entropy:
+                    factor += grad_entropy / len(rows) * (_safe_log(probs[row, level]) + entropy)
+                probs[row, level] *= -factor
+            probs[row, start + int(draws[rows[row], entry])] += grad_log_p[row]
     for number in range(len(log_std)):
-        column, sharpness, total = offsets[-1] + number, math.exp(-log_std[number]), by_entropy
+        column, sharpness, total = offsets[-1] + number, math.exp(-log_std[number]), grad_entropy
         for row in range(len(rows)):
-            z = chances[row, column]
-            chances[row, column] = by_log_p[row] * z * sharpness
-            total += by_log_p[row] * (z * z - 1)
-        by_log_std[number] = total
+            z = probs[row, column]
+            probs[row, column] = grad_log_p[row] * z * sharpness
+            total += grad_log_p[row] * (z * z - 1)
+        grad_log_std[number] = total
 
 
 @lean
-def _log_of_chance(chance: np.float32) -> np.float32:
+def _safe_log(prob: np.float32) -> np.float32:
     """Finite at zero too, where it is only ever multiplied by zero."""
-    return np.log(max(chance, np.float32(1e-30)))
+    return np.log(max(prob, np.float32(1e-30)))

@@ -1,26 +1,44 @@
-"""SAC: two critics learn what actions are worth, and an actor climbs their estimate but keeps some entropy.
+"""Soft actor-critic: two critics learn Q-values, and an actor climbs their estimate but keeps some entropy.
 
 Q is the critics' mean, moved towards the lower of the two by `pessimism`. The critics learn in units of a
 typical reward, so within an update all values and rewards are in those.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
+import numpy as np
 from numpy import ndarray
 
-from rlplug import RlplugError, Task, Transition, nn
+from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Transition, nn
 from rlplug.kernels import FixedTypes, lean
-from rlplug_sac import warm_start
-from rlplug_sac.base import SacBase
-from rlplug_sac.squashed import Draw
+from rlplug_sac import migrations
+from rlplug_sac.config import SacConfig
+from rlplug_sac.distribution import Draw
 
 _LOG_PERIOD = 16  # of the actor's updates
-_CAUTIOUS_SPAN = 3  # warm-ups
+_CAUTIOUS_SPAN = 3  # times `learning_starts`
+_LONGEST_HOLD = 100  # steps
+_IMITATION_LOG_STD, _IMITATION_WEIGHT = -2.0, 10.0
+_LEAST_IMITATION_UPDATES, _MOST_IMITATION_UPDATES = 1_000, 4_000
+_NEAR_BOUND = 0.995  # tanh reaches the bounds themselves only at infinity
 
 
-class Sac(SacBase):
-    """Soft actor-critic."""
+class Sac(nn.DeepAgent, StepAgent):
+    """Soft actor-critic, with an actor, two critics and a target network for each."""
 
+    Config = SacConfig  # type: ignore[assignment]
+    config: SacConfig
+    default_steps = 50_000
+    saved = (
+        *("actor", "target_actor", "critics", "target_critics", "log_alpha"),
+        *("critic_optimiser", "actor_optimiser", "replay", "lessons", "rewards"),
+        *("steps", "updates", "warm_up", "held"),
+    )
+    inherited_options = (*nn.DeepAgent.inherited_options, "actor_net_arch", "scale_rewards")
+    # Such a run is often short, its learning rate is low, and its critics are not young.
+    warm_options = {"train_freq": 1, "caution": 0.0}
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.003, "high": 0.05, "log": True},
@@ -29,27 +47,162 @@ class Sac(SacBase):
     }
 
     @classmethod
+    def unfit(cls, task: Task, config: SacConfig) -> str | None:
+        actions = task.actions
+        if actions.sizes or not actions.n_numbers:
+            return f"it needs continuous actions, and these are {task.action_space}"
+        most = actions.n_numbers * math.log(2)
+        if config.target_entropy != "auto" and not config.target_entropy < most:
+            return f"target_entropy is {config.target_entropy}, and even random actions have only {most:.2f}"
+        return actions.why_not_bounded() or nn.Network.unfit(task, config, 2 * actions.n_numbers)
+
+    @classmethod
     def suitability(cls, task: Task) -> float:
         return 3
 
+    @classmethod
+    def default_options(cls, task: Task, config: SacConfig, source: Self | None) -> dict[str, Any]:
+        images = bool(task.observations.images)
+        rate = (3e-4 if images else 2e-3) / (4 if task.is_warm else 1)
+        batch_size = config.batch_size if "batch_size" in config.model_fields_set or not images else 32
+        defaults: dict[str, Any] = super().default_options(task, config, source) | {
+            "learning_rate": Schedule.falling(rate, task.steps),
+            "batch_size": batch_size,
+            "learning_starts": min(5000, task.steps // 10),
+            "gradient_steps": config.n_envs,
+            "target_entropy": -task.actions.n_numbers / 2,
+        }
+        # The actor is smaller than critics of the usual size, and otherwise like them.
+        usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[
+            "net_arch"
+        ]
+        is_small = defaults["net_arch"] == usual and not images
+        defaults["actor_net_arch"] = [64, 64] if is_small else defaults["net_arch"]
+        if source:
+            defaults["ent_coef"] = f"auto_{max(source.alpha, 1e-30)}"
+            # The critics would learn a handful of steps by heart, and forget the rest.
+            defaults["learning_starts"] = max(defaults["learning_starts"], 2 * batch_size)
+        return defaults
+
+    def __init__(self, task: Task, config: SacConfig) -> None:
+        super().__init__(task, config)
+        size = task.actions.n_numbers
+        self.learning_rate = config.learning_rate.fixed(task.steps).function()
+        self.batch_size = config.batch_size
+        self.period = config.train_freq * config.n_envs
+        """The transitions between two rounds of updates."""
+        self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
+        self.target_entropy = -size if config.target_entropy == "auto" else config.target_entropy
+
+        shared: dict[str, Any] = {"batch_size": self.batch_size}
+        self.actor = nn.Network(
+            task, 2 * size, self.rng, config, output_scale=0.01, net_arch=config.actor_net_arch, **shared
+        )
+        self.target_actor = nn.Target(self.actor)
+        shared["normalizer"] = self.actor.normalizer
+        self.critics = [nn.Network(task, 1, self.rng, config, n_extra=size, **shared) for _ in range(2)]
+        self.target_critics = [nn.Target(critic) for critic in self.critics]
+        self.log_alpha = nn.Parameter([math.log(max(config.first_ent_coef, 1e-30))])
+        self.critic_optimiser = nn.Optimiser(self.critics)
+        self.actor_optimiser = nn.Optimiser([self.actor, self.log_alpha])
+        self.rewards = nn.RewardScale()
+        self.replay = nn.Replay(
+            task,
+            config.buffer_size,
+            self.rng,
+            gamma=config.gamma,
+            n_steps=config.n_steps,
+            n_envs=config.n_envs,
+            action_shape=(size,),
+            normalizer=self.actor.normalizer,
+        )
+        self.lessons = nn.Lessons(task, (size,))
+        self.steps = self.updates = 0
+        self.warm_up = config.learning_starts
+        """The steps before the first update. Demonstrations shorten it."""
+        self.held: list[Any] = []
+        """For each environment in the warm-up: which dimension is held, at what, and for how many more steps."""
+
+    @property
+    def alpha(self) -> float:
+        """The entropy's weight."""
+        return math.exp(min(self.log_alpha.flat[0], 80))
+
+    # Acting
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        return self.task.actions.compose((), self._mode(obs)[0])
+
+    def _mode(self, obs: Any) -> ndarray:
+        actor = self.target_actor if self.config.act_with_target else self.actor
+        return np.tanh(actor.one(obs)[:, : self.task.actions.n_numbers])
+
+    def sampling_policy(self, rng: np.random.Generator) -> Callable[..., Any]:
+        task = self.task
+        return lambda obs, mask=None: task.actions.compose(
+            (), Draw(self.actor.one(task.checked(obs)), rng).action[0]
+        )
+
+    def value_estimate(self, obs: Any, mask: Any) -> float:
+        action = self._mode(obs)
+        return float(np.mean([critic([obs], action) for critic in self.critics])) * self.rewards.unit
+
+    @property
+    def _warms_up(self) -> bool:
+        return self.steps < self.warm_up and not self.task.is_warm
+
+    def explore(self, obs: Any, mask: Any = None) -> Any:
+        numbers = self._random_numbers(0) if self._warms_up else Draw(self.actor.one(obs), self.rng).action[0]
+        return self.task.actions.compose((), numbers)
+
+    def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
+        if self._warms_up:
+            rows: Any = map(self._random_numbers, range(len(observations)))
+        else:
+            rows = Draw(self.actor(observations), self.rng).action
+        return [self.task.actions.compose((), numbers) for numbers in rows]
+
+    def _random_numbers(self, env_index: int) -> ndarray:
+        """A random action. One dimension is held for a heavy-tailed time, to reach places that jitter does not.
+
+        Holding them all would throw a body of many joints on its back, and teach it to get along there.
+        """
+        numbers = self.rng.uniform(-1, 1, self.task.actions.n_numbers)
+        self.held += [[0, 0.0, 0]] * (env_index + 1 - len(self.held))
+        which, value, left = self.held[env_index]
+        if not left:
+            which, value = int(self.rng.integers(len(numbers))), float(numbers[0])
+            left = min(self.rng.zipf(2), _LONGEST_HOLD)
+        numbers[which], self.held[env_index] = value, [which, value, left - 1]
+        return numbers
+
+    # Learning
+
     def observe(self, transition: Transition) -> None:
-        self.remember(transition)
+        self._store(transition)
         self.steps += 1
         if self.steps % self.period == 0 and self.steps > self.warm_up:
             self.rewards.refresh()
             for _ in range(self._n_updates):
-                self._update(self.next_batch())
+                self._update(self._next_batch())
+
+    def _store(self, transition: Transition) -> None:
+        self.replay.add(transition, self.task.actions.numbers(transition.action))
+        if self.config.scale_rewards:
+            self.rewards.add(transition.reward)
+
+    def _next_batch(self) -> nn.Batch:
+        return self.replay.sample(self.batch_size, self.rewards.unit, reuse=True)
 
     def _update(self, batch: nn.Batch) -> None:
-        config, rate = self.config, self.learning_rate(self.steps)
-        alpha = math.exp(min(self.log_alpha.flat[0], 80))
+        config, rate, alpha = self.config, self.learning_rate(self.steps), self.alpha
         self.updates += 1
         loss = self.critic_gradients(batch, alpha)
         if not math.isfinite(loss):
             raise RlplugError(f"Training diverged by step {self.steps}. Lower the learning_rate.")
-        self.optimisers[0].step(rate)
+        self.critic_optimiser.step(rate)
         if self.updates % config.target_update_interval == 0:
-            for target in self.targets:
+            for target in self.target_critics:
                 target.follow(config.tau)
         if self.updates % config.policy_delay:
             return
@@ -58,10 +211,10 @@ class Sac(SacBase):
         if isinstance(config.ent_coef, str):
             self.log_alpha.backward([entropy - self.target_entropy])
         if self.lessons:
-            warm_start.hold_to_lessons(self)
-        self.optimisers[1].step(rate)
+            self._add_imitation_gradient()
+        self.actor_optimiser.step(rate)
         if config.act_with_target:
-            self.slow_actor.follow(max(0.02, min(1, 4 * config.policy_delay / self.updates)))
+            self.target_actor.follow(max(0.02, min(1, 4 * config.policy_delay / self.updates)))
         if self.updates // config.policy_delay % _LOG_PERIOD == 1:
             self.log(loss=loss, value=value * self.rewards.unit, entropy=entropy, exploration=alpha)
 
@@ -71,11 +224,11 @@ class Sac(SacBase):
         Returns the sum of those losses.
         """
         later = Draw(self.actor(batch.next_obs), self.rng)
-        first, second = [target(batch.next_obs, later.action) for target in self.targets]
+        first, second = [target(batch.next_obs, later.action) for target in self.target_critics]
         loss = 0.0
         for critic in self.critics:
             errors = critic.forward(batch.obs, batch.action)
-            loss += _soft_errors.call(
+            loss += _critic_loss.call(
                 errors, batch.reward, batch.discount, first, second, later.log_p, alpha, self.config.pessimism
             )
             critic.backward(errors)
@@ -87,23 +240,73 @@ class Sac(SacBase):
         Returns the mean of Q, and the entropy.
         """
         draw = Draw(self.actor.forward(batch.obs), self.rng)
-        by_q = [critic.forward(batch.obs, draw.action) for critic in self.critics]
-        value, entropy = _climb.call(*by_q, draw.log_p, self.config.pessimism)
+        grad_q = [critic.forward(batch.obs, draw.action) for critic in self.critics]
+        value, entropy = _actor_loss.call(*grad_q, draw.log_p, self.config.pessimism)
         first, second = (
-            critic.backward(slopes, weights=False, extra=True) for critic, slopes in zip(self.critics, by_q)
+            critic.backward(gradient, weights=False, extra=True)
+            for critic, gradient in zip(self.critics, grad_q)
         )
-        by_outputs = draw.backward(first + second, alpha / len(batch))
-        if self.steps < _CAUTIOUS_SPAN * self.warm_up and not self.task.is_warm:
+        grad_outputs = draw.backward(first + second, alpha / len(batch))
+        if self.steps < _CAUTIOUS_SPAN * self.warm_up:
             # Young critics send the actor to the bounds, from where it gathers little but mishaps.
             caution = self.config.caution * (1 - self.steps / (_CAUTIOUS_SPAN * self.warm_up))
-            by_outputs[:, : draw.means.shape[1]] += 2 * caution / len(batch) * draw.means
-        self.actor.backward(by_outputs)
+            grad_outputs[:, : draw.means.shape[1]] += 2 * caution / len(batch) * draw.means
+        self.actor.backward(grad_outputs)
         return value, entropy
+
+    # Warm starts
+
+    def take_over(self, state: dict[str, Any]) -> None:
+        """Take the source's networks and statistics. The entropy's weight starts where `ent_coef` says."""
+        super().take_over(state | {"log_alpha": self.log_alpha.state_dict()})
+
+    def imitate(self, demonstrations: Sequence[Demonstration]) -> None:
+        """Fit the actor to the advice, while the critics learn its values."""
+        numbers = self.task.actions.numbers
+        self.lessons.fill(demonstrations, lambda step: numbers(step.advice), self.rng)
+        for step in demonstrations:
+            self._store(step)
+        self.rewards.refresh()
+        rate, alpha = self.learning_rate(0), self.config.first_ent_coef
+        updates = min(max(len(demonstrations) // 2, _LEAST_IMITATION_UPDATES), _MOST_IMITATION_UPDATES)
+        for update in range(updates):
+            self.critic_gradients(self._next_batch(), alpha)
+            self.critic_optimiser.step(2 * rate)
+            for target in self.target_critics:
+                target.follow(0.05)
+            self._add_imitation_gradient()
+            self.actor_optimiser.step(4 * rate * (1 - update / updates))
+        self.target_actor.follow(1.0)
+        self.updates += updates
+        self.warm_up = max(self.warm_up - len(demonstrations), 0)
+
+    def _add_imitation_gradient(self) -> None:
+        """Add a gradient that draws the actor's mode to the advice, and its deviation to a small one."""
+        batch, weight = self.lessons.draw(self.batch_size, self.steps)
+        means, log_stds = np.hsplit(self.actor.forward(batch.obs), 2)
+        # Without tanh's derivative as a factor, an action that is stuck at the wrong bound still moves.
+        grad_means = np.tanh(means) - np.clip(batch.action, -_NEAR_BOUND, _NEAR_BOUND)
+        grad_log_stds = 0.01 * (log_stds - _IMITATION_LOG_STD)
+        self.actor.backward(
+            np.hstack([grad_means, grad_log_stds]) * (_IMITATION_WEIGHT * weight / len(batch))
+        )
+
+    # Saving
+
+    def summary(self) -> dict[str, Any]:
+        return {"updates": self.updates, **super().summary()}
+
+    @classmethod
+    def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
+        return migrations.options(super().migrate_options(options, format, task), format, task)
+
+    def migrate_state(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        return migrations.state(state, format)
 
 
 @FixedTypes
 @lean
-def _soft_errors(
+def _critic_loss(
     q: ndarray,
     reward: ndarray,
     discount: ndarray,
@@ -129,7 +332,7 @@ def _soft_errors(
 
 @FixedTypes
 @lean
-def _climb(first: ndarray, second: ndarray, log_p: ndarray, pessimism: float) -> tuple[float, float]:
+def _actor_loss(first: ndarray, second: ndarray, log_p: ndarray, pessimism: float) -> tuple[float, float]:
     """Replace two values (rows, 1) by the gradient of −mean(Q). Gives that mean, and the entropy."""
     rows, value, entropy = len(first), 0.0, 0.0
     for row in range(rows):

@@ -6,44 +6,43 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rlplug import CopyOptions, Count, Schedule
-from rlplug.nn import DeepAgent, ForesightOptions
+from rlplug.nn import DeepAgent
+
+_FALLING_RATE: Any = {"start": 2e-3, "end": 0}
 
 
-class SacConfig(CopyOptions, ForesightOptions, DeepAgent.Config):
+class SacConfig(CopyOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critics alike."""
 
-    learning_rate: Schedule | None = Field(
-        None, description="Adam's step size. By default it falls to 0 from 2e-3, or from 3e-4 with images."
+    learning_rate: Schedule = Field(
+        _FALLING_RATE, description="Adam's step size. With images it starts at 3e-4."
     )
-    batch_size: Count | None = Field(
-        None, ge=1, le=2**16, description="Transitions in each update: 128, or 32 with images."
-    )
+    batch_size: Count = Field(128, ge=1, le=2**16, description="Transitions in each update. With images, 32.")
     buffer_size: Count = Field(1_000_000, ge=1, description="How many steps the replay holds.")
-    learning_starts: Count | None = Field(
-        None, ge=0, description="Random steps before the first update: a tenth of the budget, up to 5,000."
+    learning_starts: Count = Field(
+        5000,
+        ge=0,
+        description="Random steps before the first update. By default at most a tenth of the budget.",
     )
-    train_freq: Count = Field(2, ge=1, description="Steps of each copy of the environment between updates.")
-    gradient_steps: Count | None = Field(
-        None,
+    train_freq: Count = Field(2, ge=1, description="Steps of each environment between updates.")
+    gradient_steps: Count = Field(
+        1,
         ge=-1,
-        description="Updates each time. By default one for each copy, and -1 is one for each transition.",
+        description="Updates each time. By default one for each environment, and -1 is one for each transition.",
     )
     policy_delay: Count = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
     target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
     tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
-    n_steps: Count | None = Field(
-        None,
-        ge=1,
-        le=1000,
-        description="Rewards that a target adds up before it bootstraps: 1, and 3 once an episode has terminated.",
+    n_steps: Count = Field(
+        1, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
     )
     ent_coef: float | str = Field(
         "auto_0.01",
         description="The entropy's weight: a number, auto to learn it, or auto_0.1 to learn it from 0.1.",
     )
-    target_entropy: float | Literal["auto"] | None = Field(
-        None,
-        description="What a learned ent_coef aims at: -0.5 for each number of an action, or with auto -1.",
+    target_entropy: float | Literal["auto"] = Field(
+        -0.5,
+        description="What a learned ent_coef aims at. By default -0.5 for each action dimension, and with auto -1.",
     )
     pessimism: float = Field(
         0.0, ge=0, le=1, description="1 trusts the lower critic, and 0 the mean of the two."
@@ -55,10 +54,17 @@ class SacConfig(CopyOptions, ForesightOptions, DeepAgent.Config):
     )
     act_with_target: bool = Field(True, description="Act by an average of recent actors.")
     scale_rewards: bool = Field(True, description="Learn in units of a typical reward.")
-    net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
+    actor_net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None,
         max_length=64,
-        description="Hidden layers: [128, 128] and for the actor [64, 64], or after convolutions [256] or [512].",
+        description="The actor's hidden layers. [64, 64] if there is no image and net_arch has its default "
+        "value, and otherwise net_arch.",
+    )
+
+    null_is_default = (
+        *DeepAgent.Config.null_is_default,
+        *("learning_rate", "batch_size", "learning_starts", "gradient_steps"),
+        *("n_steps", "target_entropy", "actor_net_arch"),
     )
 
     @field_validator("ent_coef", mode="before")

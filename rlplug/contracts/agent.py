@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Env
@@ -52,8 +52,6 @@ class Agent(ABC):
     default_exploration: ClassVar[Any] = None
     """A strategy's name, or its name with options."""
     default_steps: ClassVar[int] = 100_000
-    long_episode_options: ClassVar[dict[str, Any]] = {}
-    """Defaults where no `gamma` is given, the time limit is 1,000 steps or more, and there is no exact model."""
     step_sizes: ClassVar[tuple[str, ...]] = ("learning_rate",)
     """Schedules that would stop learning at zero. Extending a run stretches those that end there."""
     search_space: ClassVar[dict[str, Any]] = {}
@@ -106,6 +104,14 @@ class Agent(ABC):
         Only a class that defines this itself is asked. One that does not learn joins comparisons as a baseline.
         """
         return 0.0
+
+    @classmethod
+    def default_options(cls, task: Task, config: Any, source: Self | None) -> dict[str, Any]:
+        """Defaults that depend on the task. Those of options that were left out go into the stored config.
+
+        `config` holds what was given. `source` is the agent of this class that `init` names, if it has this shape.
+        """
+        return {}
 
     @classmethod
     def default_strategy(cls, task: Task, config: Any) -> Any:

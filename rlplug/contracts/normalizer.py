@@ -1,15 +1,16 @@
 """Running statistics of observations. They belong to the agent, and are saved with it."""
 
+import math
 from typing import Any
 
 import numpy as np
-
-from rlplug.contracts.sample import Sample
 
 _SAMPLE_ROWS, _SAMPLE_NUMBERS, _FEWEST_ROWS, _FEWEST_EVENTS = 512, 2**21, 32, 8
 _OUTLYING_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
 _TOLERATED = 5.0  # outliers may widen the deviation this many times before they count for less
 _FAR_FROM_ZERO = 4096.0  # deviations, at which float32 has only three digits left for the differences
+# Multiples of these, modulo 1, spread evenly over the unit square.
+_FOR_GAPS, _FOR_PLACES = 0.7548776662466927, 0.5698402909980532
 
 
 class Normalizer:
@@ -29,7 +30,7 @@ class Normalizer:
         self._count = 0
         self._mean = np.zeros(size)
         self._squares = np.zeros(size)
-        self._sample = Sample(min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // size) if robust and size else 0, size)
+        self._sample = _Reservoir(min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // size) if robust and size else 0, size)
         self._bulk: np.ndarray | None = None
         self._bulk_due = _FEWEST_ROWS
 
@@ -98,6 +99,39 @@ class Normalizer:
             self._sample.load_state_dict(resume["sample"])
             self._bulk_due = resume["bulk_due"]
         self._refresh()
+
+
+class _Reservoir:
+    """An even sample of up to `size` of the rows that were offered, which draws nothing from any generator."""
+
+    def __init__(self, size: int, width: int) -> None:
+        self._rows = np.zeros((size, width))
+        self.offered = self._taken = self._due = 0
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._rows[: self._taken]
+
+    def offer(self, count: int = 1) -> list[tuple[int, np.ndarray]]:
+        """Which of the next `count` rows are wanted, each with the place to write it to."""
+        wanted, size, first = [], len(self._rows), self.offered
+        self.offered += count
+        while size and self._due < self.offered:
+            taken, due = self._taken, self._due
+            place = taken if taken < size else int(taken * _FOR_PLACES % 1 * size)
+            wanted.append((due - first, self._rows[place]))
+            # The row after n others is wanted with chance size / n, so the gaps are geometric.
+            self._taken, self._due = taken + 1, due + 1
+            if self._due >= size:
+                self._due += int(math.log(1 - taken * _FOR_GAPS % 1) / math.log1p(-size / (due + 2)))
+        return wanted
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows.copy(), "counts": [self.offered, self._taken, self._due]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.offered, self._taken, self._due = state["counts"]
+        self.rows[...] = state["rows"]
 
 
 def _bulk_of(rows: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""The parts of a deep agent: networks, their optimiser and slow copies, and stores of experience."""
+"""The parts of a deep agent: networks, their optimiser and target networks, and stores of experience."""
 
 from rlplug.contracts.normalizer import Normalizer
 from rlplug.nn.agent import DeepAgent
 from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 from rlplug.nn.experience.rollout import Rollout
-from rlplug.nn.foresight import LONG_EPISODE_OPTIONS, Foresight, ForesightOptions
 from rlplug.nn.inputs import Inputs
 from rlplug.nn.lessons import Lessons
 from rlplug.nn.network import Network, Target
@@ -14,11 +13,8 @@ from rlplug.nn.options import NetworkOptions
 from rlplug.nn.rewards import RewardScale
 
 __all__ = [
-    "LONG_EPISODE_OPTIONS",
     "Batch",
     "DeepAgent",
-    "Foresight",
-    "ForesightOptions",
     "Inputs",
     "Lessons",
     "Network",

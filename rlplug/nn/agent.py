@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
+from rlplug.nn import migrations
 from rlplug.nn.experience.replay import Replay
-from rlplug.nn.lessons import Lessons
 from rlplug.nn.network import Network
-from rlplug.nn.options import NetworkOptions, why_network_does_not_fit
+from rlplug.nn.options import NetworkOptions, network_defaults, why_network_does_not_fit
 
 
 class DeepAgent(Agent):
@@ -32,6 +32,16 @@ class DeepAgent(Agent):
     def unfit(cls, task: Task, config: Any) -> str | None:
         options = config if isinstance(config, NetworkOptions) else NetworkOptions.parse({}, "Network")
         return super().unfit(task, config) or why_network_does_not_fit(task, options, 1)
+
+    @classmethod
+    def default_options(cls, task: Task, config: Any, source: Self | None) -> dict[str, Any]:
+        own = network_defaults(task, config) if isinstance(config, NetworkOptions) else {}
+        return super().default_options(task, config, source) | own
+
+    @classmethod
+    def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
+        """The options of a run of an earlier format, as today's `Config` takes them."""
+        return migrations.options(options, format) if issubclass(cls.Config, NetworkOptions) else options
 
     def learn(self, training: Training) -> None:
         with self.running(training):
@@ -74,8 +84,6 @@ class DeepAgent(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.saved:
             value = getattr(self, name)
-            if isinstance(value, Lessons) and name not in state:  # the run is older than they are
-                continue
             if _is_part(value):
                 value.load_state_dict(state[name])
             elif _is_list_of_parts(value):

@@ -49,7 +49,7 @@ class Function(Protocol):
     def load(self, weights: Weights) -> None: ...
 
 
-class SlowCopy(Function, Protocol):
+class TargetCopy(Function, Protocol):
     """A copy of a back end's weights that trails them."""
 
     def follow(self, tau: float) -> None: ...
@@ -73,12 +73,12 @@ class Backend(Function, Protocol):
 
     def backward(self, gradient: np.ndarray, to_weights: bool, to_extra: bool) -> np.ndarray | None: ...
 
-    def stepped(self) -> None:
+    def zero_grad(self) -> None:
         """Drop the gradient, which a step has used up, and the kept pass, which is now out of date."""
 
     def adam(self, settings: AdamSettings) -> Adam: ...
 
-    def slow_copy(self) -> SlowCopy: ...
+    def target_copy(self) -> TargetCopy: ...
 
     def running(self) -> AbstractContextManager[Any]:
         """Within it, the libraries' global settings, such as thread counts, suit this network."""

@@ -1,4 +1,4 @@
-"""Networks, their slow copies, and the choice between the two ways to run one."""
+"""Networks, their target networks, and the choice between the two ways to run one."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,6 +18,7 @@ from rlplug.nn.options import (
     boards_of,
     count_weights,
     hidden_layers,
+    network_defaults,
     network_kind,
     why_network_does_not_fit,
 )
@@ -30,7 +31,7 @@ WORK_FOR_THREADS_ON_BOARDS = 16_000_000  # only the dense layers' products can b
 
 
 class _Callable:
-    """What a network and its slow copy share: they check their arguments, and give outputs."""
+    """What a network and its target network share: they check their arguments, and give outputs."""
 
     def __init__(
         self,
@@ -112,11 +113,8 @@ class Network(_Callable):
     ) -> None:
         given = {name: getattr(options, name) for name in NetworkOptions.model_fields} if options else {}
         options = NetworkOptions.parse(given | changes, "Network")
+        self.options = options = options.model_copy(update=network_defaults(task, options))
         kind = network_kind(task, options)
-        if options.layer_norm is None:
-            # It magnifies the noise of each step, which hides the small gaps between values in a grid world.
-            options = options.model_copy(update={"layer_norm": kind != "board"})
-        self.options = options
         if n_outputs < 1 or n_extra < 0:
             raise RlplugError(f"A network cannot have {n_outputs} outputs and {n_extra} extra inputs.")
         if reason := why_network_does_not_fit(task, options, n_outputs):
@@ -173,17 +171,17 @@ class Network(_Callable):
         return self._backend.forward(obs, extra, self._dropout_seed)
 
     def backward(self, gradient: Any, *, weights: bool = True, extra: bool = False) -> Any:
-        """Carry a loss's gradient by the outputs of the latest `forward` back through the network.
+        """Carry a loss's gradient with respect to the outputs of the latest `forward` back through the network.
 
         With `weights`, the weights' gradient is added to what the optimiser's next step uses. With
-        `extra`, the gradient by the extra inputs is returned, as (rows, n_extra).
+        `extra`, the gradient with respect to the extra inputs is returned, as (rows, n_extra).
         """
         backend = self._backend
         if not backend.kept_rows:
             raise RlplugError("backward needs a call of forward since the weights last changed.")
         if extra and not self.n_extra:
             raise RlplugError(
-                "This network has no extra inputs to give a gradient by. Build it with n_extra."
+                "This network has no extra inputs to give a gradient for. Build it with n_extra."
             )
         gradient = as_rows(gradient, (backend.kept_rows, self.n_outputs), "The gradient")
         return backend.backward(gradient, weights, extra) if weights or extra else None
@@ -239,12 +237,12 @@ def _device(wanted: str, small: bool) -> str:
 
 
 class Target(_Callable):
-    """A slow copy of a network. It is called like the network, and shares its normalizer."""
+    """A target network, which follows another. It is called like that one, and shares its normalizer."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
         """The network that it follows."""
-        self._copy = network._backend.slow_copy()
+        self._copy = network._backend.target_copy()
         super().__init__(self._copy, network._encoder, network.normalizer, network.boards, network.n_extra)
 
     def follow(self, tau: float) -> None:

@@ -29,12 +29,12 @@ class Parameter:
         return self.flat.reshape(self._shape)
 
     def backward(self, gradient: Any) -> None:
-        """Add a loss's gradient by `value` to what the optimiser's next step uses."""
+        """Add a loss's gradient with respect to `value` to what the optimiser's next step uses."""
         given = as_rows(gradient, self._shape or (1,), "The gradient").ravel()
         self.gradient[:] = self.gradient + given if self.has_gradient else given
         self.has_gradient = True
 
-    def stepped(self) -> None:
+    def zero_grad(self) -> None:
         self.has_gradient = False
 
     def named(self, flat: np.ndarray) -> Weights:
@@ -92,7 +92,7 @@ class Optimiser:
         scale = max_norm / norm if max_norm and norm > max_norm else 1.0
         for part, adam in due:
             adam.step(float(learning_rate), scale)
-            part.stepped()
+            part.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
         states = [(adam.steps, *adam.moments()) for _, adam in self._parts]

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.contracts.task import Task
@@ -17,12 +17,16 @@ MAX_WEIGHTS = 200_000_000
 class NetworkOptions(Options):
     """The shape of a network, and where it runs. A deep agent's `Config` includes these."""
 
-    when_not_stored: ClassVar[dict[str, Any]] = {"boards": False}
+    null_is_default: ClassVar[tuple[str, ...]] = ("net_arch", "layer_norm")
+    """Options for which null is the same as leaving them out."""
 
     network: str = Field(
         "auto", description="auto, mlp, board, small-cnn, large-cnn, or a registered network's name."
     )
     boards: bool = Field(True, description="auto gives small grids the board network.")
+    all_grids: bool = Field(
+        False, description="The board network also convolves float matrices that stand beside a board."
+    )
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None,
         max_length=64,
@@ -46,22 +50,49 @@ class NetworkOptions(Options):
         None, ge=1, description="CPU threads. By default one, unless more would pay."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_placeholders(cls, given: Any) -> Any:
+        """A value that only asks for the default is left out, so that the task's default takes its place."""
+        if not isinstance(given, dict):
+            return given
+        kept = {
+            name: value
+            for name, value in given.items()
+            if value is not None or name not in cls.null_is_default
+        }
+        if kept.get("network") == cls.model_fields["network"].default == "auto":
+            del kept["network"]
+        return kept
+
+
+def network_defaults(task: Task, options: NetworkOptions) -> dict[str, Any]:
+    """The values of the options that depend on the task."""
+    kind = network_kind(task, options)
+    return {
+        "network": kind if kind in BUILT_IN_NETWORKS else options.network,
+        "net_arch": hidden_layers(task, options),
+        # It magnifies the noise of each step, which hides the small gaps between values in a grid world.
+        "layer_norm": kind != "board" if options.layer_norm is None else options.layer_norm,
+    }
+
 
 def network_kind(task: Task, options: NetworkOptions) -> str:
     """The network's name, with `auto` decided."""
     kind = normal_name(options.network)
     if kind != "auto":
         return kind
-    if options.boards and boards_of(task, options) and _images_are_boards(task):
+    if options.boards and any(map(is_surely_a_board, task.observations.boards)) and _images_are_boards(task):
         return "board"
     sides = [min(layout.channels_first[1:]) for _, layout in task.observations.images]
     return "mlp" if not sides else "large-cnn" if max(sides) >= 64 else "small-cnn"
 
 
 def boards_of(task: Task, options: NetworkOptions) -> list[Board]:
-    """What the board network convolves. Asked for by name, it takes doubtful grids too."""
-    named = normal_name(options.network) == "board"
-    return [board for board in task.observations.boards if named or is_surely_a_board(board)]
+    """The grids that the board network convolves. Float matrices count only if asked for, or if all are such."""
+    grids = task.observations.boards
+    sure = [board for board in grids if is_surely_a_board(board)]
+    return sure if sure and not options.all_grids else [*grids]
 
 
 def _images_are_boards(task: Task) -> bool:

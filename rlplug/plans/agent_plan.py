@@ -9,22 +9,23 @@ from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.seeding import own_global_generators, stream_seed
-from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.registry.catalog import catalog
+from rlplug.runs.tensors import FORMAT
 from rlplug.spaces.matching import check_spaces
 
-_LONG_EPISODE = 1000  # steps
 
-
-def _discount_defaults(cls: type[Agent], task: Task, given: dict[str, Any]) -> dict[str, Any]:
-    is_free = not (
-        task.gamma_is_given or "gamma" in given or task.has_model
-    )  # a model's scores are discounted
-    is_long = (task.time_limit or 0) >= _LONG_EPISODE
-    return {"gamma": task.gamma} | (cls.long_episode_options if is_free and is_long else {})
+def _redefined_defaults(cls: type[Agent]) -> dict[str, Any]:
+    """The defaults that a variant's `Config` has changed. They outrank those that it inherits for the task."""
+    base: Any = next(base for base in cls.__mro__ if "default_options" in vars(base))
+    inherited = getattr(base, "Config", cls.Config).model_fields
+    return {
+        name: field.get_default(call_default_factory=True)
+        for name, field in cls.Config.model_fields.items()
+        if name in inherited and not field.is_required() and field.default != inherited[name].default
+    }
 
 
 def shape_of(agent: Agent) -> dict[str, Any]:
@@ -63,31 +64,54 @@ class AgentPlan:
         self._task = task
         if isinstance(self.agent.source, Agent):
             check_spaces(self.agent.source.task.env_spaces, task, env_name)
-        inherited = shape_of(predecessor) if predecessor and type(predecessor) is self.agent.cls else {}
-        defaults = _discount_defaults(self.agent.cls, task, agent.options) | inherited
-        self._config = self._parsed(self.agent, defaults | agent.options)
-        self.strategy, self._strategy_config = self._strategy(exploration)
         self.looked_up: dict[str, tuple[str, str]] = {}
         """What else the agent takes from the registry, such as a network."""
 
-        def noting(kind: str, name: str) -> Any:
-            self.looked_up[kind] = kind, name
-            return task.lookup(kind, name)
-
-        if reason := self.agent.cls.unfit(dataclasses.replace(task, lookup=noting), self._config):
+        cls = self.agent.cls
+        source = predecessor if type(predecessor) is cls else None
+        options = self._options(agent.options, source)
+        draft = self._parsed(self.agent, options)
+        self.strategy, self._strategy_config = self._strategy(exploration, draft)
+        if reason := cls.unfit(dataclasses.replace(task, lookup=self._noting_lookup), draft):
             fitting = ", ".join(fitting_agents(task_for)) or "none"
             raise RlplugError(
                 f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}."
             )
+        self._config = self._resolved(options, source)
 
-    def _strategy(self, given: Component | None) -> tuple[Resolved | None, Any]:
+    def _noting_lookup(self, kind: str, name: str) -> Any:
+        self.looked_up[kind] = kind, name
+        return self._task.lookup(kind, name)
+
+    def _options(self, given: dict[str, Any], source: Agent | None) -> dict[str, Any]:
+        """What was given, as today's `Config` takes it, with the discount that it defaults to."""
+        task, cls = self._task, self.agent.cls
+        if task.stored_format and task.stored_format < FORMAT and hasattr(cls, "migrate_options"):
+            given = cls.migrate_options(given, task.stored_format, task)
+        # The source's values are those of its own discount, which holds while the problem's is the same.
+        gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
+        return {"gamma": gamma} | given
+
+    def _resolved(self, options: dict[str, Any], source: Agent | None) -> Any:
+        """The agent's complete config. It has the source's shape, unless an option asks for another."""
+        inherited = shape_of(source) if source else {}
+        draft = self._parsed(self.agent, inherited | options)
+        task = dataclasses.replace(self._task, steps=self.steps)
+        defaults = self.agent.cls.default_options(task, draft, source)
+        left_out = {name: value for name, value in defaults.items() if name not in draft.model_fields_set}
+        config = self._parsed(self.agent, inherited | options | left_out)
+        if source and config.model_dump(include={*inherited}) != inherited:
+            return self._resolved(options, None)
+        return config
+
+    def _strategy(self, given: Component | None, config: Any) -> tuple[Resolved | None, Any]:
         cls = self.agent.cls
         if given and not cls.uses_exploration:
             raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
         if given is None or given.target is None:
             # A default that depends on the task is there to explore it harder.
             gentle = cls.default_exploration if self._task.is_warm else None
-            default = gentle or cls.default_strategy(self._task, self._config)
+            default = gentle or cls.default_strategy(self._task, config)
             if default is None:
                 if given:
                     raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
@@ -104,14 +128,15 @@ class AgentPlan:
         return strategy, self._parsed(strategy, given.options)
 
     def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
+        """`options`, over the defaults that the class declares for a variant, a stored run or a warm start."""
         earlier: dict[str, Any] = {}
         for base in owner.cls.Config.__mro__ if self._task.stored_format else ():
             earlier = vars(base).get("when_not_stored", {}) | earlier
         config = owner.cls.Config
         warm = getattr(owner.cls, "warm_options", {}) if self._task.is_warm else {}
-        return config.parse(
-            earlier | {k: v for k, v in warm.items() if k in config.model_fields} | options, owner.name
-        )
+        own = _redefined_defaults(owner.cls) if owner is self.agent else {}
+        warm = {name: value for name, value in warm.items() if name in config.model_fields}
+        return config.parse(own | earlier | warm | options, owner.name)
 
     @property
     def steps(self) -> int:

@@ -209,7 +209,7 @@ def test_copies_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episod
 def test_a_run_of_format_1_keeps_its_replay_and_adams_moments(name):
     folder = ROOT / "tests/core/runs/format1" / name
     agent, (checkpoint,) = rlplug.load(folder).agent, folder.glob("checkpoints/step-*")
-    agent.load_state_dict(read_state(checkpoint, resumable=True)["agent"])
+    agent.load_state_dict(agent.migrate_state(read_state(checkpoint, resumable=True)["agent"], 1))
     old, new = read_state(checkpoint, resumable=True)["agent"], agent.state_dict()
     for key in ("steps", "mean", "square"):
         assert same(new["optimiser"]["resume"][0][key], old["network"]["resume"][key])

@@ -65,7 +65,7 @@ def test_each_gradient_is_autograds(size, pessimism, monkeypatch):
 
     actor, critics = Twin(agent.actor), [*map(Twin, agent.critics)]
     action, log_p = drawn(actor(batch.next_obs.numbers), rng)
-    later = judged(map(Twin, agent.targets), batch.next_obs.numbers, action) - alpha * log_p
+    later = judged(map(Twin, agent.target_critics), batch.next_obs.numbers, action) - alpha * log_p
     targets = torch.tensor(batch.reward) + torch.tensor(batch.discount) * later.detach()
     loss = sum(
         0.5 * ((critic(batch.obs.numbers, batch.action)[:, 0] - targets) ** 2).mean() for critic in critics

@@ -1,8 +1,8 @@
 import numpy as np
-from numba import njit
 from pydantic import Field
 
 from rlplug import Count, QAgent, Schedule, Task, Transition, nn
+from rlplug.kernels import njit
 
 
 class C51(nn.DeepAgent, QAgent):

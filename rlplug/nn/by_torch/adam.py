@@ -51,12 +51,12 @@ class TorchAdam:
             torch._foreach_mul_(self._entries(), scale)
         gradients, learned = self._backend.gradients, self._backend.learned
         dense = [name for name, gradient in gradients.items() if not gradient.is_sparse]
-        weights, slopes, mean, square, counts = (
+        weights, grads, mean, square, counts = (
             [part[name] for name in dense]
             for part in (learned, gradients, self._mean, self._square, self._counts)
         )
         adam(
-            weights, slopes, mean, square, [], counts, fused=True, capturable=self._graphs.captures,
+            weights, grads, mean, square, [], counts, fused=True, capturable=self._graphs.captures,
             amsgrad=False, lr=learning_rate, weight_decay=0, **self._settings,
         )  # fmt: skip
         for name in gradients.keys() - dense:

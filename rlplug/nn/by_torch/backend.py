@@ -17,15 +17,14 @@ from rlplug.nn.backend import AdamSettings
 from rlplug.nn.by_torch.adam import TorchAdam
 from rlplug.nn.by_torch.devices import Graphs, has_bfloat16, seeded
 from rlplug.nn.by_torch.modules import BuiltInModule
-from rlplug.nn.by_torch.pixels import scaled_pixels
-from rlplug.nn.by_torch.tensors import as_arrays, fill
+from rlplug.nn.by_torch.tensors import as_arrays, fill, scaled_pixels
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions, network_kind
 
 
 class _Runner:
-    """A module that gives outputs: what a network and its slow copy share."""
+    """A module that gives outputs: what a network and its target network share."""
 
     def __init__(
         self, task: Task, module: Any, normalizer: Normalizer | None, device: torch.device, bfloat16: bool
@@ -140,10 +139,10 @@ class TorchBackend(_Runner):
     def backward(self, gradient: np.ndarray, to_weights: bool, to_extra: bool) -> np.ndarray | None:
         wanted = to_weights, to_extra, self.has_gradient
         function = partial(self._backward, *wanted)
-        by_extra = self.graphs.call(wanted, function, torch.tensor(gradient), *self._kept)
+        grad_extra = self.graphs.call(wanted, function, torch.tensor(gradient), *self._kept)
         self.has_gradient |= to_weights
-        # Autograd gives a slice of the gradient by all inputs, and kernels ignore strides.
-        return np.ascontiguousarray(by_extra.cpu().numpy()) if to_extra else None
+        # Autograd gives a slice of the gradient with respect to all inputs, and kernels ignore strides.
+        return np.ascontiguousarray(grad_extra.cpu().numpy()) if to_extra else None
 
     def _backward(self, to_weights: bool, to_extra: bool, adds: bool, delta: Tensor, *kept: Tensor) -> Any:
         outputs, extra = self._recorded(*kept) if self.graphs.captures else kept
@@ -173,7 +172,7 @@ class TorchBackend(_Runner):
         else:
             known.copy_(gradient)
 
-    def stepped(self) -> None:
+    def zero_grad(self) -> None:
         self.has_gradient, self._kept, self.kept_rows = False, [], 0
         if not self.graphs.captures:
             self.gradients = {}
@@ -181,9 +180,9 @@ class TorchBackend(_Runner):
     def adam(self, settings: AdamSettings) -> TorchAdam:
         return TorchAdam(self, settings)
 
-    def slow_copy(self) -> "SlowModule":
+    def target_copy(self) -> "TargetModule":
         module = copy.deepcopy(self.module).requires_grad_(False)
-        return SlowModule(self.module, self._task, module, self._normalizer, self.device, self._bfloat16)
+        return TargetModule(self.module, self._task, module, self._normalizer, self.device, self._bfloat16)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -198,16 +197,16 @@ class TorchBackend(_Runner):
             cudnn.deterministic = deterministic
 
 
-class SlowModule(_Runner):
+class TargetModule(_Runner):
     """A copy of a module that trails it."""
 
-    def __init__(self, ahead: torch.nn.Module, *runner: Any) -> None:
+    def __init__(self, online: torch.nn.Module, *runner: Any) -> None:
         super().__init__(*runner)
-        self._own, self._ahead = _blended(self.module), _blended(ahead)
+        self._own, self._online = _blended(self.module), _blended(online)
 
     def follow(self, tau: float) -> None:
         with torch.no_grad():
-            torch._foreach_lerp_(self._own, self._ahead, tau)
+            torch._foreach_lerp_(self._own, self._online, tau)
 
     def lag(self) -> None:
         """Every weight moves at once here."""

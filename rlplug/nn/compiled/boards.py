@@ -23,7 +23,7 @@ from rlplug.spaces.boards import FILTERS, Board
 
 
 class _Front:
-    """All that comes before the MLP, apart from the weights. A network and its slow copies share it."""
+    """All that comes before the MLP, apart from the weights. A network and its target networks share it."""
 
     def __init__(self, boards: list[Board], n_numbers: int, normalizer: Normalizer | None) -> None:
         *firsts, self.n_features = accumulate((board.n_features for board in boards), initial=0)
@@ -50,7 +50,7 @@ class _Front:
 
 
 class _BoardFunction:
-    """Weights that give outputs: what a network and its slow copy share."""
+    """Weights that give outputs: what a network and its target network share."""
 
     def __init__(self, front: _Front, mlp: Any) -> None:
         self.front, self.mlp = front, mlp
@@ -152,11 +152,11 @@ class CompiledBoards(_BoardFunction):
         weight, delta = self.mlp.first_layer()
         first, last = len(front.others), len(front.others) + front.n_features
         if to_weights:
-            by_features = self._times_transposed(delta, weight[first:last])
+            grad_features = self._times_transposed(delta, weight[first:last])
             if not self.has_gradient:
                 self.gradient[:], self.has_gradient = 0, True
             for convolution, part, values in zip(front.convolutions, front.split(self.gradient), cells):
-                convolution.backward(part, values, features, by_features)
+                convolution.backward(part, values, features, grad_features)
         return delta @ weight[last:].T if to_extra else None
 
     def _times_transposed(self, delta: ndarray, weight: ndarray) -> ndarray:
@@ -174,15 +174,15 @@ class CompiledBoards(_BoardFunction):
         transpose(product, result)
         return result
 
-    def stepped(self) -> None:
+    def zero_grad(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
-        self.mlp.stepped()
+        self.mlp.zero_grad()
 
     def adam(self, settings: AdamSettings) -> "BoardAdam":
         return BoardAdam(FlatAdam(self, settings), self.mlp.adam(settings))
 
-    def slow_copy(self) -> "SlowBoards":
-        return SlowBoards(self)
+    def target_copy(self) -> "TargetBoards":
+        return TargetBoards(self)
 
     def running(self) -> AbstractContextManager[Any]:
         return self.mlp.running()
@@ -213,17 +213,17 @@ class BoardAdam:
         self._mlp.load(steps, mean, square)
 
 
-class SlowBoards(_BoardFunction):
+class TargetBoards(_BoardFunction):
     """A copy of a board network that trails it."""
 
-    def __init__(self, ahead: CompiledBoards) -> None:
-        super().__init__(ahead.front, ahead.mlp.slow_copy())
-        self._ahead = ahead
-        self.flat[:] = ahead.flat
+    def __init__(self, online: CompiledBoards) -> None:
+        super().__init__(online.front, online.mlp.target_copy())
+        self._online = online
+        self.flat[:] = online.flat
 
     def follow(self, tau: float) -> None:
-        ahead = self._ahead.flat
-        self.flat[:] = ahead + float32(1 - tau) * (self.flat - ahead)
+        online = self._online.flat
+        self.flat[:] = online + float32(1 - tau) * (self.flat - online)
         self.mlp.follow(tau)
 
     def lag(self) -> dict[str, Any] | None:

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import config, njit, types
+from numba import config, types
 from numba.extending import intrinsic
 
-from rlplug.kernels import LEAN
+from rlplug.kernels import LEAN, njit
 
 LINE = 16  # numbers in a cache line
 

@@ -48,9 +48,9 @@ class Convolution:
     def forward(self, weights: ndarray, cells: ndarray, features: ndarray) -> None:
         _forward.call(weights, cells, features, *self._fixed)
 
-    def backward(self, gradient: ndarray, cells: ndarray, features: ndarray, by_features: ndarray) -> None:
+    def backward(self, gradient: ndarray, cells: ndarray, features: ndarray, grad_features: ndarray) -> None:
         """Add to `gradient`."""
-        _backward.call(gradient, cells, features, by_features, *self._fixed)
+        _backward.call(gradient, cells, features, grad_features, *self._fixed)
 
 
 def _add_in_python(to: ndarray, at: int, values: ndarray, start: int, factor: float32) -> None:
@@ -139,24 +139,24 @@ def _forward(
 @FixedTypes
 @kernel
 def _backward(
-    gradient: ndarray, cells: ndarray, features: ndarray, by_features: ndarray, plan: ndarray, exact: int,
+    gradient: ndarray, cells: ndarray, features: ndarray, grad_features: ndarray, plan: ndarray, exact: int,
     lowest: int, highest: int, found: ndarray, amounts: ndarray, sums: ndarray, line: int, centres: ndarray,
     first: int,
 ) -> None:  # fmt: skip
-    """`by_features` has the columns of `features` up to this board's last, and is used up.
+    """`grad_features` has the columns of `features` up to this board's last, and is used up.
 
-    `sums` holds the gradient by them here.
+    `sums` holds the gradient with respect to them here.
     """
     for row in range(len(cells)):
         end = first + len(centres) * FILTERS
-        own, slopes = features[row, first:end], by_features[row, first:end]
+        own, gradients = features[row, first:end], grad_features[row, first:end]
         for j in range(len(own)):
-            slopes[j] = slopes[j] if own[j] > 0 else float32(0)
+            gradients[j] = gradients[j] if own[j] > 0 else float32(0)
         for j in range(len(sums)):
             sums[j] = 0
         for position in range(len(centres)):
-            _add(sums, centres[position], slopes, position * FILTERS, float32(1))
-            _add(gradient, len(gradient) - FILTERS, slopes, position * FILTERS, float32(1))
+            _add(sums, centres[position], gradients, position * FILTERS, float32(1))
+            _add(gradient, len(gradient) - FILTERS, gradients, position * FILTERS, float32(1))
         for entry in range(_find_entries(cells, row, plan, exact, lowest, highest, found, amounts)):
             corner, plane, amount = found[0, entry], found[1, entry], amounts[entry]
             for y in range(3):

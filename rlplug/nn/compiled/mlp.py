@@ -55,7 +55,7 @@ class _Workspace:
 
 
 class _Mlp:
-    """Weights that give outputs: what a network and its slow copy share."""
+    """Weights that give outputs: what a network and its target network share."""
 
     table: Any
 
@@ -159,34 +159,34 @@ class CompiledMlp(_Mlp):
 
     def backward(self, gradient: ndarray, to_weights: bool, to_extra: bool) -> ndarray | None:
         kept, adds = self._kept, to_weights and self.has_gradient
-        by_weights = np.zeros_like(self.flat) if adds else self.gradient if to_weights else _EMPTY_FLAT
-        by_extra = np.empty((len(gradient), self._n_extra), float32) if to_extra else _EMPTY
-        kept.backward(gradient, by_weights, by_extra)
+        grad_weights = np.zeros_like(self.flat) if adds else self.gradient if to_weights else _EMPTY_FLAT
+        grad_extra = np.empty((len(gradient), self._n_extra), float32) if to_extra else _EMPTY
+        kept.backward(gradient, grad_weights, grad_extra)
         if adds:
-            self.gradient += by_weights
+            self.gradient += grad_weights
         if to_weights:
             self.has_gradient = True
             if self.table:
                 self.table.add_gradient(self._kept_codes, kept.deltas[0])
-        return by_extra if to_extra else None
+        return grad_extra if to_extra else None
 
     def weights(self) -> Weights:
         return copied(self.named(self.flat, self.table and self.table.rows))
 
     def first_layer(self) -> tuple[ndarray, ndarray]:
-        """Its weights (inputs, padded width), and after a `backward` the gradient by its sums (rows, that width)."""
+        """Its weights (inputs, padded width), and after a `backward` the gradient of its sums (rows, that width)."""
         n_in, width, _, start = self.shape.layout[0].tolist()
         weight = self.flat[start : start + n_in * width].reshape(n_in, width)
         return weight, self._kept.deltas[0][: self.kept_rows * width].reshape(-1, width)
 
-    def stepped(self) -> None:
+    def zero_grad(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
 
     def adam(self, settings: AdamSettings) -> FlatAdam:
         return AdamWithTable(self, self.table, settings) if self.table else FlatAdam(self, settings)
 
-    def slow_copy(self) -> "SlowMlp":
-        return SlowMlp(self)
+    def target_copy(self) -> "TargetMlp":
+        return TargetMlp(self)
 
     def running(self) -> AbstractContextManager[Any]:
         if self.shape.blas_from:
@@ -220,17 +220,17 @@ class AdamWithTable(FlatAdam):
         return named(self._mean, self._table_mean), named(self._square, self._table_square)
 
 
-class SlowMlp(_Mlp):
+class TargetMlp(_Mlp):
     """A copy of an MLP that trails it."""
 
-    def __init__(self, ahead: CompiledMlp) -> None:
-        super().__init__(ahead.sizes, ahead.shape, ahead.affine, len(ahead.flat))
-        self._ahead = ahead
-        self.flat[:] = ahead.flat
-        self.table = ahead.table and LaggingTable(ahead.table)
+    def __init__(self, online: CompiledMlp) -> None:
+        super().__init__(online.sizes, online.shape, online.affine, len(online.flat))
+        self._online = online
+        self.flat[:] = online.flat
+        self.table = online.table and LaggingTable(online.table)
 
     def follow(self, tau: float) -> None:
-        _blend.call(self.flat, self._ahead.flat, 1 - tau)
+        _blend.call(self.flat, self._online.flat, 1 - tau)
         if self.table:
             self.table.follow(tau)
 
@@ -259,7 +259,7 @@ class SlowMlp(_Mlp):
 
 @FixedTypes
 @kernel
-def _blend(slow: ndarray, ahead: ndarray, kept: float) -> None:
-    """Leave `slow` (n,) the share `kept` of its distance from `ahead` (n,)."""
-    for i in range(len(slow)):
-        slow[i] = ahead[i] + float32(kept) * (slow[i] - ahead[i])
+def _blend(target: ndarray, online: ndarray, kept: float) -> None:
+    """Leave `target` (n,) the share `kept` of its distance from `online` (n,)."""
+    for i in range(len(target)):
+        target[i] = online[i] + float32(kept) * (target[i] - online[i])

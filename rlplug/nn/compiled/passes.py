@@ -11,10 +11,10 @@ Each layer's width is padded to whole vectors, with weights that are zero and st
 """
 
 import numpy as np
-from numba import njit
 from numpy import float32, ndarray
 
 from rlplug.contracts.normalizer import Normalizer
+from rlplug.kernels import njit
 from rlplug.nn.compiled.buffers import kernel, matrix
 from rlplug.nn.compiled.products import multiply, transpose
 from rlplug.nn.layers import NORM_FLOOR
@@ -100,32 +100,32 @@ def _tanh(x: float32) -> float32:
 @kernel
 def backward(
     weights: ndarray, layout: ndarray, tanh: bool, layer_norm: bool, blas_from: int | None,
-    activations: ndarray, shrinks: ndarray, deltas: ndarray, transposed: ndarray, by_outputs: ndarray,
-    gradient: ndarray, by_extra: ndarray,
+    activations: ndarray, shrinks: ndarray, deltas: ndarray, transposed: ndarray, grad_outputs: ndarray,
+    gradient: ndarray, grad_extra: ndarray,
 ) -> None:  # fmt: skip
-    """From `by_outputs` (rows, real outputs), fill `gradient` and `by_extra` (rows, m). Either may be empty.
+    """From `grad_outputs` (rows, real outputs), fill `gradient` and `grad_extra` (rows, m). Either may be empty.
 
-    `deltas` (2, room) takes the gradient by each layer's sums in turn, and ends with the first layer's in
+    `deltas` (2, room) takes the gradient with respect to each layer's sums in turn, and ends with the first layer's in
     `deltas[0]`. `transposed` (flat) is room for one layer's weights.
     """
-    rows, last = len(by_outputs), len(layout) - 1
+    rows, last = len(grad_outputs), len(layout) - 1
     delta = matrix(deltas[last % 2], 0, rows, layout[last, 1])
     for row in range(rows):
         for j in range(delta.shape[1]):
             delta[row, j] = 0
     for row in range(rows):
-        for j in range(by_outputs.shape[1]):
-            delta[row, j] = by_outputs[row, j]
+        for j in range(grad_outputs.shape[1]):
+            delta[row, j] = grad_outputs[row, j]
 
     for layer in range(last, -1, -1):
         n_in, n_out, start = layout[layer, 0], layout[layer, 1], layout[layer, 3]
         weight, x = matrix(weights, start, n_in, n_out), matrix(activations[layer], 0, rows, n_in)
         if gradient.size:
-            by_weight = matrix(gradient, start, n_in, n_out)
+            grad_weight = matrix(gradient, start, n_in, n_out)
             if blas_from is not None and rows * weight.size >= blas_from:
-                _by_blas(x, True, delta, False, by_weight)
+                _by_blas(x, True, delta, False, grad_weight)
             else:
-                multiply(x, True, delta, by_weight)
+                multiply(x, True, delta, grad_weight)
             _sum_rows(delta, matrix(gradient, start + n_in * n_out, 1, n_out))
         if layer:
             below = matrix(deltas[(layer - 1) % 2], 0, rows, n_in)
@@ -137,13 +137,13 @@ def backward(
             _through_activation(below, x, tanh, layer_norm, layout[layer - 1, 2], shrinks[layer - 1])
             delta = below
         else:
-            first = n_in - by_extra.shape[1]
-            for row in range(len(by_extra)):
-                for i in range(by_extra.shape[1]):
+            first = n_in - grad_extra.shape[1]
+            for row in range(len(grad_extra)):
+                for i in range(grad_extra.shape[1]):
                     total = float32(0)
                     for j in range(n_out):
                         total += delta[row, j] * weight[first + i, j]
-                    by_extra[row, i] = total
+                    grad_extra[row, i] = total
 
 
 @kernel
@@ -160,7 +160,7 @@ def _sum_rows(delta: ndarray, sums: ndarray) -> None:
 def _through_activation(
     delta: ndarray, x: ndarray, tanh: bool, layer_norm: bool, n_real: int, shrinks: ndarray
 ) -> None:
-    """Turn `delta` (rows, width), the gradient by a hidden layer's output `x`, into that by its sums."""
+    """Turn `delta` (rows, width), the gradient with respect to a hidden layer's output `x`, into that by its sums."""
     rows, width = x.shape
     for row in range(rows):
         along, shrink = float32(0), float32(1)

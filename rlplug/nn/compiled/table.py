@@ -1,6 +1,6 @@
 """The first layer's weights for one-hot inputs: a table with a row for each category.
 
-Only the rows that a batch uses are read or stepped, as torch's SparseAdam does, and a slow copy's rows
+Only the rows that a batch uses are read or zero_grad, as torch's SparseAdam does, and a target network's rows
 catch up only when they must. So a large Discrete space costs no time.
 """
 
@@ -8,11 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import float32, ndarray
 
 from rlplug.errors import RlplugError
-from rlplug.kernels import LEAN, FixedTypes
+from rlplug.kernels import LEAN, FixedTypes, njit
 from rlplug.nn.compiled.adam import adam, sum_of_squares
 from rlplug.nn.compiled.buffers import aligned_zeros, kernel
 
@@ -51,7 +50,7 @@ class Table:
 
 
 class LaggingTable:
-    """A slow copy of a table.
+    """A target network of a table.
 
     `log_kept` adds up log(1 - tau) over all moves, and a row's stamp is that sum when it last caught up. So
     exp(log_kept - stamp) is the share of its distance from the table's row that is left.
@@ -135,7 +134,7 @@ def _add_gradient(
     """
     width = gradient.shape[1]
     for index in range(len(codes)):
-        slopes = delta[index * width :]
+        gradients = delta[index * width :]
         for place in range(codes.shape[1]):
             code = codes[index, place]
             if not is_used[code]:
@@ -144,7 +143,7 @@ def _add_gradient(
                 for j in range(width):
                     gradient[code, j] = 0
             for j in range(width):
-                gradient[code, j] += slopes[j]
+                gradient[code, j] += gradients[j]
     return n_used
 
 

@@ -26,13 +26,17 @@ class Columns:
     def _grow(self, name: str, rows: int) -> None:
         if rows <= len(self[name]):
             return
-        shape = (rows, *self[name].shape[1:])
+        # NumPy resizes an array in place only if a single name refers to it.
+        column = self[name]
         try:
-            self[name].resize(shape)  # the system moves the pages, and copies nothing
+            setattr(self, name, None)
+            column.resize((rows, *column.shape[1:]))  # the system moves the pages, and copies nothing
         except ValueError:  # something still looks at the array
-            larger = np.zeros(shape, self[name].dtype)
-            larger[: len(self[name])] = self[name]
-            setattr(self, name, larger)
+            larger = np.zeros((rows, *column.shape[1:]), column.dtype)
+            larger[: len(column)] = column
+            column = larger
+        finally:
+            setattr(self, name, column)
 
     def state_dict(self, filled: int) -> dict[str, Any]:
         """Views of the first `filled` rows. A large column comes as blocks, which loading uses up."""

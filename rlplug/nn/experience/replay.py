@@ -19,7 +19,7 @@ _MOST_DRAWS = 1_000_000
 
 
 class Replay(Slots):
-    """The latest `capacity` steps of `n_envs` copies, sampled as transitions of up to `n_steps` steps.
+    """The latest `capacity` steps of `n_envs` environments, sampled as transitions of up to `n_steps` steps.
 
     It stores action indices, or with `action_shape` float32 actions. With a `priority_exponent`, large
     errors are replayed more often. A `normalizer` is kept up to date with the stored observations.
@@ -49,7 +49,7 @@ class Replay(Slots):
         self._task = task
         self.gamma, self.n_steps = gamma, n_steps
         """Those of the batches to come. They may be changed."""
-        # Each copy's latest observation takes a slot too, and a step writes up to two.
+        # Each environment's latest observation takes a slot too, and a step writes up to two.
         super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
         self._rng = new_rng(rng)
         self.priorities = None if priority_exponent is None else Priorities(float(priority_exponent))

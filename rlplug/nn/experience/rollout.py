@@ -19,7 +19,7 @@ _CHUNK = 256  # observations valued at a time, so that images and activations st
 
 
 class Rollout:
-    """Up to `size` transitions of any number of copies, in rows in the order in which they were added.
+    """Up to `size` transitions of any number of environments, in rows in the order in which they were added.
 
     It stores action indices, or with `action_shape` float32 actions.
     """

@@ -25,7 +25,7 @@ class Slots:
     """A ring of slots. Each holds one observation, what was done there, and the slot that came after.
 
     So an observation is stored once, and an n-step return follows links that never leave its episode or
-    its copy of the environment. Links point to newer slots only, which outlive the slots that name them.
+    its environment. Links point to newer slots only, which outlive the slots that name them.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Slots:
         self._room = 0
         # The commonest observation needs no coding, and goes straight into its column.
         self._vectors = self.observations.columns if task.observations.is_vector else None
-        # Each copy's latest observation, and how many slots had been written before its own.
+        # Each environment's latest observation, and how many slots had been written before its own.
         self._open: dict[int, tuple[Any, int]] = {}
 
     @property

@@ -231,6 +231,7 @@ def test_a_run_from_before_the_board_network_keeps_its_own():
     run = rlplug.train(env=Scripted(PICTURE), agent=agent, steps=40, eval_episodes=0, out="run")
     record = json.loads(Path("run/run.json").read_text())
     del record["config"]["agent"]["boards"]
+    record["config"]["agent"]["network"], record["format"] = "auto", 2
     Path("run/run.json").write_text(json.dumps(record))
     obs = samples(PICTURE, 1)[0]
     assert same(rlplug.load("run").agent.q_values(obs), run.agent.q_values(obs))

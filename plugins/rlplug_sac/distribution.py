@@ -9,7 +9,7 @@ from rlplug.kernels import FixedTypes, lean
 
 LOWEST_LOG_STD, HIGHEST_LOG_STD = float32(-20), float32(2)
 _LOG_ROOT_TWO_PI = float32(0.5 * math.log(2 * math.pi))
-_FLOOR = float32(1e-6)  # keeps the log of tanh's slope finite
+_FLOOR = float32(1e-6)  # keeps the log of tanh's derivative finite
 
 
 class Draw:
@@ -28,11 +28,11 @@ class Draw:
         """The Gaussians' means, like `action`."""
         return self._outputs[:, : self.action.shape[1]]
 
-    def backward(self, by_action: ndarray, by_log_p: float) -> ndarray:
-        """A loss's gradient by the outputs, from that by `action` and by each `log_p`, with the noise held."""
-        by_outputs = np.empty(self._outputs.shape, float32)
-        _backward.call(self._outputs, self._spread, self.action, by_action, by_log_p, by_outputs)
-        return by_outputs
+    def backward(self, grad_action: ndarray, grad_log_p: float) -> ndarray:
+        """The outputs' gradient, given those of `action` and of each `log_p`, with the noise held fixed."""
+        grad_outputs = np.empty(self._outputs.shape, float32)
+        _backward.call(self._outputs, self._spread, self.action, grad_action, grad_log_p, grad_outputs)
+        return grad_outputs
 
 
 @FixedTypes
@@ -61,16 +61,18 @@ def _backward(
     outputs: ndarray,
     spread: ndarray,
     action: ndarray,
-    by_action: ndarray,
-    by_log_p: float,
-    by_outputs: ndarray,
+    grad_action: ndarray,
+    grad_log_p: float,
+    grad_outputs: ndarray,
 ) -> None:
-    """Fill `by_outputs`, like `outputs`. `spread`, the scaled noise, and `by_action` are like `action`."""
+    """Fill `grad_outputs`, like `outputs`. `spread`, the scaled noise, and `grad_action` are like `action`."""
     rows, n = action.shape
     for row in range(rows):
         for i in range(n):
-            slope = 1 - action[row, i] * action[row, i]
-            by_mean = slope * (by_action[row, i] + by_log_p * 2 * action[row, i] / (slope + _FLOOR))
+            grad_tanh = 1 - action[row, i] * action[row, i]
+            grad_mean = grad_tanh * (
+                grad_action[row, i] + grad_log_p * 2 * action[row, i] / (grad_tanh + _FLOOR)
+            )
             free = LOWEST_LOG_STD <= outputs[row, n + i] <= HIGHEST_LOG_STD
-            by_outputs[row, i] = by_mean
-            by_outputs[row, n + i] = by_mean * spread[row, i] - by_log_p if free else 0.0
+            grad_outputs[row, i] = grad_mean
+            grad_outputs[row, n + i] = grad_mean * spread[row, i] - grad_log_p if free else 0.0
