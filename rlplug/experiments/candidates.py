@@ -7,34 +7,46 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.experiments.pools import Pool
-from rlplug.experiments.reuse import identity, place_for
-from rlplug.experiments.saved_runs import finished_run
+from rlplug.experiments.reuse import Series, find_outdated, identity, settle
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import Scores
 from rlplug.experiments.worker import RunReply, RunRequest
 from rlplug.plans.run_plan import RunPlan
-from rlplug.runs.folder import RECORD, RunFolder
+from rlplug.runs.folder import RunFolder
 from rlplug.scoring.episodes import CHOOSING, REPORTING
 from rlplug.training.circumstances import Circumstances
 
 Options = dict[str, Any]
+_UNFINISHED, _REFERENCE = "unfinished", "reference"
 
 
 class Candidates:
-    """A trial is scored on the episodes that choose, on `eval_env`. A confirmation is scored like any run.
+    """A trial is scored on validation episodes, on `eval_env`. A confirmation is scored like any run.
 
-    With a folder, each run is saved in it until the search has its score, so that it can go on.
+    With a folder, each run is saved in it until the study has its score, so that it can go on. The run with the
+    best score is kept as the study's reference, and a later call replays it to see if the study still holds.
     """
 
     def __init__(
         self, space: Space, search: Search, pool: Pool, folder: Path | None, imports: list[str]
     ) -> None:
-        self._space, self._pool, self._imports = space, pool, imports
-        self._runs = folder and folder / "unfinished"
+        self._space, self._pool, self._folder, self._imports = space, pool, folder, imports
         self._stall_seconds, self._call = search.stall_seconds, uuid.uuid4().hex
         self._done: list[Path] = []
-        self.data: dict[str, str | None] = {}
-        """The files that the runs have read."""
+        self._study: Any = None
+        self.was_replayed = True
+        """False if stored scores were reused without a replay, because the environment never repeats itself."""
+
+    def go_on_with(self, study: Any) -> bool:
+        """Take up `study`, unless a replay of its reference run shows that its scores are outdated."""
+        self._study, reference = study, study.user_attrs.get("reference")
+        if not (self._folder and reference):
+            return True
+        series = self._series(reference["options"], CHOOSING, self._folder / _REFERENCE)
+        if not series.finished(reference["seed"]) or find_outdated([series], self._pool):
+            return False
+        self.was_replayed = series.was_replayed
+        return True
 
     def _plan(self, options: Options, stream: str) -> RunPlan:
         plan = self._space.plan(options)
@@ -45,46 +57,78 @@ class Candidates:
             plan, problems=problems, setup=plan.setup.model_copy(update={"test_env": plan.setup.eval_env})
         )
 
-    def run(self, runs: list[tuple[Options, int]], stream: str) -> list[tuple[RunReply, bool]]:
-        """Each run's reply, and whether it has failed with a checkpoint to go on from."""
+    def _request(self, plan: RunPlan, stream: str, seed: int = 0) -> RunRequest:
         given = Circumstances(stream=stream, stall_seconds=self._stall_seconds)
-        keys = [repr(run) for run in runs]
-        requests, replies = {}, {}
-        for key, (options, seed) in dict(zip(keys, runs)).items():  # a search may suggest one candidate twice
-            plan = self._plan(options, stream)
-            requests[key] = RunRequest(plan.setup, seed, f"{self._call} {stream}", given)
-            if self._runs:
-                name = f"{identity(plan, stream)}_seed{seed}"
-                path, earlier = place_for(self._runs / name, plan.config | {"seed": seed})
-                requests[key] = replace(requests[key], folder=path, record=plan.new_record(self._imports))
-                if earlier and finished_run(path, earlier):
-                    replies[key] = RunReply(earlier.summary)
+        return RunRequest(plan.setup, seed, f"{self._call} {stream}", given)
+
+    def _series(self, options: Options, stream: str, parent: Path) -> Series:
+        plan = self._plan(options, stream)
+        request = replace(self._request(plan, stream), record=plan.new_record(self._imports))
+        return Series(plan, request, parent / identity(plan, stream, self._study.study_name))
+
+    def run(self, runs: list[tuple[Options, int]], stream: str) -> list[tuple[RunReply, Path | None]]:
+        """Give each run's reply and its folder. A search may suggest one candidate twice, which runs once."""
+        keys = [(repr(options), seed) for options, seed in runs]
+        distinct = {repr(options): options for options, _ in runs}
+        replies = {}
+        if self._folder:
+            series = {
+                name: self._series(options, stream, self._folder / _UNFINISHED)
+                for name, options in distinct.items()
+            }
+            settle([*series.values()], self._pool)
+            requests = {(name, seed): series[name].request(seed) for name, seed in keys}
+            for name, seed in requests:
+                if stored := series[name].finished(seed):
+                    replies[name, seed] = RunReply(stored.record.summary)
+                    self.was_replayed &= series[name].was_replayed
+        else:
+            plans = {name: self._plan(options, stream) for name, options in distinct.items()}
+            requests = {(name, seed): self._request(plans[name], stream, seed) for name, seed in keys}
         pending = [key for key in requests if key not in replies]
         replies |= {
             pending[number]: reply for number, reply in self._pool([requests[key] for key in pending])
         }
-        kept = {key for key, request in requests.items() if replies[key].error and _can_go_on(request.folder)}
-        self._done += [
-            request.folder for key, request in requests.items() if request.folder and key not in kept
-        ]
-        for folder in (request.folder for request in requests.values()):
-            if folder and (folder / RECORD).exists():
-                self.data |= RunFolder(folder).read_record().data
-        return [(replies[key], key in kept) for key in keys]
+        for key, request in requests.items():
+            if request.folder and not (replies[key].error and _can_go_on(request.folder)):
+                self._done.append(request.folder)
+        return [(replies[key], requests[key].folder) for key in keys]
 
     def forget_scored(self) -> None:
-        """Delete the runs whose scores the search has stored."""
+        """Delete the runs whose scores the study has stored."""
         while self._done:
             shutil.rmtree(self._done.pop(), ignore_errors=True)
-        if self._runs and self._runs.exists() and not any(self._runs.iterdir()):
-            self._runs.rmdir()
+        if self._folder and (runs := self._folder / _UNFINISHED).exists() and not any(runs.iterdir()):
+            runs.rmdir()
 
     def trial_scores(self, runs: list[tuple[Options, int]]) -> list[tuple[float | None, str | None, bool]]:
-        """Each run's score or else its error, and whether it could go on."""
-        return [
-            (reply.summary[self._key([reply.summary])] if reply.summary else None, reply.error, kept)
-            for reply, kept in self.run(runs, CHOOSING)
-        ]
+        """Give each run's score or else its error, and whether it could go on."""
+        found: list[tuple[float | None, str | None, bool]] = []
+        for (options, seed), (reply, path) in zip(runs, self.run(runs, CHOOSING)):
+            if not reply.summary:
+                found.append((None, reply.error, _can_go_on(path)))
+                continue
+            score = reply.summary[self._key([reply.summary])]
+            found.append((score, None, False))
+            self._keep_if_best({"options": options, "seed": seed, "score": score}, path)
+        return found
+
+    def _keep_if_best(self, run: dict[str, Any], path: Path | None) -> None:
+        """The study names its new reference only once that is whole, and only then does the old one go."""
+        old = self._study.user_attrs.get("reference")
+        if not path or (old and old["score"] >= run["score"]):
+            return
+        kept = self._reference_path(run)
+        shutil.copytree(path, kept, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+        self._study.set_user_attr("reference", run)
+        if old and (replaced := self._reference_path(old)) != kept:
+            shutil.rmtree(replaced, ignore_errors=True)
+
+    def _reference_path(self, run: dict[str, Any]) -> Path:
+        assert self._folder
+        path = self._series(run["options"], CHOOSING, self._folder / _REFERENCE).request(run["seed"]).folder
+        assert path
+        return path
 
     def scores_of(self, replies: list[RunReply], others: list[RunReply]) -> Scores:
         """In the same unit as those of `others`."""

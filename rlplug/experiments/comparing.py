@@ -6,23 +6,24 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.training import Out, out_path
+from rlplug.api.training import Out
 from rlplug.config.reader import ConfigSource, listed_settings, read_config, user_path
 from rlplug.config.run import merged_settings
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
 from rlplug.experiments.comparison import Comparison
 from rlplug.experiments.grid import Combination, GridConfig, combinations, with_plural_keys
-from rlplug.experiments.pools import open_pool
+from rlplug.experiments.pools import Pool, open_pool
 from rlplug.experiments.rescoring import rescored
 from rlplug.experiments.results import RunResult
-from rlplug.experiments.reuse import held, identity, place_for
-from rlplug.experiments.saved_runs import finished_run, results_of
+from rlplug.experiments.reuse import Series, folder_for, held, identity, settle
+from rlplug.experiments.saved_runs import results_of
 from rlplug.experiments.worker import RunRequest
 from rlplug.runs.files import slug
 from rlplug.runs.folder import RECORD
@@ -49,6 +50,7 @@ def compare(
     read instead, and `test_env` then scores them all anew. `workers` defaults to one for each core, and 0
     stays in this process.
     """
+    home = Path.cwd()  # an environment may leave it
     if runs is None and isinstance(config, str | PathLike) and user_path(config, "config").is_dir():
         config, runs = None, [config]
     imports, overrides = use_plugins(plugins), listed_settings(overrides)
@@ -59,19 +61,19 @@ def compare(
             [runs] if isinstance(runs, str | Path) else runs, settings.pop("threshold", None)
         )
         results = rescored(results, settings, overrides, progress)
-        with _claimed(out, "compare") as folder:
+        with _claimed(home, out, "compare") as folder:
             return _concluded(results, folder)
     data = merged_settings(with_plural_keys(read_config(config)), with_plural_keys(settings))
     data.pop("tune", None)  # as in `train`, a config for tune stands for its untuned start
     plural = [re.sub(r"^\s*(env|agent|exploration)(?=\s*[.=])", r"\1s", text) for text in overrides]
     grid = GridConfig.parse(merged_settings(data, {}, plural), "config")
     found = combinations(grid)
-    with _claimed(out, "compare", found[0].env) as folder:
-        results, requests = _requests(found, grid, folder, imports)
-        pending = [number for number, result in enumerate(results) if not result.reused]
-        if progress:
-            progress(len(results) - len(pending), len(results), None)
+    with _claimed(home, out, "compare", found[0].env) as folder:
         with open_pool([combination.plan for combination in found], workers, executor, cluster) as pool:
+            results, requests = _requests(found, grid, folder, imports, pool)
+            pending = [number for number, result in enumerate(results) if not result.reused]
+            if progress:
+                progress(len(results) - len(pending), len(results), None)
             for done, (number, reply) in enumerate(pool([requests[number] for number in pending]), 1):
                 results[pending[number]] = replace(
                     results[pending[number]],
@@ -86,8 +88,8 @@ def compare(
 
 
 @contextmanager
-def _claimed(out: Out, *names: str) -> Iterator[Path | None]:
-    folder = out_path(out, *names)
+def _claimed(home: Path, out: Out, *names: str) -> Iterator[Path | None]:
+    folder = folder_for(home, out, *names)
     if folder is None:
         yield None
         return
@@ -107,27 +109,41 @@ def _concluded(results: list[RunResult], folder: Path | None) -> Comparison:
 
 
 def _requests(
-    found: list[Combination], grid: GridConfig, folder: Path | None, imports: list[str]
+    found: list[Combination], grid: GridConfig, folder: Path | None, imports: list[str], pool: Pool
 ) -> tuple[list[RunResult], list[RunRequest]]:
-    results, requests, call = [], [], uuid.uuid4().hex
-    given = Circumstances(stall_seconds=grid.stall_seconds)
-    for combination in found:
-        plan, labels = combination.plan, (combination.env, combination.agent, combination.exploration)
-        record = plan.new_record([*imports, *combination.modules]) if folder else None
-        # Labels that differ only in what a file name cannot hold must not share a folder.
-        name = f"{slug(*labels[:2], labels[2] or 'own')}_{identity(plan, labels)}" if folder else ""
-        config = decode(plan.config)
+    """Give each run's result as far as it is known, and the request that would complete it."""
+    call, given = uuid.uuid4().hex, Circumstances(stall_seconds=grid.stall_seconds)
+    templates = [RunRequest(each.plan.setup, grid.seed, f"{call} {each.env}", given) for each in found]
+    stored = [_series(*pair, folder, imports) for pair in zip(found, templates)] if folder else []
+    settle(stored, pool)
+    results, requests = [], []
+    for combination, template, series in zip_longest(found, templates, stored):
+        config = decode(combination.plan.config)
         for seed in grid.seed_list:
-            result = RunResult(*labels, seed, config | {"seed": seed}, threshold=combination.threshold)
-            if folder:
-                path, earlier = place_for(
-                    folder / "runs" / f"{name}_seed{seed}", plan.config | {"seed": seed}
-                )
-                result = replace(result, path=path)
-                if earlier and (done := finished_run(path, earlier)):
-                    result = replace(result, summary=earlier.summary, metrics=done.rows(), reused=True)
-            results.append(result)
-            requests.append(
-                RunRequest(plan.setup, seed, f"{call} {combination.env}", given, result.path, record)
+            request = series.request(seed) if series else replace(template, seed=seed)
+            result = RunResult(
+                *combination.labels,
+                seed,
+                config | {"seed": seed},
+                threshold=combination.threshold,
+                path=request.folder,
             )
+            if series and (run := series.finished(seed)):
+                result = replace(
+                    result,
+                    summary=run.record.summary,
+                    metrics=run.rows(),
+                    reused=True,
+                    unchecked=not series.was_replayed,
+                )
+            results.append(result)
+            requests.append(request)
     return results, requests
+
+
+def _series(combination: Combination, request: RunRequest, folder: Path, imports: list[str]) -> Series:
+    plan, (env, agent, exploration) = combination.plan, combination.labels
+    # Labels that differ only in what a file name cannot hold must not share a folder.
+    name = f"{slug(env, agent, exploration or 'own')}_{identity(plan, combination.labels)}"
+    record = plan.new_record([*imports, *combination.modules])
+    return Series(plan, replace(request, record=record), folder / "runs" / name)

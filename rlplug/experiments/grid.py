@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ from rlplug.config.run import (
 )
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.experiments.labels import setting_words
+from rlplug.experiments.labels import differing_words, setting_words
 from rlplug.experiments.pools import StallSeconds
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.choosing import agents_to_compare
@@ -90,6 +90,10 @@ class Combination:
     modules: list[str]
     """What its names of the form `module:Env-v0` import."""
 
+    @property
+    def labels(self) -> tuple[str, str, str | None]:
+        return self.env, self.agent, self.exploration
+
 
 def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]]:
     """Each entry with its label, once for each combination of what it sweeps."""
@@ -106,12 +110,12 @@ def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]
             found.append((label, swept, Component(entry.target, options | swept)))
     names = [str(label or _name(kind, component.target)) for label, _, component in found]
     labels = [" ".join([name, *setting_words(swept)]) for name, (_, swept, _) in zip(names, found)]
-    counts = Counter(labels)
-    # Entries of one name are told apart by their options.
-    labels = [
-        " ".join([name, *setting_words(component.options)]) if counts[label] > 1 else label
-        for name, label, (_, _, component) in zip(names, labels, found)
-    ]
+    namesakes = defaultdict(list)
+    for number, label in enumerate(labels):
+        namesakes[label].append(number)
+    for label, numbers in namesakes.items():
+        for number, words in zip(numbers, differing_words([found[number][2].options for number in numbers])):
+            labels[number] = " ".join([label, *words])
     if twice := [label for label, count in Counter(labels).items() if count > 1]:
         raise RlplugError(f"The {kind} {twice[0]!r} is listed twice. Give each a label of its own.")
     return [(label, component) for label, (_, _, component) in zip(labels, found)]

@@ -3,9 +3,10 @@
 import os
 import signal
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -41,7 +42,15 @@ _ONE_THREAD = dict.fromkeys(
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _NO_NOTICE = {"RLPLUG_COMPILING_ADVICE": ""}  # one worker is enough to say that they are compiling
 
+_POLL_SECONDS = 1.0
+SECONDS_WITHOUT_WORKERS = 60.0
+"""How long a cluster may take to replace its last worker."""
+
 Replies = Iterator[tuple[int, RunReply]]
+
+
+class PoolLost(RlplugError):
+    """The executor or the cluster can carry out no more runs."""
 
 
 class Pool(Protocol):
@@ -80,9 +89,11 @@ def open_pool(
                 packed[id(setup)] = setup, partial(registrations.unpack, dumps(setup))
             return packed[id(setup)][1]
 
+        run: Pool
         if cluster is not None:
-            executor = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
-        run = partial(_on_executor, executor) if executor else stack.enter_context(_Processes(workers))
+            run = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
+        else:
+            run = partial(_on_executor, executor) if executor else stack.enter_context(_Processes(workers))
         yield lambda requests: run([replace(request, setup=shipped(request.setup)) for request in requests])
 
 
@@ -155,28 +166,39 @@ class _Processes:
                     yield number, future.result()
 
 
-def _on_executor(executor: Executor, requests: Sequence[RunRequest]) -> Replies:
+def _on_executor(
+    executor: Executor, requests: Sequence[RunRequest], check_alive: Callable[[], None] = lambda: None
+) -> Replies:
+    check_alive()
     futures = {
         executor.submit(carry_out, replace(request, files=zipped(request.folder))): n
         for n, request in enumerate(requests)
     }
     try:
-        for future in as_completed(list(futures)):
-            number = futures.pop(future)
-            if error := future.exception():
-                yield number, RunReply(error="Its worker died.", details=cause(error))
-                continue
-            reply, folder = future.result(), requests[number].folder
-            if reply.files and folder:
-                unzip(reply.files, folder)
-            yield number, replace(reply, files=None)
+        while futures:
+            done = wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done
+            for future in (future for future in done if not future.cancelled()):
+                number = futures.pop(future)
+                if error := future.exception():
+                    check_alive()
+                    yield number, RunReply(error="Its worker died.", details=cause(error))
+                    continue
+                reply, folder = future.result(), requests[number].folder
+                if reply.files and folder:
+                    unzip(reply.files, folder)
+                yield number, replace(reply, files=None)
+            if any(future.cancelled() for future in futures):
+                check_alive()
+                raise PoolLost("The executor cancelled the remaining runs. Start it again, and repeat this.")
+            if not done:
+                check_alive()
     finally:
         for future in futures:
             future.cancel()
 
 
 @contextmanager
-def _dask(address: str, setups: list[Any], plans: Sequence[RunPlan]) -> Iterator[Executor]:
+def _dask(address: str, setups: list[Any], plans: Sequence[RunPlan]) -> Iterator[Pool]:
     try:
         from distributed import Client
     except ImportError:
@@ -194,7 +216,33 @@ def _dask(address: str, setups: list[Any], plans: Sequence[RunPlan]) -> Iterator
         reports = client.run(_what_is_lacking, setups, expected, on_error="return")
         if lacking := [f"{worker}: {report}" for worker, report in sorted(reports.items()) if report]:
             raise RlplugError("\n".join(["Some workers cannot run this:", *lacking]))
-        yield client.get_executor(pure=False)
+        yield partial(
+            _on_executor, client.get_executor(pure=False), check_alive=_ClusterCheck(client, address)
+        )
+
+
+class _ClusterCheck:
+    """Raises once a Dask cluster has lost its scheduler, or has been without workers for too long."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        self._empty_since: float | None = None
+
+    def __call__(self) -> None:
+        try:
+            workers = self._client.nthreads() if self._client.status == "running" else None
+        except OSError, RuntimeError, CancelledError:  # the client closes itself meanwhile
+            workers = None
+        if workers is None:
+            raise PoolLost(
+                f"The Dask scheduler at {self._address} is gone. Start it and its workers again, and repeat this."
+            )
+        self._empty_since = None if workers else self._empty_since or time.monotonic()
+        if self._empty_since and time.monotonic() - self._empty_since > SECONDS_WITHOUT_WORKERS:
+            raise PoolLost(
+                f"The Dask scheduler at {self._address} has had no workers for {SECONDS_WITHOUT_WORKERS:g} seconds. "
+                "Start some with 'dask worker', and repeat this."
+            )
 
 
 async def _what_is_lacking(setups: list[Any], expected: list[dict[str, Any]]) -> str | None:

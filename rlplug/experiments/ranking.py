@@ -8,6 +8,7 @@ from typing import Any
 from rlplug.diagnosis.finding import shared_findings
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.results import AgentResult, RunResult
+from rlplug.experiments.reuse import NOT_REPLAYED
 from rlplug.experiments.statistics import MIN_SEEDS, chance_to_beat, is_clearly_better
 from rlplug.scoring.scorer import HORIZON
 from rlplug.views.text import Table, shown
@@ -91,6 +92,8 @@ class Ranking:
         notes = self._about_the_scores() if self.scored else []
         for agent in self.scored:
             notes += self._about(agent)
+        if any(run.unchecked for agent in self.agents for run in agent.runs):
+            notes.append(NOT_REPLAYED)
         failed = [(agent.label, run) for agent in self.agents for run in agent.runs if run.error]
         notes += [f"FAILED: {label}, seed {run.seed}: {run.error}" for label, run in failed[:10]]
         if len(failed) > 10:

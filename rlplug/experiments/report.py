@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rlplug.experiments.comparison import Comparison
 from rlplug.experiments.figures import ranking_figure
-from rlplug.experiments.listing import EARLIER, read_listing
 from rlplug.experiments.pages import report_html
+from rlplug.experiments.saved_runs import EARLIER, read_listing
 from rlplug.runs.files import first_free, slug, write_atomically, write_json
 from rlplug.runs.folder import COMPARISON
 from rlplug.views.plots import figure_bytes

@@ -32,6 +32,8 @@ class RunResult:
     details: str | None = field(default=None, repr=False)
     new_scores: dict[str, Any] | None = field(default=None, repr=False)
     """What stands in `summary` in the place of the run's own scores, if it was scored on a variant."""
+    unchecked: bool = False
+    """Whether it was reused without a replay, because its environment never repeats itself."""
 
     @property
     def held_out(self) -> dict[str, Any] | None:

@@ -1,39 +1,89 @@
-"""Reads finished runs for a comparison. No agent is built and nothing is imported."""
+"""Reads stored runs and comparisons. No agent is built and nothing is imported."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from rlplug.config.reader import user_path
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
-from rlplug.experiments.labels import setting_words
-from rlplug.experiments.listing import ListedRun, read_listing
+from rlplug.experiments.labels import Variants
 from rlplug.experiments.results import RunResult
-from rlplug.runs.folder import RunFolder, naming_damage, runs_within
+from rlplug.runs.folder import COMPARISON, RunFolder, naming_damage, runs_within
 from rlplug.runs.record import Record
-from rlplug.training.curve import Curve
+from rlplug.training.curve import Curve, Row
 from rlplug.training.resuming import is_done
 
-_LONGEST_SUFFIX = 48
+EARLIER = "earlier-"
 _PROBLEM_KEYS = ("wrappers", "gamma", "masks", "finite_horizon", "test_env")
 
 
-def finished_run(path: Path, record: Record) -> Curve | None:
-    """The run's curve, or None if it has work left to do."""
-    folder = RunFolder(path)
-    last = folder.read_checkpoint() if record.is_finished and folder.steps_saved() else None
-    with naming_damage(path):
-        return Curve.of(last) if last and is_done(record, last) else None
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's folder, with its record and, if it has a checkpoint, its curve."""
+
+    path: Path
+    record: Record
+    curve: Curve | None
+    steps: int
+    is_finished: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredRun":
+        folder = RunFolder(path)
+        record = folder.read_record()
+        if not folder.steps_saved():
+            return cls(path, record, None, 0, False)
+        last = folder.read_checkpoint()
+        with naming_damage(path):
+            return cls(path, record, Curve.of(last), last.session.step, is_done(record, last))
+
+    def rows(self) -> list[Row]:
+        return self.curve.rows() if self.curve else []
+
+
+class ListedRun(BaseModel):
+    """A run as `comparison.json` has it."""
+
+    env: str
+    agent: str
+    exploration: str | None
+    seed: int
+    steps: int | None
+    error: str | None
+    folder: str
+    new_scores: dict[str, Any] | None = None
+
+    def path(self, comparison: Path) -> Path:
+        """The comparison may have been moved, or be an earlier report, or be one of runs that lie elsewhere."""
+        home = comparison.resolve().parent if comparison.resolve().name.startswith(EARLIER) else comparison
+        inside = home / "runs" / PureWindowsPath(self.folder).name  # which takes either kind of slash
+        return inside if inside.exists() else Path(self.folder)
+
+
+class Listing(BaseModel):
+    """The runs that `comparison.json` lists. The folder may also hold older runs that it has outdated."""
+
+    runs: list[ListedRun]
+    thresholds: dict[str, float | None]
+
+
+def read_listing(folder: Path) -> Listing | None:
+    path = folder / COMPARISON
+    try:
+        return Listing.model_validate_json(path.read_bytes()) if path.is_file() else None
+    except ValidationError as error:
+        raise RlplugError(f"{path} is damaged: {error.errors()[0]['msg']}. Move it elsewhere.") from None
 
 
 def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]:
     """One saved comparison comes back as it was. Other runs share a row if only their seeds differ."""
-    paths = [user_path(path, "Each of runs") for path in given]
+    paths = [user_path(path, "Each of runs").absolute() for path in given]
     listings = [read_listing(path) for path in paths]
     if len(paths) == 1 and listings[0]:
         results = [_as_listed(run, paths[0], listings[0].thresholds.get(run.env)) for run in listings[0].runs]
@@ -50,12 +100,13 @@ def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]
 
 
 def _read(folder: Path) -> tuple[RunResult, Record]:
-    record = RunFolder(folder).read_record()
+    run = StoredRun.read(folder)
+    record = run.record
     if record.summary.get("status") == "saved":
         raise RlplugError(
             f"The agent in {folder} has no score. Compare rlplug.load(path).agent as one of agents."
         )
-    if (curve := finished_run(folder, record)) is None:
+    if not run.is_finished:
         raise RlplugError(f"The run in {folder} is not finished. 'rlplug resume' finishes it.")
     summary = record.summary
     if summary["mean_return"] is None:
@@ -63,7 +114,7 @@ def _read(folder: Path) -> tuple[RunResult, Record]:
     with naming_damage(folder):
         names = {key: summary[key] for key in ("env", "agent", "exploration", "seed")}
     result = RunResult(
-        **names, config=decode(record.config), summary=summary, metrics=curve.rows(), path=folder
+        **names, config=decode(record.config), summary=summary, metrics=run.rows(), path=folder
     )
     return replace(result, threshold=summary.get("threshold"), reused=True), record
 
@@ -84,7 +135,7 @@ def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Run
 
 
 def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
-    problems, methods, kept = _Variants(), _Variants(), []
+    problems, methods, kept = Variants(), Variants(), []
     seen: dict[Any, list[Any]] = defaultdict(list)
     versions = defaultdict(set)  # of each data file
     for path, digest in (item for _, record in runs for item in record.data.items()):
@@ -103,7 +154,9 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
             hidden = [sources, config["agent"]["name"], init.get("digest")]
             # If one seed gave two results, they differ in something that was not stored, such as a closure.
             scores = [result.summary["mean_return"], result.summary["training_return"]]
-            earlier = seen[problem, result.exploration, _text([options, hidden]), result.seed]
+            earlier = seen[
+                problem, result.exploration, json.dumps([options, hidden], sort_keys=True), result.seed
+            ]
         if scores not in earlier:  # a repeat is no new evidence
             method = methods.add((result.agent, result.exploration, problem), options, [hidden, len(earlier)])
             kept.append((result, problem, method))
@@ -113,37 +166,3 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
 
 def _options(component: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return {prefix + key: value for key, value in component.items() if key != "name"}
-
-
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
-
-
-class _Variants:
-    """Tells apart what runs under one name: by the options that differ if that is short, else by a number."""
-
-    def __init__(self) -> None:
-        self._groups: dict[Any, dict[str, dict[str, Any]]] = defaultdict(dict)
-        self._labels = cache(self._group_labels)
-
-    def add(self, group: tuple[Any, ...], options: dict[str, Any], hidden: Any) -> tuple[Any, str]:
-        """`group` starts with the name. Returns what `label` takes once all are added."""
-        self._groups[group].setdefault(text := _text([options, hidden]), options)
-        return group, text
-
-    def label(self, variant: tuple[Any, str]) -> str:
-        return self._labels(variant[0])[variant[1]]
-
-    def _group_labels(self, group: tuple[Any, ...]) -> dict[str, str]:
-        name, variants = group[0], self._groups[group]
-        keys = {key for options in variants.values() for key in options}
-        differing = {
-            key for key in keys if len({_text(options.get(key)) for options in variants.values()}) > 1
-        }
-        labels = [
-            " ".join([name, *setting_words({key: options[key] for key in options if key in differing})])
-            for options in variants.values()
-        ]
-        if len(set(labels)) < len(labels) or max(map(len, labels)) > len(name) + _LONGEST_SUFFIX:
-            labels = [name, *(f"{name} ({number})" for number in range(2, len(labels) + 1))]
-        return dict(zip(variants, labels))

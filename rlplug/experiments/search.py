@@ -2,27 +2,28 @@
 
 import io
 import json
+import sqlite3
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
 from rlplug.api.offers import Sources, use_plugins
-from rlplug.api.training import Out, out_path
+from rlplug.api.training import Out
 from rlplug.config.reader import ConfigSource
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.config.stored import config_as_data
-from rlplug.envs.data_files import changed_files
 from rlplug.errors import RlplugError
 from rlplug.experiments.candidates import Candidates
 from rlplug.experiments.pools import open_pool
-from rlplug.experiments.reuse import held, identity
+from rlplug.experiments.reuse import NOT_REPLAYED, folder_for, held, identity
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
 from rlplug.plans.run_plan import modules_named_by
@@ -46,6 +47,7 @@ class Tuning:
     clear: bool
     trials: dict[str, int]
     path: Path | None
+    notes: list[str]
 
 
 def tune(
@@ -68,6 +70,7 @@ def tune(
         import optuna
     except ImportError:
         raise RlplugError("Tuning needs Optuna: pip install optuna") from None
+    home = Path.cwd()  # an environment may leave it
     imports = use_plugins(plugins)
     data = merged_settings(config, settings, overrides)
     stall = {"stall_seconds": data.pop("stall_seconds")} if "stall_seconds" in data else {}
@@ -76,7 +79,7 @@ def tune(
     search = Search.parse({**stall, **section}, "tune")
     setup = RunConfig.parse(data, "config")
     space = Space(setup, search)
-    folder = out_path(out, "tune", space.start.problems.training.name, space.start.agent.agent.name)
+    folder = folder_for(home, out, "tune", space.start.problems.training.name, space.start.agent.agent.name)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -85,39 +88,32 @@ def tune(
             open_pool([space.start], workers, executor, cluster) as pool,
         ):
             candidates = Candidates(space, search, pool, folder, [*imports, *modules_named_by(setup)])
-            study = _study(optuna, space, search, folder)
+            study = next(filter(candidates.go_on_with, _studies(optuna, space, search, folder)))
             _search(optuna, study, space, search, candidates, progress)
             return _confirmed(study, space, search, candidates, folder)
     finally:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _study(optuna: Any, space: Space, search: Search, folder: Path | None, version: int = 0) -> Any:
-    # A changed config, range, source or data file is a new study, so its scores never mix with the old ones.
-    name = json.dumps(
-        [
-            identity(space.start),
-            version,
-            space.start.setup.seed,
-            search.model_dump(include={"seeds", "ranges"}),
-        ],
-        default=str,
+def _studies(optuna: Any, space: Space, search: Search, folder: Path | None) -> Iterator[Any]:
+    """Give each version of this search's study in turn. A change leads to the next, so that scores never mix."""
+    from sqlalchemy.pool import NullPool
+
+    path = folder and str(folder / "study.db")
+    # Optuna takes only text, whose quoting differs between SQLAlchemy's versions. So the path goes past it.
+    storage = path and optuna.storages.RDBStorage(
+        "sqlite://", engine_kwargs={"creator": partial(sqlite3.connect, path), "poolclass": NullPool}
     )
-    # As a `file:` address, in which both SQLAlchemy and SQLite take any folder's name.
-    storage = (
-        f"sqlite:///{quote((folder / 'study.db').resolve().as_uri(), safe='/:')}?uri=true" if folder else None
-    )
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
-    study = optuna.create_study(
-        study_name=str(uuid.uuid5(uuid.NAMESPACE_OID, name)),
-        storage=storage,
-        direction="maximize",
-        pruner=pruner,
-        load_if_exists=True,
-    )
-    if changed_files(study.user_attrs.get("data", {})):
-        return _study(optuna, space, search, folder, version + 1)
-    return study
+    settings = search.model_dump(include={"seeds", "ranges"})
+    name = json.dumps([identity(space.start), space.start.setup.seed, settings], default=str)
+    for version in count():
+        yield optuna.create_study(
+            study_name=str(uuid.uuid5(uuid.NAMESPACE_OID, f"{name} {version}")),
+            storage=storage,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=4),
+            load_if_exists=True,
+        )
 
 
 def _to_go_on_with(optuna: Any, study: Any) -> list[Any]:
@@ -162,7 +158,6 @@ def _search(
         for trial in trials:
             trial.set_user_attr("options", space.suggest(trial))
         _run_batch(optuna, study, trials, range(first_seed, first_seed + search.seeds), candidates)
-        study.set_user_attr("data", study.user_attrs.get("data", {}) | candidates.data)
         candidates.forget_scored()
         left = []
 
@@ -192,7 +187,7 @@ def _run_batch(optuna: Any, study: Any, trials: list[Any], seeds: range, candida
 def _confirmed(
     study: Any, space: Space, search: Search, candidates: Candidates, folder: Path | None
 ) -> Tuning:
-    """The best score of a search is flattered by chance, so the winner runs on seeds and episodes that are new."""
+    """The best score of a search is biased upwards, so the winner runs on seeds and episodes that are new."""
     states = [trial.state.name.lower() for trial in _counted(study)]
     if "complete" not in states:
         raise RlplugError(f"Every trial failed. The last: {study.trials[-1].user_attrs.get('error')}")
@@ -223,6 +218,7 @@ def _confirmed(
         is_clearly_better(tuned, untuned) or is_clearly_better(untuned, tuned),
         counts,
         folder,
+        [] if candidates.was_replayed else [NOT_REPLAYED],
     )
     if folder:
         best, text = folder / BEST, _yaml(config)

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from rlplug.config.options import Count, Options
 from rlplug.config.run import Component, RunConfig, with_value
+from rlplug.config.secrets import Secret, hide_secrets, map_values
 from rlplug.errors import RlplugError
 from rlplug.experiments.pools import StallSeconds
 from rlplug.plans.problems import Problems
@@ -76,6 +77,13 @@ class Space:
                 raise RlplugError(
                     f"tune.ranges: {name!r} should look like agent.learning_rate or exploration.k."
                 )
+            # The study, its best options and their messages hold each choice as it was written.
+            if any(
+                _has_written_secret(name, value) for value in (choices if isinstance(choices, list) else ())
+            ):
+                raise RlplugError(
+                    f"tune.ranges: {name} holds a secret, and a search stores choices. Write it as {{$env: NAME}}."
+                )
             for value in choices if isinstance(choices, list) else (choices.low, choices.high):
                 self.plan({name: value})
 
@@ -104,3 +112,9 @@ class Space:
                     f"{trial.suggest_float(name, choices.low, choices.high, log=choices.log):.4g}"
                 )
         return options
+
+
+def _has_written_secret(name: str, value: Any) -> bool:
+    found: list[Any] = []
+    map_values(lambda item, _: found.append(item), hide_secrets(value, tuple(name.split(".")[1:])))
+    return any(isinstance(item, Secret) and not item.variable for item in found)

@@ -1,30 +1,36 @@
-"""What a worker does with one run."""
+"""What a worker does with one run: it trains it, or scores its stored agent again."""
 
 import faulthandler
 import io
 import os
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from rlplug.config.run import RunConfig
-from rlplug.errors import RlplugError, cause
+from rlplug.contracts.seeding import dedicated_process
+from rlplug.errors import RlplugError, cause, redacted
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
+from rlplug.plans.stored_run import returned_checkpoint
 from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
+from rlplug.scoring.scorer import Scorer
 from rlplug.training.circumstances import Circumstances
 from rlplug.training.job import Job
 from rlplug.training.resuming import train_into
@@ -32,6 +38,10 @@ from rlplug.training.watchdog import GRACE_SECONDS
 
 SECONDS_TO_STOP = 4 * GRACE_SECONDS
 """In which a worker that is told to stop has saved its run, if it ever does."""
+
+
+def this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,10 @@ class RunRequest:
     record: Record | None = None
     files: bytes | None = None
     """Where the folder is out of the worker's reach: its content, zipped. The reply brings it back."""
+    only_scores: bool = False
+    """Whether to score the agent in `folder` again, and to leave the folder as it is."""
+    sender: tuple[str, int] = field(default_factory=this_process)
+    """Any other process is a worker, whose global generators a run may seed from any thread."""
 
 
 @dataclass(frozen=True)
@@ -68,39 +82,68 @@ _latest_problems: dict[str, Problems] = {}
 
 def carry_out(request: RunRequest) -> RunReply:
     with _one_at_a_time, ExitStack() as stack:
+        if request.sender != this_process():
+            stack.enter_context(dedicated_process())
         path = request.folder
         if path and request.files is not None:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "run")
             unzip(request.files, path)
         try:
-            reply = _train(request, path)
+            plan = _plan(request)
+            with _one_thread():
+                reply = _score(plan, request, path) if request.only_scores else _train(plan, request, path)
         except (Exception, SystemExit) as error:
-            details = None if isinstance(error, RlplugError) else traceback.format_exc()
+            details = None if isinstance(error, RlplugError) else redacted(traceback.format_exc())
             reply = RunReply(error=cause(error), details=details)
-        return reply if request.files is None else replace(reply, files=zipped(path))
+        return reply if request.files is None or request.only_scores else replace(reply, files=zipped(path))
 
 
-def _train(request: RunRequest, path: Path | None) -> RunReply:
+def _plan(request: RunRequest) -> RunPlan:
     setup = request.setup if isinstance(request.setup, RunConfig) else request.setup()
     setup, given = setup.model_copy(update={"seed": request.seed}), request.circumstances
     if request.problems_key not in _latest_problems:
         _latest_problems.clear()
         with _ending_if_stalled(given):
             _latest_problems[request.problems_key] = Problems.of(setup.env, setup)
-    plan = RunPlan.of(_latest_problems[request.problems_key], setup)
-    with _one_thread():
-        if path and request.record:
-            folder, record = RunFolder(path), request.record.model_copy(update={"config": plan.config})
-            with folder.claimed(SECONDS_TO_STOP):
-                run = train_into(plan, folder, record, given)
-        else:
-            run = Job(plan, given).run()
+    return RunPlan.of(_latest_problems[request.problems_key], setup)
+
+
+def _train(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
+    if path and request.record:
+        folder, record = RunFolder(path), request.record.model_copy(update={"config": plan.config})
+        with folder.claimed(SECONDS_TO_STOP):
+            run = train_into(plan, folder, record, request.circumstances)
+    else:
+        run = Job(plan, request.circumstances).run()
     return RunReply(run.summary, run.metrics)
+
+
+def _score(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
+    assert path
+    folder, agent, setup = RunFolder(path), plan.build_agent(), plan.setup
+    folder.read_checkpoint(returned_checkpoint(folder, folder.read_record())).restore(agent)
+    stream = request.circumstances.stream
+    scorer = Scorer(agent, plan.problems.scoring, setup.seed, stream, info_keys=setup.info)
+    scorer.onlooker = partial(_watched, request.circumstances)
+    return RunReply(scorer.play(setup.eval_episodes).summary())
+
+
+def _watched(given: Circumstances, timesteps: Iterator[Any]) -> Iterator[Any]:
+    """Hand on an episode's timesteps, and take each as a sign of life."""
+    while True:
+        with _ending_if_stalled(given):
+            renew_at = time.monotonic() + 1
+            for timestep in timesteps:
+                yield timestep
+                if time.monotonic() > renew_at:
+                    break
+            else:
+                return
 
 
 @contextmanager
 def _ending_if_stalled(given: Circumstances) -> Iterator[None]:
-    """Before training, nothing is there to save, and no watchdog runs yet."""
+    """End a worker that hangs outside training, where no watchdog runs and nothing is there to save."""
     if not (given.owns_process and given.stall_seconds and sys.__stderr__):
         yield
         return

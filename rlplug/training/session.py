@@ -242,7 +242,7 @@ class Session(Tally):
         self._take_statistics()
         began, selector = self.curve.seconds, self.selector
         with self.evaluating():
-            mean_return = selector.evaluate(self.step)
+            mean_return = selector.evaluate(self.step, self.curve.history())
         self.curve.add_evaluation(self.step, mean_return, began)
         if selector.is_best(mean_return, self.step):
             with suppress(RlplugError):  # an agent without state_dict, which a run that is not saved allows

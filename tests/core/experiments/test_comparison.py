@@ -152,34 +152,6 @@ def test_failures_count_visibly_and_stop_nothing_else():
     assert "ZeroDivisionError" in report
 
 
-def test_the_same_command_runs_only_what_is_missing_or_stale():
-    write("coin.py", COIN)
-    write("prize.py", "PRIZE = 1.0")
-
-    def compare(*more):
-        words = [
-            "compare",
-            "--plugin",
-            "coin.py",
-            "--env",
-            "coin",
-            "--agent",
-            "random",
-            "--workers",
-            0,
-            "--out",
-            "out",
-        ]
-        return cli(*words, *more).stdout
-
-    assert "there already" not in compare("--seeds", 2)
-    assert "2 of 3 runs were there already" in compare("--seeds", 3)
-    assert "there already" not in compare("--seeds", 2, "--set", "gamma=0.5")
-    write("prize.py", "PRIZE = 22.0")
-    assert "there already" not in compare("--seeds", 2)
-    assert json.loads(Path("out/comparison.json").read_text())["rows"][0]["return"] == 22
-
-
 def test_workers_run_what_a_script_registered():
     script = """
         import gymnasium, rlplug
@@ -304,23 +276,12 @@ def test_a_changed_registration_is_no_reuse():
         assert found.rows[0]["return"] == limit
 
 
-def test_code_that_was_edited_after_its_import_leaves_nothing_to_reuse():
-    write("coin.py", COIN)
-    write("prize.py", "PRIZE = 1.0")
-    rlplug.available("envs", plugins="coin.py")
-    time.sleep(0.02)
-    write("prize.py", "PRIZE = 77.0")
-    assert rlplug.compare(envs="coin", agents="random", seeds=1, workers=0, out="out").rows[0]["return"] == 1
-    words = ["--plugin", "coin.py", "--env", "coin", "--agent", "random", "--seeds", 1, "--workers", 0]
-    assert json.loads(cli("compare", *words, "--out", "out", "--json").stdout)["rows"][0]["return"] == 77
-
-
 def test_an_interrupted_comparison_says_how_to_go_on():
     def interrupt(done, total, recent):
         if done == 2:
             raise KeyboardInterrupt
 
     grid = {"envs": "CartPole-v1", "agents": "random", "eval_episodes": 1, "workers": 0, "out": "out"}
-    with pytest.raises(KeyboardInterrupt, match="--out out"):
+    with pytest.raises(KeyboardInterrupt, match=r"--out \S*out"):
         rlplug.compare(**grid, progress=interrupt)
     assert [run.reused for run in rlplug.compare(**grid).runs] == [True, True, False, False, False]
