@@ -5,9 +5,8 @@ from numpy import ndarray
 
 
 def traced_q(outputs: ndarray, n_actions: int, unit: float) -> ndarray:
-    """The Q-values (rows, actions) float64 for a network's `outputs`. One more output than actions is a value."""
-    outputs = outputs.astype(np.float64)
+    """The Q-values (rows, actions) float32 for a network's `outputs`. One more output than actions is a value."""
     q = outputs[:, :n_actions]
     if outputs.shape[1] > n_actions:
         q = q + (outputs[:, n_actions:] - q.mean(axis=1, keepdims=True))
-    return q * unit
+    return q * np.float32(unit)

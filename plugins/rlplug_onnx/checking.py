@@ -7,14 +7,13 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from rlplug.contracts.agent import Agent
-from rlplug.errors import RlplugError
-from rlplug.spaces.actions import entry_ranges
-from rlplug.tracing.actions import part_type
-from rlplug.tracing.episodes import Episode
-from rlplug.tracing.wrappers import Wrappers
-from rlplug_onnx.policy import MASK, NEXT_MEMORY, named_parts, policy_model
+from rlplug import Agent, RlplugError, Task
+from rlplug.tracing import has_traced_act
+from rlplug_onnx.copying import Copier
+from rlplug_onnx.episodes import Episode
+from rlplug_onnx.policy import MASK, NEXT_MEMORY, named_parts, part_type, policy_model
 from rlplug_onnx.tracer import MEMORY
+from rlplug_onnx.wrappers import Wrappers
 
 TOLERANCE = 1e-4
 """How far a number may be from the agent's, as a share of its range or, if it has none, of 1 plus its size."""
@@ -65,13 +64,22 @@ class _Runtime:
         return [dict(zip(self._names, row)) for row in zip(*outputs)]
 
 
+def player(agent: Agent) -> Agent:
+    """What plays in the agent's place. A rule may keep a state, which an export must leave as it was."""
+    return agent if has_traced_act(agent) else Copier()(agent)
+
+
 class Check:
     """Counts the steps on which a model gave the agent's action, and raises at the first on which it did not."""
 
     def __init__(self, agent: Agent, wrappers: Wrappers, model: onnx.ModelProto) -> None:
         self._agent, self._wrappers, self._runtime = agent, wrappers, _Runtime(model)
+        self._player = player(agent)
         self._observations = named_parts("obs", wrappers.input_space)
         self._actions = named_parts("action", agent.task.action_space)
+        self._discrete = {
+            name for name, leaf in self._actions.items() if Task(leaf.space, leaf.space).actions.sizes
+        }
         self.steps = self.close_calls = 0
         """Close calls are steps on which the two differ, but by no more than rounding explains."""
 
@@ -85,7 +93,7 @@ class Check:
 
     def _cases(self, episode: Episode) -> list[_Case]:
         """The episode's steps, up to the first that the agent itself refuses."""
-        agent, cases = self._agent, []
+        agent, cases = self._player, []
         policy = agent.policy(np.random.default_rng(0)) if self._runtime.first_memory else agent.act
         for step in episode:
             given, obs = self._wrappers.before_and_after(step.obs)
@@ -115,7 +123,7 @@ class Check:
         """Whether each choice of `action` is in one of `found`, and each number is within their span."""
         for name, leaf in self._actions.items():
             wanted, values = action[name], np.array([outputs[name] for outputs in found])
-            if entry_ranges(leaf.space):
+            if name in self._discrete:
                 fits = (values == wanted).any(axis=0)
             else:
                 slack = _slack(leaf.space, wanted)

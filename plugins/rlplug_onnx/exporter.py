@@ -2,28 +2,22 @@
 
 import json
 import os
-from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-import numpy as np
 import onnx
 from typer import Argument, Option
 
-from rlplug import load
-from rlplug.contracts.agent import Agent
-from rlplug.envs.problem import Problem
-from rlplug.errors import RlplugError, cause
-from rlplug.runs.files import write_atomically
-from rlplug.spaces.matching import check_spaces
-from rlplug.tracing import episodes
-from rlplug.tracing.wrappers import Wrappers
-from rlplug.training.run import Run
-from rlplug_onnx.checking import Check
+from rlplug import Agent, RlplugError, Run, load
+from rlplug.tracing import rollout
+from rlplug_onnx import episodes
+from rlplug_onnx.checking import Check, player
 from rlplug_onnx.policy import named_parts, policy_model
+from rlplug_onnx.wrappers import Wrappers
 
 
 @dataclass(frozen=True)
@@ -90,13 +84,9 @@ def _export(source: Run | Agent, path: Path) -> Export:
     # This refuses what no graph takes, before any play.
     named_parts("obs", agent.task.env_spaces.observation_space)
     wrappers, met, why_not_played = _look_at_environment(source)
-    drawn = episodes.drawn(agent.task)
-    # Whatever its first call imports or compiles must not meet the trace's overloads.
-    with suppress(Exception):
-        agent.policy(np.random.default_rng(0))(*drawn[0][0])
     model = policy_model(agent, wrappers)
     check = Check(agent, wrappers, model)
-    check.run(met + drawn)
+    check.run(met + episodes.drawn(agent.task))
     if not check.steps:
         raise RlplugError(
             f"{type(agent).__name__} refused every observation that its graph was to be checked on, so nothing "
@@ -106,8 +96,22 @@ def _export(source: Run | Agent, path: Path) -> Export:
     ports = _described(model.graph.input), _described(model.graph.output)
     done = Export(path, *ports, wrappers.needed, included, check.steps, check.close_calls, why_not_played)
     _annotate(model, done, agent)
-    write_atomically(path, model.SerializeToString())
+    _write(path, model.SerializeToString())
     return done
+
+
+def _write(path: Path, content: bytes) -> None:
+    """A file that is there stays whole until the new one is."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent) as folder:
+            with Path(folder, path.name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(path)
+    except OSError as error:
+        raise RlplugError(f"Cannot write {path}: {error.strerror}. What was saved before is whole.") from None
 
 
 def _look_at_environment(source: Run | Agent) -> tuple[Wrappers, list[episodes.Episode], str | None]:
@@ -116,15 +120,12 @@ def _look_at_environment(source: Run | Agent) -> tuple[Wrappers, list[episodes.E
         return Wrappers.named([], source.task), [], "An agent comes without its environment."
     agent, wrappers = source.agent, Wrappers.named(source.config["wrappers"], source.agent.task)
     try:
-        setup = source.origin.setup()
-        problem = Problem(setup.env, setup, max_states=1)  # no model is needed
-        check_spaces(agent.task.env_spaces, problem, problem.name)
-        with closing(problem.supply.open()) as env:
-            env.freeze(agent.task.wrapper_statistics)
+        with rollout(source, player(agent), episodes.PLAYED_STEPS) as (env, played):
             wrappers = Wrappers.around(env, agent.task)
-            return wrappers, episodes.played(agent, problem, env), None
+            return wrappers, episodes.played(played), None
     except Exception as error:
-        return wrappers, [], f"The environment could not be played: {cause(error)}"
+        cause = error if isinstance(error, RlplugError) else f"{type(error).__name__}: {error}"
+        return wrappers, [], f"The environment could not be played: {cause}"
 
 
 def _described(ports: Any) -> dict[str, str]:

@@ -1,20 +1,35 @@
-"""What an agent's `traced_act` is given, for all that NumPy cannot say."""
+"""The `graph` that the core and an agent's `traced_act` are given, for all that NumPy cannot say."""
 
+import copy
 import math
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx
 
-from rlplug.spaces.observations import DEFAULT_BINS, ObservationCoder
-from rlplug.tracing import observations
-from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced
+from rlplug import Task
+from rlplug.tracing import leaves, traced_key
+from rlplug_onnx.copying import GENERATORS, Copier
+from rlplug_onnx.handlers import may_catch, nothing_swallowed
+from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, first_traced
+from rlplug_onnx.symbolic.branches import Branches
+from rlplug_onnx.symbolic.constructors import REPLACEMENTS
 from rlplug_onnx.symbolic.graph import OPSET, Graph, Port, int64s
+from rlplug_onnx.symbolic.products import convolve
 from rlplug_onnx.symbolic.searching import row_of
 
 MEMORY = "memory"
 # By what share of its largest output a network may differ between two runtimes. A GPU convolves in TF32.
 _ROUNDING, _GPU_ROUNDING = 1e-5, 2e-3
+
+
+class _NoChance:
+    """Takes the place of a random generator. One draw would otherwise stay in the graph for good."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise Untraceable("draws random numbers")
 
 
 class Tracer:
@@ -24,44 +39,84 @@ class Tracer:
     never written: it tells the check whether rounding explains a difference.
     """
 
-    def __init__(self, graph: Graph, coder: ObservationCoder, blurs: bool) -> None:
-        self.graph, self._coder, self._blurs = graph, coder, blurs
-        self.mask: Any = None
-        """The mask that the policy acts under."""
+    numpy: Any = SimpleNamespace(array=REPLACEMENTS[id(np.array)], take=REPLACEMENTS[id(np.take)])
+    convolve = staticmethod(convolve)
+
+    def __init__(self, task: Task, blurs: bool) -> None:
+        self.graph, self._task, self._blurs = Graph(may_catch), task, blurs
         self._slots: dict[str, tuple[int, tuple[int, ...]]] = {}
         """Where each part of the memory starts, and its shape."""
         self._memory_size = 0
-        self.remembered: dict[str, Any] = {}
-        self._module_outputs: dict[Any, tuple[Any, list[Traced]]] = {}
+        self._remembered: dict[str, Any] = {}
+        self._recorded: dict[Any, tuple[Any, Any]] = {}
+
+    def is_symbolic(self, value: Any) -> bool:
+        return first_traced(value) is not None
+
+    def run(
+        self, function: Callable[..., list[Any]], arguments: tuple[Any, ...], replace: Callable[[Any], Any]
+    ) -> list[Any]:
+        """The function's arrays, over all ways through the code that it calls."""
+        names: list[str] = []
+
+        def replacement(value: Any) -> Any:
+            if isinstance(value, Traced):
+                return value.copy()
+            if isinstance(value, GENERATORS):
+                return _NoChance()
+            return REPLACEMENTS.get(id(value)) or replace(value)
+
+        def one_way() -> list[Any]:
+            self._remembered, copies = {}, Copier(replacement)(arguments)
+            with nothing_swallowed():
+                results = function(*copies)
+            if len(names) not in (0, len(memory := self.next_memory())):
+                raise Untraceable("recalls something on only some ways through its code")
+            names[:] = memory
+            return [*memory.values(), *results]
+
+        results = Branches(self.graph, one_way).merged()
+        if results is None:
+            raise Untraceable("fails on every way through its code")
+        self._remembered = dict(zip(names, results))
+        return results[len(names) :]
+
+    def once(self, function: Callable[..., Any], owner: Any, *arrays: Any) -> Any:
+        """Code that branches comes to a network once for each way through, and recording one is slow."""
+        inputs = [as_traced(self.graph, array) if np.size(as_array(array)) else array for array in arrays]
+        key = id(owner), *(array.tensor for array in inputs if isinstance(array, Traced))
+        if key not in self._recorded:  # while the owner is held, no other gets its id
+            self._recorded[key] = owner, function(owner, *inputs)
+        return copy.deepcopy(self._recorded[key][1])
 
     def torch(self, module: Any, *arrays: Any) -> Any:
         """What a torch module gives for these arrays: one array, or a tuple. It sees them with a batch axis."""
-        from rlplug.nn.by_torch.to_onnx import converted
+        return self.once(self._converted, module, *arrays)
 
-        inputs = [as_traced(self.graph, array) for array in arrays]
-        key = id(module), *(array.tensor for array in inputs)
-        if key not in self._module_outputs:  # code that branches comes here once for each way through
-            examples = [np.zeros((2, *array.shape), array.dtype) for array in inputs]
-            try:
-                content, results, on_cpu = converted(module, examples, OPSET)
-            except Exception as error:
-                raise Untraceable(f"calls a module that torch cannot convert ({error!s:.300})") from error
-            model = onnx.load_from_string(content)
-            fed = {
-                given.name: inputs[int(given.name.removeprefix("input"))].tensor
-                for given in model.graph.input
-            }
-            outputs = [
-                self.rounded(Traced(self.graph, tensor, result.dtype, result.shape[1:]), on_cpu)
-                for tensor, result in zip(self.graph.include(model, fed), results)
-            ]
-            self._module_outputs[key] = module, outputs  # while the module is held, no other gets its id
-        outputs = [output.copy() for output in self._module_outputs[key][1]]
+    def _converted(self, module: Any, *inputs: Traced) -> Any:
+        from rlplug_onnx.torch_modules import converted
+
+        examples = [np.zeros((2, *array.shape), array.dtype) for array in inputs]
+        try:
+            content, results, on_cpu = converted(module, examples, OPSET)
+        except Exception as error:
+            raise Untraceable(f"calls a module that torch cannot convert ({error!s:.300})") from error
+        model = onnx.load_from_string(content)
+        fed = {
+            given.name: inputs[int(given.name.removeprefix("input"))].tensor for given in model.graph.input
+        }
+        outputs = [
+            self.network_output(Traced(self.graph, tensor, result.dtype, result.shape[1:]), on_cpu)
+            for tensor, result in zip(self.graph.include(model, fed), results)
+        ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def key(self, obs: Any, bins: int = DEFAULT_BINS) -> Any:
-        """`task.key(obs)` as a vector of int64."""
-        return observations.key_entries(self._coder, obs, bins)
+    def key(self, obs: Any, bins: int = 10, keys: Any = None) -> Any:
+        """`task.key(obs)` as a vector of int64. With `keys`, it is exact only in the bins that they have."""
+        if keys is not None:
+            width = sum(np.size(leaf.of(obs)) for leaf in leaves(self._task.observation_space))
+            keys = np.array(keys, np.int64).reshape(len(keys), width)
+        return traced_key(self._task, obs, bins, keys)
 
     def row(self, keys: Any, key: Any) -> Any:
         """The place of `key` in a list of keys, or the list's length if it is not there."""
@@ -83,17 +138,17 @@ class Tracer:
         """Keep an array for the next step's `recall`."""
         if name not in self._slots:
             raise Untraceable(f"remembers {name!r} before it has recalled it")
-        self.remembered[name] = as_array(array).astype(np.float32).reshape(self._slots[name][1])
+        self._remembered[name] = as_array(array).astype(np.float32).reshape(self._slots[name][1])
 
     def next_memory(self) -> dict[str, Any]:
         """Each part of the memory after this step, in order. What was not remembered anew stays as it was."""
-        return {name: self.recall(name, shape) for name, (_, shape) in self._slots.items()} | self.remembered
+        return {name: self.recall(name, shape) for name, (_, shape) in self._slots.items()} | self._remembered
 
-    def rounded(self, outputs: Any, on_cpu: bool) -> Any:
+    def network_output(self, array: Any, on_cpu: bool) -> Any:
         """Marks a network's outputs."""
-        if outputs.dtype.kind != "f":
-            return outputs
-        return self.inexact(outputs, (_ROUNDING if on_cpu else _GPU_ROUNDING) * abs(outputs).max())
+        if array.dtype.kind != "f":
+            return array
+        return self.inexact(array, (_ROUNDING if on_cpu else _GPU_ROUNDING) * abs(array).max())
 
     def inexact(self, array: Traced, error: Any) -> Any:
         """Marks an array that another runtime may get wrong by up to `error`."""

@@ -1,5 +1,6 @@
 """An SB3 model's `predict`, for an export. torch converts the network, and the choice is made in NumPy."""
 
+import copy
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -41,6 +42,25 @@ class _Scores(torch.nn.Module):
         return (scores, *state) if state else scores
 
 
+def traced_normalize(model: Any, obs: Any) -> Any:
+    """What the model's `VecNormalize` makes of an observation or a batch, without float64 unless it has that."""
+    normalizer = model.get_vec_normalize_env()
+    if normalizer is None or not normalizer.norm_obs:
+        return obs
+
+    def normalized(part: Any, statistics: Any) -> Any:
+        # The mean is taken off in two parts, as float32 may lack the digits in which observations differ.
+        dtype = np.result_type(part.dtype, np.float32)
+        coarse = statistics.mean.astype(dtype)
+        offsets = (part - coarse - (statistics.mean - coarse).astype(dtype)).astype(np.float32)
+        deviation = np.sqrt(statistics.var + normalizer.epsilon).astype(np.float32)
+        return np.clip(offsets / deviation, -normalizer.clip_obs, normalizer.clip_obs)
+
+    if isinstance(obs, dict):
+        return obs | {key: normalized(obs[key], normalizer.obs_rms[key]) for key in normalizer.norm_obs_keys}
+    return normalized(obs, normalizer.obs_rms)
+
+
 def traced_predict(model: Any, batch: Any, flags: Any, graph: Any) -> Any:
     """The greedy action in the model's own space. `batch` holds one observation, and `flags` is a mask or None."""
     policy, space = model.policy, model.policy.observation_space
@@ -58,6 +78,16 @@ def traced_predict(model: Any, batch: Any, flags: Any, graph: Any) -> Any:
     for name, part in zip(names, after):
         graph.remember(name, part)
     return _chosen(policy, scores, flags)
+
+
+def traced_decode(actions: Any, chosen: Any) -> Any:
+    """`actions.decode(chosen)`, with continuous actions scaled in float32 unless their space needs more."""
+    if hasattr(actions, "_middle"):
+        coder, actions = actions._coder, copy.copy(actions)
+        continuous = [leaf.space.dtype for leaf in coder.leaves if leaf not in coder.entry_leaves]
+        dtype = np.result_type(np.float32, *continuous)
+        actions._middle, actions._radius = actions._middle.astype(dtype), actions._radius.astype(dtype)
+    return actions.decode(chosen)
 
 
 def _chosen(policy: Any, scores: Any, flags: Any) -> Any:

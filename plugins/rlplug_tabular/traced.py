@@ -27,9 +27,9 @@ def traced_q_learning(agent: Any, obs: Any, mask: Any, graph: Any) -> Any:
         unseen = table.values(None)
     q = np.array([*map(table.values, keys), unseen])
 
-    key = graph.key(obs, agent.config.bins)
+    key = graph.key(obs, agent.config.bins, keys)
     if agent.bins.edges:
-        values = np.concatenate([leaf.of(obs).ravel() for leaf in task.observations.leaves], dtype=np.float64)
+        values = [value for leaf in task.observations.leaves for value in leaf.of(obs).ravel()]
         for place, edges in agent.bins.edges.items():
             key[place] = np.searchsorted(edges, values[place], side="right")
     return task.actions.action(_best(q, q.argmax(axis=1), graph.row(keys, key), mask))
@@ -47,7 +47,9 @@ def _best(q: np.ndarray, policy: np.ndarray, row: Any, mask: Any) -> Any:
     preferred = np.take(policy, row)
     if mask is None:
         return preferred
-    return np.where(mask[preferred], preferred, np.where(mask, np.take(q, row, axis=0), -np.inf).argmax())
+    # Ranks order the actions as Q does, and fit in float32.
+    ranks = np.argsort(np.argsort(-q, kind="stable")).astype(np.float32)
+    return np.where(mask[preferred], preferred, np.where(mask, np.take(ranks, row, axis=0), np.inf).argmin())
 
 
 def _all_keys(space: Any, leaves: list[Any]) -> list[Any]:

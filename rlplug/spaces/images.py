@@ -29,7 +29,8 @@ class ImageLayout:
         return size.get("S", 1) * size.get("C", 1), size["H"], size["W"]
 
     def to_channels_first(self, image: Any) -> np.ndarray:
-        image = np.asarray(image, self.dtype)
+        # A symbolic array has `astype` too, and cannot pass through `np.asarray`.
+        image = (image if hasattr(image, "astype") else np.asarray(image)).astype(self.dtype, copy=False)
         return (np.moveaxis(image, -1, -3) if self.axes.endswith("C") else image).reshape(self.channels_first)
 
 

@@ -181,16 +181,19 @@ class Memory:
             mixing[row, 0], mixing[row, 1 + row] = 1 - rate, rate
         return mixing
 
-    def seen(self, obs: Any, recalled: np.ndarray | None, steps_left: int) -> Any:
-        """A member of `space`. Steps left are a share of the horizon, or for a table a whole number."""
+    def seen(self, obs: Any, recalled: np.ndarray | None, steps_left: int, array: Any = np.array) -> Any:
+        """A member of `space`. Steps left are a share of the horizon, or for a table a whole number.
+
+        A trace passes its own `array`, which takes symbolic values.
+        """
         added, horizon = {}, self.settings.horizon
         if recalled is not None:
             added[MEMORY] = recalled
         if horizon:
             added[STEPS_LEFT] = (
-                np.array([steps_left])
+                array([steps_left], np.int64)
                 if self.settings.for_table
-                else np.array([steps_left / horizon], np.float32)
+                else array([steps_left / horizon], np.float32)
             )
         if self.is_flat:
             return np.concatenate([obs, *added.values()])

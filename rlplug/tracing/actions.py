@@ -1,4 +1,4 @@
-"""What `ActionCoder` and the core's guards do with an action, for a symbolic one."""
+"""What `ActionCoder` and the core's checks do with an action, for a symbolic one."""
 
 from itertools import pairwise
 from typing import Any
@@ -9,74 +9,97 @@ from gymnasium import spaces
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.leaves import assemble
 from rlplug.spaces.masks import swap_costs
-from rlplug_onnx.symbolic.arrays import as_array
+from rlplug.tracing.graph import Graph
 
 
-def _strides(sizes: list[int]) -> np.ndarray:
-    """What one level of each entry adds to an action's index."""
-    return np.cumprod([1, *sizes[:0:-1]])[::-1]
+class TracedActions:
+    """The methods of an `ActionCoder` for symbolic values. They need float64 only where the space does."""
 
+    def __init__(self, coder: ActionCoder, graph: Graph) -> None:
+        self._coder, self._array = coder, graph.numpy.array
+        self._float = np.result_type(np.float32, *(leaf.space.dtype for leaf in coder._number_leaves))
+        self._starts = np.array(coder.lows, np.int64)
+        self._strides = np.cumprod([1, *coder.sizes[:0:-1]])[::-1]
+        """What one category of each discrete dimension adds to an action's index."""
 
-def action_at(coder: ActionCoder, index: Any) -> Any:
-    return from_values(
-        coder, index[None] if len(coder.sizes) == 1 else index // _strides(coder.sizes) % coder.sizes
-    )
+    def action(self, index: Any) -> Any:
+        sizes = self._coder.sizes
+        return self.from_values([index] if len(sizes) == 1 else index // self._strides % sizes)
 
+    def index(self, action: Any) -> Any:
+        return (self.entries(action) * self._strides).sum()
 
-def index_of(coder: ActionCoder, action: Any) -> Any:
-    return (entries_of(coder, action) * _strides(coder.sizes)).sum()
+    def entries(self, action: Any) -> Any:
+        return self._joined(self._coder.entry_leaves, action, np.int64) - self._starts
 
+    def values(self, action: Any) -> Any:
+        return self._joined(self._coder._number_leaves, action, self._float)[self._coder.free]
 
-def entries_of(coder: ActionCoder, action: Any) -> Any:
-    given = [as_array(leaf.of(action)).ravel().astype(np.int64) for leaf in coder.entry_leaves]
-    return np.concatenate([np.zeros(0, np.int64), *given]) - np.array(coder.lows, np.int64)
+    def numbers(self, action: Any) -> Any:
+        middle, radius = np.array(self._coder._scale, self._float)
+        return ((self.values(action) - middle) / radius).astype(np.float32)
 
+    def split(self, action: Any) -> tuple[Any, Any]:
+        return self.entries(action), self.numbers(action)
 
-def from_values(coder: ActionCoder, entries: Any, values: Any = ()) -> Any:
-    levels = as_array(entries).astype(np.int64) + np.array(coder.lows, np.int64)
-    values = np.clip(as_array(values), coder.low, coder.high)
-    # A number whose bounds are equal is taken from behind the chosen ones.
-    places = np.where(coder.free, coder.free.cumsum() - 1, coder.n_numbers + np.arange(len(coder.free)))
-    values = np.concatenate([values, coder._all_lows])[places]
-    parts = []
-    for space, holds_entries, place in coder._places:
-        part = levels[place] if holds_entries else values[place]
-        part = part if holds_entries or space.dtype.kind == "f" else np.rint(part)
-        parts.append(part.astype(part_type(space)).reshape(space.shape))
-    return assemble(coder.space, iter(parts))
+    def entry_flags(self, mask: Any) -> Any:
+        if self._coder.is_by_entry(mask):
+            return mask
+        flags = []
+        for size in self._coder.sizes:
+            flags.append(mask.reshape(size, -1).any(axis=1))
+            mask = mask.reshape(size, -1).any(axis=0)
+        return np.concatenate(flags)
 
+    def _joined(self, leaves: list[Any], action: Any, dtype: Any) -> Any:
+        parts = [self._array(leaf.of(action), dtype).ravel() for leaf in leaves]
+        return np.concatenate([np.zeros(0, dtype), *parts])
 
-def part_type(space: Any) -> np.dtype[Any]:
-    """The type in which a graph takes or gives a plain part of a space."""
-    return np.dtype(np.int64 if isinstance(space, spaces.Discrete) else space.dtype)
+    def compose(self, entries: Any = (), numbers: Any = ()) -> Any:
+        if not self._coder.n_numbers:
+            return self.from_values(entries)
+        middle, radius = np.array(self._coder._scale, self._float)
+        return self.from_values(entries, middle + radius * self._array(numbers))
 
+    def from_values(self, entries: Any, values: Any = ()) -> Any:
+        coder, dtype = self._coder, self._float
+        categories = self._array(entries, np.int64) + self._starts
+        values = np.clip(self._array(values, dtype), coder.low.astype(dtype), coder.high.astype(dtype))
+        # A dimension whose bounds are equal is taken from behind the chosen ones.
+        places = np.where(coder.free, coder.free.cumsum() - 1, coder.n_numbers + np.arange(len(coder.free)))
+        values = np.concatenate([values, coder._all_lows.astype(dtype)])[places]
+        parts = []
+        for space, is_discrete, place in coder._places:
+            part = categories[place] if is_discrete else values[place]
+            parts.append(part if is_discrete or space.dtype.kind == "f" else np.rint(part))
+        return assemble(coder.space, map(self._typed, coder.leaves, parts))
 
-def checked_parts(coder: ActionCoder, action: Any) -> list[Any]:
-    """Each plain part of `action` in its space's type and shape, with its numbers clipped to their bounds."""
-    parts = []
-    for leaf in coder.leaves:
-        part = as_array(leaf.of(action)).reshape(leaf.space.shape).astype(part_type(leaf.space))
-        parts.append(
-            np.clip(part, leaf.space.low, leaf.space.high) if isinstance(leaf.space, spaces.Box) else part
-        )
-    return parts
+    def _typed(self, leaf: Any, part: Any) -> Any:
+        dtype = np.int64 if isinstance(leaf.space, spaces.Discrete) else leaf.space.dtype
+        return self._array(part, dtype).reshape(leaf.space.shape)
 
+    def checked_parts(self, action: Any) -> list[Any]:
+        """Each plain part of `action` in its space's type and shape, clipped to its bounds."""
+        parts = []
+        for leaf in self._coder.leaves:
+            part, space = self._typed(leaf, leaf.of(action)), leaf.space
+            parts.append(np.clip(part, space.low, space.high) if isinstance(space, spaces.Box) else part)
+        return parts
 
-def checked_action(coder: ActionCoder, action: Any) -> Any:
-    return assemble(coder.space, iter(checked_parts(coder, action)))
+    def checked(self, action: Any) -> Any:
+        return assemble(self._coder.space, iter(self.checked_parts(action)))
 
-
-def made_legal(coder: ActionCoder, action: Any, mask: Any) -> Any:
-    """`action`, or what `legal_swap` plays in its place."""
-    entries = entries_of(coder, action)
-    if not coder.is_by_entry(mask):
-        return action_at(coder, _cheapest(entries, coder.sizes, mask))
-    levels = [
-        _cheapest([level], [end - start], mask[start:end])
-        for level, (start, end) in zip(entries, pairwise(coder.offsets))
-    ]
-    return from_values(coder, levels, coder.values(action))
+    def made_legal(self, action: Any, mask: Any) -> Any:
+        """`action`, or what `legal_swap` plays in its place."""
+        coder, entries = self._coder, self.entries(action)
+        if not coder.is_by_entry(mask):
+            return self.action(_cheapest(entries, coder.sizes, mask))
+        categories = [
+            _cheapest([category], [end - start], mask[start:end])
+            for category, (start, end) in zip(entries, pairwise(coder.offsets))
+        ]
+        return self.from_values(categories, self.values(action))
 
 
 def _cheapest(entries: Any, sizes: list[int], mask: Any) -> Any:
-    return np.where(mask, swap_costs(entries, sizes), np.inf).argmin()
+    return np.where(mask, swap_costs(entries, sizes).astype(np.float32), np.inf).argmin()

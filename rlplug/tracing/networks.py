@@ -1,5 +1,6 @@
 """The toolkit's networks, on symbolic observations."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,7 @@ from rlplug.nn.network import Network, Target
 from rlplug.spaces.boards import Board
 from rlplug.spaces.leaves import assemble
 from rlplug.tracing import observations
-from rlplug_onnx.symbolic.arrays import as_array, as_traced
-from rlplug_onnx.symbolic.moving import take
-from rlplug_onnx.symbolic.products import convolve
-from rlplug_onnx.tracer import Tracer
+from rlplug.tracing.graph import Graph
 
 _NOTHING = np.zeros(0, np.float32)
 
@@ -21,40 +19,47 @@ _NOTHING = np.zeros(0, np.float32)
 class TracedNetwork:
     """A built-in network is rebuilt from its weights, whichever back end runs it. torch converts a user's."""
 
-    def __init__(self, network: Network | Target, tracer: Tracer) -> None:
-        self._network, self._tracer, self._coder = network, tracer, network._coder
+    def __init__(self, network: Network | Target, graph: Graph) -> None:
+        self._network, self._graph, self._coder = network, graph, network._coder
         self._original = network.network if isinstance(network, Target) else network
-        self._weights = network.weights()
         self._module = getattr(network._function, "module", None)
-        self._outputs: dict[Any, Any] = {}
 
-    def __call__(self, observations: Any, extra: Any = None) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._network, name)
+
+    def __call__(self, obs: Any, extra: Any = None) -> Any:
         """(rows, n_outputs), for a list of observations and `extra` (rows, n_extra)."""
-        shape = len(observations), self._network.n_extra
-        extra = np.zeros((shape[0], 0)) if extra is None else as_array(extra)
+        graph, shape = self._graph, (len(obs), self._network.n_extra)
+        if not graph.is_symbolic([obs, extra]):
+            return self._network(obs, extra)
+        extra = graph.numpy.array(np.zeros((shape[0], 0)) if extra is None else extra, np.float32)
         if extra.shape != shape:
             raise ValueError(f"extra should have shape {shape}, and has {extra.shape}")
-        return np.stack([*map(self._of_one, observations, extra.astype(np.float32))])
+        parts = [[leaf.of(one) for leaf in self._coder.leaves] for one in obs]
+        return np.stack(
+            [graph.once(self._outputs, self._network, row, *own) for row, own in zip(extra, parts)]
+        )
 
-    def _of_one(self, obs: Any, extra: Any) -> Any:
-        graph = self._tracer.graph
-        parts = [as_traced(graph, leaf.of(obs)) for leaf in self._coder.leaves]
-        key = *(part.tensor for part in parts), as_traced(graph, extra).tensor if extra.size else None
-        if key not in self._outputs:  # code that branches comes here once for each way through
-            obs = assemble(self._coder.space, iter(parts))
-            self._outputs[key] = (self._users if hasattr(self._module, "user") else self._built_in)(
-                obs, extra
-            )
-        return self._outputs[key]
+    forward = __call__
+
+    def one(self, obs: Any) -> Any:
+        return self([obs])
+
+    def _outputs(self, network: Network | Target, extra: Any, *parts: Any) -> Any:
+        obs = assemble(self._coder.space, iter(parts))
+        if hasattr(self._module, "user"):
+            return self._users(obs, extra)
+        self._weights = network.weights()
+        return self._built_in(obs, extra)
 
     def _numbers(self, obs: Any) -> Any:
         normalizer = self._network.normalizer
         if not self._coder.n_numbers:
             return _NOTHING
-        numbers = self._coder.numbers(obs)
         if normalizer and normalizer.origin is not None:
-            numbers = numbers - normalizer.origin
-        numbers = numbers.astype(np.float32)
+            numbers = (observations.numbers(self._coder, obs) - normalizer.origin).astype(np.float32)
+        else:
+            numbers = observations.numbers(self._coder, obs, np.float32)
         return normalizer.scaled(numbers) if normalizer else numbers
 
     def _pixels(self, obs: Any) -> list[Any]:
@@ -68,10 +73,10 @@ class TracedNetwork:
         module: Any = self._module
         coder, pixels = self._coder, self._pixels(obs)
         if module._one_image:
-            return self._tracer.torch(module.user, pixels[0])
+            return self._graph.torch(module.user, pixels[0])
         flags = observations.category_flags(coder, obs) if coder.n_codes else _NOTHING
         features = np.concatenate([self._numbers(obs), flags, *(image.ravel() for image in pixels), extra])
-        return self._tracer.torch(module.user, features)
+        return self._graph.torch(module.user, features)
 
     def _built_in(self, obs: Any, extra: Any) -> Any:
         weights, options = self._weights, self._original.options
@@ -83,13 +88,15 @@ class TracedNetwork:
             seen = [self._tower(number, image) for number, image in enumerate(self._pixels(obs))]
         x = np.concatenate([numbers, *seen, extra]) @ weights["weight0"] + weights["bias0"]
         if self._coder.n_codes:
-            x = x + take(weights["table"], observations.codes(self._coder, obs), axis=0).sum(axis=0)
+            x = x + self._graph.numpy.take(
+                weights["table"], observations.codes(self._coder, obs), axis=0
+            ).sum(axis=0)
         for layer in range(1, sum(name.startswith("weight") for name in weights)):
             x = np.tanh(x) if options.activation == "tanh" else np.maximum(x, 0)
             if options.layer_norm:
                 x = x / np.sqrt((x * x).mean(keepdims=True) + NORM_FLOOR)
             x = x @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
-        return self._tracer.rounded(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
+        return self._graph.network_output(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
 
     def _tower(self, number: int, image: Any) -> Any:
         """An image's features after its convolutions, flattened with the channels last."""
@@ -99,18 +106,20 @@ class TracedNetwork:
                 kernels, bias = (
                     self._weights[f"towers.{number}.{place}.{name}"] for name in ("weight", "bias")
                 )
-                image = np.maximum(convolve(image, kernels, bias, layer.stride[0], layer.padding[0]), 0)
+                image = np.maximum(
+                    self._graph.convolve(image, kernels, bias, layer.stride[0], layer.padding[0]), 0
+                )
         return np.moveaxis(image, 0, -1).ravel()
 
     def _board(self, number: int, board: Board, obs: Any) -> Any:
         """A board's features, as `board_features` gives them in torch."""
         values = board.leaf.of(obs).astype(np.float32).transpose(board.axes).reshape(board.shape)
-        doublings = np.log2(np.maximum(abs(values), board.exact) / board.exact)
+        doublings = np.log(np.maximum(abs(values), board.exact) / board.exact) / math.log(2)
         level = np.clip(values, -board.exact, board.exact) + np.sign(values) * doublings
         within = np.clip(level, board.lowest, board.highest)
         planes = np.maximum(1 - abs(within[..., None] - np.array(board.levels, np.float32)), 0)
         planes[..., -1] += level - within
         image = np.moveaxis(planes.reshape(*board.shape[:2], -1), -1, 0).astype(np.float32)
         kernels = np.moveaxis(self._weights[f"filters{number}"], -1, 0)
-        sums: Any = convolve(image, kernels, self._weights[f"filter_bias{number}"], padding=1)
+        sums: Any = self._graph.convolve(image, kernels, self._weights[f"filter_bias{number}"], 1, 1)
         return np.maximum(np.moveaxis(sums, 0, -1)[np.ix_(*board.centres)], 0).ravel()

@@ -1,15 +1,25 @@
 """What `ObservationCoder` makes of an observation, for a symbolic one."""
 
+import math
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rlplug.spaces.observations import _UNBOUNDED, ObservationCoder
-from rlplug_onnx.symbolic.arrays import as_array
+from rlplug.contracts.task import Task
+from rlplug.spaces.observations import _UNBOUNDED, ObservationCoder, _binner
+
+_BITS_OF_INFINITY = 0x7F800000
 
 
 def _joined(leaves: Any, obs: Any, dtype: Any) -> Any:
-    return np.concatenate([as_array(leaf.of(obs)).ravel() for leaf in leaves], dtype=dtype)
+    return np.concatenate([np.ravel(leaf.of(obs)) for leaf in leaves], dtype=dtype)
+
+
+def numbers(coder: ObservationCoder, obs: Any, dtype: Any = None) -> Any:
+    """(n_numbers,): the Box and MultiBinary parts other than images."""
+    return _joined(coder._numeric, obs, dtype)
 
 
 def codes(coder: ObservationCoder, obs: Any) -> Any:
@@ -28,7 +38,7 @@ def category_flags(coder: ObservationCoder, obs: Any) -> Any:
 
 
 def features(coder: ObservationCoder, obs: Any, *, pixels: bool = True) -> Any:
-    parts = [coder.numbers(obs) if coder.n_numbers else np.zeros(0)]
+    parts = [numbers(coder, obs, np.float32) if coder.n_numbers else np.zeros(0)]
     if coder.n_codes:
         parts.append(category_flags(coder, obs))
     if pixels:
@@ -36,9 +46,44 @@ def features(coder: ObservationCoder, obs: Any, *, pixels: bool = True) -> Any:
     return np.concatenate(parts, dtype=np.float32)
 
 
-def key_entries(coder: ObservationCoder, obs: Any, bins: int) -> Any:
-    """(entries,) int64: what `coder.keyer(bins)` gives, as an array."""
-    return np.concatenate([_binned(leaf.space, leaf.of(obs).ravel(), bins) for leaf in coder.leaves])
+def traced_key(task: Task, obs: Any, bins: int, keys: np.ndarray | None = None) -> Any:
+    """`task.key(obs)` as a vector of int64.
+
+    With `keys` (rows, dimensions), a bin that none of them has may come out as another that none has. In return,
+    float32 observations need no float64.
+    """
+    parts, start = [], 0
+    for leaf in task.observations.leaves:
+        values = np.ravel(leaf.of(obs))
+        if keys is not None and leaf.space.dtype == np.float32:
+            parts.append(_binned_by_edges(leaf.space, values, bins, keys[:, start : start + values.size]))
+        else:
+            parts.append(_binned(leaf.space, values, bins))
+        start += values.size
+    return np.concatenate(parts)
+
+
+def _binned_by_edges(space: Any, values: Any, bins: int, keys: np.ndarray) -> Any:
+    """Compares each value with the least float32 of each bin in `keys`, and of the bin after it."""
+    wanted = [np.union1d(column, column + 1) if len(keys) else [0] for column in keys.T]
+    edges = np.full((len(wanted), max(map(len, wanted))), np.inf, np.float32)
+    rises = np.zeros(edges.shape, np.int64)
+    for row, (own, low, high) in enumerate(
+        zip(wanted, space.low.ravel().tolist(), space.high.ravel().tolist())
+    ):
+        edges[row, : len(own)] = [_least_float32(_binner(low, high, bins), number) for number in own]
+        rises[row, : len(own)] = np.diff(own, prepend=own[0] - 1)
+    return np.where(values[:, None] >= edges, rises, 0).sum(axis=1) + [own[0] - 1 for own in wanted]
+
+
+def _least_float32(bin_of: Callable[[float], int], number: int) -> float:
+    """Bisects all float32 numbers, which are in the order of their bits but for the sign."""
+
+    def value(bits: int) -> float:
+        return math.copysign(np.int32(abs(bits)).view(np.float32), bits)
+
+    finite = range(1 - _BITS_OF_INFINITY, _BITS_OF_INFINITY)
+    return value(finite.start + bisect_left(finite, number, key=lambda bits: bin_of(value(bits))))
 
 
 def _binned(space: Any, values: Any, bins: int) -> Any:

@@ -89,6 +89,12 @@ def played(run, episodes=6):
     ]
 
 
+def holds_float64(file):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(file)).graph
+    types = [value.type.tensor_type.elem_type for value in graph.value_info]
+    return onnx.TensorProto.DOUBLE in types + [constant.data_type for constant in graph.initializer]
+
+
 def action_of(file, **inputs):
     return onnxruntime.InferenceSession(file).run(None, inputs)[0]
 
@@ -117,11 +123,26 @@ def own_module(shape, n_outputs):
     )
 
 
+class Attending(torch.nn.Module):
+    """Each number is a token. Its weights are partly frozen, as a pretrained encoder's are."""
+
+    def __init__(self, shape, n_outputs):
+        super().__init__()
+        self.embed, self.head = torch.nn.Linear(1, 8), torch.nn.Linear(8 * shape[0], n_outputs)
+        self.encoder = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).requires_grad_(False)
+        self.attention = torch.nn.MultiheadAttention(8, 2, batch_first=True)
+
+    def forward(self, x):
+        tokens = self.encoder(self.embed(x[..., None]))
+        return self.head(self.attention(tokens, tokens, tokens)[0].flatten(1))
+
+
 def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime():
     sys.path.append(str(ROOT / "examples/rlplug-c51"))
     from rlplug_c51.agent import C51
 
     rlplug.register("network", "own", own_module)
+    rlplug.register("network", "attending", Attending)
     in_obs = spaces.Dict(x=VECTOR, action_mask=spaces.Box(np.int8([0, 0, 0, 0, 1]), 1, dtype=np.int8))
     runs = {
         "table": trained("tabular-q", NESTED, ORDERS, [12], steps=600),
@@ -131,6 +152,8 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
         "dqn with a camera": trained(quick("dqn"), CAMERA, FIVE, [5], steps=16),
         "actor with a board": trained({"name": Actor, "network": "board"}, spaces.Dict(cells=spaces.Box(0, 99, (4, 5), np.int64), x=VECTOR), MIXED),
         "own module": trained(quick("dqn", network="own"), in_obs, FIVE, steps=16),
+        "attention": trained(PPO | {"network": "attending"}, VECTOR, FORCES, steps=32),
+        "table with bins": trained("tabular-q", spaces.Tuple([VECTOR, spaces.Box(-np.inf, np.inf, (1,))]), FIVE, [5], steps=600),
         "ppo": trained(PPO, NESTED, MIXED, [3, 2], memory=True, finite_horizon=True, wrappers=[{"name": "TimeLimit", "max_episode_steps": 5}]),
         "ppo with a listed mask": trained(PPO, VECTOR, ORDERS, [12]),
         "sac": trained({"name": "sac", "batch_size": 8, "learning_starts": 48}, NESTED, FORCES),
@@ -146,6 +169,7 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
         file = f"{name}.onnx"
         assert rlplug.export(run, file).why_not_played is None
         onnx.checker.check_model(file, full_check=True)
+        assert name.startswith("sb3") or not holds_float64(file), name
         inputs[file], wanted[file] = played(run)
     Path("inputs.pickle").write_bytes(pickle.dumps(inputs))
     python("-c", SERVICE)
@@ -156,6 +180,17 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
             for name, action in actions.items():
                 np.testing.assert_allclose(found[name], action, 1e-5, 1e-5, err_msg=file, strict=True)
     assert not wanted
+
+
+@pytest.mark.parametrize("space", [spaces.Box(-0.7, 0.3, (1,)), spaces.Box(-np.inf, np.inf, (1,))])
+def test_a_table_keeps_its_bins_to_the_last_digit(space):
+    agent = trained("tabular-q", space, FIVE, steps=600).agent
+    rlplug.export(agent, "table.onnx")
+    edges = np.float32([*np.arange(-1.2, 0.8, 0.1), *np.sinh(np.arange(-9, 9) * 0.6) / 4, 1e9, -1e9])
+    obs = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])[:, None]
+    wanted = [*map(agent.act, obs)]
+    assert len(set(wanted)) > 2
+    assert action_of("table.onnx", obs=obs).tolist() == wanted
 
 
 def test_the_command_exports_an_optimal_policy(monkeypatch, capsys):
@@ -240,18 +275,17 @@ def through_a_view(obs, mask):
         (lambda obs, mask: np.median(obs) > 0, "np.median"),
         (lambda obs, mask: int(torch.from_numpy(obs).argmax()), "fails on symbolic arrays(.|\n)*traced_act"),
         (through_a_view, "where it gives action = -2, its graph gives"),
-        ("random", "is random"),
+        ("random", "draws random numbers"),
         (SeldomRandom, "draws random numbers"),
         ({"name": "tabular-q", "initial_q": "random"}, "Train it with a number"),
     ],
 )
 def test_what_a_graph_cannot_express_is_refused_and_the_old_file_stays(agent, message):
     Path("policy.onnx").write_text("old")
-    run, functions = trained(agent, VECTOR, FIVE, steps=2), (np.array, nn.Network.one)
+    run = trained(agent, VECTOR, FIVE, steps=2)
     with pytest.raises(RlplugError, match=message):
         rlplug.export(run, "policy.onnx")
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("policy.onnx", "old")]
-    assert functions == (np.array, nn.Network.one)
 
 
 class Pair(nn.DeepAgent, rlplug.QAgent):

@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from rlplug_onnx.symbolic.graph import Graph, Port, element_type, int64s
 
 OPERATIONS: dict[Any, Callable[..., Any]] = {}
-"""What stands in for each NumPy function or ufunc, and for `"getitem"` and `"setitem"`."""
+"""What stands in for each NumPy function or ufunc, and for `"getitem"`, `"setitem"` and `"item"`."""
 
 # Methods of an array that do what the function of that name does.
 _METHODS = {
@@ -169,11 +169,14 @@ class Traced(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return np.clip(self, min, max)
 
-    def item(self) -> "Traced":
-        return self.reshape(())
+    def item(self) -> Any:
+        return OPERATIONS["item"](self)
 
     def tolist(self) -> Any:
-        return [part.tolist() for part in self] if self.ndim else self.copy()
+        return [part.tolist() for part in self] if self.ndim else self.item()
+
+    def stand_in(self) -> Any:
+        return np.broadcast_to(np.ones((), self.dtype), self.shape)
 
 
 def first_traced(value: Any) -> Traced | None:
@@ -206,10 +209,7 @@ def as_traced(graph: Graph, value: Any) -> Traced:
 
 def stand_in(value: Any) -> Any:
     """An ordinary array of the same type and shape, from which NumPy itself works out a result's."""
-    if first_traced(value) is None:
-        return value
-    array = as_array(value)
-    return np.broadcast_to(np.ones((), array.dtype), array.shape)
+    return value if first_traced(value) is None else as_array(value).stand_in()
 
 
 def working_type(dtype: Any) -> np.dtype[Any]:

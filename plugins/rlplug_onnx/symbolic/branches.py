@@ -7,7 +7,7 @@ import numpy as np
 
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable
 from rlplug_onnx.symbolic.graph import Graph
-from rlplug_onnx.symbolic.moving import take
+from rlplug_onnx.symbolic.moving import OutOfBounds, take
 
 MAX_WAYS, MAX_DECISIONS = 4096, 200
 
@@ -21,7 +21,7 @@ class Branches:
         self._graph, self._function, self._ways = graph, function, 1
 
     def merged(self, fixed: tuple[int, ...] = ()) -> Arrays | None:
-        """The results over all ways that begin with these choices. None if an assertion fails on each."""
+        """The results over all ways that begin with these choices. None if each of them fails."""
         decisions, result = self._run(fixed)
         for depth in reversed(range(len(fixed), len(decisions))):
             value, levels = decisions[depth]
@@ -51,10 +51,10 @@ class Branches:
         self._graph.decide = decide
         try:
             return decisions, self._function()
-        except AssertionError:
+        except AssertionError, ZeroDivisionError, OutOfBounds:
             if not decisions:
                 raise
-            return decisions, None  # the code says that this way is never taken
+            return decisions, None  # on this way the agent itself gives no action
         finally:
             self._graph.decide = None
             decided.clear()

@@ -11,6 +11,8 @@ from rlplug_onnx.symbolic.arrays import (
     OPERATIONS,
     Traced,
     as_array,
+    as_traced,
+    first_traced,
     graph_of,
     implements,
     operand,
@@ -19,7 +21,7 @@ from rlplug_onnx.symbolic.arrays import (
 )
 
 _ARITHMETIC = {
-    np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.true_divide: "Div", np.power: "Pow",
+    np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.power: "Pow",
     np.negative: "Neg", np.positive: "Identity", np.absolute: "Abs", np.fabs: "Abs", np.sign: "Sign",
     np.sqrt: "Sqrt", np.exp: "Exp", np.log: "Log", np.tanh: "Tanh", np.sin: "Sin",
 }  # fmt: skip
@@ -51,6 +53,13 @@ def _apply(operator: str, values: Any, dtype: Any, shape: tuple[int, ...], gives
 def _arithmetic(ufunc: Any, operator: str, *values: Any, within: Any = None) -> Traced:
     like = _expected(ufunc, *values)
     return _apply(operator, values, within or working_type(like.dtype), like.shape).astype(like.dtype)
+
+
+@implements(np.true_divide)
+def _divide(first: Any, second: Any) -> Traced:
+    if first_traced(first) is None:  # onnxruntime would turn `1 / x * y` into `y / x`, which rounds otherwise
+        first = as_traced(graph_of(second), np.asarray(first, _expected(np.true_divide, first, second).dtype))
+    return _arithmetic(np.true_divide, "Div", first, second)
 
 
 def _rounding(ufunc: Any, operator: str, value: Traced) -> Traced:
@@ -109,26 +118,43 @@ def _extreme(ufunc: Any, operator: str, beats: Any, first: Any, second: Any) -> 
     return np.where(beats(first, second), first, second)
 
 
-@implements(np.remainder)
-def _remainder(first: Any, second: Any) -> Any:
-    if _expected(np.remainder, first, second).dtype.kind == "f":
-        return first - np.floor(first / second) * second
-    return _arithmetic(np.remainder, "Mod", first, second)
-
-
-@implements(np.floor_divide)
-def _floor_divide(first: Any, second: Any) -> Any:
-    like = _expected(np.floor_divide, first, second)
-    if like.dtype.kind == "f":
-        return np.floor(first / second)
-    first = as_array(first).astype(np.int64)
-    # ONNX rounds a quotient of whole numbers towards zero, so this one is made exact.
-    return _apply("Div", (first - first % second, second), np.int64, like.shape).astype(like.dtype)
+@implements(np.divmod)
+def _divmod(first: Any, second: Any) -> tuple[Any, Any]:
+    like = _expected(np.remainder, first, second)
+    dtype, graph = working_type(like.dtype), graph_of(first, second)
+    a, b = (as_array(value).astype(like.dtype).astype(dtype) for value in (first, second))
+    if dtype.kind == "f":
+        # NumPy's own steps. The floor of a rounded quotient would make 1 // 0.1 ten, and it is nine.
+        rest = Traced(
+            graph,
+            graph.node("Mod", *(operand(x, dtype, like.ndim) for x in (a, b)), fmod=1),
+            dtype,
+            like.shape,
+        )
+        wraps = (rest != 0) & ((rest < 0) != (b < 0))
+        near = (a - rest) / b - wraps
+        quotient = np.where(b == 0, a / b, np.floor(near) + (near - np.floor(near) > 0.5))
+        rest = np.where(wraps, rest + b, rest)
+    else:
+        # NumPy gives zeros for a divisor of zero, where a runtime fails. ONNX rounds a quotient towards zero.
+        divisor = np.where(b == 0, 1, b)
+        rest = _apply("Mod", (a, divisor), dtype, like.shape)
+        quotient = _apply("Div", (a - rest, divisor), dtype, like.shape) * (b != 0)
+    return quotient.astype(like.dtype), rest.astype(like.dtype)
 
 
 @implements(np.round, np.around)
 def _round(a: Traced, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals or a.dtype.kind == "f" else a.copy()
+    if a.dtype.kind != "f" and decimals >= 0:
+        return a.copy()
+    a, scale = a.copy(), 10.0 ** abs(decimals)
+    return (np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale).astype(a.dtype)
+
+
+def _logarithm(base: float, x: Any) -> Any:
+    """It is whole for a power of the base, which a quotient of two logarithms need not be."""
+    near = np.log(x) / math.log(base)
+    return np.where(base ** np.rint(near) == x, np.rint(near), near)
 
 
 def _in_float64(ufunc: Any, formula: Callable[..., Any], *values: Any) -> Any:
@@ -147,8 +173,8 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     np.tan: lambda x: np.sin(x) / np.cos(x),
     np.log1p: lambda x: _unless_tiny(x, np.log(1 + x)),
     np.expm1: lambda x: _unless_tiny(x, np.exp(x) - 1),
-    np.log2: lambda x: np.log(x) / math.log(2),
-    np.log10: lambda x: np.log(x) / math.log(10),
+    np.log2: partial(_logarithm, 2.0),
+    np.log10: partial(_logarithm, 10.0),
     np.arcsinh: lambda x: _unless_tiny(x, np.sign(x) * np.log(abs(x) + np.sqrt(x * x + 1))),
     np.hypot: lambda x, y: np.sqrt(x * x + y * y),
     np.logaddexp: lambda x, y: np.maximum(x, y) + np.log1p(np.exp(-abs(x - y))),
@@ -161,7 +187,8 @@ OPERATIONS.update(
         np.minimum: partial(_extreme, np.minimum, "Min", np.less),
         np.not_equal: lambda x, y: ~np.equal(x, y),
         np.square: lambda x: x * x,
-        np.divmod: lambda x, y: (x // y, x % y),
+        np.floor_divide: lambda x, y: _divmod(x, y)[0],
+        np.remainder: lambda x, y: _divmod(x, y)[1],
         np.isnan: lambda x: x != x,
         np.isinf: lambda x: abs(x) == np.inf,
         np.isfinite: lambda x: abs(x) < np.inf,

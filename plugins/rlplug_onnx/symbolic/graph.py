@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
-from rlplug.errors import RlplugError
+from rlplug import RlplugError
 
 OPSET, IR_VERSION = 18, 8
 MAX_BYTES = 2_000_000_000  # an ONNX file is one protocol buffer
@@ -32,7 +32,8 @@ def int64s(*values: int) -> np.ndarray:
 class Graph:
     """Nodes and constants by name. What is added twice is kept once."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_catch: Callable[[], bool]) -> None:
+        self._may_catch = may_catch
         self.inputs: dict[str, Port] = {}
         self.levels: dict[str, np.ndarray] = {}
         """For a tensor of whole numbers, where it is known: each element's range, as (size, 2) starts and stops."""
@@ -43,6 +44,11 @@ class Graph:
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._outputs: dict[Any, list[str]] = {}
+
+    def raise_if(self, condition: Callable[[], Any], error: Exception) -> None:
+        """Raise what real values would raise, on a way of its own, if the code could catch it and go on."""
+        if self.decide and self._may_catch() and condition():
+            raise error
 
     def constant(self, value: Any) -> str:
         array = np.array(value, order="C")

@@ -22,6 +22,16 @@ from rlplug_onnx.symbolic.arrays import (
 from rlplug_onnx.symbolic.graph import int64s
 
 
+class OutOfBounds(IndexError):
+    """What NumPy would raise for the values that a symbolic index has on this way through the code."""
+
+
+def _check_bounds(index: Traced, length: int) -> None:
+    index.graph.raise_if(
+        lambda: ((index < -length) | (index >= length)).any(), OutOfBounds("index is out of bounds")
+    )
+
+
 def _positions(array: Any) -> np.ndarray:
     return np.arange(array.size).reshape(array.shape)
 
@@ -102,8 +112,9 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     a, axis = (a.ravel(), 0) if axis is None else (a, range(a.ndim)[axis])
     if isinstance(a, Traced) or axis:
         return as_traced(graph_of(a, indices), a)[(slice(None),) * axis + (indices,)]
-    # No row needs a copy of a table.
-    tensor = indices.graph.node("Gather", a, indices.astype(np.int64).tensor)
+    _check_bounds(indices, len(a))
+    # No row needs a copy of a table. The index wraps round, since ways that are not taken are computed too.
+    tensor = indices.graph.node("Gather", a, (indices.astype(np.int64) % len(a)).tensor)
     return Traced(indices.graph, tensor, a.dtype, indices.shape + a.shape[1:])
 
 
@@ -129,6 +140,7 @@ def _indexed_positions(array: Traced, index: Any) -> Any:
             # One step along the part's axis moves a position by the axis's stride.
             axis = _axis_of(parts, place, array.ndim)
             length, stride = array.shape[axis], int(np.prod(array.shape[axis + 1 :]))
+            _check_bounds(part, length)
             sources = np.broadcast_to(
                 np.arange(part.size).reshape(-1, *[1] * (array.ndim - axis - 1)),
                 (*array.shape[:axis], part.size, *array.shape[axis + 1 :]),

@@ -1,6 +1,6 @@
 """Operations along axes: sums, extremes and order."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from rlplug_onnx.symbolic.arrays import (
 )
 from rlplug_onnx.symbolic.graph import int64s
 
+_FEW = 8  # NumPy adds fewer numbers than this from left to right, which a graph can repeat to the last digit
+
 
 def _comparable(array: Traced) -> Traced:
-    """Not every runtime orders whole numbers, and float64 holds those up to 9e15 exactly."""
-    return array.astype(working_type(array.dtype) if array.dtype.kind == "f" else np.float64)
+    """Not every runtime orders whole numbers, so they become floats that hold them: float64 does up to 9e15."""
+    return array.astype(np.result_type(array.dtype, np.float32))
 
 
 def _reduced(
@@ -28,6 +30,12 @@ def _reduced(
     a = a.astype(np.bool_ if function in (np.any, np.all) else dtype or a.dtype)
     like = np.asarray(function(stand_in(a), axis, keepdims=keepdims))
     axes = [1 + axis for axis in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)]
+    if operator in ("ReduceSum", "ReduceMean") and like.dtype.kind == "f" and 0 < a.size < _FEW * like.size:
+        rows = np.moveaxis(a.astype(like.dtype), [axis - 1 for axis in axes], range(len(axes))).reshape(
+            -1, like.size
+        )  # type: ignore[call-overload]
+        total = reduce(np.add, rows).reshape(like.shape)
+        return total / len(rows) if operator == "ReduceMean" else total
     a = _comparable(a) if operator in ("ReduceMax", "ReduceMin") else a.astype(working_type(like.dtype))
     tensor = a.graph.node(operator, a.tensor, int64s(*axes), keepdims=int(keepdims)) if axes else a.tensor
     return Traced(a.graph, tensor, a.dtype, like.shape).astype(dtype or like.dtype)

@@ -18,6 +18,14 @@ def _count_before(table: np.ndarray, zeros: Traced, comes_before: Callable[[Any]
     return count
 
 
+def _as_float32(edges: np.ndarray, upwards: bool) -> np.ndarray:
+    """Edges that part float32 values as these do, so that the graph needs no float64."""
+    with np.errstate(over="ignore"):
+        near = edges.astype(np.float32)
+    beyond = np.nextafter(near, np.float32(np.inf if upwards else -np.inf))
+    return np.where(near < edges if upwards else near > edges, beyond, near)
+
+
 @implements(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     edges, values = as_array(a), as_array(v)
@@ -25,6 +33,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if isinstance(edges, Traced):
         found = comes_before(edges, values[..., None]).sum(axis=-1)
     else:
+        if values.dtype == np.float32 and edges.dtype.kind == "f":
+            edges = _as_float32(edges, upwards=side == "right")
         zeros = as_traced(values.graph, np.zeros(values.shape, np.int64))
         found = _count_before(edges, zeros, lambda edge: comes_before(edge, values))
     return found.within(0, len(edges) + 1)

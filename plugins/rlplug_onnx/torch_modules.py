@@ -3,9 +3,17 @@
 import io
 import warnings
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
+
+
+class _Unfused(torch.overrides.TorchFunctionMode):
+    """Under any such mode, attention leaves its fused path, which has no ONNX form. It holds for one thread."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*args, **(kwargs or {}))
 
 
 def converted(
@@ -22,7 +30,7 @@ def converted(
     names, content = [f"input{place}" for place in range(len(tensors))], io.BytesIO()
     modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with torch.no_grad(), _Unfused(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they say that a trace may be wrong, which the export checks
             outputs = module.eval()(*tensors)
             # The exporter built on torch.export needs another package, and takes seconds for the least module.

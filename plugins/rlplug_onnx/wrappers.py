@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
 
-from rlplug.contracts.task import Task
-from rlplug.envs.layers import Env, layers_of
+from rlplug import Task
 
 # These change neither what a policy sees nor what its actions do.
 _UNSEEN = (
@@ -37,10 +36,11 @@ class Wrappers:
     needed: list[str] = field(default_factory=list)
 
     @classmethod
-    def around(cls, env: Env, task: Task) -> "Wrappers":
+    def around(cls, env: Any, task: Task) -> "Wrappers":
         """`env` is frozen with the agent's statistics."""
         found, acts_directly, sees_directly = cls(task.env_spaces.observation_space), True, True
-        for layer in layers_of(env, Wrapper):
+        while isinstance(env, Wrapper):
+            layer, env = env, env.env
             if _is_unseen(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
                 continue  # the graph's actions are within the bounds
             if sees_directly and task.wrapper_statistics and type(layer) is wrappers.NormalizeObservation:
