@@ -1,7 +1,7 @@
 """The base classes that make an rlplug agent of an SB3 algorithm."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from rlplug_sb3.callbacks import HerWarmUpCallback, MetricLogger, StopTraining, 
 from rlplug_sb3.hardware import device_exists, limited_threads
 from rlplug_sb3.imitation import BehaviourCloning, cloning_data
 from rlplug_sb3.migrations import ADAPTERS, migrate_state
-from rlplug_sb3.observations import PolicyInputs, observation_adapter
+from rlplug_sb3.observations import ObservationAdapter, PolicyInputs, observation_adapter
 from rlplug_sb3.options import (
     EPSILON_OPTIONS,
     Normalize,
@@ -39,7 +39,6 @@ from rlplug_sb3.traced import traced_predict
 from rlplug_sb3.vec_env import NormalizedVecEnv, TrainingVecEnv
 
 _GOALS = ("achieved_goal", "desired_goal")
-_WARM_EPSILON = 0.1
 
 
 class Sb3Agent(Agent):
@@ -76,6 +75,15 @@ class Sb3Agent(Agent):
         return reason
 
     @classmethod
+    def default_options(cls, task: Task, config: Any, source: Self | None) -> dict[str, Any]:
+        observations = observation_adapter(task, cls._policy_inputs(config))
+        defaults: dict[str, Any] = {"policy": cls._policy_name(config, observations)}
+        has_epsilon = hasattr(config, "exploration_max_eps")
+        if task.is_warm and has_epsilon and "exploration_initial_eps" not in config.model_fields_set:
+            defaults["exploration_max_eps"] = 0.1
+        return defaults
+
+    @classmethod
     def _policy_inputs(cls, config: Any) -> PolicyInputs:
         policies = [config.policy] if config.policy else cls.algorithm.policy_aliases
         given = getattr(config, "policy_kwargs", None) or {}
@@ -89,13 +97,27 @@ class Sb3Agent(Agent):
             raw_pixels=not given.get("normalize_images", True),
         )
 
+    @classmethod
+    def _policy_name(cls, config: Any, observations: ObservationAdapter) -> str:
+        known, family = cls.algorithm.policy_aliases, observations.policy_family
+        name = config.policy or next((name for name in known if name.startswith(family)), f"{family}Policy")
+        if name not in known:
+            raise RlplugError(
+                f"{cls.algorithm.__name__} has no policy {name}. {RlplugError.suggest(name, known)}"
+            )
+        return name
+
     def __init__(self, task: Task, config: Any) -> None:
         super().__init__(task, config)
-        if task.explorer and (
-            own := [name for name in EPSILON_OPTIONS if getattr(config, name, None) is not None]
-        ):
+        fields = type(config).model_fields
+        changed = [
+            name
+            for name in EPSILON_OPTIONS
+            if name in fields and getattr(config, name) != fields[name].default
+        ]
+        if task.explorer and changed:
             raise RlplugError(
-                f"{own[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
+                f"{changed[0]} is for SB3's own exploration, and a strategy is named too. Keep one."
             )
         self._first_budget = task.steps
         self.lessons: dict[str, Any] | None = None
@@ -120,7 +142,7 @@ class Sb3Agent(Agent):
         if "buffer_size" in arguments:
             arguments["buffer_size"] = replay_size
         self._env = TrainingVecEnv(self.task, config.n_envs, self._observations, self._actions)
-        policy = self._policy_name()
+        policy = self._policy_name(config, self._observations)
         check_policy_kwargs(self.algorithm.policy_aliases[policy], arguments.get("policy_kwargs") or {})
         if self._observations.float_pixels:
             arguments["policy_kwargs"] = {**(arguments.get("policy_kwargs") or {}), "normalize_images": False}
@@ -143,17 +165,6 @@ class Sb3Agent(Agent):
         else:
             self.model.action_space.seed(seed)
             self._env.seed(seed)
-
-    def _policy_name(self) -> str:
-        known, family = self.algorithm.policy_aliases, self._observations.policy_family
-        name = self.config.policy or next(
-            (name for name in known if name.startswith(family)), f"{family}Policy"
-        )
-        if name not in known:
-            raise RlplugError(
-                f"{self.algorithm.__name__} has no policy {name}. {RlplugError.suggest(name, known)}"
-            )
-        return name
 
     def _normalized(self, env: TrainingVecEnv) -> Any:
         if not self.config.normalize:
@@ -185,6 +196,10 @@ class Sb3Agent(Agent):
         model, self._env.parallel = self.model, parallel
         if self._loaded:
             self._restore_for_training(self._loaded)
+        if (cap := getattr(config, "exploration_max_eps", 1)) < 1:
+            schedule = model.exploration_schedule
+            model.exploration_schedule = lambda remaining: min(schedule(remaining), cap)
+            model.exploration_rate = min(model.exploration_rate, cap)
         self._prepare()
         if self.task.is_warm:
             self._prepare_warm_start()
@@ -213,12 +228,8 @@ class Sb3Agent(Agent):
         """A subclass may change the model here, when it is ready to learn."""
 
     def _prepare_warm_start(self) -> None:
-        """A run with an `init` explores little, has no random warm-up, and keeps its cloning loss while that lasts."""
+        """A run with an `init` has no random warm-up, and keeps its cloning loss while that lasts."""
         model = self.model
-        if self._epsilon_schedule and self.config.exploration_initial_eps is None:
-            schedule = model.exploration_schedule
-            model.exploration_schedule = lambda remaining: min(schedule(remaining), _WARM_EPSILON)
-            model.exploration_rate = min(model.exploration_rate, _WARM_EPSILON)
         if sample := getattr(model, "_sample_action", None):
             model._sample_action = lambda learning_starts, *others: sample(0, *others)
 

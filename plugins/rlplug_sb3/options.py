@@ -154,6 +154,13 @@ class CommonOptions(CopyOptions, Agent.Config):
                 raise ValueError(f"{key} is not an option of the agent. {advice}")
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_epsilon_is_the_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if not (key in EPSILON_OPTIONS and value is None)}
+
 
 def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
     """Gives the constructor's parameters, and those of its bases for as long as `**kwargs` is passed on."""
@@ -205,9 +212,10 @@ def config_for(algorithm: type) -> type[CommonOptions]:
             continue
         meaning = " ".join(meanings.get(name, "").replace("``", "").split())
         annotation, default = _annotation(parameter), parameter.default
-        if name in EPSILON_OPTIONS:  # unset by default, so that a clash with a strategy can be seen
-            annotation, default, meaning = annotation | None, None, f"{meaning} (SB3's default: {default})"
         fields[name] = annotation, Field(... if default is parameter.empty else default, description=meaning)
+    if "exploration_initial_eps" in parameters:
+        meaning = "A cap on epsilon. It is 0.1 in a run with init, unless exploration_initial_eps is given."
+        fields["exploration_max_eps"] = float, Field(1.0, ge=0, le=1, description=meaning)
     if "action_noise" in parameters:
         kinds = Literal["normal", "ornstein-uhlenbeck"] | None
         fields["noise_type"] = kinds, Field(None, description="Noise to add to actions in training.")
@@ -220,7 +228,7 @@ def constructor_arguments(config: Any, budget: int, action_shape: Any) -> dict[s
     for name, value in config:
         if isinstance(value, Schedule):
             value = value.start if value.start == value.end else _by_progress(value, budget)
-        if name not in CommonOptions.model_fields and not (name in EPSILON_OPTIONS and value is None):
+        if name not in CommonOptions.model_fields and name != "exploration_max_eps":
             arguments[name] = _copied(value)
     if given := arguments.get("policy_kwargs"):
         arguments["policy_kwargs"] = {k: class_named(k, v) if k in _BY_NAME else v for k, v in given.items()}

@@ -15,7 +15,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rlplug
-from helpers import Scripted, quick
+from helpers import Scripted, quick, same_agents
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug_sb3 import Sb3Agent, as_sb3, from_sb3
@@ -74,7 +74,7 @@ def test_a_zoo_presets_values_carry_over():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"agent": {"name": "sb3-dqn", "exploration_fraction": 0.1}, "exploration": "ucb"}, "Keep one"),
+        ({"agent": {"name": "sb3-dqn", "exploration_fraction": 0.5}, "exploration": "ucb"}, "Keep one"),
         ({"agent": {"name": "sb3-ppo", "policy_kwargs": "dict(net_arch=[8] * 2)"}}, "not code"),
         ({"agent": {"name": "sb3-ppo", "policy_kwargs": {"activation_fn": "Relux"}}}, "is not known"),
         ({"agent": {"name": "sb3-ppo", "batch_size": 1}}, "PPO refuses its options"),
@@ -273,3 +273,25 @@ def test_a_run_in_a_background_thread_sets_no_global_generator(name, options, mo
         first, again, other = pool.submit(work).result()
     assert (calls, torch.initial_seed()) == ([], first_seed)
     assert first == again != other
+
+
+IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("space", "policy", "init"),
+    [
+        (spaces.Box(0, 1, (2,)), "MlpPolicy", None),
+        (spaces.Box(0, 1, (2,)), "MlpPolicy", lambda obs, mask: 0),
+        (IMAGE, "CnnPolicy", None),
+        (spaces.Tuple([IMAGE, spaces.Discrete(2)]), "MultiInputPolicy", None),
+        (spaces.Dict(a=spaces.Discrete(2, start=1)), "MultiInputPolicy", None),
+    ],
+)
+def test_the_config_shows_real_values_and_typing_them_changes_nothing(space, policy, init):
+    settings = {"env": lambda: Scripted(space), "steps": 48, "init": init, "eval_episodes": 0}
+    run = rlplug.train(**settings, agent=quick("sb3-dqn"))
+    shown = run.config["agent"]
+    assert (shown["policy"], shown["exploration_initial_eps"]) == (policy, 1)
+    assert shown["exploration_max_eps"] == (0.1 if init else 1)
+    assert same_agents(run, rlplug.train(**settings, agent=shown))
