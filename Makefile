@@ -1,16 +1,23 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
+LOWEST := .venv-lowest
+PYTEST := pytest -q -n 2 --dist worksteal
 # The tests start hundreds of processes, which should not each compile the same modules.
 unexport PYTHONDONTWRITEBYTECODE
 
 LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
 
-.PHONY: demo test lint pytest bench bench-learning
+.PHONY: demo test test-lowest lint pytest bench bench-learning
 
 demo: .venv/installed
 	$(BIN)/rlplug compare examples/demo.yaml
 
 test: lint pytest
+
+# Another numba would overwrite the kernels that are cached beside the source.
+test-lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR="$(CURDIR)/$(LOWEST)/kernels" $(LOWEST)/bin/$(PYTEST)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -19,7 +26,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 pytest: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/$(PYTEST)
 
 bench: .venv/peers
 	for script in $(filter-out $(LEARNING),$(wildcard benchmarks/bench_*.py)); do $(BIN)/python $$script || exit; done
@@ -31,7 +38,20 @@ bench-learning: .venv/peers
 	$(BIN)/pip install -q -c constraints.txt -r benchmarks/requirements.txt
 	touch $@
 
+# A .venv that is missing, broken or of another Python is built anew, whatever its age.
+ifneq ($(shell $(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null),$(VERSION))
+.PHONY: .venv/installed
+NEW_VENV := $(PYTHON) -m venv --clear .venv
+endif
+
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e ".[dev]"
+	$(NEW_VENV)
+	$(BIN)/pip install -q $(PIP_FLAGS) --upgrade --upgrade-strategy eager -c constraints.txt -e ".[dev]"
+	touch $@
+
+# pip cannot choose the lowest releases, so uv installs them.
+$(LOWEST)/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e ".[dev]"
 	touch $@
