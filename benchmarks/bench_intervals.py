@@ -111,7 +111,7 @@ if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
         header("An episode's return", "Scenarios", "Target", "Runs that reach it")
         for noise, scenarios in [*((noise, 0) for noise in TARGETS), ("1, or -1,000 with chance 0.005", 20)]:
-            reached = [*pool.map(partial(reaches_target, noise, scenarios), range(comparisons // 5))]
+            reached = [*pool.map(partial(reaches_target, noise, scenarios), range(40))]
             row(noise, scenarios, TARGETS[noise][1], f"{sum(reached)} of {len(reached)}")
         cases = [("1 against 200 with chance 0.005", 100, 0.0, seeds) for seeds in (5, 10)]
         cases += [(noise, 0, 0.0, 5) for noise in NOISES] + [

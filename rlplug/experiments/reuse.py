@@ -16,7 +16,7 @@ from typing import Any
 
 from rlplug.api.training import Out, out_path
 from rlplug.config.stored import keys_with_objects, same_data
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, short_path
 from rlplug.experiments.pools import Pool, PoolLost
 from rlplug.experiments.saved_runs import StoredRun
 from rlplug.experiments.worker import SECONDS_TO_STOP, RunReply, RunRequest
@@ -57,7 +57,9 @@ def held(folder: Path) -> Iterator[None]:
         try:
             yield
         except (KeyboardInterrupt, PoolLost) as error:
-            error.add_note(f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}")
+            error.add_note(
+                f"What was learned is kept. To go on, repeat this with --out {quoted(short_path(folder))}"
+            )
             raise
 
 

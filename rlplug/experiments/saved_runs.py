@@ -37,11 +37,15 @@ class StoredRun:
     def read(cls, path: Path) -> "StoredRun":
         folder = RunFolder(path)
         record = folder.read_record()
-        if not folder.steps_saved():
-            return cls(path, record, None, 0, False)
-        last = folder.read_checkpoint()
-        with naming_damage(path):
-            return cls(path, record, Curve.of(last), last.session.step, is_done(record, last))
+        try:
+            if folder.steps_saved():
+                last = folder.read_checkpoint()
+                with naming_damage(path):
+                    return cls(path, record, Curve.of(last), last.session.step, is_done(record, last))
+        except RlplugError:
+            if record.is_finished:  # an unfinished run fails on its own, and stops nothing else
+                raise
+        return cls(path, record, None, 0, False)
 
     def rows(self) -> list[Row]:
         return self.curve.rows() if self.curve else []
@@ -83,7 +87,7 @@ def read_listing(folder: Path) -> Listing | None:
 
 def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]:
     """One saved comparison comes back as it was. Other runs share a row if only their seeds differ."""
-    paths = [user_path(path, "Each of runs").absolute() for path in given]
+    paths = [user_path(path, "Each of runs") for path in given]
     listings = [read_listing(path) for path in paths]
     if len(paths) == 1 and listings[0]:
         results = [_as_listed(run, paths[0], listings[0].thresholds.get(run.env)) for run in listings[0].runs]

@@ -1,6 +1,5 @@
 """Searches an agent's and a strategy's options with Optuna."""
 
-import io
 import json
 import sqlite3
 import uuid
@@ -17,7 +16,7 @@ import numpy as np
 
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.api.training import Out
-from rlplug.config.reader import ConfigSource
+from rlplug.config.reader import ConfigSource, as_yaml
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.config.stored import config_as_data
 from rlplug.errors import RlplugError
@@ -221,7 +220,7 @@ def _confirmed(
         [] if candidates.was_replayed else [NOT_REPLAYED],
     )
     if folder:
-        best, text = folder / BEST, _yaml(config)
+        best, text = folder / BEST, as_yaml(config)
         if best.exists() and best.read_bytes() != text.encode():
             best.rename(first_free(folder, "best-earlier-{}.yaml"))
         write_atomically(best, text)
@@ -231,11 +230,3 @@ def _confirmed(
         )
     candidates.forget_scored()
     return tuning
-
-
-def _yaml(data: Any) -> str:
-    from ruamel.yaml import YAML
-
-    text = io.StringIO()
-    YAML().dump(data, text)
-    return text.getvalue()

@@ -183,7 +183,7 @@ def test_labels_stay_text_in_every_file():
     assert Path("out/figure-1-FrozenLake-v1.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin(tmp_path):
+def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin_or_scheduler(tmp_path):
     from distributed import Client
 
     def start(stack, folder, module, *words):
@@ -208,7 +208,7 @@ def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin(tmp_pat
 
     grid = {**GRID, "seeds": 6}
     with ExitStack() as stack:
-        start(stack, "scheduler", "dask_scheduler", "--port", "0")
+        scheduler = start(stack, "scheduler", "dask_scheduler", "--port", "0")
         workers = [
             start(stack, name, "dask_worker", "--no-nanny", "--nthreads", "1") for name in ("one", "two")
         ]
@@ -247,6 +247,28 @@ def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin(tmp_pat
         assert "Some workers cannot run this" in done.stderr
         assert "mine@only_here" in done.stderr
 
+        with pytest.raises(RlplugError, match=r"(?s)scheduler at .* is gone.*--out lost"):
+            rlplug.compare(
+                **grid, cluster=address, out="lost", progress=lambda done, *_: done and scheduler.kill()
+            )
+        assert rlplug.load(next(Path("lost/runs").iterdir())).steps == 600
+
+
+def test_a_cluster_that_loses_its_last_worker_says_how_to_go_on(monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("rlplug.experiments.pools.SECONDS_WITHOUT_WORKERS", 0)
+    monkeypatch.setattr("rlplug.experiments.pools._POLL_SECONDS", 0.05)
+    grid = {"envs": "CartPole-v1", "agents": "random", "steps": 5, "eval_episodes": 1, "out": "out"}
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, **local) as cluster:
+
+        def stop_worker(*progress):
+            cluster.sync(cluster.workers[0].close)
+
+        with pytest.raises(RlplugError, match=r"(?s)no workers for.*dask worker.*--out out"):
+            rlplug.compare(**grid, cluster=cluster.scheduler_address, progress=stop_worker)
+
 
 def test_a_run_that_its_user_extended_is_never_deleted():
     grid = {
@@ -282,6 +304,6 @@ def test_an_interrupted_comparison_says_how_to_go_on():
             raise KeyboardInterrupt
 
     grid = {"envs": "CartPole-v1", "agents": "random", "eval_episodes": 1, "workers": 0, "out": "out"}
-    with pytest.raises(KeyboardInterrupt, match=r"--out \S*out"):
+    with pytest.raises(KeyboardInterrupt, match="--out out"):
         rlplug.compare(**grid, progress=interrupt)
     assert [run.reused for run in rlplug.compare(**grid).runs] == [True, True, False, False, False]
