@@ -17,7 +17,7 @@ from faulty_env import FAULT
 from timing import header, row
 
 import rlplug
-from rlplug.envs.attributes import digest_of
+from rlplug.envs.snapshot import digest_of
 from rlplug.runs.folder import RunFolder
 
 KINDS = (

@@ -41,7 +41,7 @@ def load(
         is_returned = not checkpoint or checkpoint == returned == "last"
         summary = folder.summary(record, found) if is_returned else found.summary
         write = partial(_save_loaded, agent, loaded.session, loaded.summary, folder, record, stored)
-        origin = Origin(stored.setup, record.model, record.data, write)
+        origin = Origin(stored.setup, record.model, record, write)
         return Run(agent, decode(record.config), summary, Curve.of(found).rows(), folder.path, origin)
 
 

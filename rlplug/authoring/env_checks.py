@@ -16,9 +16,9 @@ from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.diagnosis.finding import IGNORED_ACTIONS
 from rlplug.diagnosis.random_play import RandomPlay
-from rlplug.envs.attributes import seed_generator
 from rlplug.envs.probe import SecondCopy, random_walk
 from rlplug.envs.problem import Problem
+from rlplug.envs.snapshot import seed_generator
 from rlplug.mdp.outcomes import END
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY

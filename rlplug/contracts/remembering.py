@@ -1,5 +1,6 @@
 """Carries an agent's memory through an episode that is played outside training."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -47,5 +48,5 @@ class WithMemory(Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         action = self._task.checked_action(action)
-        obs, *rest = self.env.step(action)
+        obs, *rest = self.env.step(copy.deepcopy(action))  # `step` may change it in place
         return self._recollection.after(action, (self._task.checked_env_obs(obs), *rest))

@@ -8,7 +8,6 @@ is given no seed. That makes `default_rng()` and Gymnasium's `self.np_random` fo
 import hashlib
 import random
 import sys
-import sysconfig
 import threading
 import zlib
 from collections.abc import Iterator
@@ -19,7 +18,9 @@ from typing import Any
 import numpy as np
 from numpy.random import bit_generator
 
-_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+from rlplug.processes import INSTALLED
+
+_LIBRARIES = (*INSTALLED, "<frozen")
 _system_entropy = bit_generator.randbits  # type: ignore[attr-defined]
 
 

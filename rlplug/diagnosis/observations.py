@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlplug.diagnosis.finding import FROZEN, STALE, Finding
-from rlplug.envs.attributes import digest_of
 from rlplug.envs.problem import Problem
+from rlplug.envs.snapshot import digest_of
 from rlplug.spaces.leaves import leaves, ranges
 
 ENOUGH_STEPS = 200

@@ -13,8 +13,8 @@ from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.training import Training
 from rlplug.diagnosis.observations import ObservationWatch
-from rlplug.envs.attributes import digest_of
 from rlplug.envs.problem import Problem
+from rlplug.envs.snapshot import digest_of
 from rlplug.envs.tally import Tally
 from rlplug.scoring.episodes import REPORTING, Moment, Player
 

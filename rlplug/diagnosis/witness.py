@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rlplug.envs.attributes import digest_of
+from rlplug.envs.snapshot import digest_of
 from rlplug.scoring.episodes import Moment
 
 _EPISODES = 20

@@ -2,29 +2,30 @@
 
 import copy
 import dataclasses
-import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.wrappers import NormalizeReward, TimeLimit
+from gymnasium.wrappers import NormalizeReward, RecordVideo, TimeLimit
 from pydantic import Field
 
 from rlplug.config.options import Count, Options
 from rlplug.config.run import Component, object_name
-from rlplug.config.values import MAX_LISTED, Text
-from rlplug.contracts.seeding import own_global_generators
-from rlplug.envs.attributes import GENERATORS
+from rlplug.config.values import MAX_LISTED
+from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.envs.given import GivenEnv, Opened
 from rlplug.envs.gym_api import check_is_env, with_usual_resets
-from rlplug.envs.layers import Env, layers_of, without_time_limits
+from rlplug.envs.layers import Env, layers_of, replace_layer, without_time_limits
 from rlplug.envs.normalization import guard_normalizers
 from rlplug.envs.rewards import RewardTap, lives_wrapper, reward_tap
 from rlplug.envs.scenarios import Scenarios, listed_scenarios
-from rlplug.envs.signatures import checked_options, keyword_parameters
+from rlplug.envs.signatures import checked_options, checked_reset_options, keyword_parameters, signature
+from rlplug.envs.snapshot import GENERATORS, digest_of
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
@@ -73,7 +74,7 @@ class EnvBuilder:
                 isinstance(target, gymnasium.Env) or not callable(target)
             ):
                 check_is_env(target, self.name)
-                target = GivenEnv.of(target)
+                target = GivenEnv(target)
         self.env = Component(target, env.options)
         self.given = target if isinstance(target, GivenEnv) else None
         self.creator: Any = self._spec.entry_point if self._spec else None if self.given else target
@@ -81,8 +82,12 @@ class EnvBuilder:
         self.reward_threshold = self._spec.reward_threshold if self._spec else None
         own = [parameter.name for parameter in keyword_parameters(self.creator)[0]]
         self._takes_reset_options = "reset_options" in own
+        self.takes_env_index = "env_index" in own and "env_index" not in env.options
+        self.draws_when_built = False
+        """Whether a constructor has drawn from Python's or NumPy's global generator."""
+        self.folder = Path.cwd()
         given_scenarios = None if self._takes_reset_options else env.options.get("reset_options")
-        self.scenarios = listed_scenarios(given_scenarios, self.name)
+        self.scenarios = listed_scenarios(checked_reset_options(given_scenarios, self.name), self.name)
         self.wrappers: list[Component] = []
         self.wrapper_classes: list[Any] = []
         self._wrapper_options: list[dict[str, Any]] = []
@@ -95,18 +100,19 @@ class EnvBuilder:
             entry = catalog().find("wrapper", target)
             target, wrapper = entry.load(), Component(catalog().unambiguous_name(entry), wrapper.options)
         options = checked_options(target, wrapper.options, object_name(target), skip=1)
-        # The config is checked again whenever it is used, so its text must stay marked as text.
-        marked = {name: value for name, value in wrapper.options.items() if _holds_text(value)}
-        self.wrappers.append(Component(wrapper.target, options | marked))
+        self.wrappers.append(wrapper)
         self._wrapper_options.append(options)
         self.wrapper_classes.append(target)
 
     def build(self) -> Env:
         """An environment for the user to keep."""
-        return self.open(itself=True)[0]
+        return self.open({"env_index": 0} if self.takes_env_index else {}, trains_from=0, itself=True)[0]
 
-    def open(self, *, itself: bool = False, **extra: Any) -> Opened:
+    def open(
+        self, extra: dict[str, Any], *, trains_from: int | None, itself: bool = False, primed: bool = False
+    ) -> Opened:
         """An environment that nothing has touched or, if it came built and `itself` is set, that very object."""
+        had_torch = "torch" in sys.modules
         options = _fresh({**self.env.options, **extra})
         if not self._takes_reset_options:
             options.pop("reset_options", None)
@@ -117,13 +123,19 @@ class EnvBuilder:
             if self.given:
                 env, release = self.given.itself() if itself else self.given.untouched()
             else:
+                before = _draws()
                 env = self._construct(options)
-                release = env.close
+                release, self.draws_when_built = env.close, _draws() != before
             try:
-                env = self._wrapped(env)
+                env = _with_videos_for(trains_from, self._wrapped(env))
+                if primed:
+                    env.reset(seed=0)
             except BaseException:
                 release()
                 raise
+        if not had_torch and "torch" in sys.modules and not self.given:  # too late to have been seeded
+            env.close()
+            return self.open(extra, trains_from=trains_from, primed=primed)
         return env, release if self.given else env.close
 
     def _construct(self, options: dict[str, Any]) -> Env:
@@ -148,7 +160,7 @@ class EnvBuilder:
     def _pop_limit(self, options: dict[str, Any]) -> int | None:
         """`max_episode_steps` as `gymnasium.make` means it, unless a class takes that option itself."""
         name = "max_episode_steps"
-        if name not in options or (self._spec is None and name in inspect.signature(self.creator).parameters):
+        if name not in options or (self._spec is None and name in signature(self.creator).parameters):
             return None
         limit = _Limit.parse({name: options.pop(name)}, self.name).max_episode_steps
         return limit or (-1 if self._spec else None)
@@ -170,6 +182,20 @@ class EnvBuilder:
         return with_usual_resets(env)
 
 
+def _draws() -> int | None:
+    return digest_of([global_states().get(name) for name in ("python", "numpy")])
+
+
+def _with_videos_for(trains_from: int | None, env: Env) -> Env:
+    """`RecordVideo` numbers its files from zero, and another program writes them, where no `FileGuard` sees it."""
+    for recorder in layers_of(env, RecordVideo):
+        if trains_from is None:
+            env = replace_layer(env, recorder, lambda layer: layer.env)
+        elif trains_from:
+            recorder.name_prefix += f"-from-{trains_from}"
+    return env
+
+
 def _checking(factory: Any, name: str) -> Any:
     def create(**options: Any) -> Env:
         env = factory(**options)
@@ -177,10 +203,6 @@ def _checking(factory: Any, name: str) -> Any:
         return env
 
     return create
-
-
-def _holds_text(value: Any) -> bool:
-    return any(map(_holds_text, value.values())) if type(value) is dict else isinstance(value, Text)
 
 
 def _fresh(value: Any) -> Any:

@@ -7,15 +7,15 @@ from typing import Any
 from rlplug.config.values import decode, encode
 from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.task import Task
-from rlplug.envs.attributes import digest_of
 from rlplug.envs.probe import SecondCopy
 from rlplug.envs.problem import Problem
 from rlplug.envs.recorder import Recorder
 from rlplug.envs.remote import RemoteCopy
-from rlplug.envs.state import has_nan, is_within, name_of
+from rlplug.envs.resuming import restore
+from rlplug.envs.snapshot import digest_of
 from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
-from rlplug.runs.checkpoint import ResumeState, SavedCopy
+from rlplug.runs.checkpoint import NO_STATE, ResumeState, SavedCopy
 from rlplug.spaces.memory import Recollection
 
 SECONDS_TO_START = 0.3
@@ -25,11 +25,11 @@ SECONDS_TO_START = 0.3
 class TrainingCopy(Recorder):
     """A recorder that can say how to bring a new copy to where this one is."""
 
-    def __init__(self, env: Any, task: Task, tally: Tally, seed: int) -> None:
+    def __init__(self, env: Any, task: Task, tally: Tally, seed: int, volatile: list[str]) -> None:
         super().__init__(env, task, tally, seed)
-        self.copy = env
+        self.copy, self._volatile = env, volatile
         self._first_seed: int | None = None
-        self._latest_changes: list[Any] = []
+        self._latest_state = NO_STATE
         self.obs: Any = None
         """The latest observation that `Copies` has seen, or None if a reset is due."""
         self.wants_journal = False
@@ -51,33 +51,37 @@ class TrainingCopy(Recorder):
         if isinstance(self.copy, RemoteCopy) and self._lives is None:
             self.copy.announce_reset(self._seed if seed is None else seed)
 
-    def _state(self) -> SavedCopy | None:
+    def _state(self, without_nans: bool = False) -> SavedCopy | None:
         if self._first_seed is None:
             return None
         try:
-            found = self.copy.changes()
-        except Exception:
-            # A `state_dict` may need the simulator that has just failed. The agent is saved anyway.
-            found = self._latest_changes, ["what state_dict() could not give"]
-        if found is None:
+            state = self.copy.save_state(without_nans, self._volatile)
+        except Exception:  # it may be stepping in another thread. The agent is saved anyway
+            state = self._latest_state._replace(unkept=[{"path": ["its latest state"], "needed": False}])
+        if state is None:
             return None
-        self._latest_changes = found[0]
-        return SavedCopy(self._first_seed, found[0], found[1], actions=[])
+        self._latest_state = state
+        return SavedCopy(self._first_seed, state, actions=[])
 
-    def saved(self, *, within_step: bool) -> SavedCopy | None:
-        """Within a step, the journal does not lead to the present observation."""
+    def saved(self, *, within_step: bool, failed: bool) -> SavedCopy | None:
+        """Within a step, the journal does not lead to the present observation. A failure's NaNs are left behind."""
         if self.episode_ended or within_step or not self.journal:
-            return self._state()
-        actions = encode(self.journal.actions, keep_arrays=True)
-        return self.journal._replace(actions=actions, obs=digest_of(encode(self.obs, keep_arrays=True)))
+            return self._state(failed)
+        return self.journal._replace(
+            actions=encode(self.journal.actions), obs=digest_of(encode(self.obs, keep_arrays=True))
+        )
 
-    def restore(self, saved: SavedCopy, *, is_own: bool) -> None:
-        """Another copy's state gives it that one's level, say, and leaves it episodes of its own."""
+    def restore(self, saved: SavedCopy, task: Task, *, is_own: bool) -> list[str]:
+        """Gives the names of what it could not get back.
+
+        Another copy's state gives it that one's level, say, and leaves it episodes of its own.
+        """
         own_seed = self._seed
         self.reset(seed=saved.first_seed)
-        self.copy.apply(saved.changes)
-        self._latest_changes = saved.changes
+        unkept = self.copy.apply(restore, saved.state, task, saved.first_seed, self._volatile)
+        self._latest_state = saved.state
         self.episode_ended, self._seed = True, None if is_own else own_seed
+        return unkept
 
     def replay(self, saved: SavedCopy) -> bool:
         """Play an episode up to where it was saved, uncounted. Gives whether it has got to the same place."""
@@ -96,8 +100,8 @@ class TrainingCopy(Recorder):
 class RememberingCopy(TrainingCopy):
     """Shows the agent what its task's memory adds. That is a function of the episode, so a replay restores it."""
 
-    def __init__(self, env: Any, task: Task, tally: Tally, seed: int) -> None:
-        super().__init__(env, task, tally, seed)
+    def __init__(self, env: Any, task: Task, tally: Tally, seed: int, volatile: list[str]) -> None:
+        super().__init__(env, task, tally, seed, volatile)
         assert task.memory
         self.observation_space, self._memory = task.observation_space, task.memory
         self._recollection = Recollection(task.memory)
@@ -123,6 +127,8 @@ class Copies:
         self._itself = itself
         self._remote: list[TrainingCopy] = []
         self.reset_infos: list[dict[str, Any]] = []
+        self.unkept: set[str] = set()
+        """The names of what a resume could not bring back."""
 
     def open(self, n: int, subprocesses: bool | None) -> None:
         """Have `n` copies. Each is seeded by its number, so that its episodes are its own."""
@@ -133,14 +139,16 @@ class Copies:
             own_globals = not self._problem.model and supply.walk.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
-                env: Any = supply.open_remote(own_globals=own_globals)
+                env: Any = supply.open_remote(trains_from=step, own_globals=own_globals)
             else:
-                env = supply.open(itself=self._itself and not index, own_globals=own_globals)
+                env = supply.open(
+                    trains_from=step, itself=self._itself and not index, own_globals=own_globals
+                )
             if self._task.is_warm:  # what the agent was given holds only under these statistics
                 env.freeze(self._task.wrapper_statistics)
             seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
             recorder = RememberingCopy if self._task.memory else TrainingCopy
-            self.envs.append(recorder(env, self._task, self._tally, seed))
+            self.envs.append(recorder(env, self._task, self._tally, seed, supply.volatile))
             self.reset_infos.append({})
         self._remote = [env for env in self.envs if isinstance(env.copy, RemoteCopy)]
 
@@ -148,6 +156,8 @@ class Copies:
         supply = self._problem.supply
         supply.require_copyable("n_envs")
         if wanted:
+            if not self.envs:
+                supply.require_isolation("n_envs")
             return True
         if not self.envs:
             supply.require_beside(supply, "n_envs")
@@ -203,21 +213,8 @@ class Copies:
         return all(env.episode_ended or env.journal for env in self.envs)
 
     def saved(self, *, within_step: bool, failed: bool) -> list[SavedCopy | None]:
-        """Each copy's state, or None where it cannot be had. After a failure, NaNs are left behind."""
-        found = [env.saved(within_step=within_step) for env in self.envs]
-        return [saved and self._worth_restoring(saved, failed) for saved in found]
-
-    def _worth_restoring(self, saved: SavedCopy, failed: bool) -> SavedCopy:
-        supply, changes, unkept = self._problem.supply, [], [*saved.unkept]
-        for change in saved.changes:
-            name = name_of(decode(change["path"]))
-            if failed and has_nan(change):
-                unkept.append(name)
-            elif not is_within(name, supply.volatile):
-                changes.append(change)
-        return saved._replace(
-            changes=changes, unkept=[name for name in unkept if not is_within(name, supply.renewed)]
-        )
+        """Each copy's state, or None where it cannot be had."""
+        return [env.saved(within_step=within_step, failed=failed) for env in self.envs]
 
     def model_generator_state(self) -> Any:
         return self.envs[0].np_random.bit_generator.state if self.envs and self._problem.model else None
@@ -229,9 +226,9 @@ class Copies:
             env.largest_reward = resume.largest_reward
             own = resume.copies[index] if index < len(resume.copies) else None
             if saved := own or next(iter(resume.copies), None):
-                env.restore(saved, is_own=saved is own)
+                self.unkept.update(env.restore(saved, self._problem.task(0), is_own=saved is own))
             elif resume.generator and index == 0:
-                env.restore(SavedCopy(0, [], [], []), is_own=True)
+                env.restore(SavedCopy(0, NO_STATE, []), self._problem.task(0), is_own=True)
                 env.np_random.bit_generator.state = resume.generator
             if not (replay and own and own.obs is not None):
                 continue

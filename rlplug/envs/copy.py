@@ -1,51 +1,89 @@
-"""One copy of an environment, with all that the core asks of it beyond `reset` and `step`."""
+"""One environment that a run has opened, with all that the core asks of it beyond `reset` and `step`."""
 
-from collections.abc import Callable, Sequence
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from gymnasium import Wrapper
 
-from rlplug.contracts.seeding import global_states, seed_global_generators, set_global_states, stream_seed
+from rlplug.contracts.seeding import (
+    global_states,
+    owns_global_generators,
+    seed_global_generators,
+    set_global_states,
+    stream_seed,
+)
 from rlplug.envs import normalization
-from rlplug.envs.attributes import keep_attributes_quick, seed_generator
 from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.files import FileGuard
 from rlplug.envs.gym_api import checked_reset
-from rlplug.envs.layers import Env, layers, layers_of
+from rlplug.envs.layers import Env, layers_of
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.scenarios import Scenarios
-from rlplug.envs.state import State
+from rlplug.envs.snapshot import Snapshot, seed_generator
+from rlplug.envs.state import save_state
+from rlplug.errors import RlplugError
+from rlplug.runs.checkpoint import EnvState
 
 
 class Copy(Wrapper[Any, Any, Any, Any]):
-    """A copy in this process. `RemoteCopy` has the same methods for one in another.
+    """An environment in this process. `RemoteCopy` has the same methods for one in another.
 
-    `built` is what the builder gave, and `env` is that or a wrapper of ours around it.
+    `guard` is around each call, unless this is the environment whose logs the user expects.
     """
 
-    def __init__(self, env: Env, release: Callable[[], None], built: Env) -> None:
+    def __init__(self, env: Env, release: Callable[[], None], guard: FileGuard | None = None) -> None:
         super().__init__(env)
-        self.step = env.step  # type: ignore[method-assign]  # so that this layer costs a step nothing
-        self.as_built = State(built)
-        self.pending_reset: Any = None
-        """The result of a reset that was only looked at, and that the next one hands on."""
-        self.release = release
+        self.release, self.guard = release, guard
+        if guard is None:
+            self.step = env.step  # type: ignore[method-assign]  # so that this layer costs a step nothing
+        self.as_built = Snapshot(env.env if isinstance(env, OwnGlobalGenerators) else env)
         self._generators = self.as_built.generators()
         self._scenarios = layers_of(env, Scenarios)
-        self._start: State | None = None
-        for layer in layers(self):
-            keep_attributes_quick(layer)
+        self._inner = env.unwrapped
+        self._declared_actions = self._inner.action_space
+        self.start: Snapshot | None = None
+
+    @property
+    def _guarded(self) -> AbstractContextManager[None]:
+        return self.guard or nullcontext()
+
+    def step(self, action: Any) -> Any:
+        with self._guarded:
+            return self.env.step(action)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """A seed reaches the generators that the environment made itself too."""
         for number, generator in enumerate(self._generators if seed is not None else ()):
             seed_generator(generator, stream_seed(seed or 0, "own generator", number))
-        if self.pending_reset:
-            result, self.pending_reset = self.pending_reset, None
-            return result
-        return checked_reset(self.env, seed=seed, options=options)
+        self._require_declared_actions()
+        with self._guarded:
+            result = checked_reset(self.env, seed=seed, options=options)
+        self._require_declared_actions()
+        return result
+
+    def _require_declared_actions(self) -> None:
+        space = self._inner.action_space
+        if space is not self._declared_actions:
+            if space != self._declared_actions:
+                raise RlplugError(
+                    f"{type(self._inner).__name__} changed its action_space from {self._declared_actions} to {space}, "
+                    "and an agent has one for good. Declare every action in the constructor, and rule some out with "
+                    'masks in info["action_mask"]. For amounts, take a share of the present limit.'
+                )
+            self._declared_actions = space
 
     def close(self) -> None:
         self.release()
+
+    def stop_guarding(self) -> None:
+        """From now on its files are training's."""
+        self.guard = None
+        self.step = self.env.step  # type: ignore[method-assign]
 
     def take_turn(self, number: int) -> None:
         """Let the next reset begin the scenario of this number, going round after the last."""
@@ -59,34 +97,89 @@ class Copy(Wrapper[Any, Any, Any, Any]):
         normalization.freeze(self.env, statistics)
 
     def mark_start(self) -> None:
-        """Call after the first reset. What is there by then, such as loaded data, a new copy has as well."""
-        self._start = State(self.env, ask_layers=True)
+        """Call after the first reset. What is there by then, such as loaded data, a new environment has as well."""
+        self.start = Snapshot(self.env)
 
-    def changes(self) -> tuple[list[Any], list[str]] | None:
-        """What has changed since `mark_start`, and the names of what cannot be kept. None if that is unknown."""
-        return self._start.changes() if self._start else None
+    def find_generators(self) -> None:
+        self._generators = [
+            item for item in Snapshot(self.env).generators() if item is not self._inner.np_random
+        ]
 
-    def apply(self, changes: list[Any]) -> None:
-        assert self._start
-        self._start.apply(changes)
+    def save_state(self, without_nans: bool, left_out: Sequence[str]) -> EnvState | None:
+        """What has changed since `mark_start`, or None if that is unknown."""
+        return self.start and save_state(self.start, without_nans, left_out)
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function(env, *arguments)` in the environment's process."""
+        return function(self, *arguments)
 
 
 def open_copy(
     builder: EnvBuilder,
     options: dict[str, Any],
-    first_draws: Sequence[Any] = (),
     *,
+    trains_from: int | None = None,
     itself: bool = False,
     own_globals: bool = False,
+    primed: bool = False,
 ) -> Copy:
-    env, release = builder.open(itself=itself, **options)
-    copy = Copy(OwnGlobalGenerators(env) if own_globals else env, release, built=env)
-    copy.as_built.apply([*first_draws])
-    return copy
+    """Build an environment. `trains_from` is the step from which a run trains on it, if it does.
+
+    With `primed`, it has had one reset, in which every such environment has drawn the same random numbers.
+    """
+    guard = None if trains_from == 0 else FileGuard(f"before-{trains_from}" if trains_from else "training")
+    with ExitStack() as stack:
+        stack.enter_context(_working_folder(builder.folder))
+        stack.callback(guard.put_back if guard and trains_from is None else lambda: None)
+        options = stack.enter_context(with_env_index(builder, options))
+        with guard or nullcontext():
+            env, release = builder.open(options, trains_from=trains_from, itself=itself, primed=primed)
+
+        @stack.callback
+        def close() -> None:
+            with guard if guard and trains_from is None else nullcontext():
+                release()
+
+        opened = Copy(OwnGlobalGenerators(env) if own_globals else env, release, guard)
+        opened.release = stack.pop_all().close
+    return opened
+
+
+_open_indices: set[int] = set()
+_lock = threading.Lock()
+
+
+@contextmanager
+def with_env_index(builder: EnvBuilder, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """`options`, with the lowest `env_index` that no open environment has, if the constructor takes one."""
+    if not builder.takes_env_index or "env_index" in options:
+        yield options
+        return
+    with _lock:
+        _open_indices.add(index := next(number for number in count() if number not in _open_indices))
+    try:
+        yield options | {"env_index": index}
+    finally:
+        _open_indices.discard(index)
+
+
+@contextmanager
+def _working_folder(folder: Path) -> Iterator[None]:
+    """An environment may call `os.chdir`. Each is built where the first was, and leaves the caller where it was."""
+    if not owns_global_generators():  # another thread may be the one that moves
+        yield
+        return
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # it may have been an earlier environment's temporary folder
+            os.chdir(before)
 
 
 class OwnGlobalGenerators(Wrapper[Any, Any, Any, Any]):
-    """Gives one of several copies global generators of its own, as it would have in a process of its own."""
+    """Gives one of several environments global generators of its own, as it would have in a process of its own."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -1,12 +1,14 @@
 """Environments whose interface is not quite Gymnasium's: adapted where that is safe, else explained."""
 
-import inspect
+from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import gymnasium
 from gymnasium import Wrapper
 
 from rlplug.envs.layers import Env, layers, replace_layer
+from rlplug.envs.signatures import signature
 from rlplug.errors import RlplugError
 
 OLD_API = (
@@ -16,16 +18,31 @@ OLD_API = (
 )
 
 
-def raise_if_old_api(error: Exception) -> None:
+def explain_unpacking(error: ValueError) -> None:
+    """Raise the cause, if `error` comes from a `step` that gave more or fewer than five values."""
     # The failure may come from any wrapper on the way, so Python's words are all there is to go by.
     if "(expected 5, got 4)" in str(error):
         raise RlplugError(OLD_API) from None
+    if "too many values to unpack (expected 5" in str(error):
+        raise RlplugError(
+            "step gave more than five values. Gymnasium needs (obs, reward, terminated, truncated, info). "
+            "Put any other, such as a cost, into info."
+        ) from error
+
+
+def check_info(info: Any, method: str) -> None:
+    if not isinstance(info, Mapping):
+        raise RlplugError(
+            f"{method} gave a {type(info).__name__} as its info, which should be a dict. "
+            'Put it under a key, as in {"log": value}.'
+        )
 
 
 def checked_reset(env: Env, **arguments: Any) -> tuple[Any, dict[str, Any]]:
     result = env.reset(**arguments)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise RlplugError(OLD_API)
+    if not (isinstance(result, tuple) and len(result) == 2) or isinstance(result[1], Number):
+        raise RlplugError(OLD_API)  # whose `reset` gave only the observation, which may be a pair
+    check_info(result[1], "reset")
     return result
 
 
@@ -70,7 +87,7 @@ def with_usual_resets(env: Env) -> Env:
     for layer in [*layers(env)]:
         if not _takes(layer, "seed"):
             raise RlplugError(OLD_API)
-        options = inspect.signature(layer.reset).parameters.get("options")
+        options = signature(layer.reset).parameters.get("options")
         unusual = options.default not in (None, options.empty) if options else not _takes(layer, "options")
         if unusual and not isinstance(above, OptionalOptions):
             env = replace_layer(env, layer, OptionalOptions)
@@ -79,5 +96,5 @@ def with_usual_resets(env: Env) -> Env:
 
 
 def _takes(env: Env, name: str) -> bool:
-    parameters = inspect.signature(env.reset).parameters
+    parameters = signature(env.reset).parameters
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -6,10 +6,9 @@ from gymnasium import wrappers
 
 from rlplug.contracts.model_env import ModelEnv
 from rlplug.contracts.seeding import global_states, own_global_generators
-from rlplug.envs.attributes import digest_of
 from rlplug.envs.gym_api import OptionalOptions
 from rlplug.envs.layers import Env, layers
-from rlplug.envs.state import State
+from rlplug.envs.snapshot import Snapshot, digest_of
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.registry.catalog import catalog
@@ -44,7 +43,7 @@ def exact_model(env: Env, name: str, masked: bool, max_states: int) -> Model:
 
 def _own_model(env: ModelEnv, name: str, max_states: int) -> Model | None:
     """One listing of `outcomes` would pass for all there is to them, so they must not be drawn."""
-    generators = State(env).generators()
+    generators = Snapshot(env).generators()
 
     def randomness() -> int | None:
         return digest_of([generators, global_states()])

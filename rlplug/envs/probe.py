@@ -1,6 +1,7 @@
-"""Finds out by short random play whether copies of an environment are the same problem, and apart."""
+"""Finds out by short random rollouts whether environments are the same problem, and keep out of each other's way."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,15 +13,18 @@ import numpy as np
 
 from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.contracts.task import Task
-from rlplug.envs.attributes import digest_of
 from rlplug.envs.copy import Copy
+from rlplug.envs.given import faithful_copy
 from rlplug.envs.recorder import Recorder
-from rlplug.envs.state import Rewinder, State
+from rlplug.envs.snapshot import Snapshot, digest_of
 from rlplug.envs.tally import Tally
+from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import random_action
 
 STEPS, SECONDS = 100, 0.5
-"""A walk ends after either."""
+"""A rollout ends after either."""
+HORIZON_STEPS = 20_000
+_HORIZON_EPISODES = 3
 _TRIES = 8  # a constructor that draws one of a few problems may draw the same one twice
 
 
@@ -36,15 +40,31 @@ def random_walk(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, Any
         obs = recorder.reset()[0] if result[2] or result[3] else result[0]
 
 
+def played_horizon(env: Any, task: Task) -> int | None:
+    """The longest of the first few truncated episodes of random play. None if there is none within the limit."""
+    lengths, length = [], 0
+    with own_global_generators(0):
+        for *_, (_, _, terminated, truncated) in islice(random_walk(env, task, 0), HORIZON_STEPS):
+            length += 1
+            if truncated:
+                lengths.append(length)
+            if terminated or truncated:
+                length = 0
+            if len(lengths) == _HORIZON_EPISODES:
+                break
+    return max(lengths, default=None)
+
+
 @dataclass(frozen=True)
 class Walk:
-    """What one copy did when it was alone."""
+    """What one environment did when it was alone."""
 
     digests: list[int | None]
+    """One for each step. None stands for a step that raised."""
     step_seconds: float
     draws_from_globals: bool
     forgets: bool
-    """Whether a seeded reset afterwards left it as it leaves a new copy."""
+    """Whether a seeded reset afterwards left it as it leaves a new one, and it wrote no file."""
 
     @property
     def is_slow(self) -> bool:
@@ -53,62 +73,90 @@ class Walk:
 
 
 class SecondCopy(Enum):
-    """How a second copy plays, once the first is closed."""
+    """How a second environment plays, once the first is closed."""
 
     SAME = "like the first"
     ANOTHER_PROBLEM = "otherwise, but like itself"
     UNREPEATABLE = "otherwise each time"
 
 
-class Probe:
-    """Every walk takes the same actions from the same seed. `open_copy` gives a new copy in this process."""
+def rollout(env: Any, task: Task, steps: int | None = None) -> list[int | None]:
+    """A digest for each of `steps` seeded random steps, or for as many as fit the limits."""
+    digests, deadline = [], time.perf_counter() + SECONDS
+    with own_global_generators(0):
+        for digest in islice(_step_digests(env, task, 0), steps or STEPS):
+            digests.append(digest)
+            if steps is None and time.perf_counter() > deadline:
+                break
+    return digests
 
-    def __init__(self, open_copy: Callable[[], Copy], task: Task, after_reset: dict[str, int]) -> None:
-        self._open, self._task = open_copy, task
-        with closing(open_copy()) as env, own_global_generators(0):
+
+def _step_digests(env: Any, task: Task, seed: int) -> Iterator[int | None]:
+    parts = leaves(task.observation_space)
+    try:
+        for obs, mask, _, (next_obs, *rest) in random_walk(env, task, seed):
+            seen = [part.of(each) for each in (obs, next_obs) for part in parts]
+            yield _portable_digest([*seen, rest, () if mask is None else mask])
+    except Exception:  # training will meet it too, and says more about it
+        yield None
+
+
+class Probe:
+    """Every rollout takes the same actions from the same seed. `open_env` gives a new environment in this process."""
+
+    def __init__(self, open_env: Callable[[], Copy], task: Task, after_reset: dict[str, Any]) -> None:
+        self._open, self._task = open_env, task
+        with closing(open_env()) as env, own_global_generators(0):
             self._as_built = env.as_built.digests()
             before, began, digests = digest_of(global_states()), time.perf_counter(), []
-            for digest in islice(self._digests(env, 0), STEPS):
+            for digest in islice(_step_digests(env, task, 0), STEPS):
                 digests.append(digest)
                 if (seconds := time.perf_counter() - began) > SECONDS:
                     break
             draws = digest_of(global_states()) != before
             forgets = (
-                digests[-1] is not None and env.reset(seed=0) and State(env.env).digests() == after_reset
+                digests[-1] is not None and env.reset(seed=0) and Snapshot(env.env).digests() == after_reset
             )
-        self.first = Walk(digests, seconds / len(digests), draws, bool(forgets))
-
-    def _digests(self, env: Copy, seed: int) -> Iterator[int | None]:
-        try:
-            yield from (digest_of(step) for step in random_walk(env, self._task, seed))
-        except Exception:  # training will meet it too, and says more about it
-            yield None
-
-    def _walk(self, env: Copy) -> list[int | None]:
-        with own_global_generators(0):
-            return list(islice(self._digests(env, 0), len(self.first.digests)))
+        has_written = env.guard and env.guard.has_written
+        self.first = Walk(digests, seconds / len(digests), draws, bool(forgets) and not has_written)
 
     def second_copy(self, *, built_otherwise: bool) -> SecondCopy:
-        """With `built_otherwise`, it looks for a copy whose attributes differ from the first one's."""
-        env = self._open()
+        """With `built_otherwise`, it looks for an environment whose attributes differ from the first one's."""
+        env, steps = self._open(), len(self.first.digests)
         for _ in range(_TRIES if built_otherwise else 0):
             if env.as_built.digests() == self._as_built:
                 env.close()
                 env = self._open()
         with closing(env):
-            start = Rewinder(env.env)
-            if (second := self._walk(env)) == self.first.digests:
+            twin = faithful_copy(env.env) if built_otherwise else None
+            if (second := rollout(env, self._task, steps)) == self.first.digests:
                 return SecondCopy.SAME
-            start.rewind()
-            return SecondCopy.ANOTHER_PROBLEM if self._walk(env) == second else SecondCopy.UNREPEATABLE
+            again = rollout(Copy(twin, lambda: None, env.guard) if twin else env, self._task, steps)
+            return SecondCopy.ANOTHER_PROBLEM if again == second else SecondCopy.UNREPEATABLE
 
-    def copies_interfere(self) -> bool:
-        """Whether a copy plays otherwise while a second one is at play."""
-        with closing(self._open()) as env, closing(self._open()) as other, own_global_generators(0):
-            others = self._digests(other, 1)
-            for expected, digest in zip(self.first.digests, self._digests(env, 0)):
-                if digest != expected:
-                    return True
+    def copies_interfere(self, open_other: Callable[[], Any] | None = None) -> bool:
+        """Whether an environment plays otherwise while a second one is at play, or that one cannot play at all."""
+        with (
+            closing(self._open()) as env,
+            closing((open_other or self._open)()) as other,
+            own_global_generators(0),
+        ):
+            others = _step_digests(other, self._task, 1)
+            for step, (expected, digest) in enumerate(
+                zip(self.first.digests, _step_digests(env, self._task, 0))
+            ):
                 with own_global_generators(1):
-                    next(others, None)
+                    other_fails = next(others, None) is None
+                if digest != expected or (step == 0 and other_fails and digest is not None):
+                    return True
         return False
+
+
+def _portable_digest(values: list[Any]) -> int:
+    """The same in any process. Floats lose their last bits, in which two machines' sines may differ."""
+    digest = 0
+    for array in map(np.asarray, values):
+        if array.dtype.kind == "f":
+            array = array.astype("<f8").view("<u8") >> np.uint64(16)
+        digest = zlib.crc32(array.tobytes() if not array.dtype.hasobject else b"", digest)
+    return digest

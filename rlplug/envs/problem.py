@@ -10,13 +10,10 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.task_facts import USUAL_GAMMA
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.copy import Copy, open_copy
-from rlplug.envs.data_files import DataFiles
-from rlplug.envs.horizon import STEPS as HORIZON_STEPS
-from rlplug.envs.horizon import played_horizon
 from rlplug.envs.layers import time_limit
-from rlplug.envs.look import Look, registration_fingerprint
 from rlplug.envs.modelling import NoModel, exact_model
-from rlplug.envs.supply import Supply
+from rlplug.envs.probe import HORIZON_STEPS, played_horizon
+from rlplug.envs.supply import Look, Supply
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.mdp.outcomes import ModelTooLarge, NoFiniteValue
@@ -47,25 +44,20 @@ class Problem:
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
-        self.data = DataFiles()
-        self.data.add_named_in([builder.env.options, *(wrapper.options for wrapper in builder.wrappers)])
-        with self.data.watching():
-            copy = open_copy(builder, build_options)
-            try:
-                look = self._learn_from(copy, max_states)
-            except BaseException:
-                copy.close()
-                raise
-            self.supply = Supply(builder, build_options, self.task(0), copy, look)
-            self.horizon = self._horizon() if self.finite_horizon else None
-            """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
-        for code in (builder.creator, self.env_class):
-            self.data.add_named_by_source(code)
+        copy = open_copy(builder, build_options)
+        try:
+            look = self._learn_from(copy, max_states)
+        except BaseException:
+            copy.close()
+            raise
+        self.supply = Supply(builder, build_options, self.task(0), copy, look)
+        del copy  # its data may be large
+        self.horizon = self._horizon() if self.finite_horizon else None
+        """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
 
     def _learn_from(self, env: Copy, max_states: int) -> Look:
         self.observation_space, self.action_space = env.observation_space, playable_action_space(env.env)
         self.time_limit, self.metadata, self.env_class = time_limit(env), env.metadata, type(env.unwrapped)
-        self.registration = registration_fingerprint(env.env)
         look = Look(env)
         self.mask_source = find_mask_source(env, self._masks, look.info)
         try:

@@ -1,5 +1,6 @@
 """The wrapper through which every agent meets its environment."""
 
+import copy
 from math import isfinite
 from typing import Any
 
@@ -8,7 +9,7 @@ from gymnasium import Env, spaces
 
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import RecordedEnv
-from rlplug.envs.gym_api import raise_if_old_api
+from rlplug.envs.gym_api import check_info, explain_unpacking
 from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
 from rlplug.envs.tally import Tally
@@ -110,17 +111,21 @@ class Recorder(RecordedEnv):
             action = swap
             tally.swapped_actions += 1
         self.played, tally.may_save = action, True
+        if type(action) is not int:  # `step` may change it in place
+            action = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
         except ValueError as error:
-            raise_if_old_api(error)
+            explain_unpacking(error)
             raise
         finally:  # else the watchdog would go on breaking into the code that tidies up
             tally.may_save = False
         if tally.saving:
             tally.wait_for_save()
+        if type(info) is not dict and info is not None:
+            check_info(info, "step")
         try:
             obs = self._guard(obs)
             if type(reward) is not float or not isfinite(reward):
@@ -133,7 +138,7 @@ class Recorder(RecordedEnv):
         except BadValue as fault:
             raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
         tally.step += 1
-        tally.note_action(action)
+        tally.note_action(self.played)
         self.latest_info = info
         if tally.watches_observations:
             tally.see(self._first_obs, obs, ended)

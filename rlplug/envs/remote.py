@@ -5,7 +5,7 @@ import os
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ from rlplug.contracts.seeding import dedicated_process, seed_global_generators
 from rlplug.envs.copy import Copy
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.rewards import lives_wrapper, reward_tap
-from rlplug.errors import RlplugError
-from rlplug.processes import when_parent_dies
+from rlplug.errors import RlplugError, redacted
+from rlplug.processes import STOP_SIGNALS, when_parent_dies
+from rlplug.runs.checkpoint import EnvState
 from rlplug.spaces.guards import BadValue
 
 _SECONDS_TO_CLOSE = 2.0
@@ -43,6 +44,7 @@ class RemoteCopy(Env[Any, Any]):
         self.paid: float | None = None
         if has_lives:
             self.was_real_done = True
+        self.release: Callable[[], None] = lambda: None
         self._mask: Any = None
         self._awaited: str | None = None
         context, parent = get_context("loky"), multiprocessing.current_process()
@@ -83,14 +85,14 @@ class RemoteCopy(Env[Any, Any]):
     def mark_start(self) -> None:
         self._call("mark_start")
 
-    def changes(self) -> tuple[list[Any], list[str]] | None:
-        """None while the copy is at work, or if its process has died."""
+    def save_state(self, without_nans: bool, left_out: Sequence[str]) -> EnvState | None:
+        """None while the environment is at work, or if its process has died."""
         with suppress(RlplugError):
-            return None if self._awaited else self._call("changes")
+            return None if self._awaited else self._call("save_state", without_nans, left_out)
         return None
 
-    def apply(self, changes: list[Any]) -> None:
-        self._call("apply", changes)
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._call("apply", function, *arguments)
 
     def _send(self, method: str, *arguments: Any, **options: Any) -> None:
         self._awaited = method
@@ -124,11 +126,12 @@ class RemoteCopy(Env[Any, Any]):
         if self._process.is_alive():
             os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
             self._process.join()
+        self.release()
 
 
 def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
     # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, this does not pass to a simulator's process
     multiprocessing.current_process().daemon = False  # so that the environment may have processes of its own
     when_parent_dies(parent, lambda: time.sleep(_SECONDS_TO_CLOSE))
@@ -152,15 +155,17 @@ def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
                 reply: Any = _Reply(result, tap and tap.paid, mask, bool(lives and lives.was_real_done))
                 if tap and tap.paid:
                     tap.paid = 0.0
-            except Exception as error:
+            except BaseException as error:
                 reply = _portable(error)
             pipe.send(reply)
     if env is not None:
         env.close()
 
 
-def _portable(error: Exception) -> Exception:
+def _portable(error: BaseException) -> Exception:
     """An error that any process can read, which a user's own class of error may not be."""
     if isinstance(error, RlplugError | BadValue):
         return RlplugError(str(error) if isinstance(error, RlplugError) else f"In a subprocess, {error}.")
-    return RuntimeError(f"A copy of the environment raised in its process:\n{traceback.format_exc()}")
+    return RuntimeError(
+        f"A copy of the environment raised in its process:\n{redacted(traceback.format_exc())}"
+    )

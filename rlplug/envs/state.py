@@ -1,322 +1,467 @@
-"""What an environment and its wrappers keep in their attributes, and how that has changed since a moment."""
+"""Saves what has changed in an environment since its first reset, and makes the same changes to a new one.
 
-import contextlib
-import copy
-import io
-import math
+A change is a mapping with the `path` of an attribute or a key, and its encoded `value`. With `in_place`, the object
+at that path has itself changed, so that all which refer to it see that. An encoded value is a JSON scalar, or a
+list of a tag and its arguments. The bytes of all arrays are in one buffer, since a file can name only so many.
+"""
+
 import random
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
 
 import numpy as np
-from gymnasium import Wrapper
 
 from rlplug.config.values import NotData, decode, encode
-from rlplug.envs.attributes import (
-    FEW,
+from rlplug.envs.snapshot import (
     GENERATORS,
-    attributes,
-    contents,
+    MAPPINGS,
+    METHODS,
+    SCALARS,
+    SEQUENCES,
+    TEXT,
+    Node,
+    Path,
+    Snapshot,
     digest_of,
-    generator_state,
     is_a,
-    is_mutable,
-    overwrite,
+    is_plain_object,
+    is_within,
+    layer_parts,
+    name_of,
     parts_of,
-    put,
-    set_generator_state,
 )
-from rlplug.envs.layers import Env, layers
+from rlplug.runs.checkpoint import EnvState
 
-MAX_DEPTH = 8
-"""Objects within objects are followed this deep."""
+MAX_VALUES, MAX_BYTES = 100_000, 16 * 2**20
+"""The most that is saved unasked: objects in one attribute, and bytes of arrays in one environment."""
 _OWN_STATE = "state_dict()"
-
-Path = tuple[Any, ...]
-"""A layer's name, and then attribute names, keys and indices."""
-
-
-class _Whole(NamedTuple):
-    """What a layer's own `state_dict` gave. It is never taken apart."""
-
-    state: Any
+_CONTAINERS = {kind.__name__: kind for kind in (*MAPPINGS, *SEQUENCES)}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict)}
 
 
-@dataclass(frozen=True)
-class _Mark:
-    """A value as it was: the object itself, and its digest, or its parts' marks, or the path of its first mark."""
-
-    value: Any
-    digest: int | None = None
-    parts: dict[Any, "_Mark"] | None = None
-    alias_of: Path | None = None
+def has_own_state(layer: Any) -> bool:
+    return all(hasattr(type(layer), name) for name in ("state_dict", "load_state_dict"))
 
 
-class _Change(NamedTuple):
-    """The part at `path` now holds `value`, or else the object that was marked at `alias_of`."""
-
-    path: Path
-    value: Any = None
-    in_place: bool = False
-    alias_of: Path | None = None
+class _IsText(NotData):
+    """Text may be a token, or a folder that is gone by the time of a resume."""
 
 
-class State:
-    """Marks `env` as it is now. Its data is hashed, and not copied.
-
-    A path always means the object that it led to then, so changes find their place though attributes
-    have been bound to other objects since. With `ask_layers`, a layer that has `state_dict` and
-    `load_state_dict` speaks for itself.
-    """
-
-    def __init__(self, env: Env, *, ask_layers: bool = False) -> None:
-        self._layers, self._ask_layers = _named_layers(env), ask_layers
-        self._first_paths: dict[int, Path] = {id(layer): (name,) for name, layer in self._layers.items()}
-        self._shared: set[int] = set()
-        self._roots = {
-            name: _Mark(layer, parts=self._marks((name,), self._layer_parts(layer)))
-            for name, layer in self._layers.items()
-        }
-
-    def _layer_parts(self, layer: Any) -> dict[Any, Any]:
-        # Gymnasium makes the environment's generator late, and a wrapper has none of its own.
-        generator = {} if isinstance(layer, Wrapper) else {"_np_random": vars(layer).get("_np_random")}
-        if self._ask_layers and all(hasattr(type(layer), name) for name in ("state_dict", "load_state_dict")):
-            return generator | {_OWN_STATE: _Whole(layer.state_dict())}
-        return generator | attributes(layer)
-
-    def _marks(self, path: Path, parts: dict[Any, Any]) -> dict[Any, _Mark]:
-        marks = {}
-        for key, value in parts.items():
-            if is_mutable(value) and self._first_paths.setdefault(id(value), (*path, key)) != (*path, key):
-                self._shared.add(id(value))
-                marks[key] = _Mark(value, alias_of=self._first_paths[id(value)])
-            elif len(path) <= MAX_DEPTH and (inner := parts_of(value)) is not None:
-                marks[key] = _Mark(value, parts=self._marks((*path, key), inner))
-            else:
-                marks[key] = _Mark(value, digest_of(value))
-        return marks
-
-    def _mark_at(self, path: Any) -> _Mark | None:
-        mark = self._roots.get(path[0])
-        for key in path[1:]:
-            mark = mark.parts.get(key) if mark and mark.parts else None
-        return mark
-
-    def _leaves(self) -> Iterator[tuple[Path, _Mark]]:
-        waiting: list[tuple[Path, _Mark]] = [((name,), mark) for name, mark in self._roots.items()]
-        for path, mark in waiting:  # the list grows while it is walked
-            if mark.parts is not None:
-                waiting += [((*path, key), part) for key, part in mark.parts.items()]
-            elif mark.alias_of is None:
-                yield path, mark
-
-    def digests(self) -> dict[str, int]:
-        """A number for each marked value but generators, under its name. Equal copies give equal ones."""
-        return {
-            name_of(path): mark.digest
-            for path, mark in self._leaves()
-            if mark.digest is not None and not is_a(mark.value, GENERATORS)
-        }
-
-    def portable_names(self) -> set[str]:
-        """The names of the values whose digest is the same in any process, as that of a set of words is not."""
-        plain = (int, float, str, np.number, np.ndarray)
-        return {
-            name_of(path)
-            for path, mark in self._leaves()
-            if is_a(mark.value, plain)
-            or (
-                type(mark.value) in (list, tuple)
-                and all(isinstance(item, int | float) for item in mark.value)
+def save_state(start: Snapshot, without_nans: bool = False, left_out: Sequence[str] = ()) -> EnvState:
+    """What has changed since `start`. What cannot be stored is named, but for the attributes in `left_out`."""
+    encoder, changes, unkept = _Encoder(start, without_nans), [], []
+    for path, value, in_place in _changes(start):
+        if is_within(name_of(path), left_out):
+            continue
+        try:
+            changes.append(
+                {"path": encode([*path]), "in_place": in_place, "value": encoder.of_change(path, value)}
             )
-        }
+        except (
+            Exception
+        ) as error:  # besides what is no data, a `state_dict` may need a simulator that has failed
+            needed = not isinstance(error, _IsText) and path[-1] != _OWN_STATE
+            unkept.append({"path": encode([*map(_storable_key, path)]), "needed": needed})
+    return EnvState(changes, np.frombuffer(encoder.buffer, np.uint8), unkept)
 
-    def generators(self) -> list[Any]:
-        return [mark.value for _, mark in self._leaves() if is_a(mark.value, GENERATORS)]
 
-    def iterators(self) -> list[str]:
-        """The names of what can only go forward, such as a generator function or a file that is being read."""
-        return [name_of(path) for path, mark in self._leaves() if _only_advances(mark.value)]
+def _storable_key(key: Any) -> Any:
+    return key if type(key) in (str, int) else f"<{type(key).__name__}>"
 
-    def rebound_since(self, earlier: "State") -> list[str]:
-        """The names of the attributes that hold another object than they did."""
-        return [
-            name_of((name, key))
-            for name, root in self._roots.items()
-            for key, mark in (root.parts or {}).items()
-            if (before := earlier._mark_at((name, key))) and before.value is not mark.value
-        ]
 
-    def changes(self, *, only_new: bool = False) -> tuple[list[Any], list[str]]:
-        """What has changed, as data for `apply`, and the names of what has changed but is no data.
+def _changes(start: Snapshot) -> Iterator[tuple[Path, Any, bool]]:
+    """Each change's path and value, and whether it was made in place."""
+    declared = [layer for layer in start.layers.values() if has_own_state(layer)]
+    waiting, seen = (
+        [start.nodes[id(layer)] for layer in start.layers.values()],
+        {*map(id, start.layers.values())},
+    )
+    for node in waiting:  # the list grows while it is walked
+        value, before = node.value, node.parts
+        if before is None:
+            if not node.is_code and (node.only_advances or _digest_differs(node)):
+                yield node.path, value, True
+            continue
+        now = layer_parts(value) if len(node.path) == 1 else parts_of(value)
+        if any(value is layer for layer in declared):
+            yield (*node.path, _OWN_STATE), value, False
+            before, now = (
+                {key: parts[key] for key in parts.keys() & {"_np_random"}} for parts in (before, now or {})
+            )
+        if now is not None and (
+            is_plain_object(value) or (type(value) in MAPPINGS and [*now][: len(before)] == [*before])
+        ):
+            yield from (
+                ((*node.path, key), part, False)
+                for key, part in now.items()
+                if key not in before or not _same(before[key], part)
+            )
+        elif now is None or [*now] != [*before] or not all(map(_same, before.values(), now.values())):
+            yield node.path, value, True
+        for part in before.values():
+            if id(part) in start.nodes and id(part) not in seen:
+                seen.add(id(part))
+                waiting.append(start.nodes[id(part)])
 
-        `only_new` leaves out generators, and whatever had a value other than None.
-        """
-        changes, unkept = [], []
-        for change in self._changed():
-            mark = self._mark_at(change.path)
-            if only_new and (is_a(change.value, GENERATORS) or (mark and mark.value is not None)):
-                continue
-            try:
-                how = (
-                    {"alias_of": encode([*change.alias_of])}
-                    if change.alias_of
-                    else {"value": _as_data(change.value)}
-                )
-                changes.append({"path": encode([*change.path]), "in_place": change.in_place, **how})
-            except NotData, RecursionError:
-                unkept.append(name_of(change.path))
-        return changes, unkept
 
-    def _changed(self) -> Iterator[_Change]:
-        for name, root in self._roots.items():
-            yield from self._changed_parts((name,), root, self._layer_parts(root.value))
+def _digest_differs(node: Node) -> bool:
+    return node.digest is not None and digest_of(node.value) != node.digest
 
-    def _changed_parts(self, path: Path, holder: _Mark, parts: dict[Any, Any]) -> Iterator[_Change]:
-        for key, value in parts.items():
-            here, mark = (*path, key), (holder.parts or {}).get(key)
-            is_shared = mark is not None and id(mark.value) in self._shared
-            if mark and mark.alias_of is None and (value is mark.value or is_shared):
-                yield from self._changed_within(here, mark, mark.value)
-            if mark and value is mark.value:
-                continue
-            if is_mutable(value) and id(value) in self._first_paths:
-                self._shared.add(id(value))  # from now on it matters, wherever it was first
-                yield _Change(here, alias_of=self._first_paths[id(value)])
-            elif mark and not is_shared:
-                yield from self._changed_within(here, mark, value)
-            else:
-                yield _Change(here, value)
 
-    def _changed_within(self, path: Path, mark: _Mark, value: Any) -> Iterator[_Change]:
-        """`value` is the marked object, or one that has taken its place."""
-        inner = parts_of(value) if mark.parts is not None and type(value) is type(mark.value) else None
-        # An object may gain attributes, and a container parts. One that has lost any has changed as a whole.
-        keeps_parts = not is_a(value, dict | list) or [*(inner or ())][: len(mark.parts or ())] == [
-            *(mark.parts or ())
-        ]
-        if inner is not None and keeps_parts:
-            yield from self._changed_parts(path, mark, inner)
-        elif mark.parts is not None or _differs(mark, value):
-            yield _Change(path, value, in_place=value is mark.value)
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and is_a(first, SCALARS) and bool(first == second))
 
-    def apply(self, changes: list[Any]) -> None:
-        """Make the same changes to this copy, which is where the other one was when it was marked.
 
-        What has no place here, because the code has been edited since, is passed over.
-        """
-        for change in changes:
+class _Encoder:
+    """Encodes values. What the environment held at the start, a new one holds too, so that is only referred to."""
+
+    def __init__(self, start: Snapshot, without_nans: bool) -> None:
+        self.buffer = bytearray()
+        self._start, self._without_nans = start, without_nans
+        self._texts = {value: path for path, value in start.leaves() if type(value) in (str, bytes)}
+        self._examples = {type(node.value): node.path for node in start.nodes.values()}
+        self._numbers: dict[int, tuple[int, Any]] = {}
+        """The new objects so far, by `id`. Each has a number, by which a second reference to it is stored."""
+
+    def of_change(self, path: Path, value: Any) -> Any:
+        size, numbers = len(self.buffer), dict(self._numbers)
+        self._is_declared, self._room = path[-1] == _OWN_STATE, MAX_VALUES
+        try:
+            if self._is_declared:
+                return self._encoded(value.state_dict())
+            in_place = id(value) in self._start.nodes and self._start.nodes[id(value)].path == path
+            return self._content(value) if in_place else self._encoded(value)
+        except BaseException:
+            del self.buffer[size:]
+            self._numbers = numbers
+            raise
+
+    def _encoded(self, value: Any) -> Any:
+        if is_a(value, SCALARS):
+            return self._scalar(value)
+        if id(value) in self._start.nodes and not self._is_declared:
+            return ["start", encode([*self._start.nodes[id(value)].path])]
+        if id(value) in self._numbers:
+            return ["again", self._numbers[id(value)][0]]
+        self._numbers[id(value)] = (number := len(self._numbers)), value
+        return ["new", number, self._content(value)]
+
+    def _scalar(self, value: Any) -> Any:
+        if is_a(value, TEXT) and not (self._is_declared or hasattr(type(value), "__members__")):
+            if value in self._texts:
+                return ["start", encode([*self._texts[value]])]
+            raise _IsText
+        if is_a(value, np.generic):
+            return ["item", self._array(np.asarray(value))]
+        if self._without_nans and value != value:
+            raise NotData
+        if type(value) is complex:
+            return ["complex", value.real, value.imag]
+        return value if value is None or type(value) in (bool, int, float) else ["data", encode(value)]
+
+    def _content(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray:
+            return self._array(value)
+        if kind in GENERATORS:
+            return ["generator", kind.__name__, encode(_generator_state(value))]
+        if kind is list and len(value) > 64 and {*map(type, value)} == {float}:
+            return [
+                "floats",
+                self._array(np.array(value)),
+            ]  # a history of rewards, say, which is far quicker so
+        parts = parts_of(value, 2**62 if self._is_declared else self._room)
+        if parts is None or is_a(value, METHODS):
+            raise NotData
+        self._room -= len(parts)
+        # Keys are names, such as those of what is counted, so their text is kept.
+        items = [[encode(key), self._encoded(part)] for key, part in parts.items()]
+        if kind is defaultdict and value.default_factory in _FACTORIES.values():
+            return ["defaultdict", value.default_factory.__name__, items]
+        if kind in _CONTAINERS.values() and kind is not defaultdict:
+            return [kind.__name__, value.maxlen if kind is deque else None, items]
+        if kind in self._examples and not self._is_declared and not hasattr(kind, "__del__"):
+            return ["like", encode([*self._examples[kind]]), items]
+        raise NotData
+
+    def _array(self, array: np.ndarray) -> Any:
+        if array.dtype.hasobject or (array.dtype.kind in "SUT" and not self._is_declared):
+            raise NotData
+        layout = [encode(np.lib.format.dtype_to_descr(array.dtype)), list(array.shape)]
+        base = array.base
+        if type(base) is np.ndarray and base.flags.forc and not self._is_declared:
+            with suppress(NotData):  # else the view's own numbers will do
+                offset = array.ctypes.data - base.ctypes.data
+                if (
+                    id(base) in self._start.nodes
+                    or id(base) in self._numbers
+                    or base.nbytes <= self._bytes_left
+                ):
+                    return ["view", *layout, self._encoded(base), offset, list(array.strides)]
+        if array.nbytes > self._bytes_left and not self._is_declared:
+            raise NotData
+        if self._without_nans and array.dtype.kind in "fc" and np.isnan(array).any():
+            raise NotData
+        order: Any = "F" if np.isfortran(array) else "C"
+        offset = len(self.buffer)
+        self.buffer += array.tobytes(order)
+        return ["array", *layout, offset, order]
+
+    @property
+    def _bytes_left(self) -> int:
+        return MAX_BYTES - len(self.buffer)
+
+
+def restore_state(start: Snapshot, state: EnvState, spared: Sequence[str] = ()) -> list[str]:
+    """Make the changes to a new environment, of which `start` was taken. Gives the names of those that failed.
+
+    Only the attributes of the environment and its wrappers are set. Any other object may be the user's data, so one
+    that has changed is replaced by a new one, and so is each that refers to it. If the environment has played since
+    `start`, its attributes are set back, but for those in `spared`.
+    """
+    return _Restorer(start, state, spared).restore()
+
+
+class _Restorer:
+    """Builds the objects that take the place of changed ones."""
+
+    def __init__(self, start: Snapshot, state: EnvState, spared: Sequence[str]) -> None:
+        self._start, self._buffer, self._spared = start, state.buffer, spared
+        self._failed: list[str] = []
+        self._contents: dict[int, Any] = {}
+        """For an object that has changed as a whole, by its `id`: its encoded content."""
+        self._assigned: dict[int, dict[Any, Any]] = defaultdict(dict)
+        """For an object of which parts were set: those parts, encoded."""
+        self._built: dict[Any, Any] = {}
+        self._definitions: dict[int, Any] = {}
+        for change in state.changes:
             path = decode(change["path"])
-            holder, mark = self._mark_at(path[:-1]), self._mark_at(path)
-            if holder is None or holder.parts is None:
-                continue
-            if "alias_of" in change:
-                if target := self._mark_at(decode(change["alias_of"])):
-                    put(holder.value, path[-1], target.value)
-            elif path[-1] == _OWN_STATE:
-                holder.value.load_state_dict(_from_data(change["value"]))
-            elif not (change["in_place"] and mark and overwrite(mark.value, _from_data(change["value"]))):
-                put(holder.value, path[-1], _from_data(change["value"]))
+            self._note_definitions(change["value"])
+            with suppress(LookupError):  # the code was edited since, and the change has no place any more
+                if change["in_place"]:
+                    self._contents[id(start.at(path))] = change["value"]
+                else:
+                    self._assigned[id(start.at(path[:-1]))][path[-1]] = change["value"]
+        self._stale = self._with_referrers({*self._contents, *self._assigned} & start.nodes.keys())
+
+    def _note_definitions(self, code: Any) -> None:
+        """Objects are built in another order than they were encoded in."""
+        if type(code) is list:
+            if code and type(code[0]) is str and code[0] == "new" and len(code) == 3:
+                self._definitions[code[1]] = code[2]
+            for part in code:
+                self._note_definitions(part)
+
+    def _with_referrers(self, changed: set[int]) -> set[int]:
+        referrers = defaultdict(list)
+        for key, node in self._start.nodes.items():
+            for part in (node.parts or {}).values():
+                referrers[id(part)].append(key)
+        waiting, stale = [*changed], set()
+        for key in waiting:  # the list grows while it is walked
+            if key not in stale and len(self._start.nodes[key].path) > 1:
+                stale.add(key)
+                waiting += referrers[key]
+        return stale
+
+    def restore(self) -> list[str]:
+        played = [(path, value) for path, value, in_place in _changes(self._start) if in_place]
+        self._failed += [
+            name_of(path)
+            for path, value in played
+            if id(value) not in self._contents
+            and self._is_still_used(path)
+            and not is_within(name_of(path), self._spared)
+        ]
+        for layer in self._start.layers.values():
+            node = self._start.nodes[id(layer)]
+            parts = self._new_parts(node)
+            for key in ({"_np_random"} & parts.keys()) if has_own_state(layer) else parts:
+                object.__setattr__(layer, key, parts[key])
+            try:
+                if _OWN_STATE in parts:
+                    layer.load_state_dict(parts[_OWN_STATE])  # type: ignore[attr-defined]
+            except Exception:
+                self._failed.append(name_of((*node.path, _OWN_STATE)))
+        for node in self._start.nodes.values():
+            if any(id(part) in self._stale for part in _closed_over(node.value)):
+                self._failed.append(name_of(node.path))
+        return sorted(set(self._failed))
+
+    def _is_still_used(self, path: Path) -> bool:
+        """Whether no saved change puts something else in the way to `path`."""
+        holders = (id(self._start.at(path[:length])) for length in range(1, len(path)))
+        return not any(
+            holder in self._contents or key in self._assigned.get(holder, ())
+            for holder, key in zip(holders, path[1:])
+        )
+
+    def _new_parts(self, node: Node) -> dict[Any, Any]:
+        """The parts of `node`, with their changes. A part whose change fails stays as it is."""
+        parts = dict(node.parts or {})
+        if is_plain_object(node.value) or type(node.value) in MAPPINGS:
+            for key, now in (parts_of(node.value) or {}).items():
+                if self._is_handle(parts.get(key)) or is_within(name_of((*node.path, key)), self._spared):
+                    parts[key] = now
+        assigned = self._assigned.get(id(node.value), {})
+        for key in parts | assigned:
+            try:
+                parts[key] = self._decoded(assigned[key]) if key in assigned else self._current(parts[key])
+            except Exception:
+                self._failed.append(name_of((*node.path, key)))
+        return parts
+
+    def _is_handle(self, value: Any) -> bool:
+        return id(value) in self._start.nodes and self._start.nodes[id(value)].is_handle
+
+    def _current(self, old: Any) -> Any:
+        """What takes the place of `old`, which the environment held at the start."""
+        key = id(old)
+        if key not in self._stale:
+            return old
+        if key in self._built:
+            return self._built[key]
+        if key in self._contents:
+            return self._from_content(key, self._contents[key])
+        node = self._start.nodes[key]
+        if hasattr(type(old), "__del__") or (
+            is_plain_object(old) and any(map(self._is_handle, node.parts.values()))
+        ):  # type: ignore[union-attr]
+            raise NotData  # it owns something, which cannot have two owners
+        return self._filled(key, old, partial(self._new_parts, node))
+
+    def _decoded(self, code: Any) -> Any:
+        match code:
+            case ["start", path]:
+                return self._current(self._start.at(decode(path)))
+            case ["again", number] | ["new", number, _]:
+                key = ("new", number)
+                return (
+                    self._built[key]
+                    if key in self._built
+                    else self._from_content(key, self._definitions[number])
+                )
+            case ["item", array]:
+                return self._from_content(None, array)[()]
+            case ["complex", real, imaginary]:
+                return complex(real, imaginary)
+            case ["data", data]:
+                return decode(data)
+            case list():
+                return self._from_content(None, code)
+        return code
+
+    def _from_content(self, key: Any, content: Any) -> Any:
+        match content:
+            case ["array", descr, shape, offset, order]:
+                dtype = _dtype(descr)
+                built: Any = np.ndarray(shape, dtype, self._buffer, offset, order=order).copy(order)
+            case ["view", descr, shape, base, offset, strides]:
+                built = np.ndarray(shape, _dtype(descr), self._decoded(base), offset, strides)
+            case ["floats", array]:
+                built = self._decoded(array).tolist()
+            case ["generator", kind, state]:
+                built = _generator(kind, decode(state))
+            case ["data", data]:
+                built = decode(data)
+            case [tag, argument, items]:
+                if tag == "like":
+                    example = self._start.at(decode(argument))
+                elif tag == "defaultdict":
+                    example = defaultdict(_FACTORIES[argument])
+                else:
+                    example = deque(maxlen=argument) if tag == "deque" else _CONTAINERS[tag]()
+                return self._filled(
+                    key, example, lambda: {decode(name): self._decoded(part) for name, part in items}
+                )
+        self._built[key] = built
+        return built
+
+    def _filled(self, key: Any, example: Any, get_parts: Any) -> Any:
+        """A new object like `example`. It is known under `key` before it has its parts, which may refer back to it."""
+        kind: Any = type(example)
+        if is_a(example, tuple | frozenset):
+            values = get_parts().values()
+            built = kind._make(values) if hasattr(kind, "_fields") else kind(values)
+        elif kind is np.ndarray:
+            offset = example.ctypes.data - example.base.ctypes.data
+            built = np.ndarray(example.shape, example.dtype, get_parts()["base"], offset, example.strides)
+        elif is_a(example, METHODS):
+            owner = get_parts()["__self__"]
+            built = (
+                MethodType(example.__func__, owner)
+                if kind is MethodType
+                else getattr(owner, example.__name__)
+            )
+        else:
+            built = self._built[key] = _empty_like(example)
+            try:
+                _fill(built, get_parts())
+            except Exception:
+                del self._built[key]
+                raise
+        return self._built.setdefault(key, built) if key is not None else built
 
 
-class Rewinder(State):
-    """Keeps a copy of all plain data too, so that it can set `env` back. Attributes in `spared` stay as they are."""
-
-    def __init__(self, env: Env, spared: Collection[str] = ()) -> None:
-        super().__init__(env)
-        self._spared, self._kept = spared, {}
-        for path, mark in self._leaves():
-            with contextlib.suppress(NotData, RecursionError):
-                self._kept[path] = _as_data(mark.value)
-
-    def rewind(self) -> None:
-        for name, root in self._roots.items():
-            self._set_back((name,), root)
-
-    def _set_back(self, path: Path, mark: _Mark) -> None:
-        """An object of a simulator's, such as a body, may be gone by now. So only data is ever put back."""
-        if path in self._kept and digest_of(mark.value) != mark.digest:
-            overwrite(mark.value, _from_data(self._kept[path]))
-        if mark.parts is None:
-            return
-        now = contents(mark.value)
-        if is_a(mark.value, dict | list) and _is_data(mark) and digest_of(mark.value) is not None:
-            mark.value.clear()
-            now = {}
-        for key, part in mark.parts.items():
-            if len(path) == 1 and key in self._spared:
-                continue
-            if key not in now or now[key] is not part.value:
-                if not _is_data(part) or digest_of(now.get(key)) is None:
-                    continue
-                put(mark.value, key, part.value)
-            self._set_back((*path, key), part)
+def _empty_like(example: Any) -> Any:
+    kind = type(example)
+    if kind is deque:
+        return deque(maxlen=example.maxlen)
+    if kind is defaultdict:
+        return defaultdict(example.default_factory)
+    return kind() if kind in (*_CONTAINERS.values(), SimpleNamespace) else object.__new__(kind)
 
 
-def _is_data(mark: _Mark) -> bool:
-    if mark.parts is not None:
-        return all(map(_is_data, mark.parts.values()))
-    return (digest_of(mark.value) if mark.alias_of else mark.digest) is not None
+def _fill(holder: Any, parts: dict[Any, Any]) -> None:
+    if is_a(holder, list | deque):
+        holder.extend(parts.values())
+    elif is_a(holder, set):
+        holder.update(parts.values())
+    elif is_a(holder, dict):
+        for key, part in parts.items():
+            holder[key] = part
+    else:
+        for name, part in parts.items():
+            object.__setattr__(holder, name, part)
 
 
-def name_of(path: Any) -> str:
-    return ".".join(map(str, path))
+def _closed_over(value: Any) -> list[Any]:
+    """What a function goes on reading, whatever attributes are set."""
+    if is_a(value, partial):
+        return [getattr(value.func, "__self__", None), *value.args, *value.keywords.values()]
+    with suppress(ValueError):  # an empty cell
+        return [cell.cell_contents for cell in value.__closure__ or ()] if is_a(value, FunctionType) else []
+    return []
 
 
-def is_within(name: str, names: Collection[str]) -> bool:
-    """Whether `name` is one of `names`, or that of a part of one."""
-    return any(f"{name}.".startswith(f"{other}.") for other in names)
+def _dtype(descr: Any) -> np.dtype:
+    dtype = np.lib.format.descr_to_dtype(decode(descr))
+    if dtype.hasobject:  # its bytes would be taken for addresses
+        raise NotData
+    return dtype
 
 
-def has_nan(data: Any) -> bool:
-    """Whether one of the `changes` holds a NaN."""
-    if isinstance(data, dict | list):
-        return any(map(has_nan, data.values() if isinstance(data, dict) else data))
-    if isinstance(data, np.ndarray):
-        return data.dtype.kind == "f" and bool(np.isnan(data).any())
-    return isinstance(data, float) and math.isnan(data)
+def _generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        sequence = getattr(generator.bit_generator.seed_seq, "state", None)  # from which `spawn` goes on
+        return {**generator.bit_generator.state, "sequence": sequence}
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
 
 
-def _named_layers(env: Env) -> dict[str, Env]:
-    named: dict[str, Env] = {}
-    for layer in reversed([*layers(env)]):
-        name = type(layer).__name__
-        while name in named:
-            name += "'"
-        named[name] = layer
-    return named
-
-
-def _differs(mark: _Mark, value: Any) -> bool:
-    digest = digest_of(value)
-    if digest is None and mark.digest is None:  # there is no telling what they hold
-        return _only_advances(value) or (value is not mark.value and callable(value))
-    return digest != mark.digest
-
-
-def _only_advances(value: Any) -> bool:
-    is_log = is_a(value, io.IOBase) and (value.closed or value.writable())
-    return is_a(value, Iterator) and not is_log
-
-
-def _as_data(value: Any) -> list[Any]:
-    """The kind of `value`, and its data."""
-    if type(value) in GENERATORS:
-        return [type(value).__name__, encode(generator_state(value), keep_arrays=True)]
-    if type(value) is list and len(value) > FEW and {*map(type, value)} == {float}:
-        return ["floats", np.array(value)]  # a history of rewards, say, which is far quicker to store so
-    return ["value", encode(value.state if is_a(value, _Whole) else value, keep_arrays=True)]
-
-
-def _from_data(data: list[Any]) -> Any:
-    kind, value = data[0], decode(copy.deepcopy(data[1]))
-    if kind in ("value", "floats"):
-        return value if kind == "value" else value.tolist()
-    generator: Any = random.Random(0) if kind == "Random" else np.random.RandomState(0)
-    if kind == "Generator":
-        engines: Any = {engine.__name__: engine for engine in np.random.BitGenerator.__subclasses__()}
-        generator = np.random.Generator(engines[value["bit_generator"]](0))
-    set_generator_state(generator, value)
-    return generator
+def _generator(kind: str, state: Any) -> Any:
+    if kind == "Random":
+        (generator := random.Random(0)).setstate(state)
+        return generator
+    engines: Any = {engine.__name__: engine for engine in np.random.BitGenerator.__subclasses__()}
+    engine = engines[state["bit_generator"]](
+        np.random.SeedSequence(**(state.get("sequence") or {"entropy": 0}))
+    )
+    if kind == "RandomState":
+        (legacy := np.random.RandomState(engine)).set_state(state)
+        return legacy
+    engine.state = state
+    return np.random.Generator(engine)

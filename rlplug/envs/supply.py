@@ -1,27 +1,44 @@
-"""Hands out copies of an environment that nothing has touched, and that keep out of each other's way."""
+"""Builds a problem's environments, so that each is untouched and keeps out of the others' way."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from typing import Any
 
-from rlplug.config.values import decode
-from rlplug.contracts.seeding import own_global_generators
+from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import EnvBuilder
-from rlplug.envs.copy import Copy, open_copy
-from rlplug.envs.look import Look, differing
+from rlplug.envs.copy import Copy, open_copy, with_env_index
 from rlplug.envs.probe import Probe, SecondCopy, Walk
 from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.rewards import lives_wrapper
-from rlplug.envs.state import is_within, name_of
+from rlplug.envs.snapshot import Snapshot, differing, digest_of, name_of
 from rlplug.errors import RlplugError, cause
+
+_USE_ENV_INDEX = (
+    "If each needs a port or a file of its own, give the constructor the parameter env_index and derive it from that. "
+    "Random numbers will not do, since every constructor gets the same ones."
+)
+
+
+class Look:
+    """What a reset with seed 0 shows of an environment. It holds digests, and none of the environment's data."""
+
+    def __init__(self, env: Copy) -> None:
+        with own_global_generators(0):
+            self.obs, self.info = env.reset(seed=0)
+            snapshot = Snapshot(env.env)
+            self.draws = digest_of([snapshot.generators(), global_states()])
+            """Differs between two looks if one reset drew more random numbers than the other."""
+        self.as_built, self.after_reset = env.as_built.digests(), snapshot.digests()
+        self.obs_digest = digest_of(self.obs)
+        self.iterators = [name_of(node.path) for node in snapshot.nodes.values() if node.only_advances]
 
 
 class Supply:
-    """Takes over `looked_at`, the copy of which `look` was taken, and from then on holds no copy open.
+    """Takes over `looked_at`, of which `look` was taken, and from then on holds no environment open.
 
-    So an environment of which only one can exist at a time will do.
+    So one of which only one can exist at a time will do.
     """
 
     def __init__(
@@ -30,70 +47,76 @@ class Supply:
         self._builder, self._options, self._task = builder, options, task
         self._as_built, self._after_reset = look.as_built, look.after_reset
         self._has_lives = lives_wrapper(looked_at) is not None
-        steady, portable = (
-            look.as_built.items() & look.after_reset.items(),
-            looked_at.as_built.portable_names(),
-        )
-        self.settings = {name: digest for name, digest in steady if name in portable}
-        """Digests of the attributes that every copy is built with, and that a reset leaves alone."""
-        self.renewed: list[str] = []
-        """The attributes that each reset makes anew, so that nothing in them is carried over."""
         self.volatile: list[str] = []
-        """What differs between two new copies after the same reset, such as a temporary folder or a process id."""
-        self._first_draws: list[Any] = []
+        """What differs between two new environments after the same reset, such as a process id."""
         self.carries_state = False
-        """Whether a second reset with the same seed left the copy otherwise than the first."""
-        self._may_leak = self._built_otherwise = False
+        """Whether a second reset with the same seed left the environment otherwise than the first."""
+        self._guards = [looked_at.guard]
+        self.built_otherwise: set[str] = set()
+        """The attributes in which two new environments were seen to differ."""
+        self._primed = self._may_leak = False
         # With a model, an environment keeps nothing between episodes and holds nothing open.
         self._reuses_copies = task.has_model and not options and builder.given is None
-        self._spare: list[Copy] = []
-        if self.iterators and not builder.scenarios:
-            looked_at.pending_reset = look.obs, look.info  # it cannot be taken back, so it begins an episode
-        if self._reuses_copies or looked_at.pending_reset:
-            self._spare.append(looked_at)
+        self._spare = [looked_at] if self._reuses_copies else []
+        if not self._reuses_copies:
+            with closing(looked_at):
+                again = Look(looked_at)
+            self._compare(look, again, type(looked_at.unwrapped).__name__)
+
+    def _compare(self, first: Look, again: Look, inner_name: str) -> None:
+        carried = differing(first.after_reset, again.after_reset)
+        self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
+        if self.serves_itself:
+            # A wrapper may well count episodes. That changes nothing for the agent unless the observation shows it.
+            moved = [*first.iterators, *(name for name in carried if name.startswith(f"{inner_name}."))]
+            if moved or first.obs_digest != again.obs_digest:
+                raise RlplugError(
+                    f"{self._builder.name} is one instance that cannot be copied, and "
+                    f"{', '.join(moved[:3]) or 'its observation'} moves on with each reset, so no score would start "
+                    "where training did. Pass its name, its class or a function that builds it."
+                )
             return
-        with closing(looked_at):
-            again = Look(looked_at)
-        self.renewed = look.renewed_by(again)
-        self.carries_state = not look.is_like(again)
-        if self.carries_state:  # which a new copy should not have
+        if self.carries_state:  # which a new environment should not have
             with closing(self._new_copy()) as env:
-                self._may_leak = not look.is_like(other := Look(env))
-            self._built_otherwise = other.as_built != look.as_built
-            self.volatile = differing(look.after_reset, other.after_reset)
-        if look.draws != again.draws:
-            self._first_draws = self._drawn_at_first_reset(differing(look.after_reset, again.after_reset))
-
-    def _drawn_at_first_reset(self, carried: list[str]) -> list[Any]:
-        """An environment may draw its problem when it is first reset. Every copy then gets this one's."""
-        with closing(self._new_copy()) as env, own_global_generators(0):
-            env.env.reset(seed=0)  # beneath the copy, so that a generator with a fixed seed keeps it
-            changes, unkept = env.as_built.changes(only_new=True)
-        names = {name_of(decode(change["path"])) for change in changes}
-        # If the next reset changes any of it, it is the start of a walk, such as an order to take days in.
-        return [] if unkept or any(is_within(name, names) for name in [*carried, *self.volatile]) else changes
-
-    @property
-    def iterators(self) -> list[str]:
-        """Of an environment that came built: the names of what can be neither copied nor set back."""
-        return self._builder.given.iterators if self._builder.given else []
-
-    def _new_copy(self, *, itself: bool = False, own_globals: bool = False) -> Copy:
-        return open_copy(
-            self._builder, self._options, self._first_draws, itself=itself, own_globals=own_globals
+                other = Look(env)
+            self.volatile = differing(first.after_reset, other.after_reset)
+            self._may_leak = bool(self.volatile) or other.obs_digest != first.obs_digest
+            self.built_otherwise.update(differing(other.as_built, first.as_built))
+        # An environment may draw its problem at its first reset. If the next changes any of that, it is a walk.
+        drawn = {
+            name
+            for name, value in first.after_reset.items()
+            if value is not None and first.as_built.get(name) is None
+        }
+        self._primed = (
+            first.draws != again.draws and bool(drawn) and drawn.isdisjoint([*carried, *self.volatile])
         )
 
-    def open(self, *, itself: bool = False, own_globals: bool = False) -> Copy:
-        """A copy in this process, to be closed. `itself` asks for the very object, if the user gave one."""
-        env = self._spare.pop() if self._spare else self._new_copy(itself=itself, own_globals=own_globals)
+    @property
+    def serves_itself(self) -> bool:
+        """Whether all that there is, is one instance that cannot be copied."""
+        return self._builder.given is not None and not self._builder.given.can_be_copied
+
+    @property
+    def writes_files(self) -> bool:
+        return any(guard and guard.has_written for guard in self._guards)
+
+    def _new_copy(self, **how: Any) -> Copy:
+        env = open_copy(self._builder, self._options, primed=self._primed, **how)
+        self._guards[1:] = [env.guard] if not self.writes_files else self._guards[1:]
+        return env
+
+    def open(self, **how: Any) -> Copy:
+        """An environment in this process, to be closed. `how` is as for `open_copy`."""
+        env = self._spare.pop() if self._spare else self._new_copy(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
-            self._built_otherwise = True
-            self.settings = {name: digest for name, digest in self.settings.items() if name not in names}
+            self.built_otherwise.update(names)
             if vars(self).get("second_copy") in (None, SecondCopy.ANOTHER_PROBLEM):
                 env.close()
                 self._refuse_another_problem(names)
-                env = self._new_copy(own_globals=own_globals)
+                env = self._new_copy(**how)
         if self._reuses_copies:
+            env.stop_guarding()
             env.release = partial(self._take_back, env)
         return env
 
@@ -102,7 +125,7 @@ class Supply:
             self._spare.append(env)
 
     def _refuse_another_problem(self, names: list[str]) -> None:
-        """Copies may well differ in a port or a time, so it is how they play that decides."""
+        """Environments may well differ in a port or a time, so it is how they play that decides."""
         if self.second_copy is SecondCopy.ANOTHER_PROBLEM:
             raise RlplugError(
                 f"The copies of {self._builder.name} differ, so no score would hold: they are built with other "
@@ -111,7 +134,7 @@ class Supply:
             )
 
     def needs_a_process(self, *, beside_others: bool) -> bool:
-        """Whether a further copy in this process would find, or disturb, state that copies share."""
+        """Whether a further environment in this process would find, or disturb, state that they share."""
         if self._task.has_model or not (beside_others or self._may_leak):
             return False
         if self.second_copy is not SecondCopy.SAME:  # it may be merely noisy, and then this process will do
@@ -119,26 +142,31 @@ class Supply:
         return beside_others and self.copies_interfere
 
     def open_apart(self, *, beside_others: bool = False) -> Copy | RemoteCopy:
-        """A copy that shares no state with any other."""
+        """An environment that shares no state with any other."""
         return self.open_remote() if self.needs_a_process(beside_others=beside_others) else self.open()
 
-    def open_remote(self, *, own_globals: bool = False) -> RemoteCopy:
-        return RemoteCopy(partial(self._shipped, own_globals), self._task, self._has_lives)
+    def open_remote(self, **how: Any) -> RemoteCopy:
+        with ExitStack() as stack:
+            options = stack.enter_context(with_env_index(self._builder, self._options))
+            env = RemoteCopy(
+                partial(self._shipped, options, primed=self._primed, **how), self._task, self._has_lives
+            )
+            env.release = stack.pop_all().close
+        return env
 
     @cached_property
-    def _shipped(self) -> Callable[[bool], Copy]:
+    def _shipped(self) -> Callable[..., Copy]:
         from rlplug.envs.shipping import Registrations, dumps
 
         registrations = Registrations([], for_factories=callable(self._builder.env.target))
-        builder, options = partial(registrations.unpack, dumps(self._builder)), self._options
-        first_draws = self._first_draws
-        return lambda own_globals: open_copy(builder(), options, first_draws, own_globals=own_globals)
+        builder = partial(registrations.unpack, dumps(self._builder))
+        return lambda options, **how: open_copy(builder(), options, **how)
 
     @property
     def can_be_shipped(self) -> bool:
-        """Whether another process could build a copy."""
+        """Whether another process could build an environment."""
         try:
-            return (self._builder.given is None or self._builder.given.can_be_copied) and bool(self._shipped)
+            return not self.serves_itself and self._shipped is not None
         except RlplugError:
             return False
 
@@ -152,30 +180,50 @@ class Supply:
 
     @cached_property
     def second_copy(self) -> SecondCopy:
-        return self._probe.second_copy(built_otherwise=self._built_otherwise)
+        return self._probe.second_copy(built_otherwise=bool(self.built_otherwise))
 
     @cached_property
     def copies_interfere(self) -> bool:
         return self._probe.copies_interfere()
 
     def require_copyable(self, purpose: str) -> None:
-        if self._builder.given and not self._builder.given.can_be_copied:
+        if self.serves_itself:
             raise RlplugError(
                 f"{purpose} needs a second copy of the environment, and {self._builder.name} is one instance "
                 "that cannot be copied. Pass its name, its class or a function that builds it."
             )
 
     def require_beside(self, other: "Supply", purpose: str) -> None:
-        """Refuse, before any training, what needs a copy of `other` beside ours where only one can exist."""
+        """Refuse, before any training, what needs one of `other` beside ours where only one can exist."""
         if other._builder.given is self._builder.given:
             self.require_copyable(purpose)
         other.open().close()
         with closing(self.open()):
             try:
-                other.open().close()
+                other._new_copy().close()
             except Exception as error:
                 raise RlplugError(
                     f"{purpose} needs a second copy of {other._builder.name} beside the first, and building it "
-                    f"failed: {cause(error)}"
+                    f"failed: {cause(error)}. {_USE_ENV_INDEX}"
                 ) from error
-        other.needs_a_process(beside_others=True)  # it plays a little, which is safe only before training
+        other.require_isolation(purpose)  # it plays a little, which is safe only before training
+
+    def require_isolation(self, purpose: str) -> None:
+        """Refuse environments that disturb each other even from processes of their own."""
+        if self._share_resources:
+            raise RlplugError(
+                f"{purpose} needs several copies of {self._builder.name} at once, and they disturb each other, even "
+                f"from processes of their own. {_USE_ENV_INDEX}"
+            )
+
+    @cached_property
+    def _share_resources(self) -> bool:
+        if self._task.has_model:
+            return False
+        if self.second_copy is not SecondCopy.SAME:  # then no rollout can tell
+            return self._builder.draws_when_built and not self._builder.takes_env_index
+        try:
+            in_one_process = self.copies_interfere
+        except Exception:  # a simulator of which a process can have only one
+            in_one_process = True
+        return in_one_process and self.can_be_shipped and self._probe.copies_interfere(self.open_remote)

@@ -1,16 +1,19 @@
 """The problems of a run: where it trains, where its choices are made, and where it is scored."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.envs.fingerprint import Changes, changes_since, fingerprint_of
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
+from rlplug.runs.record import Fingerprint
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.matching import check_spaces
 
@@ -35,15 +38,50 @@ class Problems:
     def __iter__(self) -> Iterator[Problem]:
         return iter(dict.fromkeys([self.training, self.choosing, self.scoring]))
 
-    def data_digests(self) -> dict[str, str | None]:
-        return {path: digest for problem in self for path, digest in problem.data.digests().items()}
+    @property
+    def by_role(self) -> dict[str, Problem]:
+        """The distinct problems, each under its key in the config."""
+        held_out = {"eval_env": self.choosing, "test_env": self.scoring}
+        return {"env": self.training} | {
+            key: found for key, found in held_out.items() if found is not self.training
+        }
 
-    @contextmanager
-    def watching_data(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for problem in self:
-                stack.enter_context(problem.data.watching())
-            yield
+    def code(self) -> dict[str, Any]:
+        """The classes and functions that make the environments, each under its role."""
+        return {
+            role: target
+            for key, problem in self.by_role.items()
+            for role, target in code_of(problem, key).items()
+        }
+
+    @cached_property
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        """This plays a little, so ask for it while no environment is open."""
+        return {role: fingerprint_of(problem) for role, problem in self.by_role.items()}
+
+    def changes_since(self, stored: dict[str, Fingerprint], moving: Collection[str] = ()) -> Changes:
+        """How the environments differ from those of a stored run. `moving` names what its training changed."""
+        found = [
+            changes_since(stored[role], self.fingerprints[role], problem, moving)
+            for role, problem in self.by_role.items()
+            if role in stored
+        ]
+        return Changes(
+            [*dict.fromkeys(name for changes in found for name in changes.changed)],
+            all(changes.repeats for changes in found),
+            any(changes.is_another_problem for changes in found),
+        )
+
+
+def code_of(problem: Problem, key: str) -> dict[str, Any]:
+    builder = problem.builder
+    factory = (
+        {f"{key} factory": builder.creator}
+        if builder.creator and not isinstance(builder.creator, type)
+        else {}
+    )
+    wrappers = {f"wrapper {number}": cls for number, cls in enumerate(builder.wrapper_classes, 1)}
+    return {key: problem.env_class} | factory | wrappers
 
 
 def _held_out(training: Problem, variant: Component, key: str, config: ProblemConfig) -> Problem:

@@ -5,17 +5,15 @@ import hashlib
 import inspect
 import platform
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from rlplug.processes import INSTALLED
 from rlplug.registry.catalog import catalog
 
-INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-"""The folders of installed packages, whose content their versions stand for."""
 _LIBRARIES = ("gymnasium", "numpy", "numba", "scipy", "torch", "stable-baselines3", "sb3-contrib")
 
 

@@ -109,7 +109,11 @@ class RunPlan:
 
     def check_copies(self) -> None:
         """Refuse an environment whose copies differ, or of which too few can exist for this run."""
-        training, choosing, scoring = (problem.supply for problem in vars(self.problems).values())
+        training, choosing, scoring = (
+            self.problems.training.supply,
+            self.problems.choosing.supply,
+            self.problems.scoring.supply,
+        )
         if self.setup.eval_every:
             training.require_beside(choosing, "Evaluation during training")
         if scoring is not training:
@@ -119,22 +123,11 @@ class RunPlan:
     def provenance(self) -> Provenance:
         training, plan = self.problems.training, self.agent
         code: dict[str, Any] = {"agent": plan.agent.source}
-        code |= {f"wrapper {n}": cls for n, cls in enumerate(training.builder.wrapper_classes, 1)}
         code |= {"exploration": plan.strategy.source} if plan.strategy else {}
         code |= {name: lookup(*key) for name, key in plan.looked_up.items()}
-        registrations = {"registration": training.registration}
-        held_out = {"eval_env": self.problems.choosing, "test_env": self.problems.scoring}
-        for role, problem in ({"env": training} | held_out).items():
-            if role == "env" or problem is not training:
-                code[role] = problem.env_class
-                if problem.builder.creator and not isinstance(problem.builder.creator, type):
-                    code[f"{role} factory"] = problem.builder.creator
-            if problem is not training:
-                registrations[f"{role} registration"] = problem.registration
+        code |= self.problems.code()
         sources = {role: source_fingerprint(target) for role, target in code.items()}
-        return Provenance(
-            model=training.fingerprint, sources=sources | registrations, versions=versions(code.values())
-        )
+        return Provenance(model=training.fingerprint, sources=sources, versions=versions(code.values()))
 
     def new_record(self, imports: Iterable[str]) -> Record:
         return Record(
@@ -161,4 +154,4 @@ def _variant(given: Component | None, built: Component) -> Component | None:
 
 
 def _component(resolved: Resolved, options: Options) -> Component:
-    return Component(resolved.stored_name or resolved.source, options.model_dump())
+    return Component(resolved.stored_name or resolved.source, options.as_given())

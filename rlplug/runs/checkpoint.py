@@ -8,6 +8,7 @@ import numpy as np
 
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.runs.migrations import migrate_checkpoint
 from rlplug.runs.tensors import FORMAT, RESUME
 from rlplug.spaces.memory import MemorySettings
 from rlplug.spaces.storage import space_from_state, space_state
@@ -15,16 +16,25 @@ from rlplug.spaces.storage import space_from_state, space_state
 _TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound", "n_states")
 
 
+class EnvState(NamedTuple):
+    """What has changed in an environment since its first reset, as `rlplug.envs.state` encodes it."""
+
+    changes: list[dict[str, Any]]
+    buffer: np.ndarray
+    unkept: list[dict[str, Any]]
+    """What has changed but could not be stored."""
+
+
+NO_STATE = EnvState([], np.zeros(0, np.uint8), [])
+
+
 class SavedCopy(NamedTuple):
     """How to bring a new copy of the environment to where one was."""
 
     first_seed: int
-    changes: list[Any]
-    """What has changed since the first reset, which had that seed."""
-    unkept: list[str]
-    """The names of what has changed but could not be stored."""
+    state: EnvState
     actions: list[Any]
-    """If it was within an episode: the actions since that episode's reset, which came after the `changes`."""
+    """If it was within an episode: the actions since that episode's reset, which came after the `state`."""
     obs: int | None = None
     """The digest of the observation that those actions led to."""
 
@@ -107,16 +117,21 @@ class Checkpoint:
         session, resume = vars(self.session).copy(), self.session.resume
         if resume:
             session[RESUME] = vars(resume) | {
-                "copies": [saved and saved._asdict() for saved in resume.copies]
+                "copies": [
+                    saved and saved._asdict() | {"state": saved.state._asdict()} for saved in resume.copies
+                ]
             }
         return vars(self) | {"session": session}
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any], format: int) -> "Checkpoint":
-        tree = _from_format_1(tree) if format == 1 else tree
+        tree = migrate_checkpoint(tree, format)
         session, resume = tree["session"], tree["session"].get(RESUME)
         if resume:
-            copies = [saved and SavedCopy(**saved) for saved in resume["copies"]]
+            copies = [
+                saved and SavedCopy(**saved | {"state": EnvState(**saved["state"])})
+                for saved in resume["copies"]
+            ]
             session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
         # A policy that is written again keeps its agent's state, and so that state's format.
         return cls(**{"format": format} | tree | {"session": SessionState(**session)})
@@ -142,17 +157,3 @@ def without_resume(state: Any) -> Any:
     if isinstance(state, dict):
         return {key: without_resume(item) for key, item in state.items() if key != RESUME}
     return [*map(without_resume, state)] if isinstance(state, list) else copy.deepcopy(state)
-
-
-def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
-    """It held no state of the environment and its wrappers, and called a run finished before it was scored."""
-    status = tree["summary"]["status"]
-    session = tree["session"] | {"reached_target": status == "reached target", "reward_range": [0.0, 0.0]}
-    session["curve"] = session["curve"] | {"unfinished": np.zeros(0), "logged": []}
-    if resume := session.get(RESUME):
-        session[RESUME] = resume | {
-            "copies": [],
-            "globals": resume["globals"] | {"entropy": (session["step"], 0)},
-        }
-    summary = tree["summary"] | {"status": "trained" if status in ("finished", "reached target") else status}
-    return tree | {"wrapper_statistics": [], "session": session, "summary": summary}

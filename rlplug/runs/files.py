@@ -65,4 +65,4 @@ def fresh_folder(*names: str) -> Path:
         except OSError as error:
             raise RlplugError(f"Cannot make the folder {path}: {error.strerror}.") from None
         break
-    return path
+    return path.absolute()

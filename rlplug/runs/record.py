@@ -1,16 +1,14 @@
 """What `run.json` holds. No other file knows its keys, but for those of the config and the summary."""
 
-import re
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from rlplug.runs.migrations import migrate_record
 from rlplug.runs.tensors import FORMAT
 
 DONE = ("finished", "reached target")
 """The statuses of a run that is trained and scored."""
-_LATER_SETTINGS = {"memory": False, "finite_horizon": False, "diagnose": True, "init": None}
-"""What a stored config that lacks one of these settings means."""
 
 
 class _Stored(BaseModel):
@@ -32,6 +30,17 @@ class Resume(_Stored):
     new_problem: bool = False
 
 
+class Fingerprint(_Stored):
+    """Digests by which a run knows its environment again."""
+
+    rollout: list[int | None]
+    """One for each of some seeded random steps."""
+    data: dict[str, int]
+    """One for each attribute that holds arrays or containers."""
+    numbers: dict[str, int]
+    """One for each attribute that is a single number."""
+
+
 class Provenance(_Stored):
     """What a run's result depends on, besides its config."""
 
@@ -49,10 +58,10 @@ class Record(Provenance):
     python_objects: list[str]
     imports: list[str]
     resumes: list[Resume] = []
-    data: dict[str, str | None] = {}
-    """The digest of each file that the environments read."""
-    settings: dict[str, int] = {}
-    """Digests of the attributes of an environment that came from Python, whose options no config holds."""
+    fingerprints: dict[str, Fingerprint] = {}
+    """Of `env`, and of `eval_env` and `test_env` where the run has them."""
+    secrets: dict[str, Any] = Field({}, exclude=True, repr=False)
+    """The values of the secrets that a config of format 1 or 2 held."""
     format: int = FORMAT
 
     @property
@@ -61,27 +70,4 @@ class Record(Provenance):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
-        data = _from_format_1(data) if data["format"] == 1 else data
-        return cls.model_validate(data | {"config": _LATER_SETTINGS | data["config"]})
-
-
-def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    """It left objects and text untagged, had no held-out problems, and scored every seed on the same episodes."""
-
-    def tagged(value: Any, has_objects: bool) -> Any:
-        if isinstance(value, list):
-            return [tagged(item, has_objects) for item in value]
-        if isinstance(value, dict):
-            return {key: item if key == "name" else tagged(item, has_objects) for key, item in value.items()}
-        if isinstance(value, str) and has_objects and re.fullmatch("<.+>", value):
-            return {"$object": value}
-        ambiguous = isinstance(value, str) and re.fullmatch(r"\W*(\d[\d\W]*|false|no|off)\W*", value, re.I)
-        return {"$text": value} if ambiguous else value
-
-    config = {"eval_env": None, "test_env": None} | data["config"]
-    for key in {"env", "wrappers", *data["python_objects"]}:
-        config[key] = tagged(config[key], key in data["python_objects"])
-    summary = data["summary"]
-    if summary.get("status") in DONE and "mean_return" not in summary:
-        summary = summary | {"status": "trained"}
-    return data | {"config": config, "summary": summary}
+        return cls.model_validate(migrate_record(data))

@@ -65,7 +65,8 @@ class _Packer:
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            array = np.require(value, requirements="C")  # safetensors garbles strided arrays
+            # safetensors garbles strided arrays, and stores every number little-endian.
+            array = np.require(value, value.dtype.newbyteorder("<"), requirements="C")
             if bulk and array.nbytes > _INLINE_BYTES:
                 return {_PIECES: self._cut(array), "dtype": array.dtype.name, "shape": array.shape}
             name = f"{name} {len(self.arrays)}" if name in self.arrays else name

@@ -62,8 +62,8 @@ class Diagnosis:
     def _random_play(self, agent: Agent, evaluation: Evaluation, endless: bool) -> RandomPlay | None:
         """None where it would take long, leave a trace, or move on what cannot be set back."""
         problem, steps, witness = self._plan.problems.scoring, self._session.step, self.witness
-        given, supply = problem.builder.given, problem.supply
-        if problem.data.has_written or supply.iterators or (given and not given.can_be_copied):
+        supply = problem.supply
+        if supply.writes_files or supply.serves_itself:
             return None
         length = STRETCH if endless else min(float(np.mean(evaluation.lengths)), problem.time_limit or 1_000)
         if witness.seconds_to_open + LEAST_EPISODES * length * witness.seconds_a_step > self._seconds:

@@ -51,7 +51,7 @@ class Job:
         if plan.setup.init and not start:
             warm_start(plan, self._agent)
         period = plan.setup.checkpoint_seconds
-        self._saver = Saver(folder, record, plan.problems, period) if folder and record else None
+        self._saver = Saver(folder, record, period) if folder and record else None
         self._session = Session(plan, self._agent, self._saver, start, given)
         self._summary: dict[str, Any] = {}
 
@@ -62,20 +62,20 @@ class Job:
         session.observers.tell("start", decode(self._plan.config), saver.folder.path if saver else None)
         try:
             # A run that has stalled is broken into wherever it is, as in an environment's `close`.
-            with self._plan.problems.watching_data(), suppress(Abandoned), session.watchdog:
+            with suppress(Abandoned), session.watchdog:
                 self._train_and_score()
             if session.watchdog.stalled:
                 raise RlplugError(
                     f"It took no step for {self._given.stall_seconds:g} seconds (stall_seconds)."
                 )
-        except (Exception, SystemExit) as error:
-            self._lead_to_run(error)
-            self._tell_end("diverged" if session.status == "diverged" else "failed")
-            raise
         except KeyboardInterrupt as error:
             if session.status != "training":
                 self._lead_to_run(error)
             self._tell_end("interrupted")
+            raise
+        except BaseException as error:  # such as asyncio's CancelledError
+            self._lead_to_run(error)
+            self._tell_end("diverged" if session.status == "diverged" else "failed")
             raise
         run = self._as_run()
         known = len(session.observers.failures)
@@ -159,9 +159,7 @@ class Job:
             session.selector.best,
             summary,
         )
-        origin = Origin(
-            unsaved.config, plan.problems.training.fingerprint, plan.problems.data_digests(), unsaved.write
-        )
+        origin = Origin(unsaved.config, plan.problems.training.fingerprint, unsaved.record, unsaved.write)
         path = saver.folder.path if saver else None
         return Run(self._agent, decode(plan.config), summary, session.curve.rows(), path, origin)
 
@@ -214,7 +212,7 @@ class _Unsaved:
         if record is None:
             plan = RunPlan.of(Problems.of(self.setup.env, self.setup), self.setup, stored_format=FORMAT)
             record = plan.new_record(catalog().plugins.sources).model_copy(
-                update={"data": plan.problems.data_digests()}
+                update={"fingerprints": plan.problems.fingerprints}
             )
         if self.best:
             folder.write_policy(BEST, self.best)

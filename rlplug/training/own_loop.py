@@ -52,7 +52,7 @@ def save_as_run(
         inexact=None,
     )
     checkpoint = replace(Checkpoint.of(agent, state, summary), wrapper_statistics=statistics)
-    write_agent(folder, checkpoint, record.model_copy(update={"data": plan.problems.data_digests()}))
+    write_agent(folder, checkpoint, record.model_copy(update={"fingerprints": plan.problems.fingerprints}))
 
 
 def write_agent(folder: RunFolder, checkpoint: Checkpoint, record: Record) -> None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from rlplug.config.stored import same_data
 from rlplug.config.values import decode
-from rlplug.envs.state import is_within, name_of
+from rlplug.envs.fingerprint import Changes
+from rlplug.envs.snapshot import name_of
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.registry.catalog import lookup
@@ -28,7 +29,7 @@ def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: Circumst
     earlier = folder.read_record()
     is_same = same_data(earlier.config, record.config)
     last = last_checkpoint(folder) if is_same else None
-    if not is_same or is_done(earlier, last) or _other_problem(plan, earlier, last):
+    if not is_same or is_done(earlier, last) or _changes(plan, earlier, last).is_another_problem:
         folder.require_free()
     return go_on(plan, folder, earlier, last, given)
 
@@ -46,9 +47,9 @@ def go_on(
     plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, given: Circumstances
 ) -> Run:
     problem, now = plan.problems.training, plan.provenance
-    other_problem = _other_problem(plan, record, last)
-    changed = [*other_problem, *_changed_code(plan, record)]
-    start, inexact, unkept = None, None, []
+    changes = _changes(plan, record, last)
+    other_problem, changed = changes.is_another_problem, [*changes.changed, *_changed_code(plan, record)]
+    start, inexact = None, None
     if last:
         with naming_damage(folder.path):
             check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
@@ -58,7 +59,6 @@ def go_on(
                     f"The last checkpoint in {folder.path} holds only a policy. Start a new run from it, with init."
                 )
             inexact = last.session.inexact
-            unkept = sorted({name for saved in resume.copies if saved for name in saved.unkept})
             same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
             strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
         if is_done(record, last):
@@ -73,10 +73,9 @@ def go_on(
         )
     entry = Resume(
         step=last.session.step if last else 0,
-        exact=False if inexact or changed or unkept else True if now.model else None,
+        exact=False if inexact or changed else True if now.model else None,
         inexact=inexact if last and last.session.step < plan.steps else None,
         changed=changed,
-        unkept=unkept,
         new_problem=bool(other_problem and last),
     )
     record = record.model_copy(
@@ -85,29 +84,19 @@ def go_on(
     return Job(plan, given, folder, record, start).run()
 
 
-def _other_problem(plan: RunPlan, record: Record, last: Checkpoint | None) -> list[str]:
-    """What makes the problem another than the one that was trained on."""
-    now = plan.provenance
+def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
+    """How the environments differ from those that the run was trained and chosen on."""
     changed = [f"the {key}" for key in _PROBLEM_KEYS if not same_data(record.config[key], plan.config[key])]
-    comparable = record.format > 1  # format 1 knew other layers of ours
-    if comparable and not changed and record.sources["registration"] != now.sources["registration"]:
-        changed.append("the registration")
-    if now.model != record.model:
+    if plan.provenance.model != record.model:
         changed.append("the environment's model")
-    data = plan.problems.data_digests()
-    changed += [path for path, digest in record.data.items() if data.get(path, digest) != digest]
-    if last and last.session.resume and record.versions == now.versions:
-        # An object that is given again has moved on in whatever training changes.
-        copies = [saved for saved in last.session.resume.copies if saved]
-        moving = [name_of(decode(change["path"])) for saved in copies for change in saved.changes]
-        moving += [name for saved in copies for name in saved.unkept]
-        settings = plan.problems.training.supply.settings
-        changed += [
-            name
-            for name, digest in record.settings.items()
-            if settings.get(name, digest) != digest and not is_within(name, moving)
-        ]
-    return changed
+    if changed:
+        return Changes(changed, repeats=True, is_another_problem=True)
+    # An instance that is given again has moved on in whatever training changes.
+    resume = last.session.resume if last and plan.problems.training.builder.given else None
+    states = [saved.state for saved in resume.copies if saved] if resume else []
+    moving = [name_of(decode(entry["path"])) for state in states for entry in (*state.changes, *state.unkept)]
+    stored = {role: found for role, found in record.fingerprints.items() if role != "test_env"}
+    return plan.problems.changes_since(stored, moving)
 
 
 def _changed_code(plan: RunPlan, record: Record) -> list[str]:
@@ -115,6 +104,6 @@ def _changed_code(plan: RunPlan, record: Record) -> list[str]:
     code = [role for role, mark in now.sources.items() if record.sources.get(role) != mark]
     upgraded = [name for name, number in now.versions.items() if record.versions.get(name, number) != number]
     return [
-        *(f"the code of the {role}" for role in code if not role.endswith("registration")),
+        *(f"the code of the {role}" for role in code),
         *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in upgraded),
     ]

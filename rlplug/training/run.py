@@ -13,10 +13,14 @@ from rlplug.contracts.agent import Agent
 from rlplug.diagnosis.finding import Finding, findings_in
 from rlplug.envs import normalization
 from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.fingerprint import changes_since, fingerprint_of
 from rlplug.envs.layers import Env
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
+from rlplug.plans.problems import code_of
+from rlplug.plans.provenance import source_fingerprint
 from rlplug.runs.folder import RunFolder
+from rlplug.runs.record import Record
 from rlplug.scoring.evaluation import Evaluation
 from rlplug.scoring.scorer import Asked, Scorer
 from rlplug.spaces.matching import check_spaces
@@ -33,7 +37,8 @@ class Origin:
     setup: Callable[[], RunConfig]
     """Raises if a loaded run needs something that was not given."""
     model: str | None
-    data: dict[str, str | None]
+    record: Record | None
+    """What its folder holds, if it has one."""
     write: Callable[[RunFolder], None]
 
 
@@ -85,9 +90,12 @@ class Run:
                 "is drawn at random when it is built. To score the agent on it all the same, call "
                 "rlplug.evaluate(run.agent, env)."
             )
-        for path, digest in problem.data.digests().items():
-            if self.origin.data.get(path, digest) != digest:
-                warnings.warn(f"{path} has changed since this run was trained.", stacklevel=3)
+        record, role = self.origin.record, "test_env" if scored and setup.test_env else "env"
+        if record and not build_options and (changed := _changes(record, problem, role)):
+            warnings.warn(
+                f"{problem.name} has changed since this run was trained: {', '.join(changed[:5])}.",
+                stacklevel=3,
+            )
         return problem
 
     def evaluate(
@@ -138,11 +146,24 @@ class Run:
         """The run's config, with the variant as its `env`."""
         for setting in overrides:
             if read_setting(setting)[0][0] not in _SCORING_KEYS:
-                raise RlplugError(f"Cannot apply {setting!r}: scoring takes only {', '.join(_SCORING_KEYS)}.")
+                raise RlplugError(
+                    f"Cannot apply {setting.partition('=')[0]!r}: scoring takes only {', '.join(_SCORING_KEYS)}."
+                )
         own = self.origin.setup()
         data = dict(own) | {"env": own.scored_env, "test_env": test_env}
         setup = RunConfig.parse(merged_settings(data, {}, overrides), "config")
         return setup.model_copy(update={"env": setup.scored_env, "test_env": None})
+
+
+def _changes(record: Record, problem: Problem, role: str) -> list[str]:
+    """How `problem` differs from the environment that had this role in the run."""
+    if role not in record.fingerprints:
+        return []
+    changed = changes_since(record.fingerprints[role], fingerprint_of(problem), problem, ()).changed
+    marks = [
+        (record.sources.get(name), source_fingerprint(code)) for name, code in code_of(problem, role).items()
+    ]
+    return changed + (["its code"] if any(old and new and old != new for old, new in marks) else [])
 
 
 class Interrupted(KeyboardInterrupt):

@@ -3,10 +3,9 @@
 import time
 from typing import Any
 
-from rlplug.plans.problems import Problems
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RunFolder
-from rlplug.runs.record import Record
+from rlplug.runs.record import Fingerprint, Record
 from rlplug.training.curve import Curve
 
 _SHARE = 0.01  # of the time, at most, for periodic checkpoints
@@ -21,8 +20,8 @@ def write_metrics(folder: RunFolder, checkpoint: Checkpoint) -> None:
 class Saver:
     """Keeps a folder in step with a run."""
 
-    def __init__(self, folder: RunFolder, record: Record, problems: Problems, period: float) -> None:
-        self.folder, self.record, self._problems, self._period = folder, record, problems, period
+    def __init__(self, folder: RunFolder, record: Record, period: float) -> None:
+        self.folder, self.record, self._period = folder, record, period
         self.due_at = time.monotonic() + period
         self.has_failed = False
         """Whether the latest checkpoint could not be written."""
@@ -33,15 +32,7 @@ class Saver:
         return self.due_at + min(max(self._period / 10, _LEAST_WAIT), _LONGEST_WAIT)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        problems = self._problems
-        from_python = "env" in self.record.python_objects
-        self.record = self.record.model_copy(
-            update={
-                "summary": summary,
-                "data": problems.data_digests(),
-                "settings": problems.training.supply.settings if from_python else {},
-            }
-        )
+        self.record = self.record.model_copy(update={"summary": summary})
         self.folder.write_record(self.record)
 
     def write_last(self, checkpoint: Checkpoint, began: float | None = None) -> None:
@@ -56,10 +47,14 @@ class Saver:
             wait = max(wait, (now - began) / _SHARE)
         self.due_at = now + wait
 
-    def note_inexact(self, reason: str) -> None:
+    def note_fingerprints(self, fingerprints: dict[str, Fingerprint]) -> None:
+        self.record = self.record.model_copy(update={"fingerprints": fingerprints})
+        self.folder.write_record(self.record)
+
+    def note_inexact(self, **reasons: Any) -> None:
         """The latest resume turned out not to be exact."""
         *earlier, latest = self.record.resumes
-        latest = latest.model_copy(update={"exact": False, "inexact": reason})
+        latest = latest.model_copy(update={"exact": False, **reasons})
         self.record = self.record.model_copy(update={"resumes": [*earlier, latest]})
 
     def write_best(self, checkpoint: Checkpoint) -> None:

@@ -89,7 +89,7 @@ class Session(Tally):
             except Abandoned as abandoned:
                 self.status = "failed" if self.watchdog.stalled else "interrupted"
                 self._save_last(within_step=True, is_sound=abandoned.agent_is_whole)
-            except (Exception, SystemExit, KeyboardInterrupt) as error:
+            except BaseException as error:
                 by_hand = isinstance(error, KeyboardInterrupt)
                 if by_hand and self.watchdog.stop_asked_at is not None:  # a second Ctrl-C stops at once
                     raise
@@ -109,6 +109,9 @@ class Session(Tally):
                 self.observers.tell_rows(self.step)
 
     def _learn(self) -> None:
+        if self._saver:
+            with self.evaluating():  # a step may hang here too
+                self._saver.note_fingerprints(self._plan.problems.fingerprints)
         if self._resume:
             set_global_states(self._resume.globals)
         if self._has_work_left:
@@ -154,7 +157,9 @@ class Session(Tally):
             copies.open(n, subprocesses)
         if n > known and self._resume and self.state:
             if not copies.restore(self._resume, known, replay=not self.state.inexact) and self._saver:
-                self._saver.note_inexact("the environment did not repeat the episode that it was in")
+                self._saver.note_inexact(inexact="the environment did not repeat the episode that it was in")
+            if copies.unkept and self._saver:
+                self._saver.note_inexact(unkept=sorted(copies.unkept))
             set_global_states(self._resume.globals)
         return copies
 
@@ -256,8 +261,7 @@ class Session(Tally):
         """The agent stays as it is meanwhile, so it may be saved, and the evaluation cut short."""
         self.may_save = True
         try:
-            with self._plan.problems.training.data.keeping_logs():
-                yield
+            yield
         finally:
             self.may_save = False
             self.wait_for_save()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlplug.contracts.agent import Agent
+from rlplug.contracts.seeding import owns_global_generators
 from rlplug.envs.tally import Tally
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
@@ -57,10 +58,14 @@ def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems)
         notes.append(
             f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."
         )
-    if iterators := problems.scoring.supply.iterators:
+    if problems.scoring.supply.serves_itself and summary["learns"]:
         notes.append(
-            f"{', '.join(iterators)} cannot be copied or set back, so the score goes on from where training "
-            "stopped. Pass the environment's class, or a function that builds it, to score from its start."
+            f"{problems.scoring.name} is one instance that cannot be copied, so it was scored as training left it."
+        )
+    if not owns_global_generators():
+        notes.append(
+            "Other threads are running, so the global generators of Python, NumPy and torch were not seeded. "
+            "What draws from them does not repeat."
         )
     for resume in resumes:
         at = f"step {resume.step:,}"

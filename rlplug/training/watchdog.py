@@ -11,6 +11,8 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any, Protocol, Self
 
+from rlplug.processes import STOP_SIGNALS
+
 GRACE_SECONDS = 2.0
 """How long a stop waits for the episode to end, and then again for the step to."""
 _TICK_SECONDS = 0.1
@@ -42,7 +44,7 @@ class Watched(Protocol):
 
 
 class Watchdog:
-    """Turns Ctrl-C and SIGTERM into a request to stop. Handlers that the caller has installed are left alone.
+    """Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop. Handlers that the caller has installed are left alone.
 
     A run that takes no step for `stall_seconds` is stopped too. With `may_exit`, the process is this run's
     alone, and is ended if nothing else helps.
@@ -75,7 +77,7 @@ class Watchdog:
         self._undo.close()
 
     def _take_signals(self, stack: ExitStack) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             if signal.getsignal(number) in _DEFAULT_HANDLERS:
                 self._signals[number] = signal.signal(number, self._handle)
                 stack.callback(signal.signal, number, self._signals[number])
@@ -98,7 +100,7 @@ class Watchdog:
         if self._nudging:
             self._nudging = False
         elif not self._has_had_signal:
-            self._has_had_signal, self._terminated = True, number == signal.SIGTERM
+            self._has_had_signal, self._terminated = True, number != signal.SIGINT
             self.stop_asked_at = self.stop_asked_at or now
             if self._run.status == "training":
                 return
@@ -118,7 +120,7 @@ class Watchdog:
         while not self._done:
             with suppress(TimeoutError):
                 if heard := set(self._ear.recv(64)) & self._signals.keys():
-                    self._terminated |= self.stop_asked_at is None and signal.SIGTERM in heard
+                    self._terminated |= self.stop_asked_at is None and heard != {signal.SIGINT}
                     self.stop_asked_at = self.stop_asked_at or time.monotonic()
             now = time.monotonic()
             if (latest := self._run.heartbeat()) != beat:

@@ -3,112 +3,160 @@
 import multiprocessing
 import os
 import shutil
+import sqlite3
 import tempfile
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
-from stable_baselines3.common.monitor import Monitor
 
 import rlplug
-from helpers import episode_rows, python, write
-from rlplug.envs.state import Rewinder, State
+from helpers import episode_rows, python, same_agents, write
+from rlplug.envs.snapshot import Snapshot
+from rlplug.envs.state import save_state
 from stateful import Curriculum, Days, OneStep, zero
 
 
-@dataclass
-class Level:
-    plays: int = 0
+def resumed(env, steps=300, **settings):
+    """A run that was stopped and resumed, and one that was not."""
+    settings |= {"env": env, "agent": "tabular-q", "steps": steps, "eval_episodes": 2}
+    rlplug.train(**settings, stop_at=steps // 2, out="run")
+    return rlplug.resume("run", env=env), rlplug.train(**settings)
 
 
-class Tangled(gymnasium.Env):
-    """Its attributes are aliases of each other's parts."""
-
-    def __init__(self):
-        levels = [Level(), Level(), Level()]
-        self.level, self.levels, self.same_level = levels[0], levels, levels[0]
-        self.stats = {"a": {"n": 0}, "b": {"n": 0}}
-        self.counter, self.held, self.grid = self.stats["a"], Days(), np.zeros(3)
-
-    def move(self, kind, number):
-        if kind == 0:
-            self.level = self.levels[number]
-        elif kind == 1:
-            self.counter = self.stats["ab"[number % 2]]
-        elif kind == 2:
-            self.stats[f"new {number}"] = [number]
-        elif kind == 3:
-            self.held.reset()
-        self.level.plays += 1
-        self.counter["n"] += 1
-        self.grid[number] += 1
-
-    def seen(self):
-        return repr(
-            [
-                self.level,
-                self.levels,
-                self.same_level,
-                self.stats,
-                self.counter,
-                self.held.next_day,
-                self.grid,
-            ]
-        )
-
-
-MOVES = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), max_size=6)
-
-
-@given(MOVES, MOVES)
-def test_a_restored_copy_goes_on_like_the_original_and_a_rewound_one_like_a_new_one(before, after):
-    original, restored, new = Tangled(), Tangled(), Tangled()
-    start = Rewinder(original)
-    for move in before:
-        original.move(*move)
-    changes, unkept = start.changes()
-    State(restored).apply(changes)
-
-    def after_more(env):
-        for move in after:
-            env.move(*move)
-        return env.seen()
-
-    assert (after_more(restored), unkept) == (after_more(original), [])
-    start.rewind()
-    assert after_more(original) == after_more(new)
-
-
-def test_objects_that_answer_no_question_and_bodies_that_are_gone_are_left_alone():
+def test_an_object_that_answers_no_question_is_left_alone_and_a_replaced_function_is_named():
     class Proxy:
         def __getattribute__(self, name):
             raise ConnectionError
 
-    class Body:
-        def __init__(self):
-            self.pointer = threading.Lock()
-
     env = Days()
-    env.proxy, env.body, env.legs = Proxy(), Body(), [Body()]
-    start = Rewinder(env)
-    env.reset()
-    env.body = env.legs[0] = new = Body()
-    start.rewind()
-    assert (env.next_day, env.body, env.legs) == (0, new, [new])
-
-
-def test_a_function_that_has_been_replaced_is_named():
-    env = Days()
-    env.bonus = lambda: 0
-    start = State(env)
+    env.proxy, env.bonus = Proxy(), lambda: 0
+    start = Snapshot(env)
     env.bonus = lambda: 1
-    assert start.changes() == ([], ["Days.bonus"])
+    state = save_state(start)
+    assert (state.changes, [entry["path"] for entry in state.unkept]) == ([], [["Days", "bonus"]])
+
+
+def test_state_that_is_too_large_is_named_and_the_rest_is_kept():
+    class Logging(Curriculum):
+        def __init__(self):
+            super().__init__()
+            self.log, self.frames = [], []
+
+        def step(self, action):
+            self.log += [self.observe()] * 1000
+            self.frames += [np.zeros(2**15)]
+            return super().step(action)
+
+    run, unbroken = resumed(Logging)
+    assert "could not keep Logging.frames, Logging.log." in run.summary["notes"][0]
+    assert same_agents(run, unbroken)
+
+
+class Solver:
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def solve(self):
+        return 1.0
+
+
+@pytest.mark.parametrize("built_at", [1, 120])
+def test_a_flag_is_never_restored_without_what_it_stands_for(built_at, clock):
+    class Lazy(OneStep):
+        ready, calls = False, 0
+
+        def pay(self, action):
+            time_passes(0.05)  # so that a warm-up does not get to the later step
+            self.calls += 1
+            if self.calls >= built_at and not self.ready:
+                self.solver, self.ready = Solver(), True
+            return self.solver.solve() if self.ready else 0
+
+    time_passes = clock.spend
+    run, unbroken = resumed(Lazy)
+    assert run.summary["status"] == "finished"
+    assert "could not keep Lazy.solver" in run.summary["notes"][0]
+    assert ("any other attribute of Lazy" in run.summary["notes"][0]) == (built_at > 1)
+    assert same_agents(run, unbroken) == (built_at == 1)
+
+
+def test_a_connection_is_set_up_again_before_its_flag_comes_back():
+    class Logged(Curriculum):
+        def __init__(self):
+            super().__init__()
+            self.database, self.has_table = sqlite3.connect(":memory:"), False
+
+        def step(self, action):
+            if not self.has_table:
+                self.has_table = bool(self.database.execute("create table steps (action)"))
+            self.database.execute("insert into steps values (?)", [action])
+            return super().step(action)
+
+        def close(self):
+            self.database.close()
+
+    assert same_agents(*resumed(Logged))
+
+
+def test_text_is_not_stored_and_a_resume_reads_it_anew():
+    used = []
+
+    class Signed(Curriculum):
+        token, signed_in = None, False
+
+        def step(self, action):
+            if not self.signed_in:
+                self.token, self.signed_in = os.environ["TOKEN"], True
+            used.append(self.token)
+            return super().step(action)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOKEN", "the-first-token")
+        rlplug.train(env=Signed, agent="tabular-q", steps=200, stop_at=100, out="run")
+        assert not any(b"the-first" in path.read_bytes() for path in Path("run").rglob("*.*"))
+        patch.setenv("TOKEN", "another")
+        used.clear()
+        rlplug.resume("run", env=Signed)
+    assert {*used} == {"another"}
+
+
+def test_text_that_each_reset_sets_is_no_loss():
+    class Phased(Curriculum):
+        def reset(self, **arguments):
+            self.phase = "start"
+            return super().reset(**arguments)
+
+        def step(self, action):
+            self.phase = f"{self.left} to go"
+            return super().step(action)
+
+    run, unbroken = resumed(Phased)
+    assert (run.summary["notes"], same_agents(run, unbroken)) == ([], True)
+
+
+def test_state_dict_covers_text_and_a_state_that_cannot_be_loaded_is_named():
+    class Declaring(Curriculum):
+        history = ""
+
+        def step(self, action):
+            self.history += "ab"[action > 0]
+            obs, reward, *rest = super().step(action)
+            return obs, reward + self.history.count("a"), *rest
+
+        def state_dict(self):
+            return {"history": self.history, "episodes": np.array(self.episodes, ">i4")}
+
+        def load_state_dict(self, state):
+            self.history, self.episodes = state["history"], int(state["episodes"])
+
+    run, unbroken = resumed(Declaring)
+    assert (run.summary["notes"], same_agents(run, unbroken)) == ([], True)
+    Declaring.load_state_dict = lambda self, state: state["missing"]
+    assert "Declaring.state_dict()" in rlplug.resume("run", env=Declaring, steps=400).summary["notes"][-1]
 
 
 class Guess(OneStep):
@@ -145,23 +193,21 @@ def test_a_problem_that_is_drawn_at_the_first_reset_is_one_problem(own_seed):
     assert own_seed is None or runs[0].agent.act(0) == np.random.default_rng(42).integers(4)
 
 
-def test_an_instance_that_is_given_again_is_scored_from_its_beginning_unless_it_was_edited():
+def test_an_instance_that_is_given_again_goes_on_as_the_same_problem():
     env = Days()
     rlplug.train(env=env, agent="tabular-q", steps=200, stop_at=100, out="run")
-    assert (
-        rlplug.resume("run", env=env).summary["mean_return"]
-        == rlplug.evaluate(zero, env, 20).mean_return
-        == 9.5
-    )
-    env.next_day = 50
-    assert rlplug.evaluate(zero, env, 1).mean_return == 50
+    run = rlplug.resume("run", env=env)
+    assert (run.summary["notes"], run.metrics[-1]["mean_return"]) == ([], 199)
 
 
 def test_an_instance_that_connects_at_its_first_reset_connects_once():
     connections = []
 
-    class Connecting(Days):
+    class Connecting(OneStep):
         simulator = None
+
+        def pay(self, action):
+            return 9.5
 
         def reset(self, **arguments):
             if self.simulator is None:
@@ -214,14 +260,6 @@ def test_an_environment_that_cannot_give_its_state_does_not_cost_the_agent():
         with pytest.raises(ConnectionError):
             rlplug.train(env=env, agent="tabular-q", steps=600, out=env.__name__)
         assert rlplug.load(env.__name__).steps > 200
-
-
-def test_scoring_leaves_the_log_of_training_whole():
-    rlplug.train(env=lambda: Monitor(Days(), "log"), agent="tabular-q", steps=100, eval_episodes=3)
-    lines = [
-        len(Path(name).read_text().splitlines()) for name in ("log.monitor.csv", "log.monitor.csv.evaluation")
-    ]
-    assert lines == [102, 5]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it takes a fork")

@@ -48,7 +48,7 @@ class Locked(Days):
         self.lock = threading.Lock()
 
 
-@pytest.mark.parametrize("make", [lambda: Days, Days, Locked], ids=["class", "instance", "locked"])
+@pytest.mark.parametrize("make", [lambda: Days, Days], ids=["class", "instance"])
 def test_training_and_scoring_begin_on_day_0(make):
     env = make()
     run = rlplug.train(env=env, agent="tabular-q", steps=100)
@@ -59,14 +59,14 @@ def test_training_and_scoring_begin_on_day_0(make):
     assert [rlplug.evaluate(rule, env, 20).mean_return for rule in (zero, one)] == [FIRST_20_DAYS] * 2
 
 
-@pytest.mark.parametrize("make", [lambda: Days, Days, Locked], ids=["class", "instance", "locked"])
+@pytest.mark.parametrize("make", [lambda: Days, Days], ids=["class", "instance"])
 def test_agents_that_change_nothing_tie(make):
     found = rlplug.compare(envs=[make()], agents=["tabular-q", "random"], steps=1234, workers=0)
     assert [row["return"] for row in found.rows] == [49.5, 49.5]
     assert (found.pairs[0]["chance"], found.pairs[0]["clear"]) == (0.5, False)
 
 
-def test_an_instance_that_can_only_go_forward_loses_no_episode_and_says_so():
+def test_an_instance_that_moves_on_and_cannot_be_copied_is_refused():
     class Streamed(OneStep):
         def __init__(self):
             self.days = (day for day in range(10**6))
@@ -78,12 +78,18 @@ def test_an_instance_that_can_only_go_forward_loses_no_episode_and_says_so():
         def pay(self, action):
             return self.day
 
-    run = rlplug.train(env=Streamed(), agent="tabular-q", steps=100)
-    assert run.metrics[0]["mean_return"] == 0
-    assert "Streamed.days cannot be copied" in run.summary["notes"][0]
-    with pytest.raises(RlplugError, match="different episodes"):
-        rlplug.compare(envs=[Streamed()], agents="random", workers=0)
+    for env, name in ((Streamed(), "Streamed.days"), (Locked(), "Locked.day")):
+        with pytest.raises(RlplugError, match=f"cannot be copied, and {name}.*Pass its name, its class"):
+            rlplug.train(env=env, agent="tabular-q", steps=100)
     assert rlplug.train(env=Streamed, agent="tabular-q", steps=100).summary["mean_return"] == FIRST_20_DAYS
+
+
+def test_an_instance_that_cannot_be_copied_serves_itself_if_a_reset_leaves_it_as_new():
+    env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1"))
+    env.unwrapped.lock = threading.Lock()
+    given, named = (rlplug.train(env=each, agent="tabular-q", steps=300) for each in (env, "CartPole-v1"))
+    assert given.evaluate().returns == named.evaluate().returns
+    assert "scored as training left it" in given.summary["notes"][0]
 
 
 def test_an_option_that_the_environment_uses_up_is_whole_for_each_copy():
