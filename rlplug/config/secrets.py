@@ -116,6 +116,17 @@ def with_variables(options: Any, path: OptionPath) -> Any:
     return map_values(named, options, path)
 
 
+def with_secrets(data: Any, values: dict[str, Any]) -> Any:
+    """Stored data, with a `Secret` for each variable that `values` has."""
+
+    def filled(item: Any, _: OptionPath) -> Any:
+        if is_reference(item) and item["$env"] in values:
+            return Secret(values[item["$env"]], item["$env"], item.get("$like"))
+        return item
+
+    return map_values(filled, data) if values else data
+
+
 def _hidden(value: Any, path: OptionPath) -> Any:
     if is_reference(value):
         return _from_reference(value)

@@ -63,8 +63,6 @@ class TaskFacts:
     """True if a model shows that only a time limit can end an episode."""
     time_limit: int | None = field(default=None, repr=False, kw_only=True)
     """The steps after which an episode is cut off, if the environment declares that."""
-    gamma_is_given: bool = field(default=True, repr=False, kw_only=True)
-    """False if the user has left the discount out, so that an agent may have a default of its own."""
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)

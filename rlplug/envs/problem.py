@@ -39,7 +39,6 @@ class Problem:
     ) -> None:
         self.builder = builder = EnvBuilder(env, config.wrappers)
         self.name, self._masks = builder.name, config.masks
-        self._gamma_is_given = config.gamma is not None
         self.gamma = USUAL_GAMMA if config.gamma is None else config.gamma
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
@@ -99,7 +98,6 @@ class Problem:
             self.observation_space,
             self.action_space,
             gamma=self.gamma,
-            gamma_is_given=self._gamma_is_given,
             time_limit=self.time_limit,
             steps=steps or 0,
             seed=seed,

@@ -157,11 +157,6 @@ def _on_one_env(
     env = Component(env.target, options)
     problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
     problem = problems.training
-    if problem.supply.iterators:
-        raise RlplugError(
-            f"{problem.name} keeps {problem.supply.iterators[0]}, which can be neither copied nor set back, so "
-            "agents would meet different episodes. Pass its class, or a function that builds it."
-        )
     problem.supply.open().close()  # copies that differ are refused now
     agents, setups = _variants("agent", [*_named_agents(config, problem)]), []
     if (count := runs_each * len(agents)) > MAX_RUNS:

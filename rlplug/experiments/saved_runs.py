@@ -141,15 +141,11 @@ def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Run
 def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
     problems, methods, kept = Variants(), Variants(), []
     seen: dict[Any, list[Any]] = defaultdict(list)
-    versions = defaultdict(set)  # of each data file
-    for path, digest in (item for _, record in runs for item in record.data.items()):
-        versions[path].add(digest)
     for result, record in runs:
         with naming_damage(result.path or Path()):
             config, sources = record.config, record.sources
             options = _options(config["env"]) | {key: config[key] for key in _PROBLEM_KEYS}
-            data = {path: digest for path, digest in record.data.items() if len(versions[path]) > 1}
-            hidden = [record.model, sources["env"], sources.get("registration"), data]
+            hidden = [record.model, sources["env"]]
             problem = problems.add((result.env,), options, hidden)
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
             options |= {key: config[key] for key in ("steps", "target_return", "eval_env", "memory")}

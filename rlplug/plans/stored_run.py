@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.run import COMPONENTS, Component, RunConfig, as_list, merged_settings
+from rlplug.config.secrets import with_secrets
 from rlplug.config.stored import KINDS, is_left_out, left_out_options
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError, suggest
@@ -39,7 +40,8 @@ class StoredConfig:
     def __init__(self, path: Path, record: Record, given: dict[str, Any]) -> None:
         for key in given.keys() - KINDS.keys():
             raise RlplugError(f"Unknown argument {key!r}. {suggest(key, KINDS)}")
-        self._path, self._record, self._config = path, record, record.config
+        self._path, self._record = path, record
+        self._config = with_secrets(record.config, record.secrets)
         self._given = {key: value for key, value in given.items() if value is not None}
 
     def setup(self, *, training: bool = False) -> RunConfig:

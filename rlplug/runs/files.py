@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path, PurePath
 from typing import Any
 
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, short_path
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -33,7 +33,7 @@ def write_json(path: Path, data: Any) -> None:
 
 def quoted(path: str | PurePath) -> str:
     """A path in a command to copy. With forward slashes, a usual one needs no quotes on Windows either."""
-    return shlex.quote(PurePath(path).as_posix())
+    return shlex.quote(short_path(path).as_posix())
 
 
 def command(verb: str, path: Path, plugins: Iterable[str]) -> str:

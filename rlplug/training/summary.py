@@ -48,8 +48,6 @@ def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems)
     notes = []
     if summary.get("updates") == 0:
         notes.append("The agent made no update, so it is as it began. A run may end within its warm-up.")
-    if raised := summary.get("raised_gamma"):
-        notes.append(f"Its discount rose to {raised:g}. Set gamma to choose one.")
     if summary["swapped_actions"]:
         notes.append(
             f"{summary['swapped_actions']:,} illegal actions were swapped for legal ones in training."

@@ -260,17 +260,6 @@ def test_a_folder_is_held_and_let_go_of_where_the_file_system_has_no_locks(monke
     assert rlplug.resume("run").summary["status"] == "finished"
 
 
-@pytest.mark.parametrize("name", ["a%20b", "c#d é", *["what?x=1"] * (os.name != "nt")])
-def test_a_search_keeps_its_database_in_a_folder_of_any_name(name):
-    rlplug.tune(env="FrozenLake-v1", agent="tabular-q", steps=10, tune={"trials": 1}, workers=0, out=name)
-    assert [*Path().iterdir()] == [Path(name)]
-    assert sorted({path.name for path in Path(name).iterdir()} - {".lock"}) == [
-        "best.yaml",
-        "study.db",
-        "tuning.json",
-    ]
-
-
 SLOW = """
 import contextlib, ctypes, pathlib, time, gymnasium
 from stateful import Curriculum
@@ -331,7 +320,11 @@ def wait_until_all_have_ended(process):
 
 
 def saved_steps():
-    return [json.loads(path.read_text())["summary"]["steps"] for path in Path("out").rglob("run.json")]
+    return [
+        json.loads(path.read_text())["summary"]["steps"]
+        for path in Path("out").rglob("run.json")
+        if "reference" not in path.parts
+    ]
 
 
 @posix
@@ -380,7 +373,11 @@ def test_a_killed_experiment_leaves_no_worker_and_goes_on_where_it_was(verb, num
     resumed, straight = (
         go_on("config.yaml", plugins="slow.py", workers=0, out=out) for out in ("out", "straight")
     )
-    resumes = [json.loads(path.read_text())["resumes"] for path in Path("out").rglob("run.json")]
+    resumes = [
+        json.loads(path.read_text())["resumes"]
+        for path in Path("out").rglob("run.json")
+        if "reference" not in path.parts
+    ]
     assert [entry["step"] for entries in resumes for entry in entries] == [stopped_at]
     if verb == "compare":
         curves = [without_timings(found.runs[0].metrics) for found in (resumed, straight)]

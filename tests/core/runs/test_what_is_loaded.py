@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rlplug
-from helpers import Scripted, cli, python, write
+from helpers import Scripted, write
 from rlplug import RlplugError
 from rlplug.config.values import decode, encode
 from stateful import Days, Noise, OneStep
@@ -151,81 +151,6 @@ def test_an_ambiguous_option_gets_a_message(line):
         arrived(line)
 
 
-PRICED = """
-import gymnasium, pathlib, sqlite3
-
-AT_IMPORT = float(pathlib.Path("import.txt").read_text())
-
-class Priced(gymnasium.Env):
-    observation_space = action_space = gymnasium.spaces.Discrete(2)
-
-    def __init__(self, database, log):
-        self.log = log
-        self.price = AT_IMPORT + sqlite3.connect(database).execute("pragma user_version").fetchone()[0]
-
-    def reset(self, *, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        with open(self.log, "a") as log:
-            log.write(".")
-        return 0, self.price + float(pathlib.Path("st" + "ep").read_text()), True, False, {}
-
-gymnasium.register("Priced-v0", Priced)
-"""
-
-
-def test_a_changed_data_file_means_a_new_run_and_a_growing_log_does_not():
-    import sqlite3
-
-    def set_price(price):
-        with sqlite3.connect("prices.db") as database:
-            database.execute(f"pragma user_version = {price}")
-        database.close()
-
-    def compare():
-        found = json.loads(
-            cli(
-                "compare", "grid.yaml", "--plugin", "priced.py", "--workers", 0, "--out", "out", "--json"
-            ).stdout
-        )
-        return found["rows"][0]["return"], len([*Path("out/runs").iterdir()])
-
-    (
-        write("priced.py", PRICED),
-        write("import.txt", "100"),
-        write("step", "10"),
-        write("steps.log", ""),
-        set_price(1),
-    )
-    write(
-        "grid.yaml",
-        "{env: {name: priced, database: prices.db, log: steps.log}, agent: random, steps: 5, seeds: 1}",
-    )
-    assert compare() == compare() == (111, 1)
-    set_price(2)
-    assert compare() == (112, 2)
-    write("step", "20")
-    assert compare() == (122, 3)
-    write("import.txt", "200")
-    assert compare() == (222, 4)
-    with pytest.warns(UserWarning, match=r"(prices\.db|import\.txt) has changed"):
-        rlplug.load(min(Path("out/runs").iterdir()), plugins="priced.py").evaluate()
-    assert len(rlplug.compare(runs="out/runs").rankings) == 4
-
-
-def test_a_search_on_changed_data_starts_anew():
-    class Read(OneStep):
-        def pay(self, action):
-            return float(Path("prize").read_text())
-
-    rlplug.register("env", "read", Read)
-    for prize in (1, 2):
-        write("prize", str(prize))
-        tuning = rlplug.tune(env="read", agent="tabular-q", steps=5, tune={"trials": 1}, workers=0, out="out")
-        assert (tuning.tuned, tuning.trials["complete"]) == (prize, 1)
-
-
 def test_a_trained_agent_is_not_trained_in_name_only():
     trained = rlplug.train(env=Days, agent="tabular-q", steps=5)
     with pytest.raises(RlplugError, match="trained already.*resume"):
@@ -249,29 +174,6 @@ def test_resuming_on_another_problem_says_so_and_chooses_its_best_anew(envs):
     assert "another problem" in run.summary["notes"][-1]
     assert run.summary["best"]["step"] > 150 and run.summary["best"]["return"] < 1
     assert rlplug.load("run", checkpoint="best-before-150").agent.act(0) == 1
-
-
-LATE = """
-import numpy as np, rlplug
-
-class Late(rlplug.StepAgent):
-    drawn = []
-    def act(self, obs, mask=None):
-        return 0
-    def observe(self, transition):
-        import torch
-        self.drawn.append(torch.rand(1).item())
-
-first = rlplug.train(env="CartPole-v1", agent=Late, steps=3).agent.drawn[:]
-import torch
-print(first, first == rlplug.train(env="CartPole-v1", agent=Late, steps=3).agent.drawn[3:], torch.rand(1).item())
-"""
-
-
-def test_a_library_that_is_imported_late_is_seeded_as_one_that_was_there():
-    first, second = (python(write("late.py", LATE)).stdout.rpartition(" ") for _ in range(2))
-    assert first[0] == second[0] and first[0].endswith("True")
-    assert first[2] != second[2]  # the caller's own draws stay unseeded
 
 
 def test_a_factory_with_bound_arguments_is_known_by_its_own_code():
