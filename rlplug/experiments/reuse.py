@@ -119,6 +119,10 @@ class Series:
     def replays(self) -> list[Replay] | None:
         """Give what must be played to trust the stored runs. None if their fingerprints show a change already."""
         runs = {seed: run for seed, run in sorted(self._stored.items()) if self._fits(seed)}
+        changes = [self._plan.problems.changes_since(run.record.fingerprints) for run in runs.values()]
+        if any(change.changed for change in changes):
+            return None
+        self.was_replayed = all(change.repeats for change in changes)
         if not (runs and self.was_replayed):
             return []
         return [*self._test_replays(runs), *self._training_replays(runs)]
