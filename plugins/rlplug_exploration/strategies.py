@@ -194,12 +194,13 @@ class Optimistic(EpsilonGreedy):
         super().__init__(task, config)
         self.sees_relative_q = config.plan_ahead
 
+    @classmethod
+    def default_options(cls, task: Any, config: Config) -> dict[str, Any]:
+        return {"initial_value": _initial_value(task, config)}
+
     def initial_q(self) -> float | None:
-        if self.config.initial_value is not None:
-            return None if self.config.initial_value == "ahead" else self.config.initial_value
-        if self.task.value_bound is not None or self.config.plan_ahead:
-            return self.task.value_bound
-        return 1 / max(1 - self.task.gamma, 1e-3)
+        value = _initial_value(self.task, self.config)
+        return None if value == "ahead" else value
 
     def bonus_weight(self) -> Schedule | None:
         return self.config.weight if self.config.plan_ahead else None
@@ -209,6 +210,14 @@ class Optimistic(EpsilonGreedy):
         if has_epsilon or not self.config.plan_ahead:
             return self.config.epsilon(step)
         return self.config.weight(step) * reward_unit
+
+
+def _initial_value(task: Any, config: Optimistic.Config) -> float | Literal["ahead"]:
+    if config.initial_value is not None:
+        return config.initial_value
+    if task.value_bound is not None:
+        return task.value_bound
+    return "ahead" if config.plan_ahead else 1 / max(1 - task.gamma, 1e-3)
 
 
 @lean

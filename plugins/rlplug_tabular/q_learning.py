@@ -26,7 +26,7 @@ from rlplug.kernels import direct
 from rlplug_tabular import migrations
 from rlplug_tabular.bins import Bins
 from rlplug_tabular.table import BY_VISITS, SETTLING, TRACE_COLUMNS, QTable, update
-from rlplug_tabular.traced import traced_q_learning
+from rlplug_tabular.traced import all_keys, traced_best
 
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
@@ -38,6 +38,7 @@ _COMPILED_STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the pro
 _MOST_INHERITED_VISITS = (
     100  # after a warm start, so that the learning rate leaves room for a changed problem
 )
+_MOST_EXPORTED_RANDOM_ROWS = 200_000
 _EVALUATION_SWEEPS = 1_000
 _IMITATION_MARGIN = 0.1  # in units of the rewards' root mean square
 # The compiled loop stands in for these, so a subclass that changes one gets the Python loop.
@@ -69,8 +70,6 @@ class TabularQ(QAgent):
         trace: Count = Field(
             20, ge=0, le=10_000, description="How many first updates to keep for 'table --trace'."
         )
-
-        when_not_stored = migrations.OPTIONS_WHEN_NOT_STORED
 
         @field_validator("exponent", "initial_q", mode="before")
         @classmethod
@@ -192,7 +191,31 @@ class TabularQ(QAgent):
     def q_values(self, obs: Any) -> np.ndarray:
         return self.table.values(self.key(obs))
 
-    traced_act = traced_q_learning
+    def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
+        """Look up the best legal action of the observation's row, or of the initial values if it has none."""
+        table, task, initial = self.table, self.task, self.config.initial_q
+        keys = list(table.rows)
+        if initial == "random" or isinstance(initial, list):  # each state begins with values of its own
+            if (
+                not isinstance(initial, list)
+                and not 0 < (task.observations_count or 0) <= _MOST_EXPORTED_RANDOM_ROWS
+            ):
+                raise RlplugError(
+                    "with initial_q: random, its graph would need a row for every possible observation, and "
+                    f"there are more than {_MOST_EXPORTED_RANDOM_ROWS:,}. Train it with a number for initial_q."
+                )
+            keys = all_keys(task.observation_space, task.observations.leaves)
+            unseen = np.zeros(task.n_actions)
+        else:
+            unseen = table.values(None)
+        q = np.array([*map(table.values, keys), unseen])
+
+        key = graph.key(obs, self.config.bins, keys)
+        if self.bins.edges:
+            values = [value for leaf in task.observations.leaves for value in leaf.of(obs).ravel()]
+            for dim, edges in self.bins.edges.items():
+                key[dim] = np.searchsorted(edges, values[dim], side="right")
+        return task.actions.action(traced_best(q, q.argmax(axis=1), graph.row(keys, key), mask))
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
@@ -342,8 +365,12 @@ class TabularQ(QAgent):
             state["table"], self.task.observations.keys_from_array(state["table"]["keys"])
         )
 
-    def migrate_state(self, state: dict[str, Any], stored_format: int) -> dict[str, Any]:
-        return migrations.migrate_state(state, stored_format, self.bins)
+    @classmethod
+    def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
+        return migrations.options(options, format)
+
+    def migrate_state(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        return migrations.state(state, format, self.bins)
 
     def take_over(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state | {"steps": 0, "trace": 0, "sums": 0})

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlplug import Agent, RlplugError, Task, Training
-from rlplug_tabular.traced import traced_value_iteration
+from rlplug_tabular.traced import traced_best
 
 
 class ValueIteration(Agent):
@@ -51,7 +51,16 @@ class ValueIteration(Agent):
             index = int(np.where(legal, self.q_values(obs), -np.inf).argmax())
         return self.task.actions.action(index)
 
-    traced_act = traced_value_iteration
+    def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
+        """Look up the optimal action, or the first legal one for an observation that is no state."""
+        rows = list(self._rows.values())
+        q, policy = (
+            np.vstack([self._q[rows], np.zeros(self.task.n_actions)]),
+            np.append(self._policy[rows], 0),
+        )
+        return self.task.actions.action(
+            traced_best(q, policy, graph.row(list(self._rows), graph.key(obs)), mask)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"keys": np.array(list(self._rows), np.int64), "q": self._q, "policy": self._policy}

@@ -135,6 +135,11 @@ class Exploration:
             self.rule = KernelRule(kernel, [*map(as_schedule, values)], self.kernel_memory, task.n_actions)
 
     @classmethod
+    def default_options(cls, task: TaskFacts, config: Any) -> dict[str, Any]:
+        """Return the values of the options that `config` leaves to the task. They go into the stored config."""
+        return {}
+
+    @classmethod
     def is_compiled(cls) -> bool:
         """Whether the kernel is all there is to this strategy."""
         hooks = ("select", "reset", "observe", "step_bonus")
