@@ -28,7 +28,7 @@ _ADVICE = "RLPLUG_COMPILING_ADVICE"  # empty in a worker that should give no not
 
 
 def njit(target: Any = None, /, *, cache: bool = False, **options: Any) -> Any:
-    """numba's `njit`, but with `cache=True` a kernel is compiled anew when anything that it calls or reads changes.
+    """Compile as numba's `njit` does, but with a cache that notices any change in what the kernel calls or reads.
 
     `target` is the function, or else a signature or a list of signatures to compile at once.
     """
@@ -53,10 +53,10 @@ def njit(target: Any = None, /, *, cache: bool = False, **options: Any) -> Any:
 def keep_fresh(kernel: Any) -> None:
     """Move a plugin's kernel, and the kernels that it calls, from numba's cache to rlplug's."""
     if is_jitted(kernel) and not isinstance(kernel._cache, _KernelCache):
-        _take_over(_Dependencies(kernel).kernels)
+        _move_to_own_cache(_Dependencies(kernel).kernels)
 
 
-def _take_over(kernels: list[Any]) -> None:
+def _move_to_own_cache(kernels: list[Any]) -> None:
     """Give rlplug's cache to those of `kernels` that have numba's. Each comes after those that it calls."""
     foreign = [kernel for kernel in kernels if not isinstance(kernel._cache, _KernelCache)]
     cached = [kernel for kernel in foreign if isinstance(kernel._cache, FunctionCache)]
@@ -69,7 +69,7 @@ def _take_over(kernels: list[Any]) -> None:
 
 
 class _KernelCache(NullCache):
-    """One kernel's cache, with a file for each signature, in the folder that numba would use.
+    """This is one kernel's cache. It has a file for each signature, in the folder that numba would use.
 
     A file begins with the digest of all that was compiled into it, and is replaced in one step. So a write that
     fails at any point leaves at most an old file, which no longer matches.
@@ -97,7 +97,7 @@ class _KernelCache(NullCache):
                     if stored_signature == signature:
                         return self._storage.rebuild(context, code)
         _say_that_kernels_compile(can_be_kept=self._storage is not None)
-        _take_over(dependencies.kernels[:-1])  # their code is about to be compiled into this kernel
+        _move_to_own_cache(dependencies.kernels[:-1])  # their code is about to be compiled into this kernel
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -127,14 +127,14 @@ class _KernelCache(NullCache):
 
 
 class _Dependencies:
-    """All that numba compiles in along with a value: the functions that it calls and the constants that it reads."""
+    """These are the functions and constants that numba compiles in along with a value."""
 
     def __init__(self, value: Any) -> None:
         self.kernels: list[Any] = []
-        """The kernels among them. Each comes after those that it calls."""
+        """These are the kernels among them. Each comes after those that it calls."""
         self._seen: set[int] = set()
         self.description = [*self._describe(value)]
-        """Their code and values, in a form that is the same in every process."""
+        """This describes their code and values in a form that is the same in every process."""
 
     def _describe(self, value: Any) -> Iterator[Any]:
         if value is None or isinstance(value, int | float | complex | str | bytes):
@@ -172,14 +172,14 @@ def _digest(description: Any) -> str:
 
 
 def _python_function(value: Any) -> FunctionType | None:
-    """The function behind a kernel, an intrinsic or a ufunc, or a plain function itself."""
+    """Return the function behind a kernel, an intrinsic or a ufunc, or a plain function itself."""
     value = inspect.getattr_static(value, "_dispatcher", value)
     found = inspect.getattr_static(value, "py_func", None) or inspect.getattr_static(value, "_defn", value)
     return found if isinstance(found, FunctionType) else None
 
 
 def _referred_to(function: FunctionType) -> Iterator[Any]:
-    """The function's closure and globals, and the members of modules that it may name."""
+    """Yield the function's closure and globals, and the members of modules that it may name."""
     yield from (cell.cell_contents for cell in function.__closure__ or ())
     names = sorted(_names_in(function.__code__))
     spaces, modules = [function.__globals__], set()

@@ -14,7 +14,7 @@ _VERSION = re.compile(r"-v\d+$")
 
 
 class Catalog:
-    """All that plugins, `register` and Gymnasium offer, by name."""
+    """The catalog finds by name all that plugins, `register` and Gymnasium offer."""
 
     def __init__(self) -> None:
         self.plugins = Plugins()
@@ -25,7 +25,7 @@ class Catalog:
         self.registered[kind, normal_name(name)] = Entry(kind, name, "local", as_offer(target))
 
     def offered(self, kind: str) -> list[Entry]:
-        """What plugins and `register` offer, without Gymnasium's own."""
+        """Return what plugins and `register` offer, without Gymnasium's own."""
         offered = [entry for plugin in self.plugins.loaded.values() for entry in plugin.entries]
         return [entry for entry in [*offered, *self.registered.values()] if entry.kind == kind]
 
@@ -61,7 +61,7 @@ class Catalog:
         return entry.name if len(self.matches(entry.kind, entry.name)) == 1 else entry.qualified_name
 
     def name_of(self, kind: str, cls: type) -> str | None:
-        """The name under which a class is on offer, if it is."""
+        """Return the name under which a class is offered, or None."""
         for entry in self.offered(kind):
             if entry.offer.target in (cls, f"{cls.__module__}:{cls.__qualname__}"):
                 return self.unambiguous_name(entry)
@@ -104,7 +104,7 @@ class Catalog:
 
 
 def _short_forms(env_id: str) -> list[str]:
-    """An environment's id with and without its namespace and its version."""
+    """Return an environment's id with and without its namespace and its version."""
     full = normal_name(env_id)
     return [form for name in (full, full.rpartition("/")[2]) for form in (name, _VERSION.sub("", name))]
 
@@ -122,5 +122,5 @@ def catalog() -> Catalog:
 
 
 def lookup(kind: str, name: str) -> Any:
-    """What is on offer under a kind and a name, imported."""
+    """Import and return what is offered under a kind and a name."""
     return catalog().find(kind, name).load()

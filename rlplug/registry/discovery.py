@@ -27,7 +27,7 @@ DISABLE = "RLPLUG_DISABLE"
 
 @dataclass
 class Plugin:
-    """One plugin, with what it offers or why it failed."""
+    """This records what one plugin offers, or why it failed."""
 
     name: str
     package: str
@@ -38,7 +38,7 @@ class Plugin:
 
 
 class Plugins:
-    """The installed plugins, and the files and modules that the user has added."""
+    """This loads and holds the installed plugins, and the files and modules that the user has added."""
 
     def __init__(self) -> None:
         self.manager = pluggy.PluginManager("rlplug")
@@ -47,11 +47,11 @@ class Plugins:
         self.sources: list[str] = []
         self.started_at = time.time()
         self.imported_at: dict[str, float] = {}
-        """For the files that `add_source` has imported."""
+        """This says when `add_source` imported each file."""
         self._user_modules = _UserModules()
         self.disabled: list[str] = []
         self._offered: dict[str, list[Entry]] = {}
-        """Each plugin's entries before any wrapper has seen them."""
+        """These are each plugin's entries before any wrapper has seen them."""
         unwanted = {normal_name(name) for name in os.environ.get(DISABLE, "").split(",")}
         for point in sorted(entry_points(group="rlplug"), key=lambda point: (point.name, point.value)):
             metadata = point.dist.metadata if point.dist else {"Name": point.module, "Version": ""}
@@ -191,7 +191,7 @@ class Plugins:
 
 
 class _UserModules:
-    """The user's plugin files, and the modules beside them that they import, with the source that was imported."""
+    """This notices edits of the user's plugin files, and of the modules beside them that they import."""
 
     def __init__(self) -> None:
         self._imported: dict[str, tuple[Path, bytes]] = {}

@@ -1,4 +1,4 @@
-"""One thing on offer, under one name."""
+"""Defines an entry of the catalog, which is one offer under one name."""
 
 import inspect
 import pkgutil
@@ -12,7 +12,7 @@ from rlplug.registry.hooks import Offer
 
 @dataclass(frozen=True)
 class Entry:
-    """An offer under its kind, name and plugin."""
+    """An entry is an offer with its kind, name and plugin."""
 
     kind: str
     name: str
@@ -32,7 +32,7 @@ class Entry:
 
     @property
     def missing(self) -> list[str]:
-        """What to install before this can be used."""
+        """Return the packages to install before this can be used."""
         return [package for module, package in (self.offer.requires or {}).items() if not spec_of(module)]
 
     def load(self) -> Any:
@@ -50,7 +50,7 @@ class Entry:
 
 
 def spec_of(module: str) -> Any:
-    """None if there is no such module, also where its package is missing."""
+    """Return a module's spec, or None if the module or its package is missing."""
     try:
         return find_spec(module)
     except ImportError, ValueError:
