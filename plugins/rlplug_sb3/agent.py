@@ -35,7 +35,7 @@ from rlplug_sb3.state import (
     restore_replay,
     shallow_copy,
 )
-from rlplug_sb3.traced import traced_predict
+from rlplug_sb3.traced import traced_decode, traced_normalize, traced_predict
 from rlplug_sb3.vec_env import NormalizedVecEnv, TrainingVecEnv
 
 _GOALS = ("achieved_goal", "desired_goal")
@@ -288,7 +288,8 @@ class Sb3Agent(Agent):
 
     def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
         flags = self._actions.action_masks(mask) if self.uses_masks and mask is not None else None
-        return self._actions.decode(traced_predict(self.model, self._inputs(obs), flags, graph))
+        batch = traced_normalize(self.model, self._observations.batch([obs]))
+        return traced_decode(self._actions, traced_predict(self.model, batch, flags, graph))
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
         choose = episode_policy(

@@ -10,7 +10,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from rlplug import Agent, RlplugError, Task, Training
 from rlplug_sb3.policies import Policy, episode_policy, has_distribution
-from rlplug_sb3.traced import traced_predict
+from rlplug_sb3.traced import traced_normalize, traced_predict
 
 
 class _Predictor:
@@ -103,8 +103,7 @@ class _TrainedModel(Agent):
         return self._predict(obs, mask, None, True)[0]
 
     def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
-        if normalizer := self.model.get_vec_normalize_env():
-            obs = normalizer.normalize_obs(obs)
+        obs = traced_normalize(self.model, obs)
         batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
         flags = self.task.actions.entry_flags(mask) if self.uses_masks and mask is not None else None
         return traced_predict(self.model, batch, flags, graph)
