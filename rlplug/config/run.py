@@ -54,7 +54,7 @@ class Component:
 
     def under(self, variant: "Component") -> "Component":
         """`variant`, with this one's options beneath its own unless it names something else."""
-        if variant.target is None or variant.target is self.target or _same_name(variant.target, self.target):
+        if variant.target is None or variant.target is self.target or _same_name(self.target, variant.target):
             return Component(self.target, self.options | variant.options)
         return variant
 
@@ -177,8 +177,11 @@ def _names(entry: Any, name: Any) -> bool:
     return isinstance(entry, Mapping) and _same_name(entry.get("name"), name)
 
 
-def _same_name(first: Any, second: Any) -> bool:
-    return isinstance(first, str) and isinstance(second, str) and normal_name(first) == normal_name(second)
+def _same_name(earlier: Any, given: Any) -> bool:
+    """A name that is given without a plugin, such as `ppo`, repeats the `ppo@ppo` of a resolved config."""
+    if not (isinstance(earlier, str) and isinstance(given, str)):
+        return False
+    return normal_name(given) in (normal_name(earlier), normal_name(earlier).partition("@")[0])
 
 
 def with_value(entry: Any, path: list[str], value: Any, setting: str) -> Any:

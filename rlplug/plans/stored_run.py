@@ -15,6 +15,7 @@ from rlplug.registry.catalog import catalog, lookup
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RunFolder, naming_damage
 from rlplug.runs.record import Record
+from rlplug.runs.tensors import FORMAT
 
 
 def returned_checkpoint(folder: RunFolder, record: Record) -> str:
@@ -56,6 +57,9 @@ class StoredConfig:
         typed = merged_settings(None, settings, overrides)
         with naming_damage(self._path):
             data = {key: self._config[key] for key in RunConfig.model_fields if key in self._config}
+            if self._record.format < FORMAT and not is_left_out(name := data["agent"]["name"]):
+                migrated = self.agent(RunFolder(self._path).read_checkpoint()).config
+                data["agent"] = {"name": name, **migrated.as_given()}
             for key in (*COMPONENTS, "eval_env", "test_env"):
                 if data[key] and _completes(data[key].get("name"), settings.get(key)):
                     data[key] = self._completed(key, settings[key])

@@ -35,10 +35,11 @@ def test_a_run_is_repeated_from_its_folder(agent, env, recwarn):
 
 
 def test_settings_are_laid_over_a_stored_config():
-    rlplug.train(**LAKE, steps=50, out="first")
+    rlplug.train(**LAKE, steps=50, overrides=["agent.learning_rate=0.3"], out="first")
     config = rlplug.train("first", steps=60, overrides=["env.map_name=8x8", "agent.gamma=0.5"]).config
     assert config["env"] == {"name": "FrozenLake-v1", "is_slippery": False, "map_name": "8x8"}
     assert (config["steps"], config["agent"]["gamma"]) == (60, 0.5)
+    assert rlplug.train("first", agent="tabular-q").config == rlplug.load("first").config
     assert rlplug.train("first", agent="random", overrides=["exploration=null"]).summary["agent"] == "random"
 
 
@@ -54,6 +55,13 @@ def test_training_again_asks_for_objects_and_imports_nothing():
     with pytest.raises(rlplug.RlplugError, match="which is not here"):
         rlplug.train("first", overrides=["env.length=4"])
     assert not Path("imported").exists()
+
+
+def test_a_run_of_an_older_format_is_trained_with_its_options_as_they_are_named_today():
+    sample = Path(__file__).parents[1] / "runs/format2/ppo"
+    with pytest.warns(UserWarning, match="may not repeat"):
+        run = rlplug.train(sample, eval_episodes=0)
+    assert run.agent.config == rlplug.load(sample).agent.config and run.summary["status"] == "finished"
 
 
 def test_a_repeat_says_when_its_init_has_changed():
