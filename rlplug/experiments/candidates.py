@@ -41,7 +41,8 @@ class Candidates:
         """Take up `study`, unless a replay of its reference run shows that its scores are outdated."""
         self._study, reference = study, study.user_attrs.get("reference")
         if not (self._folder and reference):
-            return True
+            # Failures cannot be replayed, so a study that holds nothing else starts anew.
+            return not study.trials or any(trial.user_attrs.get("can_go_on", True) for trial in study.trials)
         series = self._series(reference["options"], CHOOSING, self._folder / _REFERENCE)
         if not series.finished(reference["seed"]) or find_outdated([series], self._pool):
             return False

@@ -122,7 +122,9 @@ def _requests(
         for seed in grid.seed_list:
             request = series.request(seed) if series else replace(template, seed=seed)
             result = RunResult(
-                *combination.labels,
+                combination.env,
+                combination.agent,
+                combination.exploration,
                 seed,
                 config | {"seed": seed},
                 threshold=combination.threshold,

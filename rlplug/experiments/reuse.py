@@ -33,7 +33,7 @@ NOT_REPLAYED = (
 # A replay takes this share of the steps that it checks, or else the least that is worth playing.
 _SHARE, _LEAST_TEST_STEPS, _LEAST_TRAINING_STEPS = 0.1, 10_000, 1_000
 _SCORES = ("mean_return", "std_return", "mean_length", "info")
-_TRAINING_ONLY = {
+_TRAINING_ONLY: dict[str, Any] = {
     "eval_env": None,
     "eval_every": None,
     "eval_episodes": 0,

@@ -141,11 +141,13 @@ def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Run
 def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
     problems, methods, kept = Variants(), Variants(), []
     seen: dict[Any, list[Any]] = defaultdict(list)
+    versions: dict[str, list[dict[Any, Any]]] = defaultdict(list)
     for result, record in runs:
         with naming_damage(result.path or Path()):
             config, sources = record.config, record.sources
             options = _options(config["env"]) | {key: config[key] for key in _PROBLEM_KEYS}
-            hidden = [record.model, sources["env"]]
+            version = _version(versions[json.dumps([result.env, options], sort_keys=True)], _digests(record))
+            hidden: list[Any] = [record.model, sources["env"], version]
             problem = problems.add((result.env,), options, hidden)
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
             options |= {key: config[key] for key in ("steps", "target_return", "eval_env", "memory")}
@@ -162,6 +164,25 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
             kept.append((result, problem, method))
             earlier.append(scores)
     return [replace(run, env=problems.label(env), agent=methods.label(method)) for run, env, method in kept]
+
+
+def _digests(record: Record) -> dict[Any, Any]:
+    """Collect what a run knows of the environments that it was trained and scored on."""
+    digests: dict[Any, Any] = {"registration": mark} if (mark := record.sources.get("registration")) else {}
+    for role, found in record.fingerprints.items():
+        if role != "eval_env":  # which belongs to the method
+            digests |= {(role, key): digest for key, digest in (found.data | found.numbers).items()}
+    return digests
+
+
+def _version(versions: list[dict[Any, Any]], digests: dict[Any, Any]) -> int:
+    """Give the number of the first version of an environment that `digests` do not contradict, or add one."""
+    for number, known in enumerate(versions):
+        if all(known.get(key, digest) == digest for key, digest in digests.items()):
+            known |= digests
+            return number
+    versions.append(digests)
+    return len(versions) - 1
 
 
 def _options(component: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Scores an agent on a problem, each time on a copy that nothing has touched."""
+"""Scores an agent on a problem, each time on a fresh environment."""
 
 import time
 from collections import defaultdict
@@ -45,7 +45,7 @@ class _Episode:
 
 @dataclass(eq=False)
 class Scorer:
-    """One evaluation: these episodes of this agent on this problem."""
+    """Plays the episodes of one evaluation of an agent on a problem."""
 
     agent: Agent
     problem: Problem
@@ -57,14 +57,14 @@ class Scorer:
     beside_training: bool = False
     tally: Tally | None = None
     env: Any = None
-    """A copy that is as good as new, and that stays open."""
+    """An environment to play on, which is as good as new and stays open."""
     onlooker: Callable[[Iterator[Moment]], Iterator[Moment]] | None = None
-    """Wraps each episode, in their order, and hands its moments on unchanged."""
+    """Wraps each episode, in their order, and hands its timesteps on unchanged."""
     record: str | PathLike[str] | None = None
     """A new folder, in which `score` keeps the episodes as a Minari dataset."""
 
     def score(self, episodes: int) -> Evaluation:
-        """The episodes' scores and, with a model, the exact ones."""
+        """Give the episodes' scores and, with a model, the exact ones."""
         played, outlook = self._recorded(episodes) if self.record else self.play(episodes), self._outlook
         return replace(
             played,
@@ -104,10 +104,10 @@ class Scorer:
 
             players = [player(self.env or supply.open_apart(beside_others=self.beside_training))]
             began = time.perf_counter()
-            found = self._side_by_side(players, range(1))
-            lanes = self._lanes_that_pay(time.perf_counter() - began, count - 1) if found[0].ended else 1
+            found = self._play_in_parallel(players, range(1))
+            lanes = self._parallel_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
             players += map(player, [supply.open_remote() for _ in range(lanes - 1)])
-            found += self._side_by_side(players, range(1, count))
+            found += self._play_in_parallel(players, range(1, count))
         returns = [*map(self._return_of, found)]
         lengths = [len(episode.totals) for episode in found]
         rewards = np.array([player.env.own_rewards for player in players])
@@ -123,8 +123,8 @@ class Scorer:
             info=info_means([episode.info for episode in found], self.info_keys),
         )
 
-    def _lanes_that_pay(self, seconds_each: float, episodes: int) -> int:
-        """On how many copies to play. Only where nothing is carried over do they give the same episodes."""
+    def _parallel_envs(self, seconds_each: float, episodes: int) -> int:
+        """Choose the number of parallel environments. Only those that carry nothing over give the same episodes."""
         agent, supply = self.agent, self.problem.supply
         lanes = min(agent.n_envs, episodes)
         if lanes < 2 or agent.subprocesses is False or seconds_each * episodes < 2 * lanes * SECONDS_TO_START:
@@ -132,7 +132,7 @@ class Scorer:
         walk = supply.walk if supply.can_be_shipped else None
         return lanes if walk and walk.is_slow and walk.forgets and not walk.draws_from_globals else 1
 
-    def _side_by_side(self, players: list[Player], numbers: range) -> list[_Episode]:
+    def _play_in_parallel(self, players: list[Player], numbers: range) -> list[_Episode]:
         """The players take turns step by step, so that those with a process of their own work at once."""
         found: dict[int, _Episode] = {}
         waiting = iter(numbers)
@@ -167,7 +167,7 @@ class Scorer:
         return _FINITE_SHORT_CAP if self.problem.task(self.seed).observations.is_finite else _SHORT_CAP
 
     def _cap(self) -> int:
-        """How long to go on with an episode that has reached the short cap."""
+        """Decide how long to go on with an episode that has reached the short cap."""
         if self.max_steps:
             return self.max_steps
         if self._outlook and not self._outlook.may_end():
@@ -191,7 +191,7 @@ class Scorer:
 
 
 class Asked(Options):
-    """Which episodes a user asks for."""
+    """The episodes that a user asks an evaluation to play."""
 
     episodes: Count = 1
     seed: Count = Field(ge=0, lt=2**32)

@@ -38,8 +38,8 @@ class Selector:
         self.reached_target = bool(
             start and start.last.session.reached_target and plan.setup.target_return is not None
         )
-        self._copy: Any = None
-        """Serves every evaluation, where a seeded reset is known to leave a copy as new."""
+        self._env: Any = None
+        """The environment for every evaluation, where a seeded reset is known to leave it as new."""
         self._episodes = plan.setup.eval_episodes or 1
         self.due_at = self._after(last_evaluated)
 
@@ -58,7 +58,7 @@ class Selector:
         return mean_return
 
     def is_best(self, mean_return: float, step: int) -> bool:
-        """If so, it is noted. A policy that was confirmed at the target beats any that was merely lucky."""
+        """Note this policy if it is the best. One that was confirmed at the target beats any other."""
         if self.reached_target or self.best_score is None or mean_return >= self.best_score[0]:
             self.best_score = mean_return, step
         return self.best_score[1] == step
@@ -92,15 +92,15 @@ class Selector:
 
     def _scorer(self, stream: str) -> Scorer:
         problem, seed = self._plan.problems.choosing, self._plan.setup.seed
-        if self._copy is None and problem.model is None and problem.supply.walk.forgets:
-            self._copy = problem.supply.open_apart(beside_others=True)
+        if self._env is None and problem.model is None and problem.supply.walk.forgets:
+            self._env = problem.supply.open_apart(beside_others=True)
         return Scorer(
-            self._agent, problem, seed, stream, beside_training=True, tally=self.tally, env=self._copy
+            self._agent, problem, seed, stream, beside_training=True, tally=self.tally, env=self._env
         )
 
     def close(self) -> None:
-        if self._copy is not None:
-            self._copy.close()
+        if self._env is not None:
+            self._env.close()
 
 
 def lower_bound(returns: list[float], scenarios: int, unmet_loss: float, lowest: float = math.inf) -> float:

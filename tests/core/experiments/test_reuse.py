@@ -141,6 +141,36 @@ def test_a_changed_rule_and_a_changed_strategy_are_seen():
     assert found == [[(1, False)] * 2, [(1, True)] * 2, [(2, False)] * 2]
 
 
+def test_data_that_no_episode_has_met_is_a_change_too():
+    prices = np.ones(1000)
+
+    class Priced(OneStep):
+        def __init__(self):
+            self.prices = prices.copy()
+
+        def pay(self, action):
+            return self.prices[0]
+
+    compare(Priced)
+    prices[-1] = 2
+    assert outcome(compare(Priced)) == (1, {False})
+    assert len(rlplug.compare(runs="out/runs").rankings) == 2
+
+
+def test_an_environment_that_never_repeats_itself_is_reused_with_a_note():
+    class Live(OneStep):
+        def pay(self, action):
+            return int.from_bytes(os.urandom(4))
+
+    first, second = compare(Live), compare(Live)
+    assert outcome(second) == (outcome(first)[0], {True})
+    assert ["config and source alone" in str(found) for found in (first, second)] == [False, True]
+    assert len(rlplug.compare(runs="out/runs").rankings) == 1
+    search = {"trials": 1, "seeds": 1, "confirm_seeds": 1}
+    settings = {"env": "changing", "agent": "tabular-q", "steps": 5, "workers": 0, "out": "search"}
+    assert [len(rlplug.tune(**settings, tune=search).notes) for _ in range(2)] == [0, 1]
+
+
 def test_reuse_plays_a_small_share_of_the_steps():
     steps = [0]
 
@@ -190,6 +220,20 @@ def test_a_study_goes_on_until_a_change_outdates_its_scores():
     assert len([*Path("my search 100%?/reference").iterdir()]) == 1
     prizes[:] = 3, 2
     assert tune() == (0, 3, True)
+
+
+def test_a_search_whose_trials_all_failed_starts_anew():
+    class Priced(OneStep):
+        def pay(self, action):
+            return float(Path("price").read_text())
+
+    rlplug.register("env", "priced", Priced)
+    search = {"trials": 1, "seeds": 1, "confirm_seeds": 1}
+    settings = {"env": "priced", "agent": "tabular-q", "steps": 5, "tune": search, "workers": 0, "out": "out"}
+    with pytest.raises(rlplug.RlplugError, match="Every trial failed"):
+        rlplug.tune(**settings)
+    write("price", "3")
+    assert rlplug.tune(**settings).tuned == 3
 
 
 @pytest.mark.parametrize("out", ["out", True])
