@@ -28,8 +28,6 @@ import numpy as np
 
 from rlplug import Agent
 
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-
 # The code of these packages is shared with the program, and so are their objects.
 _SHARED = sys.stdlib_module_names | {"numba", "numpy", "pydantic", "rlplug_onnx", "torch"}
 # Of these, functions are copied. Their objects meet shared code, which must still know their classes.
@@ -75,9 +73,9 @@ class Copier:
                 return self._class(value)
             case FunctionType() if not _is_in(value.__globals__.get("__name__"), _SHARED):
                 return self._function(value)
-            case FunctionType(dispatch=dispatch):  # type: ignore[misc]  # from functools.singledispatch
+            case FunctionType() if dispatch := vars(value).get("dispatch"):  # from functools.singledispatch
                 return lambda first, *more, **options: self(dispatch(type(first)))(first, *more, **options)
-            case _CACHED_FUNCTION():  # type: ignore[misc]  # its cache must get no symbolic key
+            case _CACHED_FUNCTION():  # its cache must get no symbolic key
                 return self(value.__wrapped__)
             case MethodType() if _is_copied(type(value.__self__)):
                 return MethodType(self(value.__func__), self(value.__self__))
@@ -97,12 +95,14 @@ class Copier:
         return self._instance(value) if _is_copied(type(value)) else self._data(value)
 
     def _data(self, value: Any) -> Any:
-        if isinstance(value, (np.ndarray, set, bytearray, *GENERATORS)):
+        if isinstance(value, np.ndarray):
+            return value.copy(order="K") if value.flags.writeable else value
+        if isinstance(value, set | bytearray | np.random.Generator | np.random.RandomState | random.Random):
             return copy.deepcopy(value)
         if isinstance(value, tuple):
-            parts = [*map(self, value)]
-            is_unchanged = all(part is own for part, own in zip(parts, value))
-            return value if is_unchanged else tuple.__new__(type(value), parts)
+            items = [*map(self, value)]
+            is_unchanged = all(item is own for item, own in zip(items, value))
+            return value if is_unchanged else tuple.__new__(type(value), items)
         if not isinstance(value, list | deque | dict | SimpleNamespace):
             return value
         copied = self._keep(value, copy.copy(value))

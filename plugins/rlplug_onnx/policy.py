@@ -49,7 +49,7 @@ def policy_model(agent: Agent, wrappers: Wrappers, *, blurs: bool = False) -> on
         raise RlplugError(
             f"{type(agent).__name__} cannot be exported: its policy has a memory. {_HOW_TO_DESCRIBE}"
         )
-    tracer, n_flags = Tracer(agent.task, blurs), sum(mask_sizes(agent.task))
+    tracer, n_flags = Tracer(agent, blurs), sum(mask_sizes(agent.task))
     names, obs = named_parts("action", agent.task.action_space), _inputs(tracer.graph, wrappers.input_space)
     flags = Traced.input(tracer.graph, MASK, np.bool_, (n_flags,)) if n_flags else None
     try:

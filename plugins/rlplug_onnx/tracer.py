@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from rlplug import Task
+from rlplug import Agent
 from rlplug.tracing import leaves, traced_key
-from rlplug_onnx.copying import GENERATORS, Copier
+from rlplug_onnx.copying import Copier
 from rlplug_onnx.handlers import may_catch, nothing_swallowed
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, first_traced
 from rlplug_onnx.symbolic.branches import Branches
@@ -26,7 +26,7 @@ _ROUNDING, _GPU_ROUNDING = 1e-5, 2e-3
 
 
 class _NoChance:
-    """Takes the place of a random generator. One draw would otherwise stay in the graph for good."""
+    """Takes the place of an agent's generator. One draw would otherwise stay in the graph for good."""
 
     def __getattr__(self, name: str) -> Any:
         raise Untraceable("draws random numbers")
@@ -42,8 +42,8 @@ class Tracer:
     numpy: Any = SimpleNamespace(array=REPLACEMENTS[id(np.array)], take=REPLACEMENTS[id(np.take)])
     convolve = staticmethod(convolve)
 
-    def __init__(self, task: Task, blurs: bool) -> None:
-        self.graph, self._task, self._blurs = Graph(may_catch), task, blurs
+    def __init__(self, agent: Agent, blurs: bool) -> None:
+        self.graph, self._agent, self._blurs = Graph(may_catch), agent, blurs
         self._slots: dict[str, tuple[int, tuple[int, ...]]] = {}
         """Where each part of the memory starts, and its shape."""
         self._memory_size = 0
@@ -60,16 +60,20 @@ class Tracer:
         names: list[str] = []
 
         def replacement(value: Any) -> Any:
-            if isinstance(value, Traced):
-                return value.copy()
-            if isinstance(value, GENERATORS):
+            if value is self._agent.rng:
                 return _NoChance()
             return REPLACEMENTS.get(id(value)) or replace(value)
 
+        copies = Copier(replacement)(arguments)
+
         def one_way() -> list[Any]:
-            self._remembered, copies = {}, Copier(replacement)(arguments)
+            # What the code writes into its arguments or its attributes is gone on the next way.
+            fresh = [
+                copy.deepcopy(given) if self.is_symbolic(given) else copy.copy(given) for given in copies
+            ]
+            self._remembered = {}
             with nothing_swallowed():
-                results = function(*copies)
+                results = function(*fresh)
             if len(names) not in (0, len(memory := self.next_memory())):
                 raise Untraceable("recalls something on only some ways through its code")
             names[:] = memory
@@ -114,9 +118,9 @@ class Tracer:
     def key(self, obs: Any, bins: int = 10, keys: Any = None) -> Any:
         """`task.key(obs)` as a vector of int64. With `keys`, it is exact only in the bins that they have."""
         if keys is not None:
-            width = sum(np.size(leaf.of(obs)) for leaf in leaves(self._task.observation_space))
+            width = sum(np.size(leaf.of(obs)) for leaf in leaves(self._agent.task.observation_space))
             keys = np.array(keys, np.int64).reshape(len(keys), width)
-        return traced_key(self._task, obs, bins, keys)
+        return traced_key(self._agent.task, obs, bins, keys)
 
     def row(self, keys: Any, key: Any) -> Any:
         """The place of `key` in a list of keys, or the list's length if it is not there."""

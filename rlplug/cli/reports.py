@@ -137,6 +137,7 @@ def tuning_text(tuning: Any, plugins: list[str]) -> str:
     else:
         outcome = "better" if tuning.tuned > tuning.untuned else "WORSE"
         verdict = f"On fresh seeds the tuned options are clearly {outcome}."
+    verdict = "\n".join([verdict, *tuning.notes])
     scores = [
         ("tuned", tuning.tuned),
         ("untuned", tuning.untuned),

@@ -169,7 +169,7 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
         file = f"{name}.onnx"
         assert rlplug.export(run, file).why_not_played is None
         onnx.checker.check_model(file, full_check=True)
-        assert name.startswith("sb3") or not holds_float64(file), name
+        assert not holds_float64(file), name
         inputs[file], wanted[file] = played(run)
     Path("inputs.pickle").write_bytes(pickle.dumps(inputs))
     python("-c", SERVICE)
@@ -275,7 +275,7 @@ def through_a_view(obs, mask):
         (lambda obs, mask: np.median(obs) > 0, "np.median"),
         (lambda obs, mask: int(torch.from_numpy(obs).argmax()), "fails on symbolic arrays(.|\n)*traced_act"),
         (through_a_view, "where it gives action = -2, its graph gives"),
-        ("random", "draws random numbers"),
+        ("random", "is random"),
         (SeldomRandom, "draws random numbers"),
         ({"name": "tabular-q", "initial_q": "random"}, "Train it with a number"),
     ],

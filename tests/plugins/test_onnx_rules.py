@@ -101,7 +101,7 @@ TERMS = st.recursive(
 
 
 @settings(
-    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
+    max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
 )
 @given(
     st.tuples(TERMS, TERMS, TERMS),

@@ -125,7 +125,7 @@ def _divmod(first: Any, second: Any) -> tuple[Any, Any]:
     a, b = (as_array(value).astype(like.dtype).astype(dtype) for value in (first, second))
     if dtype.kind == "f":
         # NumPy's own steps. The floor of a rounded quotient would make 1 // 0.1 ten, and it is nine.
-        rest = Traced(
+        rest: Any = Traced(
             graph,
             graph.node("Mod", *(operand(x, dtype, like.ndim) for x in (a, b)), fmod=1),
             dtype,

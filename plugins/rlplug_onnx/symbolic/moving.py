@@ -26,10 +26,13 @@ class OutOfBounds(IndexError):
     """What NumPy would raise for the values that a symbolic index has on this way through the code."""
 
 
-def _check_bounds(index: Traced, length: int) -> None:
-    index.graph.raise_if(
+def _within_bounds(index: Traced, length: int) -> Traced:
+    """The index counted from zero. It wraps round, since a graph computes the ways that are not taken too."""
+    graph, index = index.graph, index.astype(np.int64)
+    graph.raise_if(
         lambda: ((index < -length) | (index >= length)).any(), OutOfBounds("index is out of bounds")
     )
+    return Traced(graph, graph.node("Mod", index.tensor, np.int64(length)), np.int64, index.shape)
 
 
 def _positions(array: Any) -> np.ndarray:
@@ -112,9 +115,8 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     a, axis = (a.ravel(), 0) if axis is None else (a, range(a.ndim)[axis])
     if isinstance(a, Traced) or axis:
         return as_traced(graph_of(a, indices), a)[(slice(None),) * axis + (indices,)]
-    _check_bounds(indices, len(a))
-    # No row needs a copy of a table. The index wraps round, since ways that are not taken are computed too.
-    tensor = indices.graph.node("Gather", a, (indices.astype(np.int64) % len(a)).tensor)
+    # No row needs a copy of a table.
+    tensor = indices.graph.node("Gather", a, _within_bounds(indices, len(a)).tensor)
     return Traced(indices.graph, tensor, a.dtype, indices.shape + a.shape[1:])
 
 
@@ -140,12 +142,11 @@ def _indexed_positions(array: Traced, index: Any) -> Any:
             # One step along the part's axis moves a position by the axis's stride.
             axis = _axis_of(parts, place, array.ndim)
             length, stride = array.shape[axis], int(np.prod(array.shape[axis + 1 :]))
-            _check_bounds(part, length)
             sources = np.broadcast_to(
                 np.arange(part.size).reshape(-1, *[1] * (array.ndim - axis - 1)),
                 (*array.shape[:axis], part.size, *array.shape[axis + 1 :]),
             )[(*zeroed[:place], _positions(part), *zeroed[place + 1 :])]
-            positions = positions + _gather(part.astype(np.int64) % length, np.asarray(sources)) * stride
+            positions = positions + _gather(_within_bounds(part, length), np.asarray(sources)) * stride
     return positions
 
 

@@ -1,6 +1,7 @@
 """Operations along axes: sums, extremes and order."""
 
 from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,9 @@ def _reduced(
     like = np.asarray(function(stand_in(a), axis, keepdims=keepdims))
     axes = [1 + axis for axis in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)]
     if operator in ("ReduceSum", "ReduceMean") and like.dtype.kind == "f" and 0 < a.size < _FEW * like.size:
-        rows = np.moveaxis(a.astype(like.dtype), [axis - 1 for axis in axes], range(len(axes))).reshape(
-            -1, like.size
-        )  # type: ignore[call-overload]
-        total = reduce(np.add, rows).reshape(like.shape)
+        summed_first = a.astype(like.dtype).transpose(sorted(range(a.ndim), key=lambda n: n + 1 not in axes))
+        rows = summed_first.reshape(-1, like.size)
+        total = reduce(add, rows).reshape(like.shape)
         return total / len(rows) if operator == "ReduceMean" else total
     a = _comparable(a) if operator in ("ReduceMax", "ReduceMin") else a.astype(working_type(like.dtype))
     tensor = a.graph.node(operator, a.tensor, int64s(*axes), keepdims=int(keepdims)) if axes else a.tensor
@@ -55,7 +55,7 @@ def _along(array: Traced, axis: int | None) -> tuple[Traced, int]:
 
 
 def _place_of_extreme(operator: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    shape = np.argmax(stand_in(a), axis, keepdims=keepdims).shape
+    shape = stand_in(a).argmax(axis, keepdims=keepdims).shape
     a, axis = _along(_comparable(a), axis)
     tensor = a.graph.node(operator, a.tensor, axis=axis + 1, keepdims=0)
     places = Traced(a.graph, tensor, np.int64, a.shape[:axis] + a.shape[axis + 1 :])
@@ -81,7 +81,7 @@ def _deviation(*arguments: Any, **options: Any) -> Any:
 def _norm(x: Traced, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is not None:
         raise Untraceable("gives np.linalg.norm an order, and export knows only the default")
-    return np.sqrt(np.square(x).sum(axis, keepdims=keepdims))
+    return np.sqrt((x * x).sum(axis, keepdims=keepdims))
 
 
 @implements(np.count_nonzero)
