@@ -125,7 +125,8 @@ class AgentPlan:
                 )
         else:
             strategy = resolve("exploration", given.target)
-        return strategy, self._parsed(strategy, given.options)
+        defaults = strategy.cls.default_options(self._task, self._parsed(strategy, given.options))
+        return strategy, self._parsed(strategy, given.options | defaults)
 
     def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
         """`options`, over the defaults that the class declares for a variant, a stored run or a warm start."""
