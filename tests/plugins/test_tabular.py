@@ -206,3 +206,14 @@ def test_a_wide_table_is_held_once():
     env = {"PYTHONPATH": str(ROOT / "tests"), "MALLOC_MMAP_THRESHOLD_": "131072"}
     single, double = map(float, python("-c", PEAK_MEMORY, env=env).stdout.split())
     assert 0.8 < single < 1.25 and 0.8 < double < 1.25
+
+
+@pytest.mark.parametrize(("env", "initial_value"), [("FrozenLake-v1", 1), ("Blackjack-v1", "ahead")])
+def test_the_stored_config_has_no_blank_and_typing_it_changes_nothing(env, initial_value):
+    settings = {"env": env, "steps": 500, "eval_episodes": 0}
+    run = rlplug.train(agent="tabular-q", exploration="optimistic", **settings)
+    agent, exploration = run.config["agent"], run.config["exploration"]
+    assert None not in [*agent.values(), *exploration.values()]
+    assert exploration["initial_value"] == initial_value
+    typed = rlplug.train(agent=agent, exploration=exploration, **settings)
+    assert same(typed.agent.state_dict(), run.agent.state_dict())
