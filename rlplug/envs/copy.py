@@ -25,7 +25,7 @@ from rlplug.envs.layers import Env, layers_of
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.scenarios import Scenarios
 from rlplug.envs.snapshot import Snapshot, seed_generator
-from rlplug.envs.state import save_state
+from rlplug.envs.state import MAX_ITEMS, save_state
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import EnvState
 
@@ -98,7 +98,7 @@ class Copy(Wrapper[Any, Any, Any, Any]):
 
     def mark_start(self) -> None:
         """Call after the first reset. What is there by then, such as loaded data, a new environment has as well."""
-        self.start = Snapshot(self.env)
+        self.start = Snapshot(self.env, MAX_ITEMS)
 
     def find_generators(self) -> None:
         self._generators = [
@@ -129,7 +129,10 @@ def open_copy(
     """
     guard = None if trains_from == 0 else FileGuard(f"before-{trains_from}" if trains_from else "training")
     with ExitStack() as stack:
-        stack.enter_context(_working_folder(builder.folder))
+        # An environment may call `os.chdir`. Beside other threads, one of those may be the one that moves.
+        if owns_global_generators():
+            stack.callback(_return_to, Path.cwd())
+            _return_to(builder.folder)
         stack.callback(guard.put_back if guard and trains_from is None else lambda: None)
         options = stack.enter_context(with_env_index(builder, options))
         with guard or nullcontext():
@@ -163,19 +166,9 @@ def with_env_index(builder: EnvBuilder, options: dict[str, Any]) -> Iterator[dic
         _open_indices.discard(index)
 
 
-@contextmanager
-def _working_folder(folder: Path) -> Iterator[None]:
-    """An environment may call `os.chdir`. Each is built where the first was, and leaves the caller where it was."""
-    if not owns_global_generators():  # another thread may be the one that moves
-        yield
-        return
-    before = Path.cwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # it may have been an earlier environment's temporary folder
-            os.chdir(before)
+def _return_to(folder: Path) -> None:
+    with suppress(OSError):  # it may have been an earlier environment's temporary folder
+        os.chdir(folder)
 
 
 class OwnGlobalGenerators(Wrapper[Any, Any, Any, Any]):

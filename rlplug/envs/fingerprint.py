@@ -30,8 +30,12 @@ class Changes(NamedTuple):
 def fingerprint_of(problem: Problem) -> Fingerprint:
     """An instance that is given again has moved on, so of that only the attributes can be compared."""
     with closing(problem.supply.open()) as env:
-        data, numbers = _attribute_digests(env.as_built, problem.supply.built_otherwise)
+        # A model has a digest of its own, which covers all data.
+        data, numbers = (
+            ({}, {}) if problem.model else _attribute_digests(env.as_built, problem.supply.built_otherwise)
+        )
         played = [] if problem.builder.given else rollout(env, problem.task(0))
+    played = [digest for digest in played if digest is not None]  # a fault may have been a passing one
     return Fingerprint(rollout=played, data=data, numbers=numbers)
 
 

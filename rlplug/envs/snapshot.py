@@ -21,8 +21,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlplug.envs.layers import Env, layers
 
-MAX_ITEMS, MAX_PARTS = 1_000, 20_000
-"""Containers of up to this many items are taken apart, until there are this many parts. The rest is hashed whole."""
+MAX_PARTS = 20_000
+"""Once a snapshot has this many parts, the objects that remain are hashed whole."""
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 TEXT = (str, bytes, PurePath)
@@ -66,7 +66,7 @@ def is_plain_object(value: Any) -> bool:
     return not isinstance(kind.__new__, BuiltinMethodType) or kind.__new__ is object.__new__
 
 
-def parts_of(value: Any, most: int = MAX_ITEMS) -> dict[Any, Any] | None:
+def parts_of(value: Any, most: int = sys.maxsize) -> dict[Any, Any] | None:
     """What `value` refers to, by key. None if it is not taken apart."""
     if type(value) in MAPPINGS:
         return dict(value) if len(value) <= most else None
@@ -146,9 +146,12 @@ class Node:
 
 
 class Snapshot:
-    """Notes which object each attribute holds, and hashes their data. It copies none of it."""
+    """Notes which object each attribute holds, and hashes their data. It copies none of it.
 
-    def __init__(self, env: Env) -> None:
+    A container of more than `most` items is hashed whole, which is far quicker.
+    """
+
+    def __init__(self, env: Env, most: int = 64) -> None:
         self.layers = _named_layers(env)
         self.nodes = {
             id(layer): Node(layer, (name,), layer_parts(layer)) for name, layer in self.layers.items()
@@ -159,9 +162,8 @@ class Snapshot:
             for key, value in (holder.parts or {}).items():
                 if is_a(value, SCALARS) or id(value) in self.nodes:
                     continue
-                node = self.nodes[id(value)] = Node(
-                    value, (*holder.path, key), parts_of(value) if room > 0 else None
-                )
+                parts = parts_of(value, most) if room > 0 and not _is_numbers(value, most) else None
+                node = self.nodes[id(value)] = Node(value, (*holder.path, key), parts)
                 if node.parts is not None:
                     room -= len(node.parts)
                     waiting.append(node)
@@ -196,6 +198,17 @@ class Snapshot:
         return [
             node.value for node in self.nodes.values() if is_a(node.value, GENERATORS) and not node.is_code
         ]
+
+
+def _is_numbers(value: Any, most: int) -> bool:
+    """Whether `value` is a short list or tuple of numbers, or of tuples of those. It shares nothing with others."""
+    if type(value) not in (list, tuple) or len(value) > most:
+        return False
+    return all(
+        issubclass(type(item), (int, float, np.number, np.bool_))
+        or (type(item) is tuple and _is_numbers(item, most))
+        for item in value
+    )
 
 
 def layer_parts(layer: Env) -> dict[str, Any]:

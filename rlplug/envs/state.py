@@ -6,6 +6,7 @@ list of a tag and its arguments. The bytes of all arrays are in one buffer, sinc
 """
 
 import random
+import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -38,6 +39,8 @@ from rlplug.runs.checkpoint import EnvState
 
 MAX_VALUES, MAX_BYTES = 100_000, 16 * 2**20
 """The most that is saved unasked: objects in one attribute, and bytes of arrays in one environment."""
+MAX_ITEMS = 256
+"""Up to this size, a container's unchanged items are not stored, so they may hold anything."""
 _OWN_STATE = "state_dict()"
 _CONTAINERS = {kind.__name__: kind for kind in (*MAPPINGS, *SEQUENCES)}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict)}
@@ -86,7 +89,7 @@ def _changes(start: Snapshot) -> Iterator[tuple[Path, Any, bool]]:
             if not node.is_code and (node.only_advances or _digest_differs(node)):
                 yield node.path, value, True
             continue
-        now = layer_parts(value) if len(node.path) == 1 else parts_of(value)
+        now = layer_parts(value) if len(node.path) == 1 else parts_of(value, len(before) + MAX_ITEMS)
         if any(value is layer for layer in declared):
             yield (*node.path, _OWN_STATE), value, False
             before, now = (
@@ -174,7 +177,7 @@ class _Encoder:
                 "floats",
                 self._array(np.array(value)),
             ]  # a history of rewards, say, which is far quicker so
-        parts = parts_of(value, 2**62 if self._is_declared else self._room)
+        parts = parts_of(value, sys.maxsize if self._is_declared else self._room)
         if parts is None or is_a(value, METHODS):
             raise NotData
         self._room -= len(parts)

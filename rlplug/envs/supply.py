@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from rlplug.contracts.seeding import global_states, own_global_generators
@@ -56,7 +57,8 @@ class Supply:
         """The attributes in which two new environments were seen to differ."""
         self._primed = self._may_leak = False
         # With a model, an environment keeps nothing between episodes and holds nothing open.
-        self._reuses_copies = task.has_model and not options and builder.given is None
+        is_plain = not (options or builder.given or self.writes_files) and Path.cwd() == builder.folder
+        self._reuses_copies = task.has_model and is_plain
         self._spare = [looked_at] if self._reuses_copies else []
         if not self._reuses_copies:
             with closing(looked_at):

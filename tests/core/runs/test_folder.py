@@ -108,7 +108,7 @@ def test_a_refusal_says_what_is_wrong_with_the_folder():
     edit_record(lambda record: record["config"]["agent"].update(name="sarsa@gone"))
     with pytest.raises(RlplugError, match="needs the agent 'sarsa@gone'"):
         rlplug.load("run")
-    edit_record(lambda record: record.update(format=3))
+    edit_record(lambda record: record.update(format=4))
     with pytest.raises(RlplugError, match="newer rlplug"):
         rlplug.load("run")
 

@@ -111,7 +111,7 @@ def test_a_run_that_is_trained_but_not_scored_is_finished_by_resume(agent, endin
         trained, is_broken = False, ending != "deleted"
 
         def close(self):
-            Copies.trained |= self.episodes > 9
+            Copies.trained |= self.episodes > 35
 
         def step(self, action):
             if self.trained and self.is_broken:
