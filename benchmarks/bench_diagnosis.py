@@ -16,12 +16,12 @@ from planted_faults import FAULTS, Corridor, Machine, Tiles
 from timing import chosen, header, row
 
 import rlplug
-from rlplug.diagnosis.witness import Witness
+from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.runs.folder import RunFolder
 from rlplug.training.action_curves import ActionCurves
 from rlplug.training.curve import Curve
 from rlplug.training.diagnosing import Diagnosis
-from rlplug.training.logbook import Logbook
+from rlplug.training.metric_logger import MetricLogger
 from rlplug_dqn.agent import Dqn
 from rlplug_tabular.q_learning import TabularQ
 
@@ -45,11 +45,11 @@ WORK = [
     (Dqn, "_log_update"),
     (ActionCurves, "flush"),
     (ActionCurves, "add_indices"),
-    (Logbook, "state_dict"),
-    (Logbook, "load_state_dict"),
+    (MetricLogger, "state_dict"),
+    (MetricLogger, "load_state_dict"),
     (Curve, "rows"),
     (RunFolder, "write_metrics"),
-    (Witness, "_loop_in"),
+    (EpisodeCollector, "_loop_in"),
     (Diagnosis, "findings"),
 ]
 

@@ -23,9 +23,7 @@ from .contracts.agent import StepAgent as StepAgent
 from .contracts.demonstration import Demonstration as Demonstration
 from .contracts.exploration import Choice as Choice
 from .contracts.exploration import Exploration as Exploration
-from .contracts.lookahead import Lookahead as Lookahead
 from .contracts.model_env import ModelEnv as ModelEnv
-from .contracts.normalizer import Normalizer as Normalizer
 from .contracts.observer import Observer as Observer
 from .contracts.tabular import Update as Update
 from .contracts.task import Task as Task
@@ -35,9 +33,11 @@ from .contracts.transition import Transition as Transition
 from .errors import RlplugError as RlplugError
 from .experiments.comparing import compare as compare
 from .experiments.search import tune as tune
+from .exploration.lookahead import Lookahead as Lookahead
 from .mdp.model import Model as Model
 from .registry.hooks import Offer as Offer
 from .registry.hooks import hookimpl as hookimpl
+from .spaces.normalizer import Normalizer as Normalizer
 from .training.run import Interrupted as Interrupted
 from .training.run import Run as Run
 from .views.playback import play as play

@@ -11,10 +11,10 @@ from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.layers import Env
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
+from rlplug.evaluation.evaluator import Asked, Evaluator
+from rlplug.evaluation.result import Evaluation
 from rlplug.mdp.model import MAX_STATES
 from rlplug.plans.agent_plan import AgentPlan
-from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import Asked, Scorer
 from rlplug.spaces.matching import check_spaces
 from rlplug.training.run import Run
 
@@ -70,7 +70,7 @@ def evaluate(
         config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
         agent = AgentPlan(lambda cls: problem.task(seed), problem.name, config.agent, None).build(1, seed)
     keys = _env_config(env=env, info=info).info
-    return Scorer(
+    return Evaluator(
         agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys, record=record
     ).score(episodes)
 

@@ -14,7 +14,7 @@ from rlplug.config.reader import ConfigSource, listed_settings, user_path
 from rlplug.config.run import COMPONENTS, PLURALS, Component, RunConfig, merged_settings
 from rlplug.config.stored import same_data
 from rlplug.contracts.agent import Agent
-from rlplug.diagnosis.finding import log_findings
+from rlplug.diagnostics.finding import log_findings
 from rlplug.errors import RlplugError
 from rlplug.plans.problems import Problems
 from rlplug.plans.resolving import resolve
@@ -23,8 +23,8 @@ from rlplug.plans.stored_run import StoredConfig
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
-from rlplug.training.circumstances import Circumstances, Progress
 from rlplug.training.job import Job
+from rlplug.training.options import Progress, RunOptions
 from rlplug.training.resuming import go_on, is_done, last_checkpoint, train_into
 from rlplug.training.run import Run
 
@@ -73,7 +73,7 @@ def train(
             "as init=. To extend its own run, call rlplug.resume(folder, steps=TOTAL). To score it, call "
             "rlplug.evaluate(agent, env) or compare."
         )
-    given = Circumstances(stop_at=stop_at, progress=progress, trains_given_env=True)
+    given = RunOptions(stop_at=stop_at, progress=progress, trains_given_env=True)
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)
     if path is None:
         return _reported(Job(plan, given).run())
@@ -169,7 +169,7 @@ def resume(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
         plan = RunPlan.of(Problems.of(setup.env, setup), setup, stored_format=record.format)
-        given = Circumstances(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
+        given = RunOptions(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
         return _reported(go_on(plan, folder, record, last, given))
 
 

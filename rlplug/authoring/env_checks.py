@@ -14,9 +14,9 @@ from gymnasium.utils.env_checker import check_env
 from rlplug.authoring.findings import Fault, Finding, Skip, finding
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
-from rlplug.diagnosis.finding import IGNORED_ACTIONS
-from rlplug.diagnosis.random_play import RandomPlay
-from rlplug.envs.probe import SecondCopy, random_walk
+from rlplug.diagnostics.finding import IGNORED_ACTIONS
+from rlplug.diagnostics.random_play import RandomPlay
+from rlplug.envs.probe import SecondEnv, random_rollout
 from rlplug.envs.problem import Problem
 from rlplug.envs.snapshot import seed_generator
 from rlplug.mdp.outcomes import END
@@ -47,19 +47,19 @@ class EnvChecks:
         return [finding(name, check) for name, check in checks.items()]
 
     def _walk(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
-        """Random legal play through the recorder: the observation, its mask, the action and the step's result."""
-        with closing(self._problem.supply.open()) as env:
-            yield from islice(random_walk(env, self._problem.task(0), seed=1), steps)
+        """Random legal play through the monitor: the observation, its mask, the action and the step's result."""
+        with closing(self._problem.factory.open()) as env:
+            yield from islice(random_rollout(env, self._problem.task(0), seed=1), steps)
 
     def _gymnasium(self) -> None:
         if self._problem.masked:
             raise Skip("it takes random actions, which the masks may rule out")
-        with warnings.catch_warnings(), closing(self._problem.supply.open()) as env:
+        with warnings.catch_warnings(), closing(self._problem.factory.open()) as env:
             warnings.simplefilter("ignore")
             try:
                 check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
             except AssertionError as error:
-                if self._problem.supply.carries_state and "deterministic" in str(error).lower():
+                if self._problem.factory.carries_state and "deterministic" in str(error).lower():
                     raise Skip(
                         "it wants every episode to begin alike, and this environment moves on"
                     ) from None
@@ -69,10 +69,10 @@ class EnvChecks:
         """Through the bare environment, as other tools meet it. rlplug's copies seed every generator."""
         walks: list[Any] = []
         for _ in range(2):
-            with closing(self._problem.supply.open()) as env:
+            with closing(self._problem.factory.open()) as env:
                 for generator in env.as_built.generators():
                     seed_generator(generator, len(walks))
-                walks.append([*islice(random_walk(env.env, self._problem.task(0), seed=1), _STEPS)])
+                walks.append([*islice(random_rollout(env.env, self._problem.task(0), seed=1), _STEPS)])
         if not same(*walks):
             raise Fault(
                 "the same seed and actions gave other episodes. Call super().reset(seed=seed), and draw from "
@@ -80,13 +80,13 @@ class EnvChecks:
             )
 
     def _apart(self) -> None:
-        supply = self._problem.supply
+        factory = self._problem.factory
         if self._problem.builder.given:
             raise Skip("it is one instance")
-        if supply.second_copy is SecondCopy.ANOTHER_PROBLEM:
+        if factory.second_env is SecondEnv.ANOTHER_PROBLEM:
             raise Fault("two copies are different problems. Let the constructor draw from self.np_random.")
         try:
-            shares_state = supply.second_copy is SecondCopy.UNREPEATABLE or supply.copies_interfere
+            shares_state = factory.second_env is SecondEnv.UNREPEATABLE or factory.envs_interfere
         except OSError:
             raise Skip("only one copy can exist at a time") from None
         if shares_state:
@@ -97,7 +97,7 @@ class EnvChecks:
 
     def _copies(self) -> None:
         _, _, action, _ = list(self._walk(1)).pop()
-        with closing(self._problem.supply.open()) as env:
+        with closing(self._problem.factory.open()) as env:
             obs, info = env.reset(seed=1)
             next_obs, *_, next_info = env.step(action)
         pairs = {

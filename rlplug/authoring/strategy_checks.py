@@ -11,10 +11,10 @@ from gymnasium import spaces
 from rlplug.authoring.findings import Fault, Finding, finding
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
-from rlplug.contracts.explorer import Explorer, IllegalChoice
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
+from rlplug.exploration.explorer import Explorer, IllegalChoice
 from rlplug.plans.resolving import resolve
 from rlplug.runs.tensors import read_state, write_state
 

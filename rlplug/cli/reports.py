@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import Any
 
-from rlplug.diagnosis.finding import findings_in
+from rlplug.diagnostics.finding import findings_in
 from rlplug.runs.files import command
 from rlplug.views.text import Table, shown
 

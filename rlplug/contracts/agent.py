@@ -14,14 +14,14 @@ from rlplug.config.schedule import Schedule
 from rlplug.contracts.demonstration import Demonstration
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.guarding import guard_method, unguarded
-from rlplug.contracts.remembering import RememberingPolicy, WithMemory
-from rlplug.contracts.seeding import stream_seed
+from rlplug.contracts.remembering import PolicyWithMemory, WithMemory
 from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_copies, drive_one_copy
 from rlplug.contracts.task import Task
 from rlplug.contracts.task_facts import USUAL_GAMMA
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
+from rlplug.seeding import stream_seed
 from rlplug.spaces.masks import legal_swap
 
 Policy = Callable[[Any, Any], Any]
@@ -189,7 +189,7 @@ class Agent(ABC):
         return WithMemory(env, self.task) if self.task.memory else env
 
     def kept_legal(self, act: Policy) -> Policy:
-        """`act`, with illegal choices swapped as the recorder swaps them. The method `act` needs no such help."""
+        """`act`, with illegal choices swapped as the monitor swaps them. The method `act` needs no such help."""
         return _KeptLegal(self.task, act) if self.task.masked else act
 
     def checked(self, obs: Any) -> Any:
@@ -204,9 +204,9 @@ class Agent(ABC):
 
 def _remembering(agent: Agent, method: Any, *arguments: Any, **named: Any) -> Policy | None:
     policy = method(agent, *arguments, **named)
-    if agent.task.memory is None or policy is None or isinstance(policy, RememberingPolicy):
+    if agent.task.memory is None or policy is None or isinstance(policy, PolicyWithMemory):
         return policy
-    return RememberingPolicy(agent.task, policy)
+    return PolicyWithMemory(agent.task, policy)
 
 
 # Guarded here, the defaults are never copied into a subclass, where they would hide those of its other bases.
@@ -235,7 +235,7 @@ def _legal(task: Task, action: Any, mask: Any) -> Any:
 
 
 class _KeptLegal:
-    """A policy whose illegal choices are swapped as the recorder swaps them."""
+    """A policy whose illegal choices are swapped as the monitor swaps them."""
 
     def __init__(self, task: Task, choose: Policy) -> None:
         self._task, self.choose = task, choose
@@ -247,8 +247,8 @@ class _KeptLegal:
 
 
 def unswapped(policy: Policy) -> Policy:
-    """`policy` as the agent chooses. Played through a recorder, its illegal choices are swapped and counted."""
-    if isinstance(policy, RememberingPolicy):
+    """`policy` as the agent chooses. Played through a monitor, its illegal choices are swapped and counted."""
+    if isinstance(policy, PolicyWithMemory):
         policy.choose = unswapped(policy.choose)
         return policy
     return unswapped(policy.choose) if isinstance(policy, _KeptLegal) else unguarded(policy)
@@ -309,7 +309,7 @@ class StepAgent(Agent):
 
     def _chooser(self) -> Choose:
         """The loop's form of `explore`, which adds the action's index."""
-        # An illegal choice is left to the recorder, so that it is counted.
+        # An illegal choice is left to the monitor, so that it is counted.
         explore = unswapped(self.act) if type(self).explore is StepAgent.explore else unguarded(self.explore)
         indexed = self._indexer()
         return lambda obs, mask: indexed(explore(obs, mask))

@@ -25,6 +25,6 @@ def guard_method(cls: type, name: str, guard: Callable[..., Any]) -> None:
 
 
 def unguarded(method: Any) -> Any:
-    """A bound method as its author wrote it, for a caller whose arguments the recorder has checked."""
+    """A bound method as its author wrote it, for a caller whose arguments the monitor has checked."""
     written = getattr(method, "unguarded", None)
     return MethodType(written, method.__self__) if written else method

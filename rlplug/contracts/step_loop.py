@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rlplug.contracts.training import Copies, RecordedEnv, Training
+from rlplug.contracts.training import Copies, MonitoredEnv, Training
 from rlplug.contracts.transition import Transition
 
 Choose = Callable[[Any, Any], tuple[Any, int]]
@@ -23,7 +23,7 @@ class Learner(NamedTuple):
 _STRIDE = 256
 
 
-def drive_one_copy(training: Training, env: RecordedEnv, choose: Choose, learner: Learner) -> None:
+def drive_one_copy(training: Training, env: MonitoredEnv, choose: Choose, learner: Learner) -> None:
     obs, (observe, end_episode) = None, learner
     while training.sync():
         for _ in range(training.stride(_STRIDE)):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rlplug.contracts.explorer import Explorer
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.errors import RlplugError
 from rlplug.spaces.memory import Memory, MemorySettings
+
+if TYPE_CHECKING:
+    from rlplug.exploration.explorer import Explorer
 
 
 def _no_registry(kind: str, name: str) -> Any:
@@ -18,7 +20,7 @@ def _no_registry(kind: str, name: str) -> Any:
 class Task(TaskFacts):
     """The facts of a problem, and what else an agent may call on."""
 
-    explorer: Explorer | None = field(default=None, repr=False)
+    explorer: "Explorer | None" = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from rlplug.contracts.mask_memory import MaskMemory
-from rlplug.contracts.seeding import owns_global_generators
 from rlplug.errors import RlplugError
+from rlplug.seeding import owns_global_generators
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.guards import BadValue, Guard, guard_for
+from rlplug.spaces.known_masks import KnownMasks
 from rlplug.spaces.leaves import ranges
 from rlplug.spaces.masks import (
     BY_ENTRY,
@@ -92,8 +92,8 @@ class TaskFacts:
         return ActionCoder(self.action_space)
 
     @cached_property
-    def known_masks(self) -> MaskMemory:
-        return MaskMemory()
+    def known_masks(self) -> KnownMasks:
+        return KnownMasks()
 
     @property
     def n_actions(self) -> int:

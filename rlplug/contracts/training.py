@@ -9,7 +9,7 @@ from gymnasium import Wrapper
 from rlplug.mdp.model import Model
 
 
-class RecordedEnv(Wrapper[Any, Any, Any, Any]):
+class MonitoredEnv(Wrapper[Any, Any, Any, Any]):
     """An environment inside the core's recorder, which seeds, counts, guards and measures it."""
 
     mask: np.ndarray | None = None
@@ -23,7 +23,7 @@ class Copies(Protocol):
     """Several copies of the environment, stepped as a batch. Lists have an entry for each copy."""
 
     @property
-    def envs(self) -> Sequence[RecordedEnv]: ...
+    def envs(self) -> Sequence[MonitoredEnv]: ...
 
     @property
     def masks(self) -> list[Any]:
@@ -51,7 +51,7 @@ class Training(Protocol):
     def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
         """`n` copies as a batch. By default all but the first get a process each where that pays."""
 
-    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[RecordedEnv]:
+    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[MonitoredEnv]:
         """The same copies, to be reset and stepped one by one."""
 
     def sync(self) -> bool:

@@ -17,7 +17,6 @@ from pydantic import Field
 from rlplug.config.options import Count, Options
 from rlplug.config.run import Component, object_name
 from rlplug.config.values import MAX_LISTED
-from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.envs.given import GivenEnv, Opened
 from rlplug.envs.gym_api import check_is_env, with_usual_resets
 from rlplug.envs.layers import Env, layers_of, replace_layer, without_time_limits
@@ -29,6 +28,7 @@ from rlplug.envs.snapshot import GENERATORS, digest_of
 from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.registry.entry import Entry
+from rlplug.seeding import global_states, own_global_generators
 
 
 def env_spec(entry: Entry) -> EnvSpec:
@@ -150,7 +150,7 @@ class EnvBuilder:
             env = creator(**options)
             env = env if limit is None else TimeLimit(env, limit)
         else:
-            # The recorder checks every step, so Gymnasium's two checking wrappers would only cost time.
+            # The monitor checks every step, so Gymnasium's two checking wrappers would only cost time.
             spec = dataclasses.replace(self._spec, entry_point=creator, order_enforce=False)
             env = gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **options)
         pinned = catalog().plugins.pinned_options(env.unwrapped)

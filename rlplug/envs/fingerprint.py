@@ -29,10 +29,10 @@ class Changes(NamedTuple):
 
 def fingerprint_of(problem: Problem) -> Fingerprint:
     """An instance that is given again has moved on, so of that only the attributes can be compared."""
-    with closing(problem.supply.open()) as env:
+    with closing(problem.factory.open()) as env:
         # A model has a digest of its own, which covers all data.
         data, numbers = (
-            ({}, {}) if problem.model else _attribute_digests(env.as_built, problem.supply.built_otherwise)
+            ({}, {}) if problem.model else _attribute_digests(env.as_built, problem.factory.built_otherwise)
         )
         played = [] if problem.builder.given else rollout(env, problem.task(0))
     played = [digest for digest in played if digest is not None]  # a fault may have been a passing one
@@ -47,7 +47,7 @@ def changes_since(old: Fingerprint, now: Fingerprint, problem: Problem, moving: 
         return [name for name in names if not any(is_within(other, [name]) for other in moving)]
 
     def play_again() -> list[int | None]:
-        with closing(problem.supply.open()) as env:
+        with closing(problem.factory.open()) as env:
             return rollout(env, problem.task(0), steps)
 
     data, numbers = differing(old.data, now.data), differing(old.numbers, now.numbers)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from gymnasium import wrappers
 
 from rlplug.contracts.model_env import ModelEnv
-from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.envs.gym_api import OptionalOptions
 from rlplug.envs.layers import Env, layers
 from rlplug.envs.snapshot import Snapshot, digest_of
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.registry.catalog import catalog
+from rlplug.seeding import global_states, own_global_generators
 from rlplug.spaces.actions import ActionCoder
 
 _TRANSPARENT = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, OptionalOptions)

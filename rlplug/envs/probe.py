@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.contracts.task import Task
-from rlplug.envs.copy import Copy
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.given import faithful_copy
-from rlplug.envs.recorder import Recorder
+from rlplug.envs.managed import ManagedEnv
+from rlplug.envs.monitor import Monitor
 from rlplug.envs.snapshot import Snapshot, digest_of
-from rlplug.envs.tally import Tally
+from rlplug.seeding import global_states, own_global_generators
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import random_action
 
@@ -28,9 +28,9 @@ _HORIZON_EPISODES = 3
 _TRIES = 8  # a constructor that draws one of a few problems may draw the same one twice
 
 
-def random_walk(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, Any, Any]]:
+def random_rollout(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Endless random legal play: the observation, its mask, the action and the step's result without its info."""
-    recorder, rng = Recorder(env, task, Tally(), seed), np.random.default_rng(seed)
+    recorder, rng = Monitor(env, task, StepCounter(), seed), np.random.default_rng(seed)
     obs, _ = recorder.reset()
     while True:
         mask = recorder.mask
@@ -44,7 +44,7 @@ def played_horizon(env: Any, task: Task) -> int | None:
     """The longest of the first few truncated episodes of random play. None if there is none within the limit."""
     lengths, length = [], 0
     with own_global_generators(0):
-        for *_, (_, _, terminated, truncated) in islice(random_walk(env, task, 0), HORIZON_STEPS):
+        for *_, (_, _, terminated, truncated) in islice(random_rollout(env, task, 0), HORIZON_STEPS):
             length += 1
             if truncated:
                 lengths.append(length)
@@ -56,7 +56,7 @@ def played_horizon(env: Any, task: Task) -> int | None:
 
 
 @dataclass(frozen=True)
-class Walk:
+class ProbeRollout:
     """What one environment did when it was alone."""
 
     digests: list[int | None]
@@ -72,7 +72,7 @@ class Walk:
         return self.step_seconds > 5e-4
 
 
-class SecondCopy(Enum):
+class SecondEnv(Enum):
     """How a second environment plays, once the first is closed."""
 
     SAME = "like the first"
@@ -94,7 +94,7 @@ def rollout(env: Any, task: Task, steps: int | None = None) -> list[int | None]:
 def _step_digests(env: Any, task: Task, seed: int) -> Iterator[int | None]:
     parts = leaves(task.observation_space)
     try:
-        for obs, mask, _, (next_obs, *rest) in random_walk(env, task, seed):
+        for obs, mask, _, (next_obs, *rest) in random_rollout(env, task, seed):
             seen = [part.of(each) for each in (obs, next_obs) for part in parts]
             yield _portable_digest([*seen, rest, () if mask is None else mask])
     except Exception:  # training will meet it too, and says more about it
@@ -104,7 +104,7 @@ def _step_digests(env: Any, task: Task, seed: int) -> Iterator[int | None]:
 class Probe:
     """Every rollout takes the same actions from the same seed. `open_env` gives a new environment in this process."""
 
-    def __init__(self, open_env: Callable[[], Copy], task: Task, after_reset: dict[str, Any]) -> None:
+    def __init__(self, open_env: Callable[[], ManagedEnv], task: Task, after_reset: dict[str, Any]) -> None:
         self._open, self._task = open_env, task
         with closing(open_env()) as env, own_global_generators(0):
             self._as_built = env.as_built.digests()
@@ -118,9 +118,9 @@ class Probe:
                 digests[-1] is not None and env.reset(seed=0) and Snapshot(env.env).digests() == after_reset
             )
         has_written = env.guard and env.guard.has_written
-        self.first = Walk(digests, seconds / len(digests), draws, bool(forgets) and not has_written)
+        self.first = ProbeRollout(digests, seconds / len(digests), draws, bool(forgets) and not has_written)
 
-    def second_copy(self, *, built_otherwise: bool) -> SecondCopy:
+    def second_env(self, *, built_otherwise: bool) -> SecondEnv:
         """With `built_otherwise`, it looks for an environment whose attributes differ from the first one's."""
         env, steps = self._open(), len(self.first.digests)
         for _ in range(_TRIES if built_otherwise else 0):
@@ -130,11 +130,11 @@ class Probe:
         with closing(env):
             twin = faithful_copy(env.env) if built_otherwise else None
             if (second := rollout(env, self._task, steps)) == self.first.digests:
-                return SecondCopy.SAME
-            again = rollout(Copy(twin, lambda: None, env.guard) if twin else env, self._task, steps)
-            return SecondCopy.ANOTHER_PROBLEM if again == second else SecondCopy.UNREPEATABLE
+                return SecondEnv.SAME
+            again = rollout(ManagedEnv(twin, lambda: None, env.guard) if twin else env, self._task, steps)
+            return SecondEnv.ANOTHER_PROBLEM if again == second else SecondEnv.UNREPEATABLE
 
-    def copies_interfere(self, open_other: Callable[[], Any] | None = None) -> bool:
+    def envs_interfere(self, open_other: Callable[[], Any] | None = None) -> bool:
         """Whether an environment plays otherwise while a second one is at play, or that one cannot play at all."""
         with (
             closing(self._open()) as env,

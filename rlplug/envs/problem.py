@@ -9,11 +9,11 @@ from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.contracts.task_facts import USUAL_GAMMA
 from rlplug.envs.builder import EnvBuilder
-from rlplug.envs.copy import Copy, open_copy
+from rlplug.envs.factory import EnvFactory, ResetSnapshot
 from rlplug.envs.layers import time_limit
+from rlplug.envs.managed import ManagedEnv, open_env
 from rlplug.envs.modelling import NoModel, exact_model
 from rlplug.envs.probe import HORIZON_STEPS, played_horizon
-from rlplug.envs.supply import Look, Supply
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 from rlplug.mdp.outcomes import ModelTooLarge, NoFiniteValue
@@ -27,7 +27,7 @@ AUTOMATIC_MODEL_STATES = 500_000
 
 
 class Problem:
-    """Learns its facts from a copy of its own. Copies to play on come from its `supply`."""
+    """Learns its facts from a copy of its own. Copies to play on come from its `factory`."""
 
     def __init__(
         self,
@@ -43,21 +43,21 @@ class Problem:
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
-        copy = open_copy(builder, build_options)
+        copy = open_env(builder, build_options)
         try:
             look = self._learn_from(copy, max_states)
         except BaseException:
             copy.close()
             raise
-        self.supply = Supply(builder, build_options, self.task(0), copy, look)
+        self.factory = EnvFactory(builder, build_options, self.task(0), copy, look)
         del copy  # its data may be large
         self.horizon = self._horizon() if self.finite_horizon else None
         """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
 
-    def _learn_from(self, env: Copy, max_states: int) -> Look:
+    def _learn_from(self, env: ManagedEnv, max_states: int) -> ResetSnapshot:
         self.observation_space, self.action_space = env.observation_space, playable_action_space(env.env)
         self.time_limit, self.metadata, self.env_class = time_limit(env), env.metadata, type(env.unwrapped)
-        look = Look(env)
+        look = ResetSnapshot(env)
         self.mask_source = find_mask_source(env, self._masks, look.info)
         try:
             self.model = self._model_of(env, max_states)
@@ -68,10 +68,10 @@ class Problem:
     def _horizon(self) -> int | None:
         if self.time_limit:
             return self.time_limit
-        with closing(self.supply.open()) as env:
+        with closing(self.factory.open()) as env:
             return played_horizon(env, self.task(0))
 
-    def _model_of(self, env: Copy, max_states: int) -> Model:
+    def _model_of(self, env: ManagedEnv, max_states: int) -> Model:
         if self.finite_horizon:
             raise NoModel(
                 f"The model of {self.name} does not count steps, so it does not hold with finite_horizon. "

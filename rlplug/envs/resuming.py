@@ -7,8 +7,8 @@ from typing import Any
 
 from rlplug.config.values import decode
 from rlplug.contracts.task import Task
-from rlplug.envs.copy import Copy
-from rlplug.envs.probe import random_walk
+from rlplug.envs.managed import ManagedEnv
+from rlplug.envs.probe import random_rollout
 from rlplug.envs.snapshot import Snapshot, digest_of, name_of, parts_of
 from rlplug.envs.state import restore_state
 from rlplug.runs.checkpoint import EnvState
@@ -16,7 +16,9 @@ from rlplug.runs.checkpoint import EnvState
 _STEPS, _SECONDS = 1_000, 2.0
 
 
-def restore(env: Copy, state: EnvState, task: Task, first_seed: int, left_out: Sequence[str]) -> list[str]:
+def restore(
+    env: ManagedEnv, state: EnvState, task: Task, first_seed: int, left_out: Sequence[str]
+) -> list[str]:
     """`env` has had its first reset. Gives the names of what it could not get back.
 
     A flag such as `ready` may stand for something that could not be saved, such as a solver. So an environment that
@@ -43,19 +45,19 @@ def restore(env: Copy, state: EnvState, task: Task, first_seed: int, left_out: S
     return [*unkept, *failed]
 
 
-def _warm_up(env: Copy, task: Task, seed: int, needed: list[Any]) -> set[str]:
+def _warm_up(env: ManagedEnv, task: Task, seed: int, needed: list[Any]) -> set[str]:
     """Play until an episode has ended and all that is `needed` was there. Gives the layers that still lack some."""
     deadline = time.perf_counter() + _SECONDS
-    for *_, (_, _, terminated, truncated) in islice(random_walk(env, task, seed + 1), _STEPS):
+    for *_, (_, _, terminated, truncated) in islice(random_rollout(env, task, seed + 1), _STEPS):
         needed = [path for path in needed if _value_at(env.start, path) is None]
         if ((terminated or truncated) and not needed) or time.perf_counter() > deadline:
             break
     return {path[0] for path in needed}
 
 
-def _renewed(env: Copy, seed: int, paths: dict[str, Any]) -> list[str]:
+def _renewed(env: ManagedEnv, seed: int, paths: dict[str, Any]) -> list[str]:
     """The names of what a reset makes anew and alike, so that it carries nothing from one episode to the next."""
-    looks = []
+    looks: list[dict[str, tuple[Any, int | None]]] = []
     for _ in range(3):
         if looks:
             env.reset(seed=seed)

@@ -21,7 +21,7 @@ def as_reward(reward: Any) -> float:
 
 
 class RewardTap(Wrapper[Any, Any, Any, Any]):
-    """Adds up the rewards that pass through it, until the recorder collects them."""
+    """Adds up the rewards that pass through it, until the monitor collects them."""
 
     _taps_rewards = True
     paid: float | None = 0.0
@@ -33,7 +33,7 @@ class RewardTap(Wrapper[Any, Any, Any, Any]):
         if type(reward) is not float or not isfinite(reward):
             try:
                 reward = as_reward(reward)
-            except BadValue:  # if the wrappers hand it on, the recorder names it
+            except BadValue:  # if the wrappers hand it on, the monitor names it
                 reward = None
         self.paid = None if reward is None or self.paid is None else self.paid + reward
         return result

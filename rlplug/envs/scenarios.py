@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Wrapper
 
-from rlplug.contracts.seeding import stream_seed
 from rlplug.envs.layers import Env
 from rlplug.errors import RlplugError
+from rlplug.seeding import stream_seed
 
 MAX_SCENARIOS = 1_000_000
 

@@ -31,7 +31,7 @@ MAPPINGS = (dict, OrderedDict, defaultdict, Counter)
 SEQUENCES = (list, tuple, deque, set, frozenset)
 METHODS = (MethodType, BuiltinMethodType)
 _CODE = (type, ModuleType, FunctionType, EnvSpec, *METHODS)
-_GLOBAL_GENERATORS = (np.random.mtrand._rand, random._inst)  # type: ignore[attr-defined]
+_GLOBAL_GENERATORS = (np.random.mtrand._rand, random._inst)
 
 Path = tuple[Any, ...]
 """A layer's name, and then attribute names, keys and indices."""

@@ -331,9 +331,8 @@ class _Restorer:
         if key in self._contents:
             return self._from_content(key, self._contents[key])
         node = self._start.nodes[key]
-        if hasattr(type(old), "__del__") or (
-            is_plain_object(old) and any(map(self._is_handle, node.parts.values()))
-        ):  # type: ignore[union-attr]
+        has_handles = is_plain_object(old) and any(map(self._is_handle, (node.parts or {}).values()))
+        if has_handles or hasattr(type(old), "__del__"):
             raise NotData  # it owns something, which cannot have two owners
         return self._filled(key, old, partial(self._new_parts, node))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlplug.evaluation.episodes import TEST, VALIDATION
 from rlplug.experiments.pools import Pool
 from rlplug.experiments.reuse import Series, find_outdated, identity, settle
 from rlplug.experiments.search_space import Search, Space
@@ -13,8 +14,7 @@ from rlplug.experiments.statistics import Scores
 from rlplug.experiments.worker import RunReply, RunRequest
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.folder import RunFolder
-from rlplug.scoring.episodes import CHOOSING, REPORTING
-from rlplug.training.circumstances import Circumstances
+from rlplug.training.options import RunOptions
 
 Options = dict[str, Any]
 _UNFINISHED, _REFERENCE = "unfinished", "reference"
@@ -43,7 +43,7 @@ class Candidates:
         if not (self._folder and reference):
             # Failures cannot be replayed, so a study that holds nothing else starts anew.
             return not study.trials or any(trial.user_attrs.get("can_go_on", True) for trial in study.trials)
-        series = self._series(reference["options"], CHOOSING, self._folder / _REFERENCE)
+        series = self._series(reference["options"], VALIDATION, self._folder / _REFERENCE)
         if not series.finished(reference["seed"]) or find_outdated([series], self._pool):
             return False
         self.was_replayed = series.was_replayed
@@ -51,15 +51,15 @@ class Candidates:
 
     def _plan(self, options: Options, stream: str) -> RunPlan:
         plan = self._space.plan(options)
-        if stream == REPORTING:
+        if stream == TEST:
             return plan
-        problems = replace(plan.problems, scoring=plan.problems.choosing)
+        problems = replace(plan.problems, test=plan.problems.validation)
         return replace(
             plan, problems=problems, setup=plan.setup.model_copy(update={"test_env": plan.setup.eval_env})
         )
 
     def _request(self, plan: RunPlan, stream: str, seed: int = 0) -> RunRequest:
-        given = Circumstances(stream=stream, stall_seconds=self._stall_seconds)
+        given = RunOptions(stream=stream, stall_seconds=self._stall_seconds)
         return RunRequest(plan.setup, seed, f"{self._call} {stream}", given)
 
     def _series(self, options: Options, stream: str, parent: Path) -> Series:
@@ -105,7 +105,7 @@ class Candidates:
     def trial_scores(self, runs: list[tuple[Options, int]]) -> list[tuple[float | None, str | None, bool]]:
         """Give each run's score or else its error, and whether it could go on."""
         found: list[tuple[float | None, str | None, bool]] = []
-        for (options, seed), (reply, path) in zip(runs, self.run(runs, CHOOSING)):
+        for (options, seed), (reply, path) in zip(runs, self.run(runs, VALIDATION)):
             if not reply.summary:
                 found.append((None, reply.error, _can_go_on(path)))
                 continue
@@ -127,7 +127,7 @@ class Candidates:
 
     def _reference_path(self, run: dict[str, Any]) -> Path:
         assert self._folder
-        path = self._series(run["options"], CHOOSING, self._folder / _REFERENCE).request(run["seed"]).folder
+        path = self._series(run["options"], VALIDATION, self._folder / _REFERENCE).request(run["seed"]).folder
         assert path
         return path
 

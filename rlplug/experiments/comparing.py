@@ -27,7 +27,7 @@ from rlplug.experiments.saved_runs import results_of
 from rlplug.experiments.worker import RunRequest
 from rlplug.runs.files import slug
 from rlplug.runs.folder import RECORD
-from rlplug.training.circumstances import Circumstances, Progress
+from rlplug.training.options import Progress, RunOptions
 
 
 def compare(
@@ -112,7 +112,7 @@ def _requests(
     found: list[Combination], grid: GridConfig, folder: Path | None, imports: list[str], pool: Pool
 ) -> tuple[list[RunResult], list[RunRequest]]:
     """Give each run's result as far as it is known, and the request that would complete it."""
-    call, given = uuid.uuid4().hex, Circumstances(stall_seconds=grid.stall_seconds)
+    call, given = uuid.uuid4().hex, RunOptions(stall_seconds=grid.stall_seconds)
     templates = [RunRequest(each.plan.setup, grid.seed, f"{call} {each.env}", given) for each in found]
     stored = [_series(*pair, folder, imports) for pair in zip(found, templates)] if folder else []
     settle(stored, pool)

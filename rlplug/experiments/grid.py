@@ -157,7 +157,7 @@ def _on_one_env(
     env = Component(env.target, options)
     problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
     problem = problems.training
-    problem.supply.open().close()  # an environment whose instances differ is refused now
+    problem.factory.open().close()  # an environment whose instances differ is refused now
     agents, setups = _variants("agent", [*_named_agents(config, problem)]), []
     if (count := runs_each * len(agents)) > MAX_RUNS:
         raise RlplugError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}.")

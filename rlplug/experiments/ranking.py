@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from rlplug.diagnosis.finding import shared_findings
+from rlplug.diagnostics.finding import shared_findings
+from rlplug.evaluation.evaluator import HORIZON
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.results import AgentResult, RunResult
 from rlplug.experiments.reuse import NOT_REPLAYED
 from rlplug.experiments.statistics import MIN_SEEDS, chance_to_beat, is_clearly_better
-from rlplug.scoring.scorer import HORIZON
 from rlplug.views.text import Table, shown
 
 MAX_PAIRED = 12  # agents on one environment, beyond which only neighbours in the ranking are paired

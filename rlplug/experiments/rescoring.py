@@ -12,7 +12,7 @@ from rlplug.config.stored import config_as_data
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.experiments.results import RunResult
-from rlplug.training.circumstances import Progress
+from rlplug.training.options import Progress
 
 _KEYS = ("test_env", "eval_episodes", "env", "wrappers", "info")
 

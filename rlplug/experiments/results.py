@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rlplug.config.values import decode
+from rlplug.evaluation.evaluator import HORIZON
 from rlplug.experiments.statistics import Scores, interquartile_mean
-from rlplug.scoring.scorer import HORIZON
 
 _EPISODES_FOR_THRESHOLD = 20
 

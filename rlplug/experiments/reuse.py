@@ -151,7 +151,7 @@ class Series:
                 self._request,
                 setup=self._plan.setup.model_copy(update=_TRAINING_ONLY),
                 seed=seed,
-                circumstances=replace(self._request.circumstances, stop_at=steps),
+                run_options=replace(self._request.run_options, stop_at=steps),
             )
             expected = _training_rewards(stored.rows(), stored, steps)
             yield Replay(

@@ -20,6 +20,7 @@ from rlplug.config.reader import ConfigSource, as_yaml
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.config.stored import config_as_data
 from rlplug.errors import RlplugError
+from rlplug.evaluation.episodes import TEST
 from rlplug.experiments.candidates import Candidates
 from rlplug.experiments.pools import open_pool
 from rlplug.experiments.reuse import NOT_REPLAYED, folder_for, held, identity
@@ -27,8 +28,7 @@ from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
 from rlplug.plans.run_plan import modules_named_by
 from rlplug.runs.files import first_free, write_atomically, write_json
-from rlplug.scoring.episodes import REPORTING
-from rlplug.training.circumstances import Progress
+from rlplug.training.options import Progress
 
 BEST = "best.yaml"
 
@@ -194,7 +194,7 @@ def _confirmed(
     first = space.start.setup.seed + search.seeds
     seeds = range(first, first + search.confirm_seeds)
     runs = [(options, seed) for seed in seeds] + [({}, seed) for seed in seeds]
-    replies = [reply for reply, _ in candidates.run(runs, REPORTING)]
+    replies = [reply for reply, _ in candidates.run(runs, TEST)]
     winner, start = replies[: len(seeds)], replies[len(seeds) :]
     if errors := [reply.error for reply in winner if reply.error]:
         raise RlplugError(f"The best trial, {options}, failed on a fresh seed: {errors[0]}")

@@ -43,7 +43,7 @@ class Space:
 
     def __init__(self, setup: RunConfig, search: Search) -> None:
         self.start = RunPlan.of(Problems.of(setup.env, setup), setup)
-        self.start.problems.training.supply.open().close()  # an environment whose instances differ is refused now
+        self.start.problems.training.factory.open().close()  # an environment whose instances differ is refused now
         self.start.check_copies()
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")

@@ -22,17 +22,17 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from rlplug.config.run import RunConfig
-from rlplug.contracts.seeding import dedicated_process
 from rlplug.errors import RlplugError, cause, redacted
+from rlplug.evaluation.evaluator import Evaluator
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
 from rlplug.plans.stored_run import returned_checkpoint
 from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
-from rlplug.scoring.scorer import Scorer
-from rlplug.training.circumstances import Circumstances
+from rlplug.seeding import dedicated_process
 from rlplug.training.job import Job
+from rlplug.training.options import RunOptions
 from rlplug.training.resuming import train_into
 from rlplug.training.watchdog import GRACE_SECONDS
 
@@ -53,7 +53,7 @@ class RunRequest:
     seed: int
     problems_key: str
     """Requests with the same key have the same problems, which a worker then looks at only once."""
-    circumstances: Circumstances
+    run_options: RunOptions
     folder: Path | None = None
     record: Record | None = None
     files: bytes | None = None
@@ -100,7 +100,7 @@ def carry_out(request: RunRequest) -> RunReply:
 
 def _plan(request: RunRequest) -> RunPlan:
     setup = request.setup if isinstance(request.setup, RunConfig) else request.setup()
-    setup, given = setup.model_copy(update={"seed": request.seed}), request.circumstances
+    setup, given = setup.model_copy(update={"seed": request.seed}), request.run_options
     if request.problems_key not in _latest_problems:
         _latest_problems.clear()
         with _ending_if_stalled(given):
@@ -112,9 +112,9 @@ def _train(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
     if path and request.record:
         folder, record = RunFolder(path), request.record.model_copy(update={"config": plan.config})
         with folder.claimed(SECONDS_TO_STOP):
-            run = train_into(plan, folder, record, request.circumstances)
+            run = train_into(plan, folder, record, request.run_options)
     else:
-        run = Job(plan, request.circumstances).run()
+        run = Job(plan, request.run_options).run()
     return RunReply(run.summary, run.metrics)
 
 
@@ -122,13 +122,13 @@ def _score(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
     assert path
     folder, agent, setup = RunFolder(path), plan.build_agent(), plan.setup
     folder.read_checkpoint(returned_checkpoint(folder, folder.read_record())).restore(agent)
-    stream = request.circumstances.stream
-    scorer = Scorer(agent, plan.problems.scoring, setup.seed, stream, info_keys=setup.info)
-    scorer.onlooker = partial(_watched, request.circumstances)
+    stream = request.run_options.stream
+    scorer = Evaluator(agent, plan.problems.test, setup.seed, stream, info_keys=setup.info)
+    scorer.onlooker = partial(_watched, request.run_options)
     return RunReply(scorer.play(setup.eval_episodes).summary())
 
 
-def _watched(given: Circumstances, timesteps: Iterator[Any]) -> Iterator[Any]:
+def _watched(given: RunOptions, timesteps: Iterator[Any]) -> Iterator[Any]:
     """Hand on an episode's timesteps, and take each as a sign of life."""
     while True:
         with _ending_if_stalled(given):
@@ -142,7 +142,7 @@ def _watched(given: Circumstances, timesteps: Iterator[Any]) -> Iterator[Any]:
 
 
 @contextmanager
-def _ending_if_stalled(given: Circumstances) -> Iterator[None]:
+def _ending_if_stalled(given: RunOptions) -> Iterator[None]:
     """End a worker that hangs outside training, where no watchdog runs and nothing is there to save."""
     if not (given.owns_process and given.stall_seconds and sys.__stderr__):
         yield
@@ -156,7 +156,7 @@ def _ending_if_stalled(given: Circumstances) -> Iterator[None]:
 
 def carry_out_in_own_process(request: RunRequest) -> RunReply:
     try:
-        return carry_out(replace(request, circumstances=replace(request.circumstances, owns_process=True)))
+        return carry_out(replace(request, run_options=replace(request.run_options, owns_process=True)))
     except KeyboardInterrupt:
         return RunReply(error="Its worker was told to stop.")
 

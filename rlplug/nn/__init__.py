@@ -1,6 +1,5 @@
 """The parts of a deep agent: networks, their optimiser and target networks, and stores of experience."""
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.nn.agent import DeepAgent
 from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
@@ -11,6 +10,7 @@ from rlplug.nn.network import Network, Target
 from rlplug.nn.optimiser import Optimiser, Parameter
 from rlplug.nn.options import NetworkOptions
 from rlplug.nn.rewards import RewardScale
+from rlplug.spaces.normalizer import Normalizer
 
 __all__ = [
     "Batch",

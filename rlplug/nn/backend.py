@@ -29,7 +29,7 @@ class Adam(Protocol):
     def step(self, learning_rate: float, scale: float) -> None:
         """Step against the gradient times `scale`."""
 
-    def moments(self) -> tuple[Weights, Weights]:
+    def timesteps(self) -> tuple[Weights, Weights]:
         """The running means of the gradient and of its square, named like the weights."""
 
     def load(self, steps: int, mean: Weights, square: Weights) -> None: ...

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.nn.backend import Backend, Function
@@ -23,6 +22,7 @@ from rlplug.nn.options import (
     why_network_does_not_fit,
 )
 from rlplug.spaces.boards import Board
+from rlplug.spaces.normalizer import Normalizer
 
 # Multiplications in one batch's forward pass, from which on a second thread, or a GPU, is worth its cost.
 WORK_FOR_THREADS = 4_000_000

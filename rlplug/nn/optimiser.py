@@ -95,7 +95,7 @@ class Optimiser:
             part.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
-        states = [(adam.steps, *adam.moments()) for _, adam in self._parts]
+        states = [(adam.steps, *adam.timesteps()) for _, adam in self._parts]
         return {"resume": [dict(zip(("steps", "mean", "square"), state)) for state in states]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

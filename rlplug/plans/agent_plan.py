@@ -7,13 +7,13 @@ from rlplug.config.options import Options
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.explorer import Explorer
-from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.errors import RlplugError
+from rlplug.exploration.explorer import Explorer
 from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.registry.catalog import catalog
 from rlplug.runs.tensors import FORMAT
+from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.matching import check_spaces
 
 

@@ -23,8 +23,8 @@ class Problems:
     """Without `eval_env` and `test_env`, all three are one."""
 
     training: Problem
-    choosing: Problem
-    scoring: Problem
+    validation: Problem
+    test: Problem
 
     @classmethod
     def of(cls, env: Component, config: ProblemConfig) -> "Problems":
@@ -36,12 +36,12 @@ class Problems:
         return cls(training, choosing, scoring)
 
     def __iter__(self) -> Iterator[Problem]:
-        return iter(dict.fromkeys([self.training, self.choosing, self.scoring]))
+        return iter(dict.fromkeys([self.training, self.validation, self.test]))
 
     @property
     def by_role(self) -> dict[str, Problem]:
         """The distinct problems, each under its key in the config."""
-        held_out = {"eval_env": self.choosing, "test_env": self.scoring}
+        held_out = {"eval_env": self.validation, "test_env": self.test}
         return {"env": self.training} | {
             key: found for key, found in held_out.items() if found is not self.training
         }

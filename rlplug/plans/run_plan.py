@@ -68,8 +68,8 @@ class RunPlan:
         chooses = setup.target_return is not None or (setup.eval_env and agent.agent.cls.learns)
         changes = {
             "env": training.builder.env,
-            "eval_env": _variant(setup.eval_env, problems.choosing.builder.env),
-            "test_env": _variant(setup.test_env, problems.scoring.builder.env),
+            "eval_env": _variant(setup.eval_env, problems.validation.builder.env),
+            "test_env": _variant(setup.test_env, problems.test.builder.env),
             "wrappers": training.builder.wrappers,
             "gamma": training.gamma,
             "steps": steps,
@@ -110,9 +110,9 @@ class RunPlan:
     def check_copies(self) -> None:
         """Refuse an environment whose copies differ, or of which too few can exist for this run."""
         training, choosing, scoring = (
-            self.problems.training.supply,
-            self.problems.choosing.supply,
-            self.problems.scoring.supply,
+            self.problems.training.factory,
+            self.problems.validation.factory,
+            self.problems.test.factory,
         )
         if self.setup.eval_every:
             training.require_beside(choosing, "Evaluation during training")

@@ -38,7 +38,7 @@ class Source:
     dataset: Dataset | None = None
 
 
-class _RunOptions(Options):
+class _CheckpointOption(Options):
     """What may stand beside a run's folder."""
 
     checkpoint: str | None = None
@@ -80,7 +80,9 @@ def _named(init: Component, problem: Problem) -> Source:
 
 def _run(init: Component, folder: RunFolder) -> Source:
     record = folder.read_record()
-    name = _RunOptions.parse(init.options, init.target).checkpoint or returned_checkpoint(folder, record)
+    name = _CheckpointOption.parse(init.options, init.target).checkpoint or returned_checkpoint(
+        folder, record
+    )
     checkpoint = folder.read_checkpoint(name)
     agent = StoredConfig(folder.path, record, {}).agent(checkpoint)
     return Source(init, init.target, partial(_digest_of_files, folder.checkpoints()[name]), agent)

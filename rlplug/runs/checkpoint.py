@@ -28,7 +28,7 @@ class EnvState(NamedTuple):
 NO_STATE = EnvState([], np.zeros(0, np.uint8), [])
 
 
-class SavedCopy(NamedTuple):
+class SavedEnv(NamedTuple):
     """How to bring a new copy of the environment to where one was."""
 
     first_seed: int
@@ -45,7 +45,7 @@ class ResumeState:
 
     generator: dict[str, Any] | None
     """The state of the first copy's `np_random`, which a compiled loop draws from without any reset."""
-    copies: list[SavedCopy | None]
+    copies: list[SavedEnv | None]
     globals: dict[str, Any]
     first_value: float | None
     largest_reward: float
@@ -129,12 +129,13 @@ class Checkpoint:
         session, resume = tree["session"], tree["session"].get(RESUME)
         if resume:
             copies = [
-                saved and SavedCopy(**saved | {"state": EnvState(**saved["state"])})
+                saved and SavedEnv(**saved | {"state": EnvState(**saved["state"])})
                 for saved in resume["copies"]
             ]
             session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
         # A policy that is written again keeps its agent's state, and so that state's format.
-        return cls(**{"format": format} | tree | {"session": SessionState(**session)})
+        parts: dict[str, Any] = {"format": format} | tree
+        return cls(**parts | {"session": SessionState(**session)})
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:

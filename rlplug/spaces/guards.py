@@ -15,7 +15,7 @@ Guard = Callable[[Any], Any]
 
 
 class BadValue(Exception):
-    """A field of a step's result that is not what the environment declared. The recorder adds the step."""
+    """A field of a step's result that is not what the environment declared. The monitor adds the step."""
 
     def __init__(self, field: str, value: Any, complaint: str) -> None:
         shown = " ".join(repr(value).split())

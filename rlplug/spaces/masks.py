@@ -197,7 +197,7 @@ def allows_nothing(mask: np.ndarray, actions: ActionCoder) -> bool:
 
 
 def random_action(actions: ActionCoder, mask: Any, rng: np.random.Generator) -> Any:
-    """A legal action, drawn evenly. `mask` is a recorder's."""
+    """A legal action, drawn evenly. `mask` is a monitor's."""
     return actions.sampler(rng)(mask)
 
 

@@ -50,7 +50,7 @@ class MemorySettings:
 
 
 class Memory:
-    """The arithmetic of a memory. It holds no episode's state: `Recollection` does.
+    """The arithmetic of a memory. It holds no episode's state: `History` does.
 
     The state is `rows`, float32 of shape (n_rows, width): the latest steps, newest first, and then the fading
     averages. A row has an observation's `features` and then an action's.
@@ -202,7 +202,7 @@ class Memory:
         return (obs if isinstance(self.env_space, spaces.Dict) else {OBSERVATION: obs}) | added
 
 
-class Recollection:
+class History:
     """One episode's memory. `see` and `note` take turns, with values that have passed their guards."""
 
     def __init__(self, memory: Memory) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.task import Task
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
-from rlplug.envs.tally import Tally
-from rlplug.scoring.episodes import Player
+from rlplug.evaluation.episodes import EpisodeRunner
+from rlplug.seeding import own_global_generators
 from rlplug.spaces.matching import check_spaces
 from rlplug.tracing import masks
 from rlplug.training.run import Run
@@ -26,8 +26,8 @@ def rollout(run: Run, agent: Agent, episodes: int) -> Iterator[tuple[Any, Iterat
     task, setup = run.agent.task, run.origin.setup()
     problem = Problem(setup.env, setup, max_states=1)  # no model is needed
     check_spaces(task.env_spaces, problem, problem.name)
-    with closing(problem.supply.open()) as env, own_global_generators(task.seed):
-        player = Player(agent, problem, env, task.seed, "export", Tally(), sample=False)
+    with closing(problem.factory.open()) as env, own_global_generators(task.seed):
+        player = EpisodeRunner(agent, problem, env, task.seed, "export", StepCounter(), sample=False)
 
         def episode(number: int) -> Iterator[Any]:
             for timestep in player.episode(number):

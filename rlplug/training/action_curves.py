@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.leaves import Leaf
-from rlplug.training.logbook import Logbook
+from rlplug.training.metric_logger import MetricLogger
 
 STEPS_A_ROW = 1_000
 """Of a longer stretch, only this many steps are looked at. A compiled loop could not afford more."""
@@ -21,8 +21,8 @@ _AT_BOUND = 0.01  # of a number's range
 class ActionCurves:
     """Sums are exact, so that it makes no difference in which batches the actions come."""
 
-    def __init__(self, coder: ActionCoder, level_names: Sequence[str] | None, logbook: Logbook) -> None:
-        self._coder, self._logbook = coder, logbook
+    def __init__(self, coder: ActionCoder, level_names: Sequence[str] | None, logger: MetricLogger) -> None:
+        self._coder, self._logger = coder, logger
         self.played: list[Any] = []
         """The latest steps' actions, which `flush` has not yet seen."""
         self._sizes = coder.sizes[:_MOST_PARTS]
@@ -55,14 +55,14 @@ class ActionCurves:
         """`step` is the one that the last of `played` led to."""
         played, self.played[:] = self.played[:], []  # at once, as a signal or the watchdog may flush too
         for actions, last_step in self._by_stretch(step - len(played), played):
-            totals = []
+            totals: list[Any] = []
             if self._sizes:
                 entries = _table(actions, self._coder.entry_leaves)[:, :_MOST_PARTS].astype(np.int64)
                 totals += self._shares(entries - self._coder.lows[:_MOST_PARTS])
             if len(self._numbers):
                 totals += self._number_totals(_table(actions, self._boxes)[:, self._numbers])
             if totals:
-                self._logbook.add_totals(last_step, self._names, totals, len(actions))
+                self._logger.add_totals(last_step, self._names, totals, len(actions))
 
     def add_indices(self, step: int, indices: np.ndarray) -> None:
         """Take the indices of the actions that follow `step`."""
@@ -72,11 +72,11 @@ class ActionCurves:
                 totals = np.bincount(part, minlength=self._n_shares).tolist()
             else:
                 totals = self._shares(np.stack(np.unravel_index(part, sizes)[:_MOST_PARTS], axis=1))
-            self._logbook.add_totals(last_step, self._names, totals, len(part))
+            self._logger.add_totals(last_step, self._names, totals, len(part))
 
     def _by_stretch(self, step: int, actions: Any) -> list[tuple[Any, int]]:
         """Of the `actions` that follow `step`, those to look at in each stretch, with the last one's step."""
-        width, end = self._logbook.width, step + len(actions)
+        width, end = self._logger.width, step + len(actions)
         period = width * (_WIDE_PERIOD if width > _WIDE else 1)
         spans = [
             (max(edge, step), min(edge + min(width, STEPS_A_ROW), end))
@@ -84,7 +84,7 @@ class ActionCurves:
         ]
         return [(actions[first - step : last - step], last) for first, last in spans if first < last]
 
-    def _shares(self, entries: np.ndarray) -> list[float]:
+    def _shares(self, entries: np.ndarray) -> list[int]:
         columns = entries // self._widths + self._first_columns
         return np.bincount(columns.ravel(), minlength=self._n_shares).tolist()
 

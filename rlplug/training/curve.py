@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.diagnosis.returns import History, Returns
+from rlplug.diagnostics.returns import Returns, TrainingReturns
 from rlplug.runs.checkpoint import Checkpoint
-from rlplug.training.logbook import Logbook
+from rlplug.training.metric_logger import MetricLogger
 
 ROWS = 500
 _STEPS_TO_SEEM_ENDLESS = 10_000
@@ -59,8 +59,8 @@ class Curve:
         self._pools: dict[int, _Pool] = {}
         self._lowest, self._highest = math.inf, -math.inf
         self._evaluations: list[_Pool] = []
-        self.logbook = Logbook(self._width, COLUMNS)
-        self.actions = Logbook(self._width, COLUMNS)
+        self.logger = MetricLogger(self._width, COLUMNS)
+        self.actions = MetricLogger(self._width, COLUMNS)
         """The use of actions. It makes no rows of its own, so each row has what has come since the one before."""
         self._unfinished: list[_Pool] = []
         self._unfinished_until: tuple[int, float] | None = None
@@ -81,7 +81,7 @@ class Curve:
             curve._evaluations.append(_Pool(int(step), eval_return=mean_return, seconds=seconds))
         for step, rate, seconds in state["unfinished"].tolist():
             curve._unfinished.append(_Pool(int(step), reward_per_step=rate, seconds=seconds))
-        curve.logbook.load_state_dict(state["logged"])
+        curve.logger.load_state_dict(state["logged"])
         curve.actions.load_state_dict(state.get("actions", []))
         curve.leave_out(-state["seconds"])
         return curve
@@ -185,7 +185,7 @@ class Curve:
         episodes = sum(pool.episodes for pool in self._pools.values())
         return episodes, sum(pool.returns for pool in self._pools.values()) / episodes if episodes else None
 
-    def history(self) -> History | None:
+    def history(self) -> TrainingReturns | None:
         """While no episode has ended, each stretch stands for one, and its reward per step for a return."""
         pools, lowest, highest = [*self._pools.values()], self._lowest, self._highest
         if not pools and (rates := [pool.reward_per_step or 0.0 for pool in self._unfinished]):
@@ -194,7 +194,9 @@ class Curve:
         if not pools:
             return None
         (early, _), (late, late_length) = _first(pools, _EARLY), _first(pools[::-1], _LATE)
-        return History(sum(pool.episodes for pool in pools), early, late, late_length, lowest, highest)
+        return TrainingReturns(
+            sum(pool.episodes for pool in pools), early, late, late_length, lowest, highest
+        )
 
     def settled(self, step: int) -> int:
         """The step up to which no row can change any more."""
@@ -204,13 +206,13 @@ class Curve:
 
     @property
     def columns(self) -> list[str]:
-        return [*COLUMNS, *dict.fromkeys(self.logbook.names + self.actions.names)]
+        return [*COLUMNS, *dict.fromkeys(self.logger.names + self.actions.names)]
 
     def rows(self, after: int = 0, until: float = math.inf) -> list[Row]:
         """What was logged joins its stretch's row, or has one of its own, without seconds, where there is none."""
         blank: Row = dict.fromkeys(self.columns)
         pools = self._pools or {(pool.step - 1) // self._width: pool for pool in self._unfinished}
-        logged, rows = self.logbook.stretches, []
+        logged, rows = self.logger.stretches, []
         last = max([0, *pools, *logged]) if until == math.inf else int(until - 1) // self._width
         since = first = after // self._width
         while since and since - 1 not in pools and since - 1 not in logged:
@@ -225,7 +227,7 @@ class Curve:
                 continue
             row.update(self.actions.means(since, number))
             if stretch:
-                row.update(self.logbook.means(number, number))
+                row.update(self.logger.means(number, number))
             rows.append(row)
             since = number + 1
         rows += [blank | pool.row() for pool in self._evaluations if after < pool.step <= until]
@@ -240,7 +242,7 @@ class Curve:
             "extremes": np.array([self._lowest, self._highest] if self._pools else []),
             "evaluations": np.array([(p.step, p.eval_return, p.seconds) for p in self._evaluations]),
             "unfinished": np.array([(p.step, p.reward_per_step, p.seconds) for p in self._unfinished]),
-            "logged": self.logbook.state_dict(),
+            "logged": self.logger.state_dict(),
             "actions": self.actions.state_dict(),
             "seconds": self.seconds,
         }

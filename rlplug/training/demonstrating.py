@@ -10,19 +10,19 @@ import numpy as np
 
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.demonstration import Demonstration
-from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.envs.rewards import as_reward
-from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
+from rlplug.evaluation.episodes import EpisodeRunner
+from rlplug.evaluation.recording import as_episode
 from rlplug.runs.datasets import Episode
-from rlplug.scoring.episodes import Player
-from rlplug.scoring.recording import as_episode
+from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key
-from rlplug.spaces.memory import Recollection
+from rlplug.spaces.memory import History
 
 MOST_STEPS, MOST_BYTES = 200_000, 2**30
 _LEAST_PLAYED, _MOST_PLAYED = 2_000, 20_000
@@ -49,11 +49,11 @@ def played_by(teacher: Agent, problem: Problem, task: Task) -> list[Episode]:
         return draw(mask) if rng.random() < _DETOURS else action
 
     episodes = []
-    with closing(problem.supply.open()) as copy, own_global_generators(task.seed):
-        player = Player(teacher, problem, copy, task.seed, _STREAM, Tally(), sample=False)
+    with closing(problem.factory.open()) as copy, own_global_generators(task.seed):
+        player = EpisodeRunner(teacher, problem, copy, task.seed, _STREAM, StepCounter(), sample=False)
         for number in count():
-            moments = player.episode(number, detour if takes_detours and number % 2 else None)
-            episodes.append(as_episode([*islice(moments, left + 1)]))
+            timesteps = player.episode(number, detour if takes_detours and number % 2 else None)
+            episodes.append(as_episode([*islice(timesteps, left + 1)]))
             if not (left := left - len(episodes[-1].actions)):
                 break
         task.wrapper_statistics = copy.statistics()
@@ -83,7 +83,7 @@ def demonstrations_of(episodes: Iterable[Episode], task: Task, gamma: float) -> 
 
 
 def _steps(episode: Episode, task: Task) -> Iterator[Demonstration]:
-    actions, memory = task.actions, Recollection(task.memory) if task.memory else None
+    actions, memory = task.actions, History(task.memory) if task.memory else None
     horizon = task.memory.settings.horizon if task.memory else None
     obs = task.checked_env_obs(episode.observations[0])
     obs = memory.see(obs) if memory else obs

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import own_global_generators
-from rlplug.diagnosis.examination import LEAST_EPISODES, Examination
-from rlplug.diagnosis.observations import ENOUGH_STEPS, finding_in_model
-from rlplug.diagnosis.random_play import STRETCH, RandomPlay
-from rlplug.diagnosis.witness import Witness
+from rlplug.diagnostics.checks import LEAST_EPISODES, Diagnostics
+from rlplug.diagnostics.collector import EpisodeCollector
+from rlplug.diagnostics.observations import ENOUGH_STEPS, finding_in_model
+from rlplug.diagnostics.random_play import STRETCH, RandomPlay
+from rlplug.evaluation.episodes import TEST
+from rlplug.evaluation.result import Evaluation
 from rlplug.plans.run_plan import RunPlan
-from rlplug.scoring.episodes import REPORTING
-from rlplug.scoring.evaluation import Evaluation
+from rlplug.seeding import own_global_generators
 from rlplug.training.session import Session
 
 _SHARE = 0.02  # of training's steps and of its seconds, for random play
@@ -23,17 +23,17 @@ _MOST_STEPS, _MOST_EPISODES = 20_000, 2_000
 
 
 class Diagnosis:
-    """Make it just before the final score, and let `witness` look on while that is played."""
+    """Make it just before the final score, and let `collector` look on while that is played."""
 
     def __init__(self, plan: RunPlan, session: Session, stream: str) -> None:
         self._plan, self._session, self._stream = plan, session, stream
         self._seconds = max(_LEAST_SECONDS, _SHARE * session.curve.seconds)
-        self.witness = Witness()
+        self.collector = EpisodeCollector()
 
     def findings(self, agent: Agent, evaluation: Evaluation) -> list[dict[str, Any]]:
         """As the summary stores them. A baseline has none, and nor has a trial of a search."""
         session, problems = self._session, self._plan.problems
-        wanted = self._plan.setup.diagnose and agent.learns and self._stream == REPORTING
+        wanted = self._plan.setup.diagnose and agent.learns and self._stream == TEST
         if not wanted or session.step < ENOUGH_STEPS or session.state is None or session.status != "trained":
             return []
         watch, resume = session.observations, session.state.resume
@@ -44,31 +44,31 @@ class Diagnosis:
         if history is None or (endless and evaluation.capped < len(evaluation.returns)):
             return [asdict(frozen)] if frozen else []
         largest_own = float(np.abs(session.state.reward_range).max())
-        examination = Examination(
+        diagnostics = Diagnostics(
             agent=agent,
             training=problems.training,
-            scoring=problems.scoring,
+            test=problems.test,
             history=history,
             endless=endless,
             evaluation=evaluation,
-            witness=self.witness,
+            collector=self.collector,
             frozen=frozen,
             sees_own_rewards=resume is not None and bool(np.isclose(resume.largest_reward, largest_own)),
             start_random_play=partial(self._random_play, agent, evaluation, endless),
         )
         with own_global_generators(self._plan.setup.seed):
-            return [*map(asdict, examination.findings())]
+            return [*map(asdict, diagnostics.findings())]
 
     def _random_play(self, agent: Agent, evaluation: Evaluation, endless: bool) -> RandomPlay | None:
         """None where it would take long, leave a trace, or move on what cannot be set back."""
-        problem, steps, witness = self._plan.problems.scoring, self._session.step, self.witness
-        supply = problem.supply
-        if supply.writes_files or supply.serves_itself:
+        problem, steps, collector = self._plan.problems.test, self._session.step, self.collector
+        factory = problem.factory
+        if factory.writes_files or factory.serves_itself:
             return None
         length = STRETCH if endless else min(float(np.mean(evaluation.lengths)), problem.time_limit or 1_000)
-        if witness.seconds_to_open + LEAST_EPISODES * length * witness.seconds_a_step > self._seconds:
+        if collector.seconds_to_open + LEAST_EPISODES * length * collector.seconds_a_step > self._seconds:
             return None
-        if supply.needs_a_process(beside_others=False):
+        if factory.needs_a_process(beside_others=False):
             return None
         return RandomPlay(
             problem=problem,
@@ -76,6 +76,6 @@ class Diagnosis:
             episodes=_MOST_EPISODES,
             seconds=self._seconds,
             seed=self._plan.setup.seed,
-            tally=self._session.selector.tally,
+            counter=self._session.validator.counter,
             wrapper_statistics=agent.task.wrapper_statistics,
         )

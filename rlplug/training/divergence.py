@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rlplug.contracts.agent import Agent
-from rlplug.envs.recorder import Recorder
+from rlplug.envs.monitor import Monitor
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import Model
 
@@ -24,19 +24,19 @@ class DivergenceGuard:
         self.first_value = first_value
         """An agent may start out high, through optimism or through large observations."""
 
-    def check_if_due(self, envs: Sequence[Recorder], step: int) -> None:
+    def check_if_due(self, envs: Sequence[Monitor], step: int) -> None:
         if step >= self._due_at:
             self._due_at = step + (_PERIOD if step else 1)
             self.check(envs, step)
 
-    def passes(self, envs: Sequence[Recorder], step: int) -> bool:
+    def passes(self, envs: Sequence[Monitor], step: int) -> bool:
         try:
             self.check(envs, step)
         except Exception:  # torch, for one, raises on a NaN itself
             return False
         return True
 
-    def check(self, envs: Sequence[Recorder], step: int) -> None:
+    def check(self, envs: Sequence[Monitor], step: int) -> None:
         if not envs or envs[0].situation is None:
             return
         value = self._agent.value_estimate(*envs[0].situation)

@@ -8,6 +8,8 @@ from rlplug.config.run import RunConfig
 from rlplug.config.values import decode
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
+from rlplug.evaluation.evaluator import Evaluator
+from rlplug.evaluation.result import Evaluation
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
 from rlplug.registry.catalog import catalog
@@ -16,10 +18,8 @@ from rlplug.runs.files import command
 from rlplug.runs.folder import BEST, RunFolder, naming_damage
 from rlplug.runs.record import Record
 from rlplug.runs.tensors import FORMAT, check_storable
-from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import Scorer
-from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.diagnosing import Diagnosis
+from rlplug.training.options import RunOptions, Start
 from rlplug.training.run import Interrupted, Origin, Run
 from rlplug.training.saving import Saver, write_metrics
 from rlplug.training.session import Session
@@ -34,7 +34,7 @@ class Job:
     def __init__(
         self,
         plan: RunPlan,
-        given: Circumstances,
+        given: RunOptions,
         folder: RunFolder | None = None,
         record: Record | None = None,
         start: Start | None = None,
@@ -99,7 +99,7 @@ class Job:
         with suppress(Abandoned), session.evaluating():
             if session.watchdog.stop_asked_at is None:
                 diagnosis = Diagnosis(self._plan, session, self._given.stream)
-                evaluation, scores = self._scores(diagnosis.witness.watch)
+                evaluation, scores = self._scores(diagnosis.collector.watch)
                 self._summary |= scores  # first, so that Ctrl-C during the diagnosis keeps the score
                 self._summary["findings"] = diagnosis.findings(self._agent, evaluation)
         self._summary["notes"] = self._notes()
@@ -110,26 +110,26 @@ class Job:
         """No score comes from the episodes that chose the best policy, so that one is played here too."""
         session, setup = self._session, self._plan.setup
         best = (
-            session.selector.best
-            if session.selector.best and session.selector.best.session.step != session.step
+            session.validator.best
+            if session.validator.best and session.validator.best.session.step != session.step
             else None
         )
         if best and setup.eval_env:
             self._agent, best = self._restored(best), None
         evaluation = self._score(self._agent, onlooker)
         scores = evaluation.summary()
-        if self._summary["best"] and session.selector.best and evaluation.returns:
+        if self._summary["best"] and session.validator.best and evaluation.returns:
             best_return = (self._score(self._restored(best)) if best else evaluation).mean_return
             scores["best"] = self._summary["best"] | {"return": best_return}
         assert session.state
         problems = self._plan.problems
         # What training met and no scored episode did may be a rare prize, which intervals must allow for.
-        met = session.state.reward_range if problems.scoring is problems.training else None
+        met = session.state.reward_range if problems.test is problems.training else None
         possible = evaluation.possible_rewards or met
         never_ended = evaluation.capped == len(evaluation.returns) > 0 and not self._summary["episodes"]
         return evaluation, scores | {
             "possible_rewards": possible and list(possible),
-            "endless": never_ended and not (problems.scoring.model and problems.scoring.model.can_end()),
+            "endless": never_ended and not (problems.test.model and problems.test.model.can_end()),
             "status": session.status if session.status != "trained" else _done(session.state),
         }
 
@@ -138,9 +138,13 @@ class Job:
         return agent
 
     def _score(self, agent: Agent, onlooker: Any = None) -> Evaluation:
-        setup, problem = self._plan.setup, self._plan.problems.scoring
-        how = {"stream": self._given.stream, "info_keys": setup.info, "tally": self._session.selector.tally}
-        return Scorer(agent, problem, setup.seed, onlooker=onlooker, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
+        setup, problem = self._plan.setup, self._plan.problems.test
+        how = {
+            "stream": self._given.stream,
+            "info_keys": setup.info,
+            "counter": self._session.validator.counter,
+        }
+        return Evaluator(agent, problem, setup.seed, onlooker=onlooker, **how).score(setup.eval_episodes)  # type: ignore[arg-type]
 
     def _notes(self) -> list[str]:
         resumes = self._saver.record.resumes if self._saver else []
@@ -156,7 +160,7 @@ class Job:
             saver.record if saver else None,
             self._last_agent,
             session.state,
-            session.selector.best,
+            session.validator.best,
             summary,
         )
         origin = Origin(unsaved.config, plan.problems.training.fingerprint, unsaved.record, unsaved.write)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import global_states, set_global_states
 from rlplug.errors import cause
 from rlplug.plans.run_plan import RunPlan
-from rlplug.training.circumstances import Progress
+from rlplug.seeding import global_states, set_global_states
 from rlplug.training.curve import Curve
 from rlplug.training.observer_thread import ObserverThread
+from rlplug.training.options import Progress
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 # Training waits for an observer out of an allowance. It starts full, and a share of the time refills it.

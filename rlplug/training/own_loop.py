@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from rlplug.contracts.agent import Agent
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.normalization import Statistics, statistics_of
-from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.checkpoint import Checkpoint, SessionState
@@ -19,7 +19,7 @@ from rlplug.training.summary import training_summary
 
 def loop_statistics(plan: RunPlan, agent: Agent, env: Any) -> Statistics:
     """The statistics of each `NormalizeObservation` behind which the user's loop has stepped `env`, if known."""
-    with closing(plan.problems.training.supply.open()) as fresh:
+    with closing(plan.problems.training.factory.open()) as fresh:
         expected = len(fresh.statistics())
     found = [] if env is None else statistics_of(env)
     if len(found) >= expected:
@@ -37,13 +37,13 @@ def save_as_run(
     plan: RunPlan, agent: Agent, statistics: Statistics, folder: RunFolder, record: Record
 ) -> None:
     """It has no curve and no score, and holds only the policy, since the loop's state is its user's."""
-    tally, curve = Tally(), Curve(plan.steps)
+    counter, curve = StepCounter(), Curve(plan.steps)
     counted = agent.task.explorer.step if agent.task.explorer else getattr(agent, "steps", 0)
-    tally.step = counted if isinstance(counted, int) else 0
-    summary = training_summary(plan, agent, tally, curve, plan.strategy_name, "saved", None)
+    counter.step = counted if isinstance(counted, int) else 0
+    summary = training_summary(plan, agent, counter, curve, plan.strategy_name, "saved", None)
     summary |= {"init": agent.task.started_from, "notes": []}
     state = SessionState(
-        step=tally.step,
+        step=counter.step,
         swapped_actions=0,
         best=None,
         reached_target=False,

@@ -14,14 +14,14 @@ from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
 from rlplug.runs.record import Record, Resume
 from rlplug.runs.tensors import FORMAT
 from rlplug.spaces.matching import check_spaces
-from rlplug.training.circumstances import Circumstances, Start
 from rlplug.training.job import Job
+from rlplug.training.options import RunOptions, Start
 from rlplug.training.run import Run
 
 _PROBLEM_KEYS = ("env", "eval_env", "wrappers")
 
 
-def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: Circumstances) -> Run:
+def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: RunOptions) -> Run:
     """Start a run in a claimed folder or, if that holds this very run unfinished, go on with it."""
     if not (folder.path / RECORD).exists():
         folder.require_free()
@@ -44,7 +44,7 @@ def is_done(record: Record, last: Checkpoint | None) -> bool:
 
 
 def go_on(
-    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, given: Circumstances
+    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, given: RunOptions
 ) -> Run:
     problem, now = plan.problems.training, plan.provenance
     changes = _changes(plan, record, last)

@@ -10,19 +10,19 @@ from typing import Any
 from rlplug.config.reader import listed_settings, read_setting, user_path
 from rlplug.config.run import Component, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
-from rlplug.diagnosis.finding import Finding, findings_in
+from rlplug.diagnostics.finding import Finding, findings_in
 from rlplug.envs import normalization
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.fingerprint import changes_since, fingerprint_of
 from rlplug.envs.layers import Env
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
+from rlplug.evaluation.evaluator import Asked, Evaluator
+from rlplug.evaluation.result import Evaluation
 from rlplug.plans.problems import code_of
 from rlplug.plans.provenance import source_fingerprint
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
-from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import Asked, Scorer
 from rlplug.spaces.matching import check_spaces
 from rlplug.training.curve import Row
 
@@ -137,7 +137,7 @@ class Run:
         seed = setup.seed if seed is None else seed
         asked = Asked.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
         check_spaces(self.agent.task.env_spaces, problem, problem.name)
-        scorer = Scorer(
+        scorer = Evaluator(
             self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=setup.info, **how
         )
         return scorer.score(asked.episodes)

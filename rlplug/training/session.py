@@ -10,35 +10,35 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import global_states, own_global_generators, set_global_states, stream_seed
 from rlplug.contracts.task_facts import no_log
-from rlplug.diagnosis.observations import ObservationWatch, Sightings
-from rlplug.envs.copies import Copies, TrainingCopy
-from rlplug.envs.tally import Tally
+from rlplug.diagnostics.observations import ObservationWatch, Sightings
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.parallel import Copies, TrainingEnv
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.checkpoint import Checkpoint, ResumeState, SessionState
+from rlplug.seeding import global_states, own_global_generators, set_global_states, stream_seed
 from rlplug.training.action_curves import ActionCurves
-from rlplug.training.circumstances import Circumstances, Start
+from rlplug.training.checkpoint_schedule import CheckpointSchedule
 from rlplug.training.curve import Curve
 from rlplug.training.divergence import Diverged, DivergenceGuard
 from rlplug.training.info_curves import InfoCurves
 from rlplug.training.observers import Observers
-from rlplug.training.pauses import Pauses
+from rlplug.training.options import RunOptions, Start
 from rlplug.training.saving import Saver
-from rlplug.training.selection import NEVER, Selector
 from rlplug.training.summary import training_summary
+from rlplug.training.validation import NEVER, Validator
 from rlplug.training.watchdog import GRACE_SECONDS, Abandoned, Watchdog
 
 _SECONDS_BETWEEN_SYNCS = 0.1
 _ACTIONS_HELD = 2_048
 
 
-class Session(Tally):
+class Session(StepCounter):
     """Implements the `Training` contract, and what the watchdog needs."""
 
     def __init__(
-        self, plan: RunPlan, agent: Agent, saver: Saver | None, start: Start | None, given: Circumstances
+        self, plan: RunPlan, agent: Agent, saver: Saver | None, start: Start | None, given: RunOptions
     ) -> None:
         super().__init__()
         problem = plan.problems.training
@@ -53,11 +53,11 @@ class Session(Tally):
         if self.state:
             self.step, self.swapped_actions = self.state.step, self.state.swapped_actions
         self.curve = Curve.of(start.last, plan.steps) if start else Curve(plan.steps)
-        self.selector = Selector(plan, agent, start, self.curve.last_evaluated)
+        self.validator = Validator(plan, agent, start, self.curve.last_evaluated)
         names = problem.model.action_names if problem.model else None
         self._actions = ActionCurves(agent.task.actions, names, self.curve.actions)
         self.note_action = self._actions.played.append
-        self._info = InfoCurves(plan.setup.info, self.curve.logbook, self.step) if plan.setup.info else None
+        self._info = InfoCurves(plan.setup.info, self.curve.logger, self.step) if plan.setup.info else None
         seen = self.state.curve.get("observations") if self.state else None
         self.observations = ObservationWatch(problem, Sightings(**seen) if seen else None)
         self.watches_observations = self.observations.is_undecided
@@ -74,7 +74,7 @@ class Session(Tally):
             agent, problem.model, self._resume.first_value if self._resume else None
         )
         self._copies = Copies(problem, agent.task, self, itself=given.trains_given_env)
-        self._pauses = Pauses(agent, self._copies, self.time_limit)
+        self._schedule = CheckpointSchedule(agent, self._copies, self.time_limit)
         self._saving = threading.RLock()
         self._first_step = self._synced_step = self.step
         self._synced_at, self._steps_a_second = time.monotonic(), 0.0
@@ -83,7 +83,7 @@ class Session(Tally):
     def train(self) -> None:
         """Train, and save what was learned however that ends."""
         seed = stream_seed(self._agent.task.seed, "globals")
-        with own_global_generators(seed), closing(self._copies), closing(self.selector):
+        with own_global_generators(seed), closing(self._copies), closing(self.validator):
             try:
                 self._learn()
             except Abandoned as abandoned:
@@ -133,7 +133,7 @@ class Session(Tally):
         def log(values: Mapping[str, float]) -> None:
             # So not by a policy that is being evaluated, or that an observer asks.
             if not (self.may_save or self.observers.are_at_work):
-                self.curve.logbook.add(self.step, values)
+                self.curve.logger.add(self.step, values)
 
         self._agent.task.log = log
         try:
@@ -145,7 +145,9 @@ class Session(Tally):
 
     @property
     def _has_work_left(self) -> bool:
-        return self.step < self._plan.steps and not self.selector.reached_target and self.status == "training"
+        return (
+            self.step < self._plan.steps and not self.validator.reached_target and self.status == "training"
+        )
 
     # What the agent calls.
 
@@ -163,7 +165,7 @@ class Session(Tally):
             set_global_states(self._resume.globals)
         return copies
 
-    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[TrainingCopy]:
+    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[TrainingEnv]:
         return self.copies(n, subprocesses=subprocesses).envs[:n]
 
     def sync(self) -> bool:
@@ -175,22 +177,22 @@ class Session(Tally):
             self._steps_a_second = (self.step - self._synced_step) / max(now - self._synced_at, 1e-9)
             self._synced_step, self._synced_at = self.step, now
         if signalled_at is not None:
-            if self._pauses.may_pause() or now > signalled_at + GRACE_SECONDS / 2:
+            if self._schedule.may_pause() or now > signalled_at + GRACE_SECONDS / 2:
                 self.status = "interrupted"
         elif self.step >= self._stop_at:
-            patience = self._pauses.patience(episodes_end=self.curve.has_episodes)
-            if self._pauses.may_pause() or self.step >= self._stop_at + patience:
+            patience = self._schedule.patience(episodes_end=self.curve.has_episodes)
+            if self._schedule.may_pause() or self.step >= self._stop_at + patience:
                 self.status = "stopped"
-        elif saver and now >= saver.due_at and (self._pauses.may_pause() or now >= saver.overdue_at):
+        elif saver and now >= saver.due_at and (self._schedule.may_pause() or now >= saver.overdue_at):
             self._guard.check(self._copies.envs, self.step)
             self._save(within_step=False)
-            self._pauses.done()
+            self._schedule.done()
         return self.status == "training"
 
     def stride(self, most: int) -> int:
-        if self._pauses.is_wanted or self.step == 0:  # the guard wants to see the first values
+        if self._schedule.is_wanted or self.step == 0:  # the guard wants to see the first values
             return 1
-        until = min(self._plan.steps, self.selector.due_at, self._stop_at)
+        until = min(self._plan.steps, self.validator.due_at, self._stop_at)
         if self._seems_endless:
             until = min(until, self.curve.next_edge(self.step))
         return max(1, min(most, int(self._steps_a_second * _SECONDS_BETWEEN_SYNCS), until - self.step))
@@ -208,7 +210,7 @@ class Session(Tally):
         if actions is not None:
             self._actions.add_indices(self.step, actions)
         self.curve.add_many(self.step + ends, returns, lengths)
-        self._pauses.in_model_episode = not (len(ends) and ends[-1] == steps)
+        self._schedule.in_model_episode = not (len(ends) and ends[-1] == steps)
         self._model_return = float(unfinished)
         self.step += steps
 
@@ -238,22 +240,22 @@ class Session(Tally):
         if self.observers.wait_for_rows or len(self._actions.played) > _ACTIONS_HELD:
             self._actions.flush(self.step)
         self._guard.check_if_due(envs, self.step)
-        if self.step >= self.selector.due_at:
+        if self.step >= self.validator.due_at:
             self._evaluate()
         self.observers.tell_progress(self.step)
 
     def _evaluate(self) -> None:
         self._guard.check(self._copies.envs, self.step)
         self._take_statistics()
-        began, selector = self.curve.seconds, self.selector
+        began, validator = self.curve.seconds, self.validator
         with self.evaluating():
-            mean_return = selector.evaluate(self.step, self.curve.history())
+            mean_return = validator.evaluate(self.step, self.curve.history())
         self.curve.add_evaluation(self.step, mean_return, began)
-        if selector.is_best(mean_return, self.step):
+        if validator.is_best(mean_return, self.step):
             with suppress(RlplugError):  # an agent without state_dict, which a run that is not saved allows
-                selector.best = Checkpoint.of(self._agent, self._state(None), self.summary()).policy_only()
-            if self._saver and selector.best:
-                self._saver.write_best(selector.best)
+                validator.best = Checkpoint.of(self._agent, self._state(None), self.summary()).policy_only()
+            if self._saver and validator.best:
+                self._saver.write_best(validator.best)
         self.curve.leave_out(self.curve.seconds - began)
 
     @contextmanager
@@ -270,7 +272,7 @@ class Session(Tally):
 
     def summary(self) -> dict[str, Any]:
         """All of the run's summary but its scores."""
-        best = self.selector.summary()
+        best = self.validator.summary()
         return training_summary(
             self._plan, self._agent, self, self.curve, self._strategy_name, self.status, best
         )
@@ -307,11 +309,11 @@ class Session(Tally):
         return SessionState(
             step=self.step,
             swapped_actions=self.swapped_actions,
-            best=self.selector.best_score,
-            reached_target=self.selector.reached_target,
+            best=self.validator.best_score,
+            reached_target=self.validator.reached_target,
             reward_range=[min(rewards), max(rewards)],
             curve=self.curve.state_dict() | {"observations": asdict(self.observations.seen)},
-            inexact=self._pauses.why_inexact(within_step=within_step),
+            inexact=self._schedule.why_inexact(within_step=within_step),
             resume=resume,
         )
 
@@ -323,7 +325,7 @@ class Session(Tally):
     # What the watchdog's thread calls.
 
     def heartbeat(self) -> object:
-        return self.step, self.selector.tally.step, self.status
+        return self.step, self.validator.counter.step, self.status
 
     def save_while_waiting(self, status: str) -> bool:
         """Save, if the agent is waiting for an environment. It is held there until that is done."""

@@ -3,26 +3,26 @@
 from typing import Any
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import owns_global_generators
-from rlplug.envs.tally import Tally
+from rlplug.envs.counter import StepCounter
+from rlplug.evaluation.evaluator import HORIZON
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.record import Resume
-from rlplug.scoring.scorer import HORIZON
+from rlplug.seeding import owns_global_generators
 from rlplug.training.curve import Curve
 
 
 def training_summary(
     plan: RunPlan,
     agent: Agent,
-    tally: Tally,
+    counter: StepCounter,
     curve: Curve,
     exploration: str | None,
     status: str,
     best: dict[str, Any] | None,
 ) -> dict[str, Any]:
     problem, (episodes, training_return) = plan.problems.training, curve.totals()
-    heeds_masks = agent.uses_masks and not tally.swapped_actions
+    heeds_masks = agent.uses_masks and not counter.swapped_actions
     return {
         "env": problem.name,
         "agent": plan.agent.agent.name,
@@ -32,13 +32,13 @@ def training_summary(
         "threshold": problem.builder.reward_threshold,
         "status": status,
         "learns": agent.learns,
-        "steps": tally.step,
+        "steps": counter.step,
         "episodes": episodes,
         "seconds": curve.seconds,
         "training_return": training_return,
         "best": best,
         "masks": ("used" if heeds_masks else "swapped") if problem.masked else None,
-        "swapped_actions": tally.swapped_actions,
+        "swapped_actions": counter.swapped_actions,
         "findings": [],
         **agent.summary(),
     }
@@ -56,9 +56,9 @@ def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems)
         notes.append(
             f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."
         )
-    if problems.scoring.supply.serves_itself and summary["learns"]:
+    if problems.test.factory.serves_itself and summary["learns"]:
         notes.append(
-            f"{problems.scoring.name} is one instance that cannot be copied, so it was scored as training left it."
+            f"{problems.test.name} is one instance that cannot be copied, so it was scored as training left it."
         )
     if not owns_global_generators():
         notes.append(

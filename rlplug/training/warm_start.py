@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import own_global_generators, stream_seed
 from rlplug.contracts.task import Task
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
@@ -17,6 +16,7 @@ from rlplug.plans.agent_plan import shape_of
 from rlplug.plans.run_plan import RunPlan
 from rlplug.plans.sources import Source, open_source
 from rlplug.runs.checkpoint import without_resume
+from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.boards import is_surely_a_board
 from rlplug.spaces.leaves import leaves
 from rlplug.training.demonstrating import demonstrations_of, played_by
@@ -108,7 +108,7 @@ def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
 
 
 def _normalizers(problem: Problem) -> int:
-    with closing(problem.supply.open()) as env:
+    with closing(problem.factory.open()) as env:
         return len(env.statistics())
 
 

@@ -13,12 +13,12 @@ from rlplug.api.building import problem_for
 from rlplug.api.offers import Sources, use_plugins
 from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import own_global_generators
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
-from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
-from rlplug.scoring.episodes import REPORTING, Moment, Player
-from rlplug.scoring.scorer import Asked
+from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
+from rlplug.evaluation.evaluator import Asked
+from rlplug.seeding import own_global_generators
 from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
@@ -61,10 +61,12 @@ def play(
     if wanted == "rgb_array" and not renders:
         raise RlplugError(f"{problem.name} draws no pictures: that needs the render mode rgb_array.")
     problem = problem_with(render_mode=wanted) if renders and not given else problem
-    with closing(problem.supply.open()) as instance, own_global_generators(asked.seed):
+    with closing(problem.factory.open()) as instance, own_global_generators(asked.seed):
         few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
         names = action_names(agent.task, problem.model) if few else []
-        timesteps = Player(agent, problem, instance, asked.seed, REPORTING, Tally(), sample=False).episode(0)
+        timesteps = EpisodeRunner(
+            agent, problem, instance, asked.seed, TEST, StepCounter(), sample=False
+        ).episode(0)
         steps = _steps(
             agent,
             _truncated(timesteps, asked.max_steps),
@@ -78,7 +80,7 @@ def play(
         return _in_pictures(steps, len(names), frame_seconds, video, window)
 
 
-def _truncated(timesteps: Iterator[Moment], max_steps: int | None) -> Iterator[Moment]:
+def _truncated(timesteps: Iterator[Timestep], max_steps: int | None) -> Iterator[Timestep]:
     for number, timestep in enumerate(timesteps):
         if number == max_steps:
             yield timestep._replace(action=None)
@@ -86,11 +88,11 @@ def _truncated(timesteps: Iterator[Moment], max_steps: int | None) -> Iterator[M
         yield timestep
 
 
-Step = tuple[Any, list[str], dict[str, float | None], str | None, Moment]
+Step = tuple[Any, list[str], dict[str, float | None], str | None, Timestep]
 
 
 def _steps(
-    agent: Any, timesteps: Iterator[Moment], render: Any, names: list[str], env_name: str
+    agent: Any, timesteps: Iterator[Timestep], render: Any, names: list[str], env_name: str
 ) -> Iterator[Step]:
     for number, timestep in enumerate(timesteps):
         try:

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from rlplug.api.offers import Sources
 from rlplug.config.reader import user_path
 from rlplug.errors import RlplugError
+from rlplug.evaluation.evaluator import HORIZON
+from rlplug.evaluation.exact import situation
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
-from rlplug.scoring.exact import situation
-from rlplug.scoring.scorer import HORIZON
 from rlplug.training.run import Run
 from rlplug.views.curves import draw_panel, panels_of
 from rlplug.views.naming import action_names, as_run

@@ -43,11 +43,11 @@ def test_a_copy_that_hangs_while_it_closes_fails_only_its_own_run():
 
 
 def test_a_copy_that_was_closed_twice_is_handed_out_once():
-    supply = Problem(Component("FrozenLake-v1"), ProblemConfig.parse({}, "")).supply
-    env = supply.open()
+    factory = Problem(Component("FrozenLake-v1"), ProblemConfig.parse({}, "")).factory
+    env = factory.open()
     env.close()  # by an agent that tidies up
     env.close()
-    assert supply.open() is not supply.open()
+    assert factory.open() is not factory.open()
 
 
 @pytest.mark.parametrize("nested", [False, True])

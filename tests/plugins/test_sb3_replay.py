@@ -15,9 +15,9 @@ import rlplug
 from helpers import Scripted, quick
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
-from rlplug.envs.copies import Copies, TrainingCopy
-from rlplug.envs.copy import Copy
-from rlplug.envs.tally import Tally
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.managed import ManagedEnv
+from rlplug.envs.parallel import Copies, TrainingEnv
 
 HER = {
     "name": "sb3-dqn",
@@ -120,7 +120,7 @@ def test_a_replay_that_is_saved_in_several_blocks_comes_back_in_order():
     assert same(buffer.observations[:40], first.model.replay_buffer.observations[:40])
 
 
-class Steps(Tally):
+class Steps(StepCounter):
     """A bare `Training`, which lets a test look at the agent from within its environment."""
 
     def __init__(self, agent, env, step=0):
@@ -131,7 +131,7 @@ class Steps(Tally):
         self.env.reset()  # as a resumed run does
         copies = Copies(None, self.agent.task, self, itself=True)
         copies.envs, copies.reset_infos = (
-            [TrainingCopy(Copy(self.env, None, self.env), self.agent.task, self, 0)],
+            [TrainingEnv(ManagedEnv(self.env, None, self.env), self.agent.task, self, 0)],
             [{}],
         )
         return copies

@@ -65,7 +65,7 @@ class TorchAdam:
                 lr=learning_rate, **self._settings,
             )  # fmt: skip
 
-    def moments(self) -> tuple[Weights, Weights]:
+    def timesteps(self) -> tuple[Weights, Weights]:
         return as_arrays(self._mean), as_arrays(self._square)
 
     def load(self, steps: int, mean: Weights, square: Weights) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.nn.backend import AdamSettings
@@ -21,6 +20,7 @@ from rlplug.nn.by_torch.tensors import as_arrays, fill, scaled_pixels
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions, network_kind
+from rlplug.spaces.normalizer import Normalizer
 
 
 class _Runner:

@@ -44,7 +44,7 @@ class FlatAdam:
     def _views(self) -> tuple[Weights, Weights]:
         return self._part.named(self._mean), self._part.named(self._square)
 
-    def moments(self) -> tuple[Weights, Weights]:
+    def timesteps(self) -> tuple[Weights, Weights]:
         mean, square = self._views()
         return copied(mean), copied(square)
 

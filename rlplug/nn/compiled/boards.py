@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy import float32, ndarray
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.nn.backend import Adam, AdamSettings
 from rlplug.nn.boards import other_columns
 from rlplug.nn.compiled.adam import FlatAdam, copied, fill
@@ -20,6 +19,7 @@ from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
 from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions
 from rlplug.spaces.boards import FILTERS, Board
+from rlplug.spaces.normalizer import Normalizer
 
 
 class _Front:
@@ -203,8 +203,8 @@ class BoardAdam:
         self._filters.step(learning_rate, scale)
         self._mlp.step(learning_rate, scale)
 
-    def moments(self) -> tuple[Weights, Weights]:
-        (mean, square), (mlp_mean, mlp_square) = self._filters.moments(), self._mlp.moments()
+    def timesteps(self) -> tuple[Weights, Weights]:
+        (mean, square), (mlp_mean, mlp_square) = self._filters.timesteps(), self._mlp.timesteps()
         return mean | mlp_mean, square | mlp_square
 
     def load(self, steps: int, mean: Weights, square: Weights) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy import float32, ndarray
 from threadpoolctl import threadpool_limits
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.kernels import FixedTypes, direct
 from rlplug.nn.backend import AdamSettings
 from rlplug.nn.compiled import passes
@@ -20,6 +19,7 @@ from rlplug.nn.compiled.table import LaggingTable, Table
 from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
 from rlplug.nn.layers import Weights, saved_like
 from rlplug.nn.options import NetworkOptions
+from rlplug.spaces.normalizer import Normalizer
 
 # BLAS wins where it can share a product among threads, and where a layer does not fit in the cache.
 _PRODUCT_FOR_THREADS = 4_000_000

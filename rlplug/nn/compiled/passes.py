@@ -13,11 +13,11 @@ Each layer's width is padded to whole vectors, with weights that are zero and st
 import numpy as np
 from numpy import float32, ndarray
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.kernels import njit
 from rlplug.nn.compiled.buffers import kernel, matrix
 from rlplug.nn.compiled.products import multiply, transpose
 from rlplug.nn.layers import NORM_FLOOR
+from rlplug.spaces.normalizer import Normalizer
 
 _CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
 

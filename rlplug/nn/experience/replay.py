@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean, new_rng, uniform
@@ -13,6 +12,7 @@ from rlplug.nn.experience.batches import Batch, Gatherer
 from rlplug.nn.experience.priorities import Priorities
 from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
+from rlplug.spaces.normalizer import Normalizer
 
 _NORMALIZER_PERIOD = 256  # observations
 _MOST_DRAWS = 1_000_000

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug.contracts.normalizer import Normalizer
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
@@ -14,6 +13,7 @@ from rlplug.kernels import lean
 from rlplug.nn.experience.batches import Batch, Gatherer
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs, as_rows
+from rlplug.spaces.normalizer import Normalizer
 
 _CHUNK = 256  # observations valued at a time, so that images and activations stay small
 

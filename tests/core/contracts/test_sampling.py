@@ -12,8 +12,8 @@ from gymnasium import spaces
 import rlplug
 from helpers import STRATEGIES, Scripted, quick
 from rlplug.authoring.sameness import same
-from rlplug.contracts.seeding import global_states
 from rlplug.runs.checkpoint import agent_state
+from rlplug.seeding import global_states
 from rlplug_sb3 import from_sb3
 
 

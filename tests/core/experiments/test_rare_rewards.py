@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 
 import rlplug
+from rlplug.evaluation.result import standard_error
 from rlplug.experiments.statistics import Scores, is_clearly_better
-from rlplug.scoring.evaluation import standard_error
-from rlplug.training.selection import lower_bound
+from rlplug.training.validation import lower_bound
 from stateful import OneStep
 
 

@@ -14,8 +14,8 @@ import rlplug
 from helpers import Scripted, quick
 from rlplug import RlplugError, Task
 from rlplug.contracts.agent import unswapped
-from rlplug.envs.recorder import Recorder
-from rlplug.envs.tally import Tally
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.monitor import Monitor
 from rlplug.spaces.actions import ActionCoder, playable_action_space
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.masks import as_mask, legal_swap
@@ -114,8 +114,8 @@ def test_only_the_illegal_entry_is_swapped_and_a_recorder_counts_it():
     )
     run = rlplug.train(env=env, agent=lambda obs, mask: [3, 2, 1, 3], steps=3, eval_episodes=0)
     assert (played, run.summary["swapped_actions"]) == ([[0, 2, 1, 3]] * 3, 3)
-    tally, policy = Tally(), run.agent.policy(np.random.default_rng(0))
-    recorder = Recorder(env, run.agent.task, tally, 0)
+    tally, policy = StepCounter(), run.agent.policy(np.random.default_rng(0))
+    recorder = Monitor(env, run.agent.task, tally, 0)
     obs = recorder.reset()[0]
     for which, count in ((policy, 0), (unswapped(policy), 1)):
         recorder.step(which(obs, recorder.mask))

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Tally:
-    """The steps, swaps and episodes of all the recorders that share it."""
+class StepCounter:
+    """The steps, swaps and episodes of all the monitors that share it."""
 
     def __init__(self) -> None:
         self.step = self.swapped_actions = 0
         self.may_save = False
         """True while the agent waits for the environment, so that another thread finds it whole."""
         self.saving = False
-        """True while that thread saves. A recorder then hands nothing on until `wait_for_save` returns."""
+        """True while that thread saves. A monitor then hands nothing on until `wait_for_save` returns."""
         self.note_action: Callable[[Any], None] = deque(maxlen=0).append
         """Given each action that is played. It is a container's own method, as a call in Python costs too much."""
         self.watches_observations = False

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.diagnosis.finding import IGNORED_ACTIONS, Finding
-from rlplug.diagnosis.observations import has_nothing_to_show
-from rlplug.diagnosis.random_play import RandomPlay
-from rlplug.diagnosis.returns import History, Returns
-from rlplug.diagnosis.witness import Sighting, Witness
+from rlplug.diagnostics.collector import EpisodeCollector, EpisodeTrace
+from rlplug.diagnostics.finding import IGNORED_ACTIONS, Finding
+from rlplug.diagnostics.observations import has_nothing_to_show
+from rlplug.diagnostics.random_play import RandomPlay
+from rlplug.diagnostics.returns import Returns, TrainingReturns
 from rlplug.envs.problem import Problem
-from rlplug.scoring.evaluation import Evaluation
-from rlplug.scoring.scorer import HORIZON
+from rlplug.evaluation.evaluator import HORIZON
+from rlplug.evaluation.result import Evaluation
 
 LEAST_EPISODES = 5
 _CLEARLY, _PROBABLY = 3.0, 2.0  # standard errors
@@ -25,16 +25,16 @@ _RARE_PRIZE = 8.0  # standard deviations above the mean
 
 
 @dataclass(kw_only=True, eq=False)
-class Examination:
+class Diagnostics:
     """A finding that explains the others is given alone. Random play is asked for only where learning is in doubt."""
 
     agent: Agent
     training: Problem
-    scoring: Problem
-    history: History
+    test: Problem
+    history: TrainingReturns
     endless: bool
     evaluation: Evaluation
-    witness: Witness
+    collector: EpisodeCollector
     frozen: Finding | None
     sees_own_rewards: bool
     """False where wrappers reshape the rewards, so that the agent's values are in other units than returns."""
@@ -64,7 +64,7 @@ class Examination:
 
     @property
     def _is_held_out(self) -> bool:
-        return self.scoring is not self.training
+        return self.test is not self.training
 
     @property
     def _is_near_optimal(self) -> bool:
@@ -150,7 +150,7 @@ class Examination:
             and (self._is_held_out or score.mean + luck >= history.highest)
         ):
             return None  # whatever its values are, it plays as well as training ever did
-        starts = [episode.start for episode in self.witness.episodes]
+        starts = [episode.start for episode in self.collector.episodes]
         value = _unless_it_fails(lambda: _mean_value(self.agent, starts))
         paid = max(history.highest, *played.returns)
         ceiling = max(paid, *played.discounted_returns, 0.0)
@@ -158,7 +158,7 @@ class Examination:
         if value is None or value <= ceiling + margin:
             return None
         seen = f"The agent values a start at {_number(value)}, but no episode paid more than {_number(paid)}"
-        if 2 * sum(episode.timed_out for episode in self.witness.episodes) < len(starts):
+        if 2 * sum(episode.timed_out for episode in self.collector.episodes) < len(starts):
             fix = "Its values are overestimates. Lower the learning_rate or gamma, or train for longer."
             return Finding("values-too-high", f"{seen}.", fix)
         return Finding(
@@ -168,9 +168,9 @@ class Examination:
         )
 
     def _loop(self) -> Finding | None:
-        episodes = self.witness.episodes
+        episodes = self.collector.episodes
         stuck = [episode for episode in episodes if episode.loop and episode.loop.reward_per_step <= 0]
-        if self.endless or not stuck or has_nothing_to_show(self.scoring):
+        if self.endless or not stuck or has_nothing_to_show(self.test):
             return None
         if self.agent.task.actions.n_numbers:  # a regulator that has settled holds one amount
             return None
@@ -185,7 +185,7 @@ class Examination:
         )
         if len(actions) > 1:
             fix = "Train for longer, charge a little for each step, or set memory: true if states look alike."
-        elif self.scoring.masked:
+        elif self.test.masked:
             fix = "If that move is impossible there, the mask should rule it out. Otherwise train for longer."
         else:
             fix = (
@@ -199,7 +199,7 @@ class Examination:
             fix,
         )
 
-    def _does_harm(self, stuck: list[Sighting]) -> bool:
+    def _does_harm(self, stuck: list[EpisodeTrace]) -> bool:
         """A policy may well stay put once it has arrived, or where that is the way to survive."""
         history, played = self.history, self.evaluation
         paid = Returns.of([played.returns[episode.number] for episode in stuck]).as_spread_as(history.late)
@@ -217,7 +217,7 @@ class Examination:
         if score is None or self._is_held_out or self._is_near_optimal:
             return None
         # An environment that moves on, through days or levels, is scored where training began.
-        rivals = [history.late, *([history.early] if self.training.supply.carries_state else [])]
+        rivals = [history.late, *([history.early] if self.training.factory.carries_state else [])]
         if not all(_is_far_below(score, rival, 1 / 2) for rival in rivals):
             return None
         return Finding(

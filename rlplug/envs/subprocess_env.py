@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 from gymnasium import Env
 
-from rlplug.contracts.seeding import dedicated_process, seed_global_generators
-from rlplug.envs.copy import Copy
+from rlplug.envs.managed import ManagedEnv
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.rewards import lives_wrapper, reward_tap
 from rlplug.errors import RlplugError, redacted
 from rlplug.processes import STOP_SIGNALS, when_parent_dies
 from rlplug.runs.checkpoint import EnvState
+from rlplug.seeding import dedicated_process, seed_global_generators
 from rlplug.spaces.guards import BadValue
 
 _SECONDS_TO_CLOSE = 2.0
 
 
 class _Reply(NamedTuple):
-    """A call's result, with what a recorder would read from the wrappers beside it."""
+    """A call's result, with what a monitor would read from the wrappers beside it."""
 
     result: Any
     paid: float | None
@@ -32,12 +32,12 @@ class _Reply(NamedTuple):
     game_over: bool
 
 
-class RemoteCopy(Env[Any, Any]):
-    """Has the methods of `Copy`. `announce` starts a step and `step` collects it, so that copies work at once."""
+class SubprocessEnv(Env[Any, Any]):
+    """Has the methods of `ManagedEnv`. `announce` starts a step and `step` collects it, so that copies work at once."""
 
     _taps_rewards = True
 
-    def __init__(self, build: Callable[[], Copy], like: Any, has_lives: bool) -> None:
+    def __init__(self, build: Callable[[], ManagedEnv], like: Any, has_lives: bool) -> None:
         from loky.backend import get_context  # unlike spawn, it does not run the user's script again
 
         self.observation_space, self.action_space = like.observation_space, like.action_space
@@ -129,7 +129,7 @@ class RemoteCopy(Env[Any, Any]):
         self.release()
 
 
-def _serve(build: Callable[[], Copy], pipe: Any, parent: int) -> None:
+def _serve(build: Callable[[], ManagedEnv], pipe: Any, parent: int) -> None:
     # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, this does not pass to a simulator's process

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rlplug.diagnosis.finding import FROZEN, STALE, Finding
+from rlplug.diagnostics.finding import FROZEN, STALE, Finding
 from rlplug.envs.problem import Problem
 from rlplug.envs.snapshot import digest_of
 from rlplug.spaces.leaves import leaves, ranges

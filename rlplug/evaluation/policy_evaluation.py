@@ -6,20 +6,20 @@ from functools import cached_property
 import numpy as np
 
 from rlplug.contracts.agent import Agent
+from rlplug.evaluation.exact import policy_weights
 from rlplug.mdp.model import Model
 from rlplug.mdp.outcomes import END, NoFiniteValue
-from rlplug.scoring.exact import policy_weights
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
+class PolicyEvaluation:
     """A policy on a model. `weights` has each action's probability in each state that it can reach."""
 
     model: Model
     weights: np.ndarray
 
     @classmethod
-    def of(cls, agent: Agent, model: Model) -> "Outlook | None":
+    def of(cls, agent: Agent, model: Model) -> "PolicyEvaluation | None":
         """None if the policy has memory or hidden randomness."""
         weights = policy_weights(agent, model)
         return None if weights is None else cls(model, weights)

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlplug.contracts.agent import Agent, Policy, unswapped
-from rlplug.contracts.remembering import RememberingPolicy
-from rlplug.contracts.seeding import seed_global_generators, stream_seed
+from rlplug.contracts.remembering import PolicyWithMemory
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.monitor import Monitor
 from rlplug.envs.problem import Problem
-from rlplug.envs.recorder import Recorder
-from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
+from rlplug.seeding import seed_global_generators, stream_seed
 
-REPORTING, CHOOSING = "evaluation", "choosing"
+TEST, VALIDATION = "evaluation", "choosing"
 """Two of a seed's streams of episodes. Training has a third."""
 
 
-class Moment(NamedTuple):
+class Timestep(NamedTuple):
     """A state of an episode, and the action taken in it. The episode's last moment has no action."""
 
     obs: Any
@@ -36,14 +36,21 @@ class Moment(NamedTuple):
     """What the agent was given for that action."""
 
 
-class Player:
+class EpisodeRunner:
     """Plays on one copy. Episode number n of a seed's stream begins alike for every agent.
 
     It seeds the global generators, so use it within `own_global_generators`.
     """
 
     def __init__(
-        self, agent: Agent, problem: Problem, env: Any, seed: int, stream: str, tally: Tally, sample: bool
+        self,
+        agent: Agent,
+        problem: Problem,
+        env: Any,
+        seed: int,
+        stream: str,
+        counter: StepCounter,
+        sample: bool,
     ) -> None:
         self._agent, self._seed, self._stream, self._sample = agent, seed, stream, sample
         self._has_scenarios = bool(problem.builder.scenarios)
@@ -51,9 +58,9 @@ class Player:
         env.freeze(agent.task.wrapper_statistics)
         task = problem.task(seed)
         task.keeps_entry_masks = agent.takes_entry_masks
-        self.env = Recorder(env, task, tally, seed)
+        self.env = Monitor(env, task, counter, seed)
 
-    def episode(self, number: int, detour: Policy | None = None) -> Iterator[Moment]:
+    def episode(self, number: int, detour: Policy | None = None) -> Iterator[Timestep]:
         """Each moment comes before its step is taken. `detour(action, mask)` gives what to play in its place."""
         env, seed = self.env, stream_seed(self._seed, self._stream, number)
         if self._has_scenarios:
@@ -65,8 +72,8 @@ class Player:
         played, reward = None, 0.0
         while not env.episode_ended:
             action = policy(obs, env.mask)
-            seen = policy.seen if isinstance(policy, RememberingPolicy) else obs
-            yield Moment(obs, env.mask, action, env.episode_return, None, seen, False, played, reward)
+            seen = policy.seen if isinstance(policy, PolicyWithMemory) else obs
+            yield Timestep(obs, env.mask, action, env.episode_return, None, seen, False, played, reward)
             obs, reward, terminated, truncated, info = env.step(
                 detour(action, env.mask) if detour else action
             )
@@ -74,7 +81,7 @@ class Player:
             if terminated and not env.episode_ended:  # a life was lost, and the game goes on
                 obs, _ = env.reset()
                 policy = self._policy(number)
-        yield Moment(
+        yield Timestep(
             obs, env.mask, None, env.episode_return, info, None, truncated and not terminated, played, reward
         )
 
@@ -86,6 +93,6 @@ class Player:
             raise RlplugError(
                 f"{type(agent).__name__} has only one action for each state, so none to sample."
             )
-        if isinstance(policy, RememberingPolicy) and self._horizon:
-            policy.recollection.steps_left = self._horizon  # which may be another than in training
+        if isinstance(policy, PolicyWithMemory) and self._horizon:
+            policy.history.steps_left = self._horizon  # which may be another than in training
         return unswapped(policy)

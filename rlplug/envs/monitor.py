@@ -8,20 +8,20 @@ import numpy as np
 from gymnasium import Env, spaces
 
 from rlplug.contracts.task import Task
-from rlplug.contracts.training import RecordedEnv
+from rlplug.contracts.training import MonitoredEnv
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.gym_api import check_info, explain_unpacking
-from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
-from rlplug.envs.tally import Tally
+from rlplug.envs.subprocess_env import SubprocessEnv
 from rlplug.errors import RlplugError
 from rlplug.spaces.guards import BadValue, guard_for
 from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key, mask_reader
 
 
-class Recorder(RecordedEnv):
+class Monitor(MonitoredEnv):
     """Seeds the first reset, checks and copies all that comes out, and lets no illegal action in."""
 
-    def __init__(self, env: Env[Any, Any], task: Task, tally: Tally, seed: int) -> None:
+    def __init__(self, env: Env[Any, Any], task: Task, counter: StepCounter, seed: int) -> None:
         super().__init__(env)
         self.episode_return = 0.0
         """The environment's own rewards in this episode. Where there are lives, an episode is a whole game."""
@@ -39,7 +39,7 @@ class Recorder(RecordedEnv):
         source = task.mask_source
         remembers = source is not None and mask_key(source) is None and not (task.has_model or task.memory)
         self._remembering = task if remembers and task.observations.is_finite else None
-        self._tally, self._actions = tally, task.actions
+        self._counter, self._actions = counter, task.actions
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
         self._read_mask = mask_reader(env, source, task.actions, task.keeps_entry_masks) if source else None
@@ -71,17 +71,17 @@ class Recorder(RecordedEnv):
             self._begin_episode()
         try:
             try:
-                self._tally.may_save = True
+                self._counter.may_save = True
                 obs, info = self.env.reset(seed=seed, options=options)
             finally:
-                self._tally.may_save = False
-            if self._tally.saving:
-                self._tally.wait_for_save()
+                self._counter.may_save = False
+            if self._counter.saving:
+                self._counter.wait_for_save()
             obs = self._guard(obs)
             if self._read_mask:
                 self.mask = self._playable(obs, self._read_mask(obs, info))
         except BadValue as fault:
-            raise RlplugError(f"At the reset after step {self._tally.step}, {fault}.") from None
+            raise RlplugError(f"At the reset after step {self._counter.step}, {fault}.") from None
         self.situation, self._first_obs = (obs, self.mask), obs
         return obs, info
 
@@ -93,14 +93,14 @@ class Recorder(RecordedEnv):
             self._lives.was_real_done = True  # else it would go on with a game that was cut off
 
     def announce(self, action: Any) -> None:
-        if isinstance(self.env, RemoteCopy):
+        if isinstance(self.env, SubprocessEnv):
             action = self._checked_action(action)
             if self.mask is not None and (swap := legal_swap(self._actions, action, self.mask)) is not None:
                 action = swap
             self.env.announce(action)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        tally = self._tally
+        counter = self._counter
         if type(action) is not int or action not in self._discrete:
             action = self._checked_action(action)
         if (
@@ -109,21 +109,21 @@ class Recorder(RecordedEnv):
             and (swap := legal_swap(self._actions, action, self.mask)) is not None
         ):
             action = swap
-            tally.swapped_actions += 1
-        self.played, tally.may_save = action, True
+            counter.swapped_actions += 1
+        self.played, counter.may_save = action, True
         if type(action) is not int:  # `step` may change it in place
             action = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
         except BadValue as fault:
-            raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
+            raise RlplugError(f"At step {counter.step + 1}, {fault}.") from None
         except ValueError as error:
             explain_unpacking(error)
             raise
         finally:  # else the watchdog would go on breaking into the code that tidies up
-            tally.may_save = False
-        if tally.saving:
-            tally.wait_for_save()
+            counter.may_save = False
+        if counter.saving:
+            counter.wait_for_save()
         if type(info) is not dict and info is not None:
             check_info(info, "step")
         try:
@@ -136,12 +136,12 @@ class Recorder(RecordedEnv):
                 if not ended:
                     self._playable(obs, self.mask)
         except BadValue as fault:
-            raise RlplugError(f"At step {tally.step + 1}, {fault}.") from None
-        tally.step += 1
-        tally.note_action(self.played)
+            raise RlplugError(f"At step {counter.step + 1}, {fault}.") from None
+        counter.step += 1
+        counter.note_action(self.played)
         self.latest_info = info
-        if tally.watches_observations:
-            tally.see(self._first_obs, obs, ended)
+        if counter.watches_observations:
+            counter.see(self._first_obs, obs, ended)
         own = self._own_reward(reward) if self._tap else reward
         self.episode_return += own
         self.episode_length += 1
@@ -151,7 +151,7 @@ class Recorder(RecordedEnv):
         if ended:
             if truncated or not self._lives or self._lives.was_real_done:
                 self.episode_ended = True
-                tally.end_episode(self.episode_return, self.episode_length, info)
+                counter.end_episode(self.episode_return, self.episode_length, info)
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
 

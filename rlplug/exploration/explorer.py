@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.exploration import Choice, Exploration, KernelRule
-from rlplug.contracts.prospects import Prospects
-from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
+from rlplug.exploration.bonuses import QWithBonuses
+from rlplug.seeding import stream_seed
 
 
 class IllegalChoice(RlplugError):
@@ -35,7 +35,7 @@ class Explorer:
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
         self.initial_q = self.strategy().initial_q()
-        self.prospects = Prospects(task, self.strategy())
+        self.prospects = QWithBonuses(task, self.strategy())
         self._shows_prospects = self.prospects.is_needed
 
     def strategy(self, env_index: int = 0) -> Exploration:

@@ -37,7 +37,7 @@ class Returns:
 
 
 @dataclass(frozen=True)
-class History:
+class TrainingReturns:
     """What training's episodes paid: the first ones, the last ones, and the extremes of all."""
 
     episodes: int

@@ -16,16 +16,16 @@ from pydantic import Field, field_validator
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.seeding import own_global_generators
-from rlplug.envs.copies import SECONDS_TO_START
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.parallel import SECONDS_TO_START
 from rlplug.envs.problem import Problem
-from rlplug.envs.tally import Tally
 from rlplug.errors import RlplugError
+from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
+from rlplug.evaluation.policy_evaluation import PolicyEvaluation
+from rlplug.evaluation.recording import Recording
+from rlplug.evaluation.result import Evaluation, standard_error
 from rlplug.runs.datasets import require_room, write_dataset
-from rlplug.scoring.episodes import REPORTING, Moment, Player
-from rlplug.scoring.evaluation import Evaluation, standard_error
-from rlplug.scoring.outlook import Outlook
-from rlplug.scoring.recording import Recording
+from rlplug.seeding import own_global_generators
 
 HORIZON = 100_000
 """Without a time limit, an episode that has not ended after this many steps is taken never to end."""
@@ -44,21 +44,21 @@ class _Episode:
 
 
 @dataclass(eq=False)
-class Scorer:
+class Evaluator:
     """Plays the episodes of one evaluation of an agent on a problem."""
 
     agent: Agent
     problem: Problem
     seed: int
-    stream: str = REPORTING
+    stream: str = TEST
     max_steps: int | None = None
     sample: bool = False
     info_keys: Sequence[str] = ()
     beside_training: bool = False
-    tally: Tally | None = None
+    counter: StepCounter | None = None
     env: Any = None
     """An environment to play on, which is as good as new and stays open."""
-    onlooker: Callable[[Iterator[Moment]], Iterator[Moment]] | None = None
+    onlooker: Callable[[Iterator[Timestep]], Iterator[Timestep]] | None = None
     """Wraps each episode, in their order, and hands its timesteps on unchanged."""
     record: str | PathLike[str] | None = None
     """A new folder, in which `score` keeps the episodes as a Minari dataset."""
@@ -92,21 +92,23 @@ class Scorer:
             return Evaluation([], [], [], 0, info=dict.fromkeys(self.info_keys))
         scenarios = len(self.problem.builder.scenarios) or 1
         count = scenarios * max(1, episodes // scenarios)
-        tally, supply = self.tally or Tally(), self.problem.supply
-        tally.step = tally.swapped_actions = self._longest = 0
+        counter, factory = self.counter or StepCounter(), self.problem.factory
+        counter.step = counter.swapped_actions = self._longest = 0
         self._has_cut_off = False
         with ExitStack() as stack, own_global_generators(self.seed):
 
-            def player(env: Any) -> Player:
+            def player(env: Any) -> EpisodeRunner:
                 if env is not self.env:
                     stack.enter_context(closing(env))
-                return Player(self.agent, self.problem, env, self.seed, self.stream, tally, self.sample)
+                return EpisodeRunner(
+                    self.agent, self.problem, env, self.seed, self.stream, counter, self.sample
+                )
 
-            players = [player(self.env or supply.open_apart(beside_others=self.beside_training))]
+            players = [player(self.env or factory.open_apart(beside_others=self.beside_training))]
             began = time.perf_counter()
             found = self._play_in_parallel(players, range(1))
             lanes = self._parallel_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
-            players += map(player, [supply.open_remote() for _ in range(lanes - 1)])
+            players += map(player, [factory.open_remote() for _ in range(lanes - 1)])
             found += self._play_in_parallel(players, range(1, count))
         returns = [*map(self._return_of, found)]
         lengths = [len(episode.totals) for episode in found]
@@ -119,20 +121,20 @@ class Scorer:
             reward_per_step=sum(float(episode.totals[-1]) for episode in found) / sum(lengths),
             standard_error=standard_error(returns, scenarios),
             reward_range=(float(rewards.min()), float(rewards.max())),
-            swapped_actions=tally.swapped_actions,
+            swapped_actions=counter.swapped_actions,
             info=info_means([episode.info for episode in found], self.info_keys),
         )
 
     def _parallel_envs(self, seconds_each: float, episodes: int) -> int:
         """Choose the number of parallel environments. Only those that carry nothing over give the same episodes."""
-        agent, supply = self.agent, self.problem.supply
+        agent, factory = self.agent, self.problem.factory
         lanes = min(agent.n_envs, episodes)
         if lanes < 2 or agent.subprocesses is False or seconds_each * episodes < 2 * lanes * SECONDS_TO_START:
             return 1
-        walk = supply.walk if supply.can_be_shipped else None
+        walk = factory.rollout if factory.can_be_shipped else None
         return lanes if walk and walk.is_slow and walk.forgets and not walk.draws_from_globals else 1
 
-    def _play_in_parallel(self, players: list[Player], numbers: range) -> list[_Episode]:
+    def _play_in_parallel(self, players: list[EpisodeRunner], numbers: range) -> list[_Episode]:
         """The players take turns step by step, so that those with a process of their own work at once."""
         found: dict[int, _Episode] = {}
         waiting = iter(numbers)
@@ -142,23 +144,23 @@ class Scorer:
         return [found[number] for number in numbers]
 
     def _lane(
-        self, player: Player, numbers: Iterator[int], found: dict[int, _Episode], takes_turns: bool
+        self, player: EpisodeRunner, numbers: Iterator[int], found: dict[int, _Episode], takes_turns: bool
     ) -> Iterator[bool]:
         for number in numbers:
             totals: list[float] = []
             check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
-            moments = player.episode(number)
-            for moment in self.onlooker(moments) if self.onlooker else moments:
-                totals.append(moment.episode_return)
-                if moment.action is None:
+            timesteps = player.episode(number)
+            for timestep in self.onlooker(timesteps) if self.onlooker else timesteps:
+                totals.append(timestep.episode_return)
+                if timestep.action is None:
                     break
                 if len(totals) - 1 == check_at and (check_at := self._cap()) < len(totals):
                     break
                 if takes_turns:
-                    player.env.announce(moment.action)
+                    player.env.announce(timestep.action)
                     yield True
-            ended = moment.action is None
-            found[number] = _Episode(np.array(totals[1:]), moment.info or {}, ended)
+            ended = timestep.action is None
+            found[number] = _Episode(np.array(totals[1:]), timestep.info or {}, ended)
             self._longest = max(self._longest, len(totals) - 1 if ended else 0)
             self._has_cut_off |= not ended
 
@@ -183,11 +185,11 @@ class Scorer:
         return float(totals[-1] + rate * (HORIZON - length))
 
     @cached_property
-    def _outlook(self) -> Outlook | None:
+    def _outlook(self) -> PolicyEvaluation | None:
         if self.problem.model is None or self.sample:
             return None
         with own_global_generators(self.seed):
-            return Outlook.of(self.agent, self.problem.model)
+            return PolicyEvaluation.of(self.agent, self.problem.model)
 
 
 class Asked(Options):

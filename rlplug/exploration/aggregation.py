@@ -13,7 +13,7 @@ MAX_AXES = 32
 _FIRST_RADIUS, _LEAST_ROOM, _VISITS_EACH = 0.01, 256, 100
 
 
-class Places:
+class StateAggregation:
     """An observation belongs to the nearest place, and founds a new one if none is within a radius.
 
     A distance is the root mean square over the axes, each in units of the range that was seen on it. The axes

@@ -77,8 +77,8 @@ def test_an_endless_task_is_diagnosed_by_its_reward_per_step():
 
     config = TABLE | {"steps": 3000, "eval_episodes": 1}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rlplug.scoring.scorer.HORIZON", 2000)
-        patch.setattr("rlplug.diagnosis.examination.HORIZON", 2000)
+        patch.setattr("rlplug.evaluation.evaluator.HORIZON", 2000)
+        patch.setattr("rlplug.diagnostics.checks.HORIZON", 2000)
         assert names(rlplug.train(env=endless(lambda env, _: env.np_random.random()), **config)) == [
             "ignored-actions"
         ]

@@ -9,7 +9,7 @@ from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 MAX_STATES, MAX_BYTES = 500_000, 2**27
 
 
-class MaskMemory:
+class KnownMasks:
     """Each observation's mask, for as long as no observation has had two."""
 
     def __init__(self) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent, Policy
-from rlplug.contracts.seeding import own_global_generators
 from rlplug.contracts.training import Training
-from rlplug.diagnosis.observations import ObservationWatch
+from rlplug.diagnostics.observations import ObservationWatch
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.envs.snapshot import digest_of
-from rlplug.envs.tally import Tally
-from rlplug.scoring.episodes import REPORTING, Moment, Player
+from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
+from rlplug.seeding import own_global_generators
 
 _GLANCE = 20  # steps, which show most environments to heed their actions
 _LEAST_DIFFERENCES = 100
@@ -54,21 +54,21 @@ class RandomPlay:
     episodes: int
     seconds: float
     seed: int = 0
-    stream: str = REPORTING
-    tally: Tally = field(default_factory=Tally)
+    stream: str = TEST
+    counter: StepCounter = field(default_factory=StepCounter)
     wrapper_statistics: list[Any] = field(default_factory=list)
 
-    def _walk(self, seconds: float, choices: int = 0) -> Generator[Moment]:
+    def _walk(self, seconds: float, choices: int = 0) -> Generator[Timestep]:
         """`choices` seeds the actions alone."""
         task, deadline = self.problem.task(choices), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics
         agent, steps = _RandomAgent(task, None), 0
-        with own_global_generators(self.seed), closing(self.problem.supply.open_apart()) as env:
-            player = Player(agent, self.problem, env, self.seed, self.stream, self.tally, False)
+        with own_global_generators(self.seed), closing(self.problem.factory.open_apart()) as env:
+            player = EpisodeRunner(agent, self.problem, env, self.seed, self.stream, self.counter, False)
             for number in range(self.episodes):
-                for moment in player.episode(number):
-                    yield moment
-                    steps += moment.action is not None
+                for timestep in player.episode(number):
+                    yield timestep
+                    steps += timestep.action is not None
                     if steps > self.steps or time.perf_counter() > deadline:
                         return
 
@@ -76,11 +76,11 @@ class RandomPlay:
         """After a first few episodes, it asks whether to go on to its limits."""
         found: list[float] = []
         has_asked = False
-        with closing(self._walk(self.seconds)) as moments:
-            for count, moment in enumerate(moments):
-                if moment.action is not None:
+        with closing(self._walk(self.seconds)) as timesteps:
+            for count, timestep in enumerate(timesteps):
+                if timestep.action is not None:
                     continue
-                found.append(moment.episode_return)
+                found.append(timestep.episode_return)
                 if not has_asked and len(found) >= _EPISODES and count >= _STEPS:
                     has_asked = True
                     if not wants_more(found):
@@ -89,19 +89,19 @@ class RandomPlay:
 
     def rewards_per_step(self) -> list[float]:
         """For an endless task: the mean reward of each stretch."""
-        with closing(self._walk(self.seconds)) as moments:
+        with closing(self._walk(self.seconds)) as timesteps:
             totals = [
-                moment.episode_return for moment in islice(moments, 0, _EPISODES * STRETCH + 1, STRETCH)
+                timestep.episode_return for timestep in islice(timesteps, 0, _EPISODES * STRETCH + 1, STRETCH)
             ]
         return (np.diff(totals) / STRETCH).tolist()
 
     def watch_observations(self) -> ObservationWatch:
         watch, first = ObservationWatch(self.problem), None
-        with closing(self._walk(self.seconds)) as moments:
-            for moment in moments:
+        with closing(self._walk(self.seconds)) as timesteps:
+            for timestep in timesteps:
                 if first is not None:
-                    watch.see(first.obs, moment.obs, moment.action is None)
-                first = None if moment.action is None else first or moment
+                    watch.see(first.obs, timestep.obs, timestep.action is None)
+                first = None if timestep.action is None else first or timestep
                 if not watch.is_undecided:
                     break
         return watch
@@ -119,18 +119,18 @@ class RandomPlay:
 
     def _compare_walks(self, length: int) -> tuple[int, int, int] | None:
         """None if two walks differ in what they are shown. Else the counts of other actions, episodes and steps."""
-        with closing(self._walk(self.seconds / 2)) as moments:
-            first = [(_shown(moment), digest_of(moment.action)) for moment in islice(moments, length)]
+        with closing(self._walk(self.seconds / 2)) as timesteps:
+            first = [(_shown(timestep), digest_of(timestep.action)) for timestep in islice(timesteps, length)]
         other_actions = episodes = steps = 0
-        with closing(self._walk(self.seconds / 2, choices=1)) as moments:
-            for (shown, action), moment in zip(first, moments):
-                if shown is None or _shown(moment) != shown:
+        with closing(self._walk(self.seconds / 2, choices=1)) as timesteps:
+            for (shown, action), timestep in zip(first, timesteps):
+                if shown is None or _shown(timestep) != shown:
                     return None
-                other_actions += digest_of(moment.action) != action
-                episodes += moment.action is None
+                other_actions += digest_of(timestep.action) != action
+                episodes += timestep.action is None
                 steps += 1
         return other_actions, episodes, steps
 
 
-def _shown(moment: Moment) -> int | None:
-    return digest_of((moment.obs, moment.mask, moment.episode_return, moment.action is None))
+def _shown(timestep: Timestep) -> int | None:
+    return digest_of((timestep.obs, timestep.mask, timestep.episode_return, timestep.action is None))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlplug.envs.snapshot import digest_of
-from rlplug.scoring.episodes import Moment
+from rlplug.evaluation.episodes import Timestep
 
 _EPISODES = 20
 _TAIL, _LEAST_TAIL = 32, 6  # the last steps of an episode that must go round for it to be a loop
@@ -23,40 +23,40 @@ class Loop:
 
 
 @dataclass
-class Sighting:
+class EpisodeTrace:
     """One episode of the score. `number` is its place there."""
 
     number: int
-    start: Moment
+    start: Timestep
     timed_out: bool = False
     """Whether it was truncated, or had to be cut off."""
     loop: Loop | None = None
 
 
-class Witness:
+class EpisodeCollector:
     """Make it just before the score is played, since it also times the environment."""
 
     def __init__(self) -> None:
         self._made_at, self._count = time.perf_counter(), 0
-        self.episodes: list[Sighting] = []
+        self.episodes: list[EpisodeTrace] = []
         self.seconds_to_open = self.seconds_a_step = 0.0
         self._steps = 0
 
-    def watch(self, moments: Iterator[Moment]) -> Iterator[Moment]:
+    def watch(self, timesteps: Iterator[Timestep]) -> Iterator[Timestep]:
         self._count += 1
-        return self._watched(self._count - 1, moments) if self._count <= _EPISODES else moments
+        return self._watched(self._count - 1, timesteps) if self._count <= _EPISODES else timesteps
 
-    def _watched(self, number: int, moments: Iterator[Moment]) -> Iterator[Moment]:
-        tail = deque([next(moments)], _TAIL + 1)
+    def _watched(self, number: int, timesteps: Iterator[Timestep]) -> Iterator[Timestep]:
+        tail = deque([next(timesteps)], _TAIL + 1)
         self.seconds_to_open = self.seconds_to_open or time.perf_counter() - self._made_at
-        self.episodes.append(episode := Sighting(number, tail[0]))
+        self.episodes.append(episode := EpisodeTrace(number, tail[0]))
         length = 0
         try:
             yield tail[0]
-            for moment in moments:
-                tail.append(moment)
+            for timestep in timesteps:
+                tail.append(timestep)
                 length += 1
-                yield moment
+                yield timestep
         finally:  # the scorer leaves an episode that does not end
             episode.timed_out = tail[-1].timed_out or tail[-1].action is not None
             episode.loop = self._loop_in([*tail][-max(length // 2, _LEAST_TAIL) - 1 :])
@@ -64,13 +64,13 @@ class Witness:
             played = time.perf_counter() - self._made_at - self.seconds_to_open
             self.seconds_a_step = played / max(self._steps, 1)
 
-    def _loop_in(self, tail: list[Moment]) -> Loop | None:
+    def _loop_in(self, tail: list[Timestep]) -> Loop | None:
         steps, digests = tail[-2::-1], dict[int, Any]()  # the latest first
 
         def digest(back: int) -> Any:
             if back not in digests:
-                moment = steps[back]
-                digests[back] = digest_of((moment.obs, moment.action))
+                timestep = steps[back]
+                digests[back] = digest_of((timestep.obs, timestep.action))
             return digests[back]
 
         if len(steps) < _LEAST_TAIL or digest(0) is None:
@@ -78,5 +78,5 @@ class Witness:
         for period in range(1, min(_LONGEST_PERIOD, len(steps) // _LEAST_ROUNDS) + 1):
             if all(digest(back) == digest(back - period) for back in range(period, len(steps))):
                 paid = steps[0].episode_return - steps[period].episode_return
-                return Loop([moment.action for moment in steps[period - 1 :: -1]], paid / period)
+                return Loop([timestep.action for timestep in steps[period - 1 :: -1]], paid / period)
         return None

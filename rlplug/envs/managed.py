@@ -10,13 +10,6 @@ from typing import Any
 
 from gymnasium import Wrapper
 
-from rlplug.contracts.seeding import (
-    global_states,
-    owns_global_generators,
-    seed_global_generators,
-    set_global_states,
-    stream_seed,
-)
 from rlplug.envs import normalization
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.files import FileGuard
@@ -28,10 +21,17 @@ from rlplug.envs.snapshot import Snapshot, seed_generator
 from rlplug.envs.state import MAX_ITEMS, save_state
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import EnvState
+from rlplug.seeding import (
+    global_states,
+    owns_global_generators,
+    seed_global_generators,
+    set_global_states,
+    stream_seed,
+)
 
 
-class Copy(Wrapper[Any, Any, Any, Any]):
-    """An environment in this process. `RemoteCopy` has the same methods for one in another.
+class ManagedEnv(Wrapper[Any, Any, Any, Any]):
+    """An environment in this process. `SubprocessEnv` has the same methods for one in another.
 
     `guard` is around each call, unless this is the environment whose logs the user expects.
     """
@@ -107,14 +107,14 @@ class Copy(Wrapper[Any, Any, Any, Any]):
 
     def save_state(self, without_nans: bool, left_out: Sequence[str]) -> EnvState | None:
         """What has changed since `mark_start`, or None if that is unknown."""
-        return self.start and save_state(self.start, without_nans, left_out)
+        return save_state(self.start, without_nans, left_out) if self.start else None
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function(env, *arguments)` in the environment's process."""
         return function(self, *arguments)
 
 
-def open_copy(
+def open_env(
     builder: EnvBuilder,
     options: dict[str, Any],
     *,
@@ -122,7 +122,7 @@ def open_copy(
     itself: bool = False,
     own_globals: bool = False,
     primed: bool = False,
-) -> Copy:
+) -> ManagedEnv:
     """Build an environment. `trains_from` is the step from which a run trains on it, if it does.
 
     With `primed`, it has had one reset, in which every such environment has drawn the same random numbers.
@@ -143,7 +143,7 @@ def open_copy(
             with guard if guard and trains_from is None else nullcontext():
                 release()
 
-        opened = Copy(OwnGlobalGenerators(env) if own_globals else env, release, guard)
+        opened = ManagedEnv(OwnGlobalGenerators(env) if own_globals else env, release, guard)
         opened.release = stack.pop_all().close
     return opened
 

@@ -5,35 +5,35 @@ from contextlib import ExitStack
 from typing import Any
 
 from rlplug.config.values import decode, encode
-from rlplug.contracts.seeding import stream_seed
 from rlplug.contracts.task import Task
-from rlplug.envs.probe import SecondCopy
+from rlplug.envs.counter import StepCounter
+from rlplug.envs.monitor import Monitor
+from rlplug.envs.probe import SecondEnv
 from rlplug.envs.problem import Problem
-from rlplug.envs.recorder import Recorder
-from rlplug.envs.remote import RemoteCopy
 from rlplug.envs.resuming import restore
 from rlplug.envs.snapshot import digest_of
-from rlplug.envs.tally import Tally
+from rlplug.envs.subprocess_env import SubprocessEnv
 from rlplug.errors import RlplugError
-from rlplug.runs.checkpoint import NO_STATE, ResumeState, SavedCopy
-from rlplug.spaces.memory import Recollection
+from rlplug.runs.checkpoint import NO_STATE, ResumeState, SavedEnv
+from rlplug.seeding import stream_seed
+from rlplug.spaces.memory import History
 
 SECONDS_TO_START = 0.3
 """About what a subprocess costs."""
 
 
-class TrainingCopy(Recorder):
-    """A recorder that can say how to bring a new copy to where this one is."""
+class TrainingEnv(Monitor):
+    """A monitor that can say how to bring a new copy to where this one is."""
 
-    def __init__(self, env: Any, task: Task, tally: Tally, seed: int, volatile: list[str]) -> None:
-        super().__init__(env, task, tally, seed)
+    def __init__(self, env: Any, task: Task, counter: StepCounter, seed: int, volatile: list[str]) -> None:
+        super().__init__(env, task, counter, seed)
         self.copy, self._volatile = env, volatile
         self._first_seed: int | None = None
         self._latest_state = NO_STATE
         self.obs: Any = None
         """The latest observation that `Copies` has seen, or None if a reset is due."""
         self.wants_journal = False
-        self.journal: SavedCopy | None = None
+        self.journal: SavedEnv | None = None
         """The state before this episode's reset, and the actions since."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
@@ -48,10 +48,10 @@ class TrainingCopy(Recorder):
         """Let a copy in another process start on the reset that follows."""
         if self.episode_ended and seed is None:
             self.journal = self._state() if self.wants_journal else None
-        if isinstance(self.copy, RemoteCopy) and self._lives is None:
+        if isinstance(self.copy, SubprocessEnv) and self._lives is None:
             self.copy.announce_reset(self._seed if seed is None else seed)
 
-    def _state(self, without_nans: bool = False) -> SavedCopy | None:
+    def _state(self, without_nans: bool = False) -> SavedEnv | None:
         if self._first_seed is None:
             return None
         try:
@@ -61,9 +61,9 @@ class TrainingCopy(Recorder):
         if state is None:
             return None
         self._latest_state = state
-        return SavedCopy(self._first_seed, state, actions=[])
+        return SavedEnv(self._first_seed, state, actions=[])
 
-    def saved(self, *, within_step: bool, failed: bool) -> SavedCopy | None:
+    def saved(self, *, within_step: bool, failed: bool) -> SavedEnv | None:
         """Within a step, the journal does not lead to the present observation. A failure's NaNs are left behind."""
         if self.episode_ended or within_step or not self.journal:
             return self._state(failed)
@@ -71,7 +71,7 @@ class TrainingCopy(Recorder):
             actions=encode(self.journal.actions), obs=digest_of(encode(self.obs, keep_arrays=True))
         )
 
-    def restore(self, saved: SavedCopy, task: Task, *, is_own: bool) -> list[str]:
+    def restore(self, saved: SavedEnv, task: Task, *, is_own: bool) -> list[str]:
         """Gives the names of what it could not get back.
 
         Another copy's state gives it that one's level, say, and leaves it episodes of its own.
@@ -83,9 +83,9 @@ class TrainingCopy(Recorder):
         self.episode_ended, self._seed = True, None if is_own else own_seed
         return unkept
 
-    def replay(self, saved: SavedCopy) -> bool:
+    def replay(self, saved: SavedEnv) -> bool:
         """Play an episode up to where it was saved, uncounted. Gives whether it has got to the same place."""
-        counted, self._tally = self._tally, Tally()
+        counted, self._counter = self._counter, StepCounter()
         self.obs = self.reset()[0]
         for action in decode(saved.actions):
             if self.obs is None and not self.episode_ended:
@@ -93,84 +93,84 @@ class TrainingCopy(Recorder):
             if self.obs is not None:
                 obs, _, terminated, truncated, _ = self.step(action)
                 self.obs = None if terminated or truncated else obs
-        self._tally = counted
+        self._counter = counted
         return not self.episode_ended and digest_of(encode(self.obs, keep_arrays=True)) == saved.obs
 
 
-class RememberingCopy(TrainingCopy):
+class TrainingEnvWithMemory(TrainingEnv):
     """Shows the agent what its task's memory adds. That is a function of the episode, so a replay restores it."""
 
-    def __init__(self, env: Any, task: Task, tally: Tally, seed: int, volatile: list[str]) -> None:
-        super().__init__(env, task, tally, seed, volatile)
+    def __init__(self, env: Any, task: Task, counter: StepCounter, seed: int, volatile: list[str]) -> None:
+        super().__init__(env, task, counter, seed, volatile)
         assert task.memory
         self.observation_space, self._memory = task.observation_space, task.memory
-        self._recollection = Recollection(task.memory)
+        self._history = History(task.memory)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         obs, info = super().reset(seed=seed, options=options)
-        self._recollection = Recollection(self._memory)
-        obs = self._recollection.see(obs)
+        self._history = History(self._memory)
+        obs = self._history.see(obs)
         self.situation = obs, self.mask
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         result = super().step(action)
-        return self._recollection.after(self.played, result)
+        return self._history.after(self.played, result)
 
 
 class Copies:
     """Implements the contract of that name. The first copy is always in this process."""
 
-    def __init__(self, problem: Problem, task: Task, tally: Tally, *, itself: bool) -> None:
-        self.envs: list[TrainingCopy] = []
-        self._problem, self._task, self._tally = problem, task, tally
+    def __init__(self, problem: Problem, task: Task, counter: StepCounter, *, itself: bool) -> None:
+        self.envs: list[TrainingEnv] = []
+        self._problem, self._task, self._counter = problem, task, counter
         self._itself = itself
-        self._remote: list[TrainingCopy] = []
+        self._remote: list[TrainingEnv] = []
         self.reset_infos: list[dict[str, Any]] = []
         self.unkept: set[str] = set()
         """The names of what a resume could not bring back."""
 
     def open(self, n: int, subprocesses: bool | None) -> None:
         """Have `n` copies. Each is seeded by its number, so that its episodes are its own."""
-        supply, step = self._problem.supply, self._tally.step
+        factory, step = self._problem.factory, self._counter.step
         remote = own_globals = False
         if n > 1:
             remote = self._goes_remote(n, subprocesses)
-            own_globals = not self._problem.model and supply.walk.draws_from_globals
+            own_globals = not self._problem.model and factory.rollout.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
-                env: Any = supply.open_remote(trains_from=step, own_globals=own_globals)
+                env: Any = factory.open_remote(trains_from=step, own_globals=own_globals)
             else:
-                env = supply.open(
+                env = factory.open(
                     trains_from=step, itself=self._itself and not index, own_globals=own_globals
                 )
             if self._task.is_warm:  # what the agent was given holds only under these statistics
                 env.freeze(self._task.wrapper_statistics)
             seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
-            recorder = RememberingCopy if self._task.memory else TrainingCopy
-            self.envs.append(recorder(env, self._task, self._tally, seed, supply.volatile))
+            recorder = TrainingEnvWithMemory if self._task.memory else TrainingEnv
+            self.envs.append(recorder(env, self._task, self._counter, seed, factory.volatile))
             self.reset_infos.append({})
-        self._remote = [env for env in self.envs if isinstance(env.copy, RemoteCopy)]
+        self._remote = [env for env in self.envs if isinstance(env.copy, SubprocessEnv)]
 
     def _goes_remote(self, n: int, wanted: bool | None) -> bool:
-        supply = self._problem.supply
-        supply.require_copyable("n_envs")
+        factory = self._problem.factory
+        factory.require_copyable("n_envs")
         if wanted:
             if not self.envs:
-                supply.require_isolation("n_envs")
+                factory.require_isolation("n_envs")
             return True
         if not self.envs:
-            supply.require_beside(supply, "n_envs")
-        if supply.needs_a_process(beside_others=True):
-            if wanted is False and supply.second_copy is SecondCopy.SAME:
+            factory.require_beside(factory, "n_envs")
+        if factory.needs_a_process(beside_others=True):
+            if wanted is False and factory.second_env is SecondEnv.SAME:
                 raise RlplugError(
                     f"Copies of {self._problem.name} share state in one process, so they need subprocesses."
                 )
             return wanted is None
-        if wanted is False or self._problem.model or not supply.walk.is_slow:
+        if wanted is False or self._problem.model or not factory.rollout.is_slow:
             return False
-        seconds_in_steps = supply.walk.step_seconds * (self._task.steps - self._tally.step)
-        return seconds_in_steps > 4 * n * SECONDS_TO_START and supply.can_be_shipped
+        seconds_in_steps = factory.rollout.step_seconds * (self._task.steps - self._counter.step)
+        return seconds_in_steps > 4 * n * SECONDS_TO_START and factory.can_be_shipped
 
     def close(self) -> None:
         with ExitStack() as stack:
@@ -212,7 +212,7 @@ class Copies:
     def can_be_restored(self) -> bool:
         return all(env.episode_ended or env.journal for env in self.envs)
 
-    def saved(self, *, within_step: bool, failed: bool) -> list[SavedCopy | None]:
+    def saved(self, *, within_step: bool, failed: bool) -> list[SavedEnv | None]:
         """Each copy's state, or None where it cannot be had."""
         return [env.saved(within_step=within_step, failed=failed) for env in self.envs]
 
@@ -228,7 +228,7 @@ class Copies:
             if saved := own or next(iter(resume.copies), None):
                 self.unkept.update(env.restore(saved, self._problem.task(0), is_own=saved is own))
             elif resume.generator and index == 0:
-                env.restore(SavedCopy(0, NO_STATE, []), self._problem.task(0), is_own=True)
+                env.restore(SavedEnv(0, NO_STATE, []), self._problem.task(0), is_own=True)
                 env.np_random.bit_generator.state = resume.generator
             if not (replay and own and own.obs is not None):
                 continue

@@ -6,15 +6,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from rlplug.contracts.seeding import global_states, own_global_generators
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import EnvBuilder
-from rlplug.envs.copy import Copy, open_copy, with_env_index
-from rlplug.envs.probe import Probe, SecondCopy, Walk
-from rlplug.envs.remote import RemoteCopy
+from rlplug.envs.managed import ManagedEnv, open_env, with_env_index
+from rlplug.envs.probe import Probe, ProbeRollout, SecondEnv
 from rlplug.envs.rewards import lives_wrapper
 from rlplug.envs.snapshot import Snapshot, differing, digest_of, name_of
+from rlplug.envs.subprocess_env import SubprocessEnv
 from rlplug.errors import RlplugError, cause
+from rlplug.seeding import global_states, own_global_generators
 
 _USE_ENV_INDEX = (
     "If each needs a port or a file of its own, give the constructor the parameter env_index and derive it from that. "
@@ -22,10 +22,10 @@ _USE_ENV_INDEX = (
 )
 
 
-class Look:
+class ResetSnapshot:
     """What a reset with seed 0 shows of an environment. It holds digests, and none of the environment's data."""
 
-    def __init__(self, env: Copy) -> None:
+    def __init__(self, env: ManagedEnv) -> None:
         with own_global_generators(0):
             self.obs, self.info = env.reset(seed=0)
             snapshot = Snapshot(env.env)
@@ -36,14 +36,19 @@ class Look:
         self.iterators = [name_of(node.path) for node in snapshot.nodes.values() if node.only_advances]
 
 
-class Supply:
+class EnvFactory:
     """Takes over `looked_at`, of which `look` was taken, and from then on holds no environment open.
 
     So one of which only one can exist at a time will do.
     """
 
     def __init__(
-        self, builder: EnvBuilder, options: dict[str, Any], task: Task, looked_at: Copy, look: Look
+        self,
+        builder: EnvBuilder,
+        options: dict[str, Any],
+        task: Task,
+        looked_at: ManagedEnv,
+        look: ResetSnapshot,
     ) -> None:
         self._builder, self._options, self._task = builder, options, task
         self._as_built, self._after_reset = look.as_built, look.after_reset
@@ -62,10 +67,10 @@ class Supply:
         self._spare = [looked_at] if self._reuses_copies else []
         if not self._reuses_copies:
             with closing(looked_at):
-                again = Look(looked_at)
+                again = ResetSnapshot(looked_at)
             self._compare(look, again, type(looked_at.unwrapped).__name__)
 
-    def _compare(self, first: Look, again: Look, inner_name: str) -> None:
+    def _compare(self, first: ResetSnapshot, again: ResetSnapshot, inner_name: str) -> None:
         carried = differing(first.after_reset, again.after_reset)
         self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
         if self.serves_itself:
@@ -80,7 +85,7 @@ class Supply:
             return
         if self.carries_state:  # which a new environment should not have
             with closing(self._new_copy()) as env:
-                other = Look(env)
+                other = ResetSnapshot(env)
             self.volatile = differing(first.after_reset, other.after_reset)
             self._may_leak = bool(self.volatile) or other.obs_digest != first.obs_digest
             self.built_otherwise.update(differing(other.as_built, first.as_built))
@@ -103,17 +108,17 @@ class Supply:
     def writes_files(self) -> bool:
         return any(guard and guard.has_written for guard in self._guards)
 
-    def _new_copy(self, **how: Any) -> Copy:
-        env = open_copy(self._builder, self._options, primed=self._primed, **how)
+    def _new_copy(self, **how: Any) -> ManagedEnv:
+        env = open_env(self._builder, self._options, primed=self._primed, **how)
         self._guards[1:] = [env.guard] if not self.writes_files else self._guards[1:]
         return env
 
-    def open(self, **how: Any) -> Copy:
-        """An environment in this process, to be closed. `how` is as for `open_copy`."""
+    def open(self, **how: Any) -> ManagedEnv:
+        """An environment in this process, to be closed. `how` is as for `open_env`."""
         env = self._spare.pop() if self._spare else self._new_copy(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
             self.built_otherwise.update(names)
-            if vars(self).get("second_copy") in (None, SecondCopy.ANOTHER_PROBLEM):
+            if vars(self).get("second_env") in (None, SecondEnv.ANOTHER_PROBLEM):
                 env.close()
                 self._refuse_another_problem(names)
                 env = self._new_copy(**how)
@@ -122,13 +127,13 @@ class Supply:
             env.release = partial(self._take_back, env)
         return env
 
-    def _take_back(self, env: Copy) -> None:
+    def _take_back(self, env: ManagedEnv) -> None:
         if env not in self._spare:  # an agent may close what the core closes too
             self._spare.append(env)
 
     def _refuse_another_problem(self, names: list[str]) -> None:
         """Environments may well differ in a port or a time, so it is how they play that decides."""
-        if self.second_copy is SecondCopy.ANOTHER_PROBLEM:
+        if self.second_env is SecondEnv.ANOTHER_PROBLEM:
             raise RlplugError(
                 f"The copies of {self._builder.name} differ, so no score would hold: they are built with other "
                 f"values of {', '.join(names[:5])}, and play otherwise. Let the constructor draw from "
@@ -139,30 +144,30 @@ class Supply:
         """Whether a further environment in this process would find, or disturb, state that they share."""
         if self._task.has_model or not (beside_others or self._may_leak):
             return False
-        if self.second_copy is not SecondCopy.SAME:  # it may be merely noisy, and then this process will do
+        if self.second_env is not SecondEnv.SAME:  # it may be merely noisy, and then this process will do
             return self.can_be_shipped
-        return beside_others and self.copies_interfere
+        return beside_others and self.envs_interfere
 
-    def open_apart(self, *, beside_others: bool = False) -> Copy | RemoteCopy:
+    def open_apart(self, *, beside_others: bool = False) -> ManagedEnv | SubprocessEnv:
         """An environment that shares no state with any other."""
         return self.open_remote() if self.needs_a_process(beside_others=beside_others) else self.open()
 
-    def open_remote(self, **how: Any) -> RemoteCopy:
+    def open_remote(self, **how: Any) -> SubprocessEnv:
         with ExitStack() as stack:
             options = stack.enter_context(with_env_index(self._builder, self._options))
-            env = RemoteCopy(
+            env = SubprocessEnv(
                 partial(self._shipped, options, primed=self._primed, **how), self._task, self._has_lives
             )
             env.release = stack.pop_all().close
         return env
 
     @cached_property
-    def _shipped(self) -> Callable[..., Copy]:
+    def _shipped(self) -> Callable[..., ManagedEnv]:
         from rlplug.envs.shipping import Registrations, dumps
 
         registrations = Registrations([], for_factories=callable(self._builder.env.target))
         builder = partial(registrations.unpack, dumps(self._builder))
-        return lambda options, **how: open_copy(builder(), options, **how)
+        return lambda options, **how: open_env(builder(), options, **how)
 
     @property
     def can_be_shipped(self) -> bool:
@@ -177,16 +182,16 @@ class Supply:
         return Probe(self._new_copy, self._task, self._after_reset)
 
     @property
-    def walk(self) -> Walk:
+    def rollout(self) -> ProbeRollout:
         return self._probe.first
 
     @cached_property
-    def second_copy(self) -> SecondCopy:
-        return self._probe.second_copy(built_otherwise=bool(self.built_otherwise))
+    def second_env(self) -> SecondEnv:
+        return self._probe.second_env(built_otherwise=bool(self.built_otherwise))
 
     @cached_property
-    def copies_interfere(self) -> bool:
-        return self._probe.copies_interfere()
+    def envs_interfere(self) -> bool:
+        return self._probe.envs_interfere()
 
     def require_copyable(self, purpose: str) -> None:
         if self.serves_itself:
@@ -195,7 +200,7 @@ class Supply:
                 "that cannot be copied. Pass its name, its class or a function that builds it."
             )
 
-    def require_beside(self, other: "Supply", purpose: str) -> None:
+    def require_beside(self, other: "EnvFactory", purpose: str) -> None:
         """Refuse, before any training, what needs one of `other` beside ours where only one can exist."""
         if other._builder.given is self._builder.given:
             self.require_copyable(purpose)
@@ -222,10 +227,10 @@ class Supply:
     def _share_resources(self) -> bool:
         if self._task.has_model:
             return False
-        if self.second_copy is not SecondCopy.SAME:  # then no rollout can tell
+        if self.second_env is not SecondEnv.SAME:  # then no rollout can tell
             return self._builder.draws_when_built and not self._builder.takes_env_index
         try:
-            in_one_process = self.copies_interfere
+            in_one_process = self.envs_interfere
         except Exception:  # a simulator of which a process can have only one
             in_one_process = True
-        return in_one_process and self.can_be_shipped and self._probe.copies_interfere(self.open_remote)
+        return in_one_process and self.can_be_shipped and self._probe.envs_interfere(self.open_remote)

@@ -1,14 +1,14 @@
 """Finds the moment for a checkpoint or a stop: one from which the run can be resumed exactly."""
 
 from rlplug.contracts.agent import Agent
-from rlplug.envs.copies import Copies
+from rlplug.envs.parallel import Copies
 
 _MID_EPISODE = "it was saved within an episode"
 # How many steps `stop_at` waits for an episode to end where there is no time limit, and where none ever has.
 _PATIENCE, _ENDLESS_PATIENCE = 100_000, 1_000
 
 
-class Pauses:
+class CheckpointSchedule:
     """A pause waits until every copy has ended an episode."""
 
     def __init__(self, agent: Agent, copies: Copies, time_limit: int | None) -> None:

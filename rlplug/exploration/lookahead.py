@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug.contracts.cell_table import CellTable
 from rlplug.contracts.exploration import count_bonus
 from rlplug.contracts.task_facts import TaskFacts
+from rlplug.exploration.visit_counts import VisitCounts
 from rlplug.kernels import LEAN, FixedTypes, lean, njit
 
 UNTRIED = 10_000.0
@@ -102,7 +102,7 @@ class Lookahead:
     """What a compiled loop calls in place of the methods of those names."""
 
     def __init__(self, task: TaskFacts) -> None:
-        self.cells = CellTable(task, layers=3)
+        self.cells = VisitCounts(task, layers=3)
         self.discount = float(min(task.gamma, _MOST_DISCOUNT))
         self._trails: list[ndarray] = []
         self._unconfirmed: set[int] = set()

@@ -10,10 +10,10 @@ from rlplug.spaces.cells import Cells
 from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 
-class CellTable:
+class VisitCounts:
     """`array` is (rows, layers, actions), and its first layer counts visits.
 
-    A finite observation is its own cell, as is a state of a model. Any other belongs to one of the `Places`.
+    A finite observation is its own cell, as is a state of a model. Any other belongs to one of the `StateAggregation`.
     """
 
     def __init__(self, task: TaskFacts, layers: int) -> None:
@@ -23,9 +23,9 @@ class CellTable:
         self._places = None
         self._fixed_cells: Cells | None = None
         if not (self._coder.is_finite or task.has_model):
-            from rlplug.contracts.places import Places
+            from rlplug.exploration.aggregation import StateAggregation
 
-            self._places = Places(self._coder, task.steps // task.n_actions)
+            self._places = StateAggregation(self._coder, task.steps // task.n_actions)
 
     def _key(self, obs: Any) -> Key:
         if self._fixed_cells:

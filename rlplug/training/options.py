@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from rlplug.evaluation.episodes import TEST
 from rlplug.runs.checkpoint import Checkpoint
-from rlplug.scoring.episodes import REPORTING
 
 Progress = Callable[[int, int, float | None], None]
 """Told the steps done, the steps in all, and the recent mean return, a few times a second."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Circumstances:
+class RunOptions:
     """Settings of the call, which are no part of the run's config."""
 
     stop_at: int | None = None
     progress: Progress | None = None
     trains_given_env: bool = False
     """Whether an environment that came built is trained on itself, as opposed to a copy."""
-    stream: str = REPORTING
+    stream: str = TEST
     """The episodes of the final score."""
     stall_seconds: float | None = None
     owns_process: bool = False

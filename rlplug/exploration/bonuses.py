@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug.contracts.cell_table import CellTable
 from rlplug.contracts.exploration import Exploration, as_schedule
 from rlplug.contracts.task_facts import TaskFacts
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
+from rlplug.exploration.visit_counts import VisitCounts
 
 if TYPE_CHECKING:
-    from rlplug.contracts.lookahead import Lookahead
+    from rlplug.exploration.lookahead import Lookahead
 
 QValues = Callable[[Any], Any]
 """From an observation to a value for each action."""
 
 
-class Prospects:
+class QWithBonuses:
     """Counts visits, blends in the initial value, divides by the largest reward and adds the bonuses ahead.
 
     It does only those that the strategy asks for, and serves all copies of the environment.
@@ -40,14 +40,14 @@ class Prospects:
         self.weight = as_schedule(weight or 0.0)
         self._weight_at = self.weight.function()
         self.lookahead: Lookahead | None = None
-        self._cells: CellTable | None = None
+        self._cells: VisitCounts | None = None
         if weight is not None:
-            from rlplug.contracts import lookahead
+            from rlplug.exploration import lookahead
 
             self.lookahead = lookahead.Lookahead(task)
             self._cells = self.lookahead.cells
         elif self._needs_counts or self._prior is not None:
-            self._cells = CellTable(task, layers=1)
+            self._cells = VisitCounts(task, layers=1)
 
     def defer_to_table(self, counts_of: Callable[[Any], ndarray]) -> None:
         self._counts_of = counts_of if self._needs_counts else None

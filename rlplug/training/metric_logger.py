@@ -13,7 +13,7 @@ MAX_NAMES = 100
 
 
 @dataclass(slots=True)
-class Stretch:
+class Bin:
     """What was logged within one stretch, the latest of it at `step`."""
 
     step: int = 0
@@ -21,12 +21,12 @@ class Stretch:
     totals: dict[str, float] = field(default_factory=dict)
 
 
-class Logbook:
+class MetricLogger:
     """A stretch has `width` steps. Names in `taken` are the core's own columns."""
 
     def __init__(self, width: int, taken: Sequence[str]) -> None:
         self.width, self._taken = width, taken
-        self.stretches: dict[int, Stretch] = {}
+        self.stretches: dict[int, Bin] = {}
         self._names: set[str] = set()
         self._allowed: set[str] = set()
 
@@ -68,9 +68,9 @@ class Logbook:
                 del stretch.counts[name], stretch.totals[name]
         self.stretches = {number: stretch for number, stretch in self.stretches.items() if stretch.counts}
 
-    def _stretch(self, step: int) -> Stretch:
+    def _stretch(self, step: int) -> Bin:
         number = (step - 1) // self.width
-        stretch = self.stretches.get(number) or self.stretches.setdefault(number, Stretch())
+        stretch = self.stretches.get(number) or self.stretches.setdefault(number, Bin())
         if step > stretch.step:
             stretch.step = step
         return stretch

@@ -5,13 +5,13 @@ import statistics
 from typing import Any
 
 from rlplug.contracts.agent import Agent
-from rlplug.diagnosis.returns import History
-from rlplug.envs.tally import Tally
+from rlplug.diagnostics.returns import TrainingReturns
+from rlplug.envs.counter import StepCounter
+from rlplug.evaluation.episodes import VALIDATION
+from rlplug.evaluation.evaluator import Evaluator
+from rlplug.evaluation.result import standard_error
 from rlplug.plans.run_plan import RunPlan
-from rlplug.scoring.episodes import CHOOSING
-from rlplug.scoring.evaluation import standard_error
-from rlplug.scoring.scorer import Scorer
-from rlplug.training.circumstances import Start
+from rlplug.training.options import Start
 
 NEVER = 2**62
 # A target is tried at every evaluation, so the risk of one try is small: that of three standard errors.
@@ -24,12 +24,12 @@ _FIRST_MULTIPLE, _LAST_MULTIPLE = 5, 40
 _ENOUGH_EPISODES, _ENOUGH_STEPS = 5_000, 500_000
 
 
-class Selector:
+class Validator:
     """Says when an evaluation is due, which policy is the best, and whether the target is reached."""
 
     def __init__(self, plan: RunPlan, agent: Agent, start: Start | None, last_evaluated: int) -> None:
         self._plan, self._agent = plan, agent
-        self.tally = Tally()
+        self.counter = StepCounter()
         """Counts the steps of the latest evaluation."""
         self.best = start.best if start else None
         """The policy that did best, if the agent can be copied."""
@@ -47,9 +47,9 @@ class Selector:
         period = self._plan.setup.eval_every
         return (step // period + 1) * period if period else NEVER
 
-    def evaluate(self, step: int, training: History | None = None) -> float:
+    def evaluate(self, step: int, training: TrainingReturns | None = None) -> float:
         """Give the mean validation return, and see if the target is reached. `training` has training's returns."""
-        mean_return = self._scorer(CHOOSING).play(self._episodes).mean_return
+        mean_return = self._scorer(VALIDATION).play(self._episodes).mean_return
         target, lowest = self._plan.setup.target_return, training.lowest if training else math.inf
         self.reached_target = (
             target is not None and mean_return >= target and self._confirms(target, step, lowest)
@@ -69,9 +69,9 @@ class Selector:
 
     def _confirms(self, target: float, step: int, lowest_in_training: float) -> bool:
         """Play new episodes, doubling their number, until a lower bound of their mean decides the matter."""
-        scenarios = len(self._plan.problems.choosing.builder.scenarios) or 1
+        scenarios = len(self._plan.problems.validation.builder.scenarios) or 1
         episodes = max(self._episodes, scenarios)
-        possible = self._scorer(CHOOSING).possible_rewards()
+        possible = self._scorer(VALIDATION).possible_rewards()
         returns: list[float] = []
         steps, lowest_reward = 0, 0.0
         while True:
@@ -90,12 +90,12 @@ class Selector:
             elif len(returns) >= _LAST_MULTIPLE * episodes:
                 return False
 
-    def _scorer(self, stream: str) -> Scorer:
-        problem, seed = self._plan.problems.choosing, self._plan.setup.seed
-        if self._env is None and problem.model is None and problem.supply.walk.forgets:
-            self._env = problem.supply.open_apart(beside_others=True)
-        return Scorer(
-            self._agent, problem, seed, stream, beside_training=True, tally=self.tally, env=self._env
+    def _scorer(self, stream: str) -> Evaluator:
+        problem, seed = self._plan.problems.validation, self._plan.setup.seed
+        if self._env is None and problem.model is None and problem.factory.rollout.forgets:
+            self._env = problem.factory.open_apart(beside_others=True)
+        return Evaluator(
+            self._agent, problem, seed, stream, beside_training=True, counter=self.counter, env=self._env
         )
 
     def close(self) -> None:
