@@ -134,8 +134,8 @@ class Checkpoint:
             ]
             session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
         # A policy that is written again keeps its agent's state, and so that state's format.
-        parts: dict[str, Any] = {"format": format} | tree
-        return cls(**parts | {"session": SessionState(**session)})
+        parts: dict[str, Any] = {"format": format, **tree, "session": SessionState(**session)}
+        return cls(**parts)
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:
