@@ -1,11 +1,9 @@
 """Keeps `except` from putting a branch into the graph that real observations would not take."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dis import opmap
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, Self
 
 from rlplug_onnx.copying import is_own_class, runs_copied_code
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable
@@ -22,36 +20,56 @@ _OF_VALUES = (
 )
 
 
-@contextmanager
-def nothing_swallowed() -> Iterator[None]:
-    """Raises again any error that symbolic arrays caused, and that copied code caught. It watches only this thread."""
-    errors: list[BaseException] = []
+class ExceptionWatch:
+    """A context that raises again any error which symbolic arrays caused and copied code caught.
 
-    def watch(frame: FrameType, event: str, details: Any) -> Any:
+    It watches only this thread. Watching slows every call, so it starts only once code with a handler is copied.
+    """
+
+    def __enter__(self) -> Self:
+        self._previous_trace = sys.gettrace()
+        self._errors: list[BaseException] = []
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if sys.gettrace() == self._trace:
+            sys.settrace(self._previous_trace)
+        self.raise_caught()
+
+    def cover(self, code: CodeType) -> None:
+        """Start watching if this code, or a function that it defines, has a handler."""
+        if _has_handler(code):
+            sys.settrace(self._trace)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                self.cover(constant)
+
+    def raise_caught(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
+    def _trace(self, frame: FrameType, event: str, details: Any) -> Any:
+        if type(frame.f_globals) is dict:  # most calls are not of copied code, and this is the quickest test
+            return None
         if event == "exception" and _comes_of_tracing(details[1]):
-            errors.append(details[1])
-        return watch if runs_copied_code(frame) and _has_handler(frame) else None
-
-    before = sys.gettrace()
-    sys.settrace(watch)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
-        if errors:
-            raise errors[0]
+            self._errors.append(details[1])
+        return self._trace if _may_catch(frame) else None
 
 
 def may_catch() -> bool:
     """Whether copied code that has an `except` or a `with` is running."""
     frame: FrameType | None = sys._getframe()
-    while frame and not (runs_copied_code(frame) and _has_handler(frame)):
+    while frame and not _may_catch(frame):
         frame = frame.f_back
     return frame is not None
 
 
-def _has_handler(frame: FrameType) -> bool:
-    return opmap["PUSH_EXC_INFO"] in frame.f_code.co_code[::2]
+def _may_catch(frame: FrameType) -> bool:
+    return runs_copied_code(frame) and _has_handler(frame.f_code)
+
+
+def _has_handler(code: CodeType) -> bool:
+    return opmap["PUSH_EXC_INFO"] in code.co_code[::2]
 
 
 def _comes_of_tracing(error: BaseException) -> bool:

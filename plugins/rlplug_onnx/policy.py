@@ -12,7 +12,7 @@ import rlplug
 from rlplug import Agent, RlplugError
 from rlplug.tracing import assemble, has_traced_act, leaves, mask_sizes, traced_step
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_traced
-from rlplug_onnx.symbolic.graph import Graph, Port
+from rlplug_onnx.symbolic.graph import Graph
 from rlplug_onnx.tracer import Tracer
 from rlplug_onnx.wrappers import Wrappers
 
@@ -59,10 +59,7 @@ def policy_model(agent: Agent, wrappers: Wrappers, *, blurs: bool = False) -> on
     outputs = {name: leaf.of(action) for name, leaf in names.items()}
     if remembered := [part.ravel() for part in tracer.next_memory().values()]:
         outputs[NEXT_MEMORY] = np.concatenate(remembered)
-    arrays = {name: as_traced(tracer.graph, output) for name, output in outputs.items()}
-    return tracer.graph.model(
-        {name: (array.tensor, Port(array.dtype, array.shape)) for name, array in arrays.items()}
-    )
+    return tracer.graph.model({name: as_traced(tracer.graph, output) for name, output in outputs.items()})
 
 
 def _inputs(graph: Graph, space: Space[Any]) -> Any:

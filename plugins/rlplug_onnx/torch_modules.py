@@ -2,11 +2,40 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+
+_converting = ContextVar("converting", default=False)
+
+
+class _WhileConverting(type):
+    """A warning category of this metaclass matches every warning of a converting thread, and none of the others."""
+
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _converting.get()
+
+
+class _ConversionWarning(Warning, metaclass=_WhileConverting):
+    """torch warns that its exporter is old and that a trace may be wrong, which the export checks for itself."""
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Ignore this thread's warnings. `warnings.catch_warnings` would swap the filters of all threads."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignored := ("ignore", None, _ConversionWarning, None, 0))
+    try:
+        with _converting.set(True):
+            yield
+    finally:
+        with suppress(ValueError):  # another thread may have reset the filters
+            filters.remove(ignored)
 
 
 class _Unfused(torch.overrides.TorchFunctionMode):
@@ -30,8 +59,7 @@ def converted(
     names, content = [f"input{place}" for place in range(len(tensors))], io.BytesIO()
     modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad(), _Unfused(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they say that a trace may be wrong, which the export checks
+        with torch.no_grad(), _Unfused(), _quietly():
             outputs = module.eval()(*tensors)
             # The exporter built on torch.export needs another package, and takes seconds for the least module.
             torch.onnx.export(

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
+from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,44 @@ import onnx
 from rlplug import Agent
 from rlplug.tracing import leaves, traced_key
 from rlplug_onnx.copying import Copier
-from rlplug_onnx.handlers import may_catch, nothing_swallowed
+from rlplug_onnx.handlers import ExceptionWatch, may_catch
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, first_traced
 from rlplug_onnx.symbolic.branches import Branches
-from rlplug_onnx.symbolic.constructors import REPLACEMENTS
-from rlplug_onnx.symbolic.graph import OPSET, Graph, Port, int64s
+from rlplug_onnx.symbolic.graph import OPSET, Graph, int64s
+from rlplug_onnx.symbolic.moving import take
 from rlplug_onnx.symbolic.products import convolve
 from rlplug_onnx.symbolic.searching import row_of
 
 MEMORY = "memory"
 # By what share of its largest output a network may differ between two runtimes. A GPU convolves in TF32.
 _ROUNDING, _GPU_ROUNDING = 1e-5, 2e-3
+
+
+def _array(given: Any, dtype: Any = None, *, ndmin: int = 0, **layout: Any) -> Any:
+    array = as_array(given)
+    return array.astype(dtype or array.dtype).reshape((1,) * (ndmin - array.ndim) + array.shape)
+
+
+def _dispatching(original: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
+    def dispatch(*arguments: Any, **options: Any) -> Any:
+        is_plain = first_traced((*arguments, *options.values())) is None
+        return (original if is_plain else symbolic)(*arguments, **options)
+
+    return dispatch
+
+
+_CONSTRUCTORS = {
+    id(function): _dispatching(function, _array)
+    for function in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+} | {id(np.take): _dispatching(np.take, take)}
+"""These replace the functions that NumPy does not dispatch to a symbolic array. Not every object can be hashed."""
+
+
+def _copier(argument: Any) -> Callable[[], Any]:
+    """Return a function that copies the argument: a nested observation deeply, and an agent shallowly."""
+    if isinstance(argument, Traced):
+        return argument.copy
+    return partial(copy.copy if first_traced(argument) is None else copy.deepcopy, argument)
 
 
 class _NoChance:
@@ -39,7 +67,7 @@ class Tracer:
     never written: it tells the check whether rounding explains a difference.
     """
 
-    numpy: Any = SimpleNamespace(array=REPLACEMENTS[id(np.array)], take=REPLACEMENTS[id(np.take)])
+    numpy: Any = SimpleNamespace(array=_CONSTRUCTORS[id(np.array)], take=_CONSTRUCTORS[id(np.take)])
     convolve = staticmethod(convolve)
 
     def __init__(self, agent: Agent, blurs: bool) -> None:
@@ -62,24 +90,23 @@ class Tracer:
         def replacement(value: Any) -> Any:
             if value is self._agent.rng:
                 return _NoChance()
-            return REPLACEMENTS.get(id(value)) or replace(value)
-
-        copies = Copier(replacement)(arguments)
+            if isinstance(value, FunctionType):
+                watch.cover(value.__code__)
+            return _CONSTRUCTORS.get(id(value)) or replace(value)
 
         def one_way() -> list[Any]:
-            # What the code writes into its arguments or its attributes is gone on the next way.
-            fresh = [
-                copy.deepcopy(given) if self.is_symbolic(given) else copy.copy(given) for given in copies
-            ]
             self._remembered = {}
-            with nothing_swallowed():
-                results = function(*fresh)
+            # What the code writes into its arguments or its attributes is gone on the next way.
+            results = function(*[fresh() for fresh in copiers])
+            watch.raise_caught()
             if len(names) not in (0, len(memory := self.next_memory())):
                 raise Untraceable("recalls something on only some ways through its code")
             names[:] = memory
             return [*memory.values(), *results]
 
-        results = Branches(self.graph, one_way).merged()
+        with ExceptionWatch() as watch:
+            copiers = [*map(_copier, Copier(replacement)(arguments))]
+            results = Branches(self.graph, one_way).merged()
         if results is None:
             raise Untraceable("fails on every way through its code")
         self._remembered = dict(zip(names, results))
@@ -132,7 +159,7 @@ class Tracer:
         if name not in self._slots:
             self._slots[name] = self._memory_size, tuple(shape)
             self._memory_size += math.prod(shape)
-            self.graph.inputs[MEMORY] = Port(np.dtype(np.float32), (self._memory_size,))
+            self.graph.add_input(MEMORY, np.float32, (self._memory_size,))
         start, shape = self._slots[name]
         size = math.prod(shape)
         tensor = self.graph.node("Slice", MEMORY, int64s(start), int64s(start + size), int64s(1))

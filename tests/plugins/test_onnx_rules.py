@@ -3,6 +3,7 @@
 import copy
 import functools
 import threading
+import warnings
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -292,3 +293,23 @@ def test_another_thread_sees_no_change_while_a_policy_is_recorded():
     assert asked.is_set()
     for old, new in zip(before, seen, strict=True):
         assert [name for name in old if new[name] is not old[name]] == []
+
+
+def test_only_the_warnings_of_the_converting_thread_are_ignored():
+    def warn_in_another_thread():
+        thread = threading.Thread(target=warnings.warn, args=["from another thread"])
+        thread.start()
+        thread.join()
+
+    class Noisy(torch.nn.Module):
+        def forward(self, x):
+            warn_in_another_thread()
+            return x * len(x[0])  # torch warns that the length becomes a constant
+
+    agent = agent_of(np.argmax, 2)
+    type(agent).traced_act = lambda self, obs, mask, graph: graph.torch(Noisy(), obs).argmax()
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        filters = [*warnings.filters]
+        rlplug.export(agent, "rule.onnx")
+        assert warnings.filters == filters
+    assert {str(warning.message) for warning in shown} == {"from another thread"}

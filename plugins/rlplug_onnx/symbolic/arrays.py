@@ -1,13 +1,13 @@
 """The symbolic array."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from rlplug_onnx.symbolic.graph import Graph, Port, element_type, int64s
+from rlplug_onnx.symbolic.graph import Graph, element_type, int64s
 
 OPERATIONS: dict[Any, Callable[..., Any]] = {}
 """What stands in for each NumPy function or ufunc, and for `"getitem"`, `"setitem"` and `"item"`."""
@@ -44,7 +44,7 @@ class Traced(NDArrayOperatorsMixin):
 
     @classmethod
     def input(cls, graph: Graph, name: str, dtype: Any, shape: tuple[int, ...]) -> "Traced":
-        graph.inputs[name] = Port(np.dtype(dtype), shape)
+        graph.add_input(name, dtype, shape)
         return cls(graph, name, dtype, shape)
 
     def __repr__(self) -> str:
@@ -107,7 +107,7 @@ class Traced(NDArrayOperatorsMixin):
             raise ValueError(f"an array of shape {self.shape} is not one number")
         if levels is None or self.graph.decide is None:
             raise Untraceable("calls int() on a value that could be any number. Use .astype(int)")
-        return self.graph.decide(self.reshape(()), range(*levels[0]))
+        return self.graph.decide(self.reshape(()) if self.ndim else self.copy(), range(*levels[0]))
 
     __index__ = __int__
 
@@ -183,8 +183,11 @@ def first_traced(value: Any) -> Traced | None:
     """The first symbolic array in a value or, at any depth, in its lists, tuples and dicts."""
     if isinstance(value, Traced):
         return value
-    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
-    return next((found for part in parts if (found := first_traced(part)) is not None), None)
+    if isinstance(value, (dict, list, tuple)):
+        for part in value.values() if isinstance(value, dict) else value:
+            if (found := first_traced(part)) is not None:
+                return found
+    return None
 
 
 def graph_of(*values: Any) -> Graph:

@@ -1,8 +1,8 @@
 """An ONNX graph under construction."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,13 +12,6 @@ from rlplug import RlplugError
 
 OPSET, IR_VERSION = 18, 8
 MAX_BYTES = 2_000_000_000  # an ONNX file is one protocol buffer
-
-
-class Port(NamedTuple):
-    """An input or an output of a graph. `shape` is that of one row of the batch."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
 
 
 def element_type(dtype: Any) -> int:
@@ -34,16 +27,20 @@ class Graph:
 
     def __init__(self, may_catch: Callable[[], bool]) -> None:
         self._may_catch = may_catch
-        self.inputs: dict[str, Port] = {}
         self.levels: dict[str, np.ndarray] = {}
         """For a tensor of whole numbers, where it is known: each element's range, as (size, 2) starts and stops."""
         self.decide: Callable[[Any, range], int] | None = None
         """Picks one of the levels when Python asks for a symbolic value, as `if` and `int` do."""
         self.decided: dict[str, int] = {}
         """What was picked for each tensor, on the present way through the code."""
+        self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._outputs: dict[Any, list[str]] = {}
+
+    def add_input(self, name: str, dtype: Any, shape: tuple[int, ...]) -> None:
+        """Declare an input, or give it another shape. `shape` is that of one row of the batch."""
+        self._inputs[name] = _declared(name, dtype, shape)
 
     def raise_if(self, condition: Callable[[], Any], error: Exception) -> None:
         """Raise what real values would raise, on a way of its own, if the code could catch it and go on."""
@@ -72,7 +69,7 @@ class Graph:
 
     def for_each_row(self, value: np.ndarray) -> str:
         """A constant, repeated for each row of the batch."""
-        rows = self.node("Shape", next(iter(self.inputs)), end=1)
+        rows = self.node("Shape", next(iter(self._inputs)), end=1)
         shape = self.node("Concat", rows, int64s(*value.shape), axis=0) if value.ndim else rows
         return self.node("Expand", value[None], shape)
 
@@ -85,10 +82,10 @@ class Graph:
         self._nodes += other.node
         return [output.name for output in other.output]
 
-    def model(self, outputs: Mapping[str, tuple[str, Port]]) -> onnx.ModelProto:
-        """The model that gives each output's tensor under its name, without the nodes that none needs."""
-        nodes = [helper.make_node("Identity", [tensor], [name]) for name, (tensor, _) in outputs.items()]
-        needed = {tensor for tensor, _ in outputs.values()}
+    def model(self, outputs: Mapping[str, Any]) -> onnx.ModelProto:
+        """The model that gives each symbolic array under its name, without the nodes that none needs."""
+        nodes = [helper.make_node("Identity", [array.tensor], [name]) for name, array in outputs.items()]
+        needed = {array.tensor for array in outputs.values()}
         for node in reversed(self._nodes):
             if not needed.isdisjoint(node.output):
                 nodes.append(node)
@@ -99,8 +96,8 @@ class Graph:
         graph = helper.make_graph(
             nodes[::-1],
             "policy",
-            _declared(self.inputs),
-            _declared({name: port for name, (_, port) in outputs.items()}),
+            [*self._inputs.values()],
+            [_declared(name, array.dtype, array.shape) for name, array in outputs.items()],
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )
         return helper.make_model(
@@ -117,8 +114,5 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *inner]
 
 
-def _declared(ports: Mapping[str, Port]) -> Sequence[onnx.ValueInfoProto]:
-    return [
-        helper.make_tensor_value_info(name, element_type(port.dtype), ["batch", *port.shape])
-        for name, port in ports.items()
-    ]
+def _declared(name: str, dtype: Any, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), ["batch", *shape])
