@@ -58,7 +58,7 @@ class _Limit(Options):
 
 
 class EnvBuilder:
-    """`env` and `wrappers` hold full names, and whatever options make every copy the same problem."""
+    """`env` and `wrappers` hold full names, and whatever options make every instance the same problem."""
 
     def __init__(self, env: Component, wrappers: Sequence[Component]) -> None:
         target, self._spec = env.target, None

@@ -30,14 +30,14 @@ class ResetSnapshot:
             self.obs, self.info = env.reset(seed=0)
             snapshot = Snapshot(env.env)
             self.draws = digest_of([snapshot.generators(), global_states()])
-            """Differs between two looks if one reset drew more random numbers than the other."""
+            """Differs between two snapshots if one reset drew more random numbers than the other."""
         self.as_built, self.after_reset = env.as_built.digests(), snapshot.digests()
         self.obs_digest = digest_of(self.obs)
         self.iterators = [name_of(node.path) for node in snapshot.nodes.values() if node.only_advances]
 
 
 class EnvFactory:
-    """Takes over `looked_at`, of which `look` was taken, and from then on holds no environment open.
+    """Takes over `first_env`, of which the snapshot `first` was taken, and from then on holds no environment open.
 
     So one of which only one can exist at a time will do.
     """
@@ -47,28 +47,29 @@ class EnvFactory:
         builder: EnvBuilder,
         options: dict[str, Any],
         task: Task,
-        looked_at: ManagedEnv,
-        look: ResetSnapshot,
+        first_env: ManagedEnv,
+        first: ResetSnapshot,
     ) -> None:
         self._builder, self._options, self._task = builder, options, task
-        self._as_built, self._after_reset = look.as_built, look.after_reset
-        self._has_lives = lives_wrapper(looked_at) is not None
+        self._as_built, self._after_reset = first.as_built, first.after_reset
+        self._has_lives = lives_wrapper(first_env) is not None
         self.volatile: list[str] = []
         """What differs between two new environments after the same reset, such as a process id."""
         self.carries_state = False
         """Whether a second reset with the same seed left the environment otherwise than the first."""
-        self._guards = [looked_at.guard]
+        self._guard = first_env.guard
+        """That of the latest environment, or of one that has written a file."""
         self.built_otherwise: set[str] = set()
         """The attributes in which two new environments were seen to differ."""
         self._primed = self._may_leak = False
         # With a model, an environment keeps nothing between episodes and holds nothing open.
         is_plain = not (options or builder.given or self.writes_files) and Path.cwd() == builder.folder
-        self._reuses_copies = task.has_model and is_plain
-        self._spare = [looked_at] if self._reuses_copies else []
-        if not self._reuses_copies:
-            with closing(looked_at):
-                again = ResetSnapshot(looked_at)
-            self._compare(look, again, type(looked_at.unwrapped).__name__)
+        self._reuses_envs = task.has_model and is_plain
+        self._spare = [first_env] if self._reuses_envs else []
+        if not self._reuses_envs:
+            with closing(first_env):
+                again = ResetSnapshot(first_env)
+            self._compare(first, again, type(first_env.unwrapped).__name__)
 
     def _compare(self, first: ResetSnapshot, again: ResetSnapshot, inner_name: str) -> None:
         carried = differing(first.after_reset, again.after_reset)
@@ -84,12 +85,12 @@ class EnvFactory:
                 )
             return
         if self.carries_state:  # which a new environment should not have
-            with closing(self._new_copy()) as env:
+            with closing(self._build()) as env:
                 other = ResetSnapshot(env)
             self.volatile = differing(first.after_reset, other.after_reset)
             self._may_leak = bool(self.volatile) or other.obs_digest != first.obs_digest
             self.built_otherwise.update(differing(other.as_built, first.as_built))
-        # An environment may draw its problem at its first reset. If the next changes any of that, it is a walk.
+        # An environment may draw its problem at its first reset. What the next reset changes is no such draw.
         drawn = {
             name
             for name, value in first.after_reset.items()
@@ -101,28 +102,29 @@ class EnvFactory:
 
     @property
     def serves_itself(self) -> bool:
-        """Whether all that there is, is one instance that cannot be copied."""
+        """Whether the user gave one instance that cannot be copied."""
         return self._builder.given is not None and not self._builder.given.can_be_copied
 
     @property
     def writes_files(self) -> bool:
-        return any(guard and guard.has_written for guard in self._guards)
+        return self._guard is not None and self._guard.has_written
 
-    def _new_copy(self, **how: Any) -> ManagedEnv:
+    def _build(self, **how: Any) -> ManagedEnv:
         env = open_env(self._builder, self._options, primed=self._primed, **how)
-        self._guards[1:] = [env.guard] if not self.writes_files else self._guards[1:]
+        if env.guard and not self.writes_files:
+            self._guard = env.guard
         return env
 
     def open(self, **how: Any) -> ManagedEnv:
         """An environment in this process, to be closed. `how` is as for `open_env`."""
-        env = self._spare.pop() if self._spare else self._new_copy(**how)
+        env = self._spare.pop() if self._spare else self._build(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
             self.built_otherwise.update(names)
             if vars(self).get("second_env") in (None, SecondEnv.ANOTHER_PROBLEM):
                 env.close()
                 self._refuse_another_problem(names)
-                env = self._new_copy(**how)
-        if self._reuses_copies:
+                env = self._build(**how)
+        if self._reuses_envs:
             env.stop_guarding()
             env.release = partial(self._take_back, env)
         return env
@@ -135,7 +137,7 @@ class EnvFactory:
         """Environments may well differ in a port or a time, so it is how they play that decides."""
         if self.second_env is SecondEnv.ANOTHER_PROBLEM:
             raise RlplugError(
-                f"The copies of {self._builder.name} differ, so no score would hold: they are built with other "
+                f"The instances of {self._builder.name} differ, so no score would hold: they are built with other "
                 f"values of {', '.join(names[:5])}, and play otherwise. Let the constructor draw from "
                 "self.np_random, or from a generator with a fixed seed."
             )
@@ -179,7 +181,7 @@ class EnvFactory:
 
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._new_copy, self._task, self._after_reset)
+        return Probe(self._build, self._task, self._after_reset)
 
     @property
     def rollout(self) -> ProbeRollout:
@@ -196,7 +198,7 @@ class EnvFactory:
     def require_copyable(self, purpose: str) -> None:
         if self.serves_itself:
             raise RlplugError(
-                f"{purpose} needs a second copy of the environment, and {self._builder.name} is one instance "
+                f"{purpose} needs a second environment, and {self._builder.name} is one instance "
                 "that cannot be copied. Pass its name, its class or a function that builds it."
             )
 
@@ -207,10 +209,10 @@ class EnvFactory:
         other.open().close()
         with closing(self.open()):
             try:
-                other._new_copy().close()
+                other._build().close()
             except Exception as error:
                 raise RlplugError(
-                    f"{purpose} needs a second copy of {other._builder.name} beside the first, and building it "
+                    f"{purpose} needs a second instance of {other._builder.name} beside the first, and building it "
                     f"failed: {cause(error)}. {_USE_ENV_INDEX}"
                 ) from error
         other.require_isolation(purpose)  # it plays a little, which is safe only before training
@@ -219,7 +221,7 @@ class EnvFactory:
         """Refuse environments that disturb each other even from processes of their own."""
         if self._share_resources:
             raise RlplugError(
-                f"{purpose} needs several copies of {self._builder.name} at once, and they disturb each other, even "
+                f"{purpose} needs several instances of {self._builder.name} at once, and they disturb each other, even "
                 f"from processes of their own. {_USE_ENV_INDEX}"
             )
 

@@ -50,13 +50,11 @@ def check_is_env(given: Any, name: str) -> None:
     """Refuse anything but a `gymnasium.Env`, and say what it is instead."""
     if isinstance(given, gymnasium.Env):
         return
-    one_copy = (
-        "Pass one environment, or its name, class or factory. For several copies, set the agent's n_envs."
-    )
+    advice = "Pass one environment, or its name, class or factory. For parallel environments, set the agent's n_envs."
     if isinstance(given, gymnasium.vector.VectorEnv):
-        raise RlplugError(f"{name} is a Gymnasium vector environment. {one_copy}")
+        raise RlplugError(f"{name} is a Gymnasium vector environment. {advice}")
     if hasattr(type(given), "step_async"):
-        raise RlplugError(f"{name} is a VecEnv of Stable-Baselines3. {one_copy}")
+        raise RlplugError(f"{name} is a VecEnv of Stable-Baselines3. {advice}")
     if any(base.__name__ in ("AECEnv", "ParallelEnv") for base in type(given).__mro__) or (
         "possible_agents" in dir(given)
     ):

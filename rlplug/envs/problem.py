@@ -27,7 +27,7 @@ AUTOMATIC_MODEL_STATES = 500_000
 
 
 class Problem:
-    """Learns its facts from a copy of its own. Copies to play on come from its `factory`."""
+    """Learns its facts from an environment of its own. Those to play on come from its `factory`."""
 
     def __init__(
         self,
@@ -43,27 +43,27 @@ class Problem:
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
-        copy = open_env(builder, build_options)
+        env_to_inspect = open_env(builder, build_options)
         try:
-            look = self._learn_from(copy, max_states)
+            first = self._learn_from(env_to_inspect, max_states)
         except BaseException:
-            copy.close()
+            env_to_inspect.close()
             raise
-        self.factory = EnvFactory(builder, build_options, self.task(0), copy, look)
-        del copy  # its data may be large
+        self.factory = EnvFactory(builder, build_options, self.task(0), env_to_inspect, first)
+        del env_to_inspect  # its data may be large
         self.horizon = self._horizon() if self.finite_horizon else None
         """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
 
     def _learn_from(self, env: ManagedEnv, max_states: int) -> ResetSnapshot:
         self.observation_space, self.action_space = env.observation_space, playable_action_space(env.env)
         self.time_limit, self.metadata, self.env_class = time_limit(env), env.metadata, type(env.unwrapped)
-        look = ResetSnapshot(env)
-        self.mask_source = find_mask_source(env, self._masks, look.info)
+        first = ResetSnapshot(env)
+        self.mask_source = find_mask_source(env, self._masks, first.info)
         try:
             self.model = self._model_of(env, max_states)
         except (NoModel, ModelTooLarge) as error:
             self.why_no_model = str(error)
-        return look
+        return first
 
     def _horizon(self) -> int | None:
         if self.time_limit:

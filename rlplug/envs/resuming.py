@@ -39,7 +39,10 @@ def restore(
             state = state._replace(changes=kept)
         for name in _renewed(env, first_seed, {name: path for name, (path, _) in unkept.items()}):
             del unkept[name]
-    failed = restore_state(start, state, spared)
+    try:
+        failed = restore_state(start, state, spared)
+    except Exception:  # an object of the user's may refuse to be copied, in any way
+        failed = ["the environment's state"]
     env.find_generators()
     env.stop_guarding()
     return [*unkept, *failed]
@@ -57,13 +60,13 @@ def _warm_up(env: ManagedEnv, task: Task, seed: int, needed: list[Any]) -> set[s
 
 def _renewed(env: ManagedEnv, seed: int, paths: dict[str, Any]) -> list[str]:
     """The names of what a reset makes anew and alike, so that it carries nothing from one episode to the next."""
-    looks: list[dict[str, tuple[Any, int | None]]] = []
+    seen: list[dict[str, tuple[Any, int | None]]] = []
     for _ in range(3):
-        if looks:
+        if seen:
             env.reset(seed=seed)
         values = {name: _value_at(env.start, path) for name, path in paths.items() if len(path) > 1}
-        looks.append({name: (value, digest_of(value)) for name, value in values.items()})
-    played, first, second = looks
+        seen.append({name: (value, digest_of(value)) for name, value in values.items()})
+    played, first, second = seen
     return [
         name
         for name, (value, digest) in played.items()

@@ -40,7 +40,7 @@ class RewardTap(Wrapper[Any, Any, Any, Any]):
 
 
 def reward_tap(env: Env) -> Any:
-    """The innermost tap, or None. A copy in another process stands in for its tap."""
+    """The innermost tap, or None. An environment in another process stands in for its tap."""
     return next((layer for layer in reversed([*layers(env)]) if hasattr(type(layer), "_taps_rewards")), None)
 
 

@@ -57,9 +57,11 @@ def attributes(value: Any) -> dict[str, Any]:
 def is_plain_object(value: Any) -> bool:
     """Whether `value` is no more than its attributes, as a DataFrame, a thread or an object written in C is not."""
     kind = type(value)
-    if kind is SimpleNamespace:
+    if kind is SimpleNamespace or is_a(value, gymnasium.Env):
         return True
-    if is_a(value, (*SCALARS, *GENERATORS, *_CODE, Iterator)) or hasattr(kind, "__array__"):
+    if is_a(value, (*SCALARS, *GENERATORS, *_CODE, dict, list, tuple, Iterator)) or hasattr(
+        kind, "__array__"
+    ):
         return False
     if str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
         return False
@@ -76,7 +78,7 @@ def parts_of(value: Any, most: int = sys.maxsize) -> dict[Any, Any] | None:
         return {"base": value.base} if type(value.base) is np.ndarray else None
     if is_a(value, METHODS):
         return {"__self__": value.__self__}
-    if is_plain_object(value) and not is_a(value, (dict, list, tuple)):
+    if is_plain_object(value):
         with suppress(Exception):  # a proxy may answer any question with an error of its own
             return (
                 attributes(value) if hasattr(value, "__dict__") or hasattr(type(value), "__slots__") else None
@@ -154,7 +156,7 @@ class Snapshot:
     def __init__(self, env: Env, most: int = 64) -> None:
         self.layers = _named_layers(env)
         self.nodes = {
-            id(layer): Node(layer, (name,), layer_parts(layer)) for name, layer in self.layers.items()
+            id(layer): Node(layer, (name,), attributes(layer)) for name, layer in self.layers.items()
         }
         """Every object but the scalars, by its `id`."""
         waiting, room = [*self.nodes.values()], MAX_PARTS
@@ -176,6 +178,9 @@ class Snapshot:
         for key in path[1:]:
             value = (self.nodes[id(value)].parts or {})[key]
         return value
+
+    def is_handle(self, value: Any) -> bool:
+        return id(value) in self.nodes and self.nodes[id(value)].is_handle
 
     def leaves(self) -> Iterator[tuple[Path, Any]]:
         """The scalars, and the objects that were not taken apart, each after its path."""
@@ -209,12 +214,6 @@ def _is_numbers(value: Any, most: int) -> bool:
         or (type(item) is tuple and _is_numbers(item, most))
         for item in value
     )
-
-
-def layer_parts(layer: Env) -> dict[str, Any]:
-    # Gymnasium makes the environment's generator late, and a wrapper has none of its own.
-    generator = {} if isinstance(layer, gymnasium.Wrapper) else {"_np_random": None}
-    return generator | attributes(layer)
 
 
 def differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:

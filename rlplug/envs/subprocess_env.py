@@ -1,4 +1,4 @@
-"""A copy of an environment that lives in a process of its own."""
+"""An environment that lives in a process of its own."""
 
 import multiprocessing
 import os
@@ -33,7 +33,7 @@ class _Reply(NamedTuple):
 
 
 class SubprocessEnv(Env[Any, Any]):
-    """Has the methods of `ManagedEnv`. `announce` starts a step and `step` collects it, so that copies work at once."""
+    """It has the methods of `ManagedEnv`. `announce` starts a step and `step` collects it, so several work at once."""
 
     _taps_rewards = True
 
@@ -105,7 +105,7 @@ class SubprocessEnv(Env[Any, Any]):
         try:
             reply = self._pipe.recv()
         except EOFError, ConnectionError:
-            raise RlplugError("The process of one copy of the environment died.") from None
+            raise RlplugError("The process of one parallel environment died.") from None
         self._awaited = None
         if isinstance(reply, Exception):
             raise reply
@@ -166,6 +166,4 @@ def _portable(error: BaseException) -> Exception:
     """An error that any process can read, which a user's own class of error may not be."""
     if isinstance(error, RlplugError | BadValue):
         return RlplugError(str(error) if isinstance(error, RlplugError) else f"In a subprocess, {error}.")
-    return RuntimeError(
-        f"A copy of the environment raised in its process:\n{redacted(traceback.format_exc())}"
-    )
+    return RuntimeError(f"A parallel environment raised in its process:\n{redacted(traceback.format_exc())}")

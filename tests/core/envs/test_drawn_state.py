@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
+from hypothesis import Phase as Stage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -137,7 +138,7 @@ LOST = {
 KINDS = KEPT | LOST
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, phases=[Stage.generate])  # shrinking would take minutes
 @given(
     st.lists(st.sampled_from([*KEPT]), min_size=1, max_size=8),
     st.lists(st.sampled_from([*LOST]), max_size=1),

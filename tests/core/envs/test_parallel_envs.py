@@ -1,4 +1,4 @@
-"""Several copies of an environment as a batch, in this process or in others."""
+"""Parallel environments as a batch, in this process or in others."""
 
 import os
 import random
@@ -117,7 +117,7 @@ def test_a_copy_whose_process_dies_leaves_a_run_that_goes_on():
                 os._exit(1)
             return super().step(action)
 
-    with pytest.raises(RlplugError, match="process of one copy .* died"):
+    with pytest.raises(RlplugError, match="process of one parallel environment died"):
         rlplug.train(env=Dying, agent=quick("dqn", n_envs=2, subprocesses=True), steps=700, out="run")
     assert rlplug.load("run").steps > 400
     run = rlplug.resume("run", env=Curriculum)

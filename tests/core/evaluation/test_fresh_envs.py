@@ -137,7 +137,7 @@ def test_a_constructor_that_draws_builds_one_problem(draw):
 
 def test_copies_that_are_other_problems_are_refused_and_those_with_other_ports_are_not():
     arms = iter(range(1000))
-    with pytest.raises(RlplugError, match=r"copies of Bandit differ.*Bandit\.best"):
+    with pytest.raises(RlplugError, match=r"instances of Bandit differ.*Bandit\.best"):
         rlplug.train(env=bandit(lambda env: next(arms) % 10), agent="tabular-q", out="run")
 
     class Stamped(Days):
@@ -233,7 +233,7 @@ def test_where_one_copy_can_exist_a_run_is_scored_and_a_refusal_closes_it():
         ({"agent": "sb3-sac"}, "cannot run"),
         ({"masks": "legal"}, "no key"),
         ({"wrappers": [lambda env: None]}, "not a gymnasium.Env"),
-        ({"eval_every": 10}, "second copy of Served beside the first.*OSError"),
+        ({"eval_every": 10}, "second instance of Served beside the first.*OSError"),
     ):
         with pytest.raises(RlplugError, match=message):
             rlplug.train(**{"env": Served, "agent": "random"} | refused)
