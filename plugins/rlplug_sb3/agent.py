@@ -292,10 +292,9 @@ class Sb3Agent(Agent):
         return traced_decode(self._actions, traced_predict(self.model, batch, flags, graph))
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
-        choose = episode_policy(
+        return episode_policy(
             lambda obs, *rest: self._predict(self.task.checked(obs), *rest), self.model, rng
         )
-        return choose if self.uses_masks else self.kept_legal(choose)
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
         return self._episode_policy(rng) if has_distribution(self.model) else None
@@ -375,7 +374,7 @@ class Sb3QAgent(Sb3Agent):
             def by_strategy(obs: Any, mask: Any = None) -> Any:
                 return actions.action(select(self.task.checked(obs), None))
 
-            return self.kept_legal(by_strategy)
+            return by_strategy
         if self._epsilon_schedule is None:
             return None
         epsilon = self._epsilon_schedule(1 - self.model.num_timesteps / self._first_budget)
@@ -385,7 +384,7 @@ class Sb3QAgent(Sb3Agent):
             greedy = actions.action(int(self.q_values(obs).argmax()))
             return draw(None) if rng.random() < epsilon else greedy
 
-        return self.kept_legal(choose)
+        return choose
 
     def _prepare(self) -> None:
         if (explorer := self.task.explorer) is None:

@@ -13,6 +13,7 @@ from rlplug import (
     Count,
     Demonstration,
     Exploration,
+    Migratable,
     QAgent,
     RlplugError,
     Schedule,
@@ -45,7 +46,7 @@ _IMITATION_MARGIN = 0.1  # in units of the rewards' root mean square
 _LOOP_METHODS = ("observe", "explore", "q_values", "exploring_q_values")
 
 
-class TabularQ(QAgent):
+class TabularQ(QAgent, Migratable):
     """This agent learns by Q-learning, and keeps a row of values for each state that it has seen."""
 
     class Config(QAgent.Config):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.agent import Agent, Policy, StepAgent, unswapped
+from rlplug.contracts.agent import Agent, Policy, StepAgent
+from rlplug.contracts.guarding import unswapped
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 
@@ -21,15 +22,14 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
         has_memory = bool(trained and (trained.has_memory or trained.task.memory))
         uses_masks = trained.uses_masks if trained else True
         takes_entry_masks = trained.takes_entry_masks if trained else False
+        _may_ignore_masks = (
+            trained._may_ignore_masks if trained else True
+        )  # a function is only shown the mask
         _episode: Policy | None = None
 
         @classmethod
         def unfit(cls, task: Task, config: Any) -> str | None:
-            return None  # where there are too many actions to list, a function gets the masks by entry
-
-        @property
-        def heeds_masks(self) -> bool:
-            return bool(trained and trained.heeds_masks)  # a function is shown the mask, but may ignore it
+            return None  # where there are too many actions to list, a function gets the masks by dimension
 
         def policy(self, rng: np.random.Generator) -> Policy:
             own = trained.policy(rng) if trained else None

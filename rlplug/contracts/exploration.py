@@ -10,7 +10,7 @@ import numpy as np
 
 from rlplug.config.options import Options
 from rlplug.config.schedule import Schedule
-from rlplug.contracts.task_facts import TaskFacts
+from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 
@@ -126,7 +126,7 @@ class Exploration:
     kernel_memory: ClassVar[int] = 0
     """How many numbers the kernel keeps between steps. They are zero at each episode's start."""
 
-    def __init__(self, task: TaskFacts, config: Any) -> None:
+    def __init__(self, task: Task, config: Any) -> None:
         self.task = task
         self.config = config
         self.rule: KernelRule | None = None
@@ -135,7 +135,7 @@ class Exploration:
             self.rule = KernelRule(kernel, [*map(as_schedule, values)], self.kernel_memory, task.n_actions)
 
     @classmethod
-    def default_options(cls, task: TaskFacts, config: Any) -> dict[str, Any]:
+    def default_options(cls, task: Task, config: Any) -> dict[str, Any]:
         """Return the values of the options that `config` leaves to the task. They go into the stored config."""
         return {}
 

@@ -1,4 +1,4 @@
-"""The loop that drives a step agent, on one copy of the environment or on several as a batch."""
+"""The loop that drives a step agent, on one environment or on parallel ones as a batch."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,23 +7,23 @@ from rlplug.contracts.training import Copies, MonitoredEnv, Training
 from rlplug.contracts.transition import Transition
 
 Choose = Callable[[Any, Any], tuple[Any, int]]
-"""From an observation and its mask to an action and its index."""
+"""A function from an observation and its mask to an action and its index."""
 ChooseAll = Callable[[list[Any], list[Any]], list[tuple[Any, int]]]
-"""Likewise, for an observation and a mask of each copy."""
+"""A function that does the same for an observation and a mask of each environment."""
 
 
 class Learner(NamedTuple):
-    """Where experience goes."""
+    """The functions that take the loop's experience."""
 
     observe: Callable[[Transition], None]
     end_episode: Callable[[int], None] | None = None
-    """Told the copy's number, after the transition that ended its episode."""
+    """This is told the environment's index, after the transition that ended its episode."""
 
 
 _STRIDE = 256
 
 
-def drive_one_copy(training: Training, env: MonitoredEnv, choose: Choose, learner: Learner) -> None:
+def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner: Learner) -> None:
     obs, (observe, end_episode) = None, learner
     while training.sync():
         for _ in range(training.stride(_STRIDE)):
@@ -46,18 +46,18 @@ def drive_one_copy(training: Training, env: MonitoredEnv, choose: Choose, learne
                     end_episode(0)
 
 
-def drive_copies(
-    training: Training, copies: Copies, budget: int, choose: ChooseAll, learner: Learner
+def drive_parallel_envs(
+    training: Training, envs: Copies, budget: int, choose: ChooseAll, learner: Learner
 ) -> None:
     """Every batch is whole but the budget's last, so that no sync changes what is learned."""
     observe, end_episode = learner
     while training.sync():
         until = training.step + training.stride(_STRIDE)
         while training.step < until:
-            observations, masks = copies.observations()[: budget - training.step], copies.masks
+            observations, masks = envs.observations()[: budget - training.step], envs.masks
             chosen = choose(observations, masks)
-            results = copies.step([action for action, _ in chosen])
-            next_masks = copies.masks
+            results = envs.step([action for action, _ in chosen])
+            next_masks = envs.masks
             for number, result in enumerate(results):
                 made = object.__new__(Transition)
                 made.obs, made.mask, made.env_index = observations[number], masks[number], number

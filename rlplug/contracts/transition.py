@@ -1,4 +1,4 @@
-"""One step of experience."""
+"""A step of experience, be it the agent's own or a teacher's."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(kw_only=True, slots=True)
 class Transition:
-    """`action` is in the environment's own space, and `action_index` counts from zero.
+    """One step of an environment. `action` is in the environment's own space, and `action_index` counts from zero.
 
     The masks are None where the task has none, and have a flag for each action unless the agent
     `takes_entry_masks`. Bootstrap from `next_obs` unless `terminated`.
@@ -24,3 +24,17 @@ class Transition:
     terminated: bool
     truncated: bool
     env_index: int = 0
+
+
+@dataclass(kw_only=True, slots=True)
+class Demonstration(Transition):
+    """A transition, and what the teacher chose on its `obs`.
+
+    Now and then `action` is a random one in place of `advice`, so that the learner also sees what other actions
+    do, and how the teacher recovers. Steps come in order, and each episode's last is terminated or truncated.
+    """
+
+    advice: Any
+    advice_index: int
+    later_return: float
+    """The discounted sum of the rewards from this step on. Past a truncation, its episode's mean reward goes on."""

@@ -6,8 +6,7 @@ from typing import Any
 
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.task import Task
-from rlplug.contracts.task_facts import USUAL_GAMMA
+from rlplug.contracts.task import USUAL_GAMMA, Task
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.factory import EnvFactory, ResetSnapshot
 from rlplug.envs.layers import time_limit

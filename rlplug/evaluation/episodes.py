@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlplug.contracts.agent import Agent, Policy, unswapped
+from rlplug.contracts.agent import Agent, Policy
+from rlplug.contracts.guarding import unswapped
 from rlplug.contracts.remembering import PolicyWithMemory
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.monitor import Monitor

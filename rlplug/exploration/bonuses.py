@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.contracts.exploration import Exploration, as_schedule
-from rlplug.contracts.task_facts import TaskFacts
+from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 from rlplug.exploration.visit_counts import VisitCounts
@@ -26,7 +26,7 @@ class QWithBonuses:
     It does only those that the strategy asks for, and serves all copies of the environment.
     """
 
-    def __init__(self, task: TaskFacts, strategy: Exploration) -> None:
+    def __init__(self, task: Task, strategy: Exploration) -> None:
         self._needs_counts, self._prior = strategy.needs_counts, strategy.initial_q()
         self._no_counts = np.zeros(task.n_actions)
         self._counts_of: Callable[[Any], ndarray] | None = None

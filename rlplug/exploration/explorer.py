@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.exploration import Choice, Exploration, KernelRule
-from rlplug.contracts.task_facts import TaskFacts
+from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 from rlplug.exploration.bonuses import QWithBonuses
@@ -21,9 +21,9 @@ class IllegalChoice(RlplugError):
 class Explorer:
     """Owns the step count, one strategy for each copy of the environment, and the `prospects` that they see."""
 
-    def __init__(self, task: TaskFacts, strategy: type[Exploration], config: Any) -> None:
+    def __init__(self, task: Task, strategy: type[Exploration], config: Any) -> None:
         self.step = 0
-        self.acting_copy = 0
+        self.acting_env = 0
         """The copy that `select` chooses for, where it is not told."""
         self.rng = np.random.default_rng(stream_seed(task.seed, "explorer"))
         self._task, self._strategy, self._config = task, strategy, config
@@ -72,7 +72,7 @@ class Explorer:
     ) -> int:
         """The index of the action to take next."""
         if env_index is None:
-            env_index = self.acting_copy
+            env_index = self.acting_env
         if mask is None:
             mask = self._all_legal
         counts = self._no_counts
@@ -94,7 +94,7 @@ class Explorer:
         self.step += 1
         return index
 
-    def select_for_copies(self, observations: list[Any], masks: list[Any], q: np.ndarray) -> list[int]:
+    def select_batch(self, observations: list[Any], masks: list[Any], q: np.ndarray) -> list[int]:
         """An index for each copy, whose Q-values are that row of `q`."""
 
         def of_this_copy(obs: Any) -> np.ndarray:

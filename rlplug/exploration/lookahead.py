@@ -17,7 +17,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.contracts.exploration import count_bonus
-from rlplug.contracts.task_facts import TaskFacts
+from rlplug.contracts.task import Task
 from rlplug.exploration.visit_counts import VisitCounts
 from rlplug.kernels import LEAN, FixedTypes, lean, njit
 
@@ -101,7 +101,7 @@ class Lookahead:
     KERNELS = _arrive, _depart, _finish
     """What a compiled loop calls in place of the methods of those names."""
 
-    def __init__(self, task: TaskFacts) -> None:
+    def __init__(self, task: Task) -> None:
         self.cells = VisitCounts(task, layers=3)
         self.discount = float(min(task.gamma, _MOST_DISCOUNT))
         self._trails: list[ndarray] = []

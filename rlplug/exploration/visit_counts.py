@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from rlplug.contracts.task_facts import TaskFacts
+from rlplug.contracts.task import Task
 from rlplug.spaces.cells import Cells
 from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
@@ -16,7 +16,7 @@ class VisitCounts:
     A finite observation is its own cell, as is a state of a model. Any other belongs to one of the `StateAggregation`.
     """
 
-    def __init__(self, task: TaskFacts, layers: int) -> None:
+    def __init__(self, task: Task, layers: int) -> None:
         self._coder = task.observations
         self._rows: dict[Key, int] = {}
         self.array = np.zeros((0, layers, task.n_actions))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
+from rlplug.contracts.abilities import Migratable
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
@@ -13,8 +14,8 @@ from rlplug.nn.network import Network
 from rlplug.nn.options import NetworkOptions, network_defaults, why_network_does_not_fit
 
 
-class DeepAgent(Agent):
-    """Saves the attributes named in `saved`, and looks after the networks and replays among them.
+class DeepAgent(Agent, Migratable):
+    """An agent that saves the attributes named in `saved`, and looks after the networks and replays among them.
 
     Put it before the other base, as in `class Mine(DeepAgent, QAgent)`.
     """
@@ -40,7 +41,6 @@ class DeepAgent(Agent):
 
     @classmethod
     def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
-        """The options of a run of an earlier format, as today's `Config` takes them."""
         return migrations.options(options, format) if issubclass(cls.Config, NetworkOptions) else options
 
     def learn(self, training: Training) -> None:
@@ -74,7 +74,7 @@ class DeepAgent(Agent):
         return {name: _state_of(getattr(self, name)) for name in self.saved}
 
     def take_over(self, state: dict[str, Any]) -> None:
-        """Takes the saved parts. Counts and arrays stay this agent's own."""
+        """Take the saved parts. Counts and arrays stay this agent's own."""
         values = {name: getattr(self, name) for name in self.saved}
         own = {
             name: value for name, value in values.items() if not (_is_part(value) or _is_list_of_parts(value))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.demonstration import Demonstration
 from rlplug.contracts.task import Task
+from rlplug.contracts.transition import Demonstration
 from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 

@@ -6,6 +6,7 @@ from typing import Any
 from rlplug.config.options import Options
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
+from rlplug.contracts.abilities import Migratable
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.exploration.explorer import Explorer
@@ -86,7 +87,7 @@ class AgentPlan:
     def _options(self, given: dict[str, Any], source: Agent | None) -> dict[str, Any]:
         """What was given, as today's `Config` takes it, with the discount that it defaults to."""
         task, cls = self._task, self.agent.cls
-        if task.stored_format and task.stored_format < FORMAT and hasattr(cls, "migrate_options"):
+        if task.stored_format and task.stored_format < FORMAT and issubclass(cls, Migratable):
             given = cls.migrate_options(given, task.stored_format, task)
         # The source's values are those of its own discount, which holds while the problem's is the same.
         gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma

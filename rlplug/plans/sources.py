@@ -11,7 +11,7 @@ from rlplug.config.options import Options
 from rlplug.config.run import Component, object_name
 from rlplug.config.stored import is_left_out
 from rlplug.contracts.agent import Agent, StepAgent
-from rlplug.contracts.task_facts import Spaces
+from rlplug.contracts.task import Spaces
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError, closest
 from rlplug.plans.agent_plan import AgentPlan

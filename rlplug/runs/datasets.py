@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.task_facts import Spaces
+from rlplug.contracts.task import Spaces
 from rlplug.errors import RlplugError, cause
 from rlplug.spaces.leaves import assemble, leaves
 from rlplug.spaces.masks import KEY

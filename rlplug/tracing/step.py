@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent, QAgent
-from rlplug.contracts.guarding import unguarded
+from rlplug.contracts.guarding import needs_swap, unguarded
 from rlplug.contracts.task import Task
 from rlplug.nn.network import Network, Target
 from rlplug.spaces.actions import ActionCoder
@@ -46,7 +46,7 @@ def traced_step(agent: Agent, obs: Any, flags: Any, graph: Graph) -> Any:
     seen = history.see(obs) if history else obs
     parts = graph.run(chosen_parts, (agent, seen, mask), partial(_traced_form, graph, mask))
     action = assemble(task.action_space, iter(parts))
-    if task.masked and not agent.heeds_masks:
+    if needs_swap(agent):
         action = actions.made_legal(action, mask)
     if history:
         history.note(action)

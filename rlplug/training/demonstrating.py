@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.demonstration import Demonstration
 from rlplug.contracts.task import Task
+from rlplug.contracts.transition import Demonstration
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.envs.rewards import as_reward

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.task_facts import no_log
+from rlplug.contracts.task import no_log
 from rlplug.diagnostics.observations import ObservationWatch, Sightings
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.parallel import Copies, TrainingEnv

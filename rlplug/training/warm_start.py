@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlplug.contracts.abilities import Imitator
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.envs.problem import Problem
@@ -34,7 +35,7 @@ def warm_start(plan: RunPlan, agent: Agent) -> None:
     with own_global_generators(stream_seed(agent.task.seed, "warm start")):
         if teacher and is_same_kind and not obstacle:
             how = _take_over(teacher, agent)
-        elif type(agent).imitate is Agent.imitate:
+        elif not isinstance(agent, Imitator):
             raise RlplugError(
                 f"init: {plan.agent.agent.name} cannot imitate, as it does not define imitate(demonstrations). It "
                 f"can only take over from an agent of its own kind{f', and {obstacle}' if obstacle else ''}."

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlplug.api.offers import Sources
-from rlplug.contracts.tabular import Tabular
+from rlplug.contracts.abilities import Tabular
 from rlplug.errors import RlplugError
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import Table, shown

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import rlplug
 from helpers import Scripted, quick
 from rlplug import RlplugError, Task
-from rlplug.contracts.agent import unswapped
+from rlplug.contracts.guarding import unswapped
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.monitor import Monitor
 from rlplug.spaces.actions import ActionCoder, playable_action_space
