@@ -181,6 +181,13 @@ class Optimistic(EpsilonGreedy):
 
         when_not_stored = {"plan_ahead": False}
 
+        @model_validator(mode="before")
+        @classmethod
+        def _null_is_left_out(cls, given: Any) -> Any:
+            if isinstance(given, dict) and given.get("initial_value") is None:
+                return {name: value for name, value in given.items() if name != "initial_value"}
+            return given
+
         @model_validator(mode="after")
         def _ahead_needs_planning(self) -> Self:
             if self.initial_value == "ahead" and not self.plan_ahead:
@@ -195,7 +202,7 @@ class Optimistic(EpsilonGreedy):
         self.sees_relative_q = config.plan_ahead
 
     @classmethod
-    def default_options(cls, task: Any, config: Config) -> dict[str, Any]:
+    def default_options(cls, task: Task, config: Config) -> dict[str, Any]:
         return {"initial_value": _initial_value(task, config)}
 
     def initial_q(self) -> float | None:
@@ -212,7 +219,7 @@ class Optimistic(EpsilonGreedy):
         return self.config.weight(step) * reward_unit
 
 
-def _initial_value(task: Any, config: Optimistic.Config) -> float | Literal["ahead"]:
+def _initial_value(task: Task, config: Optimistic.Config) -> float | Literal["ahead"]:
     if config.initial_value is not None:
         return config.initial_value
     if task.value_bound is not None:

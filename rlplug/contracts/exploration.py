@@ -136,7 +136,7 @@ class Exploration:
 
     @classmethod
     def default_options(cls, task: Task, config: Any) -> dict[str, Any]:
-        """Return the values of the options that `config` leaves to the task. They go into the stored config."""
+        """Return defaults that depend on the task. Those of options that were left out go into the stored config."""
         return {}
 
     @classmethod

@@ -1,6 +1,7 @@
 """An environment, and all that is known about it whichever agent runs on it."""
 
 from contextlib import closing
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -82,6 +83,14 @@ class Problem:
         if self.mask_source not in (None, "info") or (model.mask is not None) != self.masked:
             raise NoModel(f"The model of {self.name} does not know its masks. Set masks: off.")
         return model
+
+    def with_gamma(self, gamma: float) -> "Problem":
+        """Return this problem under another discount. The two share their model and their environments."""
+        other = copy(self)
+        other.gamma = gamma
+        for discounted in ("_value_bound", "optimal_value"):
+            vars(other).pop(discounted, None)
+        return other
 
     def require_model(self) -> Model:
         if self.model is None:

@@ -30,6 +30,7 @@ from rlplug.plans.choosing import agents_to_compare
 from rlplug.plans.problems import Problems
 from rlplug.plans.resolving import resolve
 from rlplug.plans.run_plan import RunPlan, modules_named_by
+from rlplug.plans.sources import open_source, run_gamma
 from rlplug.registry.catalog import catalog
 
 MAX_RUNS = 100_000
@@ -157,6 +158,8 @@ def _on_one_env(
     env = Component(env.target, options)
     problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
     problem = problems.training
+    source = open_source(config.init, problem) if config.init else None
+    shared["gamma"] = run_gamma(config, problem, source)  # one for all agents, so that their values compare
     problem.factory.open().close()  # an environment whose instances differ is refused now
     agents, setups = _variants("agent", [*_named_agents(config, problem)]), []
     if (count := runs_each * len(agents)) > MAX_RUNS:

@@ -1,6 +1,19 @@
-"""Resolves and checks an agent and its strategy against a task, before anything is trained."""
+"""Resolves and checks an agent and its strategy against a task, before anything is trained.
+
+`_complete` resolves every option of both, once. An option takes the first of these values that it has:
+
+1. the one that was given;
+2. for an agent, the discount and the shape that come from the problem or from `init`;
+3. the class's `warm_options`, if the run has an `init`;
+4. the `Config`'s `when_not_stored`, if the run is a stored one;
+5. a default that a variant's own `Config` has changed;
+6. the class's `default_options` for the task;
+7. the default in the `Config`.
+"""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rlplug.config.options import Options
@@ -8,6 +21,7 @@ from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.abilities import Migratable
 from rlplug.contracts.agent import Agent
+from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.exploration.explorer import Explorer
 from rlplug.plans.choosing import TaskFor, best_agent, fitting_agents
@@ -18,9 +32,32 @@ from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.matching import check_spaces
 
 
-def _redefined_defaults(cls: type[Agent]) -> dict[str, Any]:
-    """The defaults that a variant's `Config` has changed. They outrank those that it inherits for the task."""
-    base: Any = next(base for base in cls.__mro__ if "default_options" in vars(base))
+def _complete(
+    owner: Resolved, given: dict[str, Any], task: Task, default_options: Callable[[Any], dict[str, Any]]
+) -> Any:
+    """Return the config in which every option has its value."""
+    draft = _draft(owner, given, task)
+    defaults = default_options(draft)
+    return _draft(
+        owner, given | {name: defaults[name] for name in defaults.keys() - draft.model_fields_set}, task
+    )
+
+
+def _draft(owner: Resolved, given: dict[str, Any], task: Task) -> Any:
+    """Return the config as it is before the class's `default_options` are asked for."""
+    cls, fields = owner.cls, owner.cls.Config.model_fields
+    declared = _changed_defaults(cls)
+    if task.stored_format:
+        for base in reversed(cls.Config.__mro__):
+            declared |= vars(base).get("when_not_stored", {})
+    if task.is_warm:
+        declared |= {name: value for name, value in cls.warm_options.items() if name in fields}
+    return cls.Config.parse(declared | given, owner.name)
+
+
+def _changed_defaults(cls: Any) -> dict[str, Any]:
+    """Return the defaults that a variant's `Config` has changed from the class whose `default_options` it inherits."""
+    base = next(base for base in cls.__mro__ if "default_options" in vars(base))
     inherited = getattr(base, "Config", cls.Config).model_fields
     return {
         name: field.get_default(call_default_factory=True)
@@ -70,75 +107,54 @@ class AgentPlan:
 
         cls = self.agent.cls
         source = predecessor if type(predecessor) is cls else None
-        options = self._options(agent.options, source)
-        draft = self._parsed(self.agent, options)
+        given = agent.options
+        if task.stored_format and task.stored_format < FORMAT and issubclass(cls, Migratable):
+            given = cls.migrate_options(given, task.stored_format, task)
+        # The source's values are those of its own discount, which holds while the problem's is the same.
+        gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
+        given = {"gamma": gamma} | given
+        draft = _draft(self.agent, given, task)
         self.strategy, self._strategy_config = self._strategy(exploration, draft)
         if reason := cls.unfit(dataclasses.replace(task, lookup=self._noting_lookup), draft):
             fitting = ", ".join(fitting_agents(task_for)) or "none"
             raise RlplugError(
                 f"{self.agent.name} cannot run {env_name}: {reason}.\nAgents that can: {fitting}."
             )
-        self._config = self._resolved(options, source)
+        self._config = self._agent_config(given, source)
 
     def _noting_lookup(self, kind: str, name: str) -> Any:
         self.looked_up[kind] = kind, name
         return self._task.lookup(kind, name)
 
-    def _options(self, given: dict[str, Any], source: Agent | None) -> dict[str, Any]:
-        """What was given, as today's `Config` takes it, with the discount that it defaults to."""
-        task, cls = self._task, self.agent.cls
-        if task.stored_format and task.stored_format < FORMAT and issubclass(cls, Migratable):
-            given = cls.migrate_options(given, task.stored_format, task)
-        # The source's values are those of its own discount, which holds while the problem's is the same.
-        gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
-        return {"gamma": gamma} | given
-
-    def _resolved(self, options: dict[str, Any], source: Agent | None) -> Any:
-        """The agent's complete config. It has the source's shape, unless an option asks for another."""
-        inherited = shape_of(source) if source else {}
-        draft = self._parsed(self.agent, inherited | options)
+    def _agent_config(self, given: dict[str, Any], source: Agent | None) -> Any:
+        """Return the agent's complete config. It has the source's shape, unless an option asks for another."""
+        shape = shape_of(source) if source else {}
         task = dataclasses.replace(self._task, steps=self.steps)
-        defaults = self.agent.cls.default_options(task, draft, source)
-        left_out = {name: value for name, value in defaults.items() if name not in draft.model_fields_set}
-        config = self._parsed(self.agent, inherited | options | left_out)
-        if source and config.model_dump(include={*inherited}) != inherited:
-            return self._resolved(options, None)
-        return config
+        config = _complete(
+            self.agent, shape | given, task, lambda draft: self.agent.cls.default_options(task, draft, source)
+        )
+        return config if config.model_dump(include={*shape}) == shape else self._agent_config(given, None)
 
-    def _strategy(self, given: Component | None, config: Any) -> tuple[Resolved | None, Any]:
-        cls = self.agent.cls
+    def _strategy(self, given: Component | None, agent_config: Any) -> tuple[Resolved | None, Any]:
+        """Return the strategy and its complete config, or None twice."""
+        cls, task = self.agent.cls, self._task
         if given and not cls.uses_exploration:
             raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
-        if given is None or given.target is None:
-            # A default that depends on the task is there to explore it harder.
-            gentle = cls.default_exploration if self._task.is_warm else None
-            default = gentle or cls.default_strategy(self._task, config)
-            if default is None:
-                if given:
-                    raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
-                return None, None
-            default = Component.parse(default)
-            given = Component(default.target, default.options | (given.options if given else {}))
+        options = given.options if given else {}
+        if given and given.target is not None:
             strategy = resolve("exploration", given.target)
+        # A default that depends on the task is there to explore it harder, which a warm start does not need.
+        elif named := (task.is_warm and cls.default_exploration) or cls.default_strategy(task, agent_config):
+            default = Component.parse(named)
+            strategy, options = resolve("exploration", default.target), default.options | options
             if default.options:  # so it is not what its bare name would give
-                strategy = dataclasses.replace(
-                    strategy, name=f"{strategy.name} with {', '.join(default.options)}"
-                )
+                name = f"{strategy.name} with {', '.join(default.options)}"
+                strategy = dataclasses.replace(strategy, name=name)
+        elif given:
+            raise RlplugError(f"exploration needs a name: {self.agent.name} has no default strategy.")
         else:
-            strategy = resolve("exploration", given.target)
-        defaults = strategy.cls.default_options(self._task, self._parsed(strategy, given.options))
-        return strategy, self._parsed(strategy, given.options | defaults)
-
-    def _parsed(self, owner: Resolved, options: dict[str, Any]) -> Any:
-        """`options`, over the defaults that the class declares for a variant, a stored run or a warm start."""
-        earlier: dict[str, Any] = {}
-        for base in owner.cls.Config.__mro__ if self._task.stored_format else ():
-            earlier = vars(base).get("when_not_stored", {}) | earlier
-        config = owner.cls.Config
-        warm = getattr(owner.cls, "warm_options", {}) if self._task.is_warm else {}
-        own = _redefined_defaults(owner.cls) if owner is self.agent else {}
-        warm = {name: value for name, value in warm.items() if name in config.model_fields}
-        return config.parse(own | earlier | warm | options, owner.name)
+            return None, None
+        return strategy, _complete(strategy, options, task, partial(strategy.cls.default_options, task))
 
     @property
     def steps(self) -> int:

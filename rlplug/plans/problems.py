@@ -1,4 +1,4 @@
-"""The problems of a run: where it trains, where its choices are made, and where it is scored."""
+"""The problems of a run: where it trains, where it is validated, and where it is tested."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -29,11 +29,17 @@ class Problems:
     @classmethod
     def of(cls, env: Component, config: ProblemConfig) -> "Problems":
         training = Problem(env, config)
-        choosing, scoring = (
+        validation, test = (
             _held_out(training, variant, key, config) if variant else training
             for key, variant in (("eval_env", config.eval_env), ("test_env", config.test_env))
         )
-        return cls(training, choosing, scoring)
+        return cls(training, validation, test)
+
+    def with_gamma(self, gamma: float) -> "Problems":
+        if gamma == self.training.gamma:
+            return self
+        changed = {problem: problem.with_gamma(gamma) for problem in self}
+        return Problems(changed[self.training], changed[self.validation], changed[self.test])
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(dict.fromkeys([self.training, self.validation, self.test]))

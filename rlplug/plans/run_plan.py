@@ -15,7 +15,7 @@ from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.problems import Problems, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
 from rlplug.plans.resolving import Resolved, resolve
-from rlplug.plans.sources import Source, open_source
+from rlplug.plans.sources import Source, open_source, run_gamma
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
 
@@ -38,9 +38,10 @@ class RunPlan:
         cls, problems: Problems, setup: RunConfig, *, stored_format: int | None = None, own_loop: bool = False
     ) -> "RunPlan":
         """Check all that can be checked before training."""
-        training = problems.training
-        source = open_source(setup.init, training) if setup.init and not stored_format else None
+        source = open_source(setup.init, problems.training) if setup.init and not stored_format else None
         predecessor = source.agent if source else None
+        problems = problems.with_gamma(run_gamma(setup, problems.training, source))
+        training = problems.training
         if predecessor and predecessor.task.memory and "memory" not in setup.model_fields_set:
             setup = setup.model_copy(update={"memory": predecessor.task.memory.settings.as_setting()})
 

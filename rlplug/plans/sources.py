@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.options import Options
-from rlplug.config.run import Component, object_name
+from rlplug.config.run import Component, ProblemConfig, object_name
 from rlplug.config.stored import is_left_out
 from rlplug.contracts.agent import Agent, StepAgent
 from rlplug.contracts.task import Spaces
@@ -53,6 +53,13 @@ def open_source(init: Component, problem: Problem) -> Source:
     except RlplugError as error:
         raise RlplugError(f"init: {error}") from None
     return source
+
+
+def run_gamma(config: ProblemConfig, problem: Problem, source: Source | None) -> float:
+    """Return the discount that was given, or else that of the source's run, or else the problem's."""
+    if config.gamma is not None:
+        return config.gamma
+    return source.agent.task.gamma if source and source.agent else problem.gamma
 
 
 def _named(init: Component, problem: Problem) -> Source:

@@ -86,6 +86,15 @@ def test_exploration_goes_on_from_the_source_unless_it_is_given():
         rlplug.make_agent({"name": "ppo", "log_std_init": [0, 0, 0]}, env)
 
 
+@pytest.mark.parametrize(("settings", "gamma"), [({}, 0.8), ({"gamma": 0.99}, 0.99)])
+def test_a_sources_run_level_discount_holds_unless_another_is_given(settings, gamma):
+    common = {"env": "FrozenLake-v1", "agent": "tabular-q", "steps": 300, "eval_episodes": 1}
+    run = rlplug.train(init=rlplug.train(gamma=0.8, **common), **common, **settings)
+    assert run.config["gamma"] == run.config["agent"]["gamma"] == run.summary["gamma"] == gamma
+    optimum = rlplug.solve("FrozenLake-v1", gamma=gamma).start_value
+    assert run.evaluate(episodes=1).optimal_value == pytest.approx(optimum)
+
+
 @pytest.mark.parametrize(
     ("options", "settings", "gamma"), [({}, {}, 0.9), ({"gamma": 0.8}, {}, 0.8), ({}, {"gamma": 0.7}, 0.7)]
 )
