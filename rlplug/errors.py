@@ -1,4 +1,4 @@
-"""The error for a user's mistake, and the wording that its messages share."""
+"""Defines the error for a user's mistake, and the wording that its messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,14 +17,14 @@ def redact_from_messages(secret: str) -> None:
 
 
 def redacted(text: str) -> str:
-    """`text` without the value of any secret that this process has handed to a constructor."""
+    """Return `text` without the value of any secret that this process has handed to a constructor."""
     for secret in sorted(_redacted, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
 
 
 def normal_name(name: str) -> str:
-    """Names ignore letter case, and `_` equals `-`."""
+    """Return the form in which names are compared: they ignore letter case, and `_` equals `-`."""
     return name.strip().lower().replace("_", "-")
 
 
@@ -34,7 +34,7 @@ def closest(word: str, known: Iterable[str]) -> list[str]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence with the closest matches to `word`, or else with all the choices."""
+    """Return a sentence with the closest matches to `word`, or else with all the choices."""
     choices = sorted(known)
     if matches := closest(word, choices):
         return f"Did you mean {' or '.join(matches)}?"
@@ -42,7 +42,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def short_path(path: str | PathLike[str]) -> Path:
-    """A path to show or to type: relative to the working folder, if it lies within that."""
+    """Return a path to show or to type, which is relative to the working folder, if it lies within that."""
     path, here = Path(path), Path.cwd()
     return path.relative_to(here) if path.is_relative_to(here) else path
 
@@ -52,7 +52,7 @@ def cause(error: BaseException) -> str:
 
 
 class RlplugError(Exception):
-    """A mistake in a config, a name, an environment or a file. The message gives the cause and the fix."""
+    """This reports a mistake in a config, a name, an environment or a file, with its cause and its fix."""
 
     suggest = staticmethod(suggest)
 

@@ -1,10 +1,14 @@
 """Runs the examples of each page in order, in a folder of their own."""
 
+import os
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
+from unittest import mock
 
+import gymnasium
 import nbformat
 import numpy as np
 import pytest
@@ -19,6 +23,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture(autouse=True)
+def one_worker_and_own_variables():
+    """A second worker would only repeat the first one's imports. An example may set variables of its own."""
+    with mock.patch.dict(os.environ, LOKY_MAX_CPU_COUNT="1"):
+        yield
+
+
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
@@ -29,7 +40,7 @@ def text_of(page):
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, monkeypatch):
-    program = ""
+    program, registered = "", dict(gymnasium.registry)
     for language, code in BLOCK.findall(text_of(page)):
         if file := re.match(r"# (\w+\.(py|yaml))\n", code):
             write(file[1], code)
@@ -45,7 +56,14 @@ def test_the_examples_run(page, monkeypatch):
                 with pytest.raises(SystemExit) as ended:
                     main()
                 assert ended.value.code == 0, words
-    python(write("page.py", program))
+    # The program must not rely on what the page's commands have imported or registered.
+    for file in Path().glob("*.py"):
+        sys.modules.pop(file.stem, None)
+    gymnasium.registry.clear()
+    gymnasium.registry.update(registered)
+    catalog.cache_clear()
+    sys.path.insert(0, str(Path.cwd()))
+    runpy.run_path(str(write("page.py", program).resolve()), run_name="__main__")
 
 
 def test_the_tutorial_runs_in_a_jupyter_kernel_and_prints_what_its_page_shows(tmp_path):

@@ -1,1 +1,1 @@
-"""Help for plugin authors: a package to start from, and checks for common bugs."""
+"""Gives plugin authors a package to start from, and checks for common bugs."""

@@ -1,4 +1,4 @@
-"""Checks of an environment."""
+"""Checks an environment for common bugs."""
 
 import math
 import warnings
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlplug.authoring.findings import Fault, Finding, Skip, finding
+from rlplug.authoring.findings import CheckFailed, CheckResult, Skip, run_check
 from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.diagnostics.finding import IGNORED_ACTIONS
@@ -28,26 +28,26 @@ _PLAY_STEPS, _PLAY_EPISODES, _PLAY_SECONDS = 5_000, 2_000, 10.0  # a sound envir
 
 
 class EnvChecks:
-    """Each check plays on copies of its own."""
+    """These checks each run on fresh instances of an environment."""
 
     def __init__(self, env: Component, config: ProblemConfig) -> None:
         self._problem = Problem(env, config)
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[CheckResult]:
         checks = {
             "Gymnasium's checker": self._gymnasium,
-            "valid steps and masks": lambda: list(self._walk(_STEPS)),
+            "valid steps and masks": lambda: list(self._rollout(_STEPS)),
             "seeding": self._repeats,
-            "copies are alike and apart": self._apart,
-            "fresh arrays": self._copies,
+            "instances are alike and independent": self._independent,
+            "fresh arrays": self._fresh_arrays,
             "observations change": self._observations_change,
             "actions matter": self._actions_matter,
             "model matches step": self._model,
         }
-        return [finding(name, check) for name, check in checks.items()]
+        return [run_check(name, check) for name, check in checks.items()]
 
-    def _walk(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
-        """Random legal play through the monitor: the observation, its mask, the action and the step's result."""
+    def _rollout(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """Take random legal actions, and yield each observation, its mask, the action and the step's result."""
         with closing(self._problem.factory.open()) as env:
             yield from islice(random_rollout(env, self._problem.task(0), seed=1), steps)
 
@@ -66,37 +66,40 @@ class EnvChecks:
                 raise
 
     def _repeats(self) -> None:
-        """Through the bare environment, as other tools meet it. rlplug's copies seed every generator."""
-        walks: list[Any] = []
+        """Step the bare environment as other tools do, since rlplug's monitor seeds every generator."""
+        rollouts: list[Any] = []
         for _ in range(2):
             with closing(self._problem.factory.open()) as env:
                 for generator in env.as_built.generators():
-                    seed_generator(generator, len(walks))
-                walks.append([*islice(random_rollout(env.env, self._problem.task(0), seed=1), _STEPS)])
-        if not same(*walks):
-            raise Fault(
+                    seed_generator(generator, len(rollouts))
+                rollouts.append([*islice(random_rollout(env.env, self._problem.task(0), seed=1), _STEPS)])
+        if not same(*rollouts):
+            raise CheckFailed(
                 "the same seed and actions gave other episodes. Call super().reset(seed=seed), and draw from "
                 "self.np_random. rlplug seeds the environment's other generators too, but other tools do not."
             )
 
-    def _apart(self) -> None:
+    def _independent(self) -> None:
         factory = self._problem.factory
         if self._problem.builder.given:
             raise Skip("it is one instance")
         if factory.second_env is SecondEnv.ANOTHER_PROBLEM:
-            raise Fault("two copies are different problems. Let the constructor draw from self.np_random.")
+            raise CheckFailed(
+                "two instances are different problems. Let the constructor draw from self.np_random."
+            )
         try:
             shares_state = factory.second_env is SecondEnv.UNREPEATABLE or factory.envs_interfere
         except OSError:
-            raise Skip("only one copy can exist at a time") from None
+            raise Skip("only one instance can exist at a time") from None
         if shares_state:
-            raise Fault(
-                "one copy plays otherwise after or beside another. Probably they share state in a module, a class "
-                "or a simulator. rlplug then gives further copies a process each, but other tools do not."
+            raise CheckFailed(
+                "one instance behaves differently after or beside another. Probably they share state in a "
+                "module, a class or a simulator. rlplug then gives further instances a process each, but other "
+                "tools do not."
             )
 
-    def _copies(self) -> None:
-        _, _, action, _ = list(self._walk(1)).pop()
+    def _fresh_arrays(self) -> None:
+        _, _, action, _ = list(self._rollout(1)).pop()
         with closing(self._problem.factory.open()) as env:
             obs, info = env.reset(seed=1)
             next_obs, *_, next_info = env.step(action)
@@ -110,7 +113,7 @@ class EnvChecks:
                 and isinstance(after, np.ndarray)
                 and np.shares_memory(before, after)
             ):
-                raise Fault(
+                raise CheckFailed(
                     f"reset and step return one array as {name}. rlplug copies it, but other tools do not."
                 )
 
@@ -122,7 +125,7 @@ class EnvChecks:
     def _observations_change(self) -> None:
         watch = self._random_play().watch_observations()
         if found := watch.finding():
-            raise Fault(_as_clause(found))
+            raise CheckFailed(_as_clause(found))
         if watch.is_undecided and not watch.seen.starts_differ:
             raise Skip(f"it did not change in {watch.seen.steps} steps, which are too few to tell")
 
@@ -131,7 +134,7 @@ class EnvChecks:
         if matter is None:
             raise Skip("they made no difference, but too few steps or episodes could be compared to tell")
         if not matter:
-            raise Fault(_as_clause(IGNORED_ACTIONS))
+            raise CheckFailed(_as_clause(IGNORED_ACTIONS))
 
     def _model(self) -> None:
         model, task = self._problem.model, self._problem.task(0)
@@ -141,37 +144,35 @@ class EnvChecks:
         if len(states) < model.n_states:
             raise Skip("its observations do not tell its states apart")
         seen: dict[int, Counter[Any]] = defaultdict(Counter)
-        for obs, mask, action, (next_obs, reward, terminated, _) in self._walk(_MODEL_STEPS):
+        for obs, mask, action, (next_obs, reward, terminated, _) in self._rollout(_MODEL_STEPS):
             if (state := states.get(task.key(obs))) is None:
-                raise Fault(f"the observation {obs!r} is no state of the model.")
+                raise CheckFailed(f"the observation {obs!r} is no state of the model.")
             if model.mask is not None and not same(mask, model.mask[state]):
-                raise Fault(
+                raise CheckFailed(
                     f"in state {model.states[state]!r} the mask is {mask}, "
                     f"but the model's is {model.mask[state]}."
                 )
             after = END if terminated else states.get(task.key(next_obs))
             seen[state * model.n_actions + task.actions.index(action)][after, round(reward, 6)] += 1
         for pair, counts in seen.items():
-            chances: dict[Any, float] = defaultdict(float)
+            probabilities: dict[Any, float] = defaultdict(float)
             for outcome in range(model.offsets[pair], model.offsets[pair + 1]):
-                chances[int(model.next_state[outcome]), round(float(model.reward[outcome]), 6)] += (
-                    model.probability[outcome]
-                )
+                result = int(model.next_state[outcome]), round(float(model.reward[outcome]), 6)
+                probabilities[result] += model.probability[outcome]
             total = counts.total()
-            for result in chances.keys() | counts.keys():
-                # By Hoeffding's bound, a true model strays this far once in 10**8 tries.
-                strays = abs(counts[result] / total - chances[result]) > math.sqrt(
-                    math.log(2e8) / (2 * total)
-                )
-                if strays or (counts[result] and not chances[result]):
+            # By Hoeffding's bound, a true model strays this far once in 10**8 tries.
+            tolerance = math.sqrt(math.log(2e8) / (2 * total))
+            for result in probabilities.keys() | counts.keys():
+                strays = abs(counts[result] / total - probabilities[result]) > tolerance
+                if strays or (counts[result] and not probabilities[result]):
                     state, action = divmod(pair, model.n_actions)
-                    raise Fault(
+                    raise CheckFailed(
                         f"action {action} in state {model.states[state]!r} gave one result, "
-                        f"with reward {result[1]:g}, in "
-                        f"{counts[result]} of {total} steps, but the model gives it probability {chances[result]:.3g}."
+                        f"with reward {result[1]:g}, in {counts[result]} of {total} steps, "
+                        f"but the model gives it probability {probabilities[result]:.3g}."
                     )
 
 
 def _as_clause(found: object) -> str:
-    """It follows the check's name and a colon."""
+    """Return a finding in lower case, to follow the check's name and a colon."""
     return str(found)[0].lower() + str(found)[1:]

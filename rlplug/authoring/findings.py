@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""Defines how a check passes, fails or is skipped, and the report of all checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from rlplug.errors import cause
 from rlplug.views.text import printable
 
 
-class Fault(Exception):
+class CheckFailed(Exception):
     """A check failed. The message says what was seen, and what is probably wrong."""
 
 
@@ -16,33 +16,33 @@ class Skip(Exception):
 
 
 @dataclass(frozen=True)
-class Finding:
-    """The outcome of one check."""
+class CheckResult:
+    """This is the outcome of one check."""
 
     check: str
     result: str
-    """ok, FAILED or skipped."""
+    """It is ok, FAILED or skipped."""
     detail: str = ""
 
 
-def finding(check: str, test: Callable[[], object]) -> Finding:
+def run_check(check: str, test: Callable[[], object]) -> CheckResult:
     try:
         test()
     except Skip as skip:
-        return Finding(check, "skipped", str(skip))
-    except Fault as fault:
-        return Finding(check, "FAILED", str(fault))
+        return CheckResult(check, "skipped", str(skip))
+    except CheckFailed as fault:
+        return CheckResult(check, "FAILED", str(fault))
     except Exception as error:  # the plugin's own, most likely
-        return Finding(check, "FAILED", cause(error))
-    return Finding(check, "ok")
+        return CheckResult(check, "FAILED", cause(error))
+    return CheckResult(check, "ok")
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """True if nothing failed, so that a test can be `assert rlplug.check("mine")`."""
+    """A report is true if nothing failed, so that a test can be `assert rlplug.check("mine")`."""
 
     name: str
-    findings: list[Finding]
+    findings: list[CheckResult]
 
     @property
     def failed(self) -> list[str]:

@@ -14,7 +14,7 @@ from rlplug.runs.files import write_atomically
 
 _SUMMARIES = {
     "agent": "Q-learning with a table.",
-    "deep-agent": "Q-learning with a network, a replay and a slow copy.",
+    "deep-agent": "Q-learning with a network, a replay buffer and a target network.",
     "exploration": "Greedy on noisy Q-values.",
     "env": "A slippery corridor.",
 }
@@ -27,7 +27,7 @@ _TRAINING = {
 
 
 def new(kind: str, name: str, out: str | PathLike[str] | None = None) -> Path:
-    """Write a package that offers one working agent, deep-agent, exploration or env, and give its folder."""
+    """Write a package that offers one working agent, deep-agent, exploration or env, and return its folder."""
     if (variety := normal_name(kind)) not in _TRAINING:
         raise RlplugError(f"Cannot write a new {kind!r}. {suggest(kind, _TRAINING)}")
     kind = variety.removeprefix("deep-")

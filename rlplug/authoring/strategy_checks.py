@@ -1,4 +1,4 @@
-"""Checks of an exploration strategy."""
+"""Checks an exploration strategy for common bugs."""
 
 import tempfile
 import warnings
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlplug.authoring.findings import Fault, Finding, finding
+from rlplug.authoring.findings import CheckFailed, CheckResult, run_check
 from rlplug.config.run import Component
 from rlplug.config.schedule import with_fixed_schedules
 from rlplug.contracts.task import Task
@@ -22,20 +22,20 @@ _STEPS, _EPISODE, _ACTIONS = 600, 10, 4
 
 
 class StrategyChecks:
-    """Shows a strategy made-up Q-values, and looks at its choices."""
+    """These checks give a strategy random Q-values, and look at its choices."""
 
     def __init__(self, strategy: Component) -> None:
         self._cls = resolve("exploration", strategy.target).cls
         self._config = with_fixed_schedules(self._cls.Config.parse(strategy.options, "exploration"), _STEPS)
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[CheckResult]:
         checks = {
             "legal choices": self._legal,
             "extreme values": self._extremes,
             "repeatable": self._repeats,
             "state round trip": self._survives_saving,
         }
-        return [finding(name, check) for name, check in checks.items()]
+        return [run_check(name, check) for name, check in checks.items()]
 
     def _explorer(self) -> Explorer:
         return Explorer(
@@ -60,7 +60,7 @@ class StrategyChecks:
         try:
             self._choices(self._explorer(), _STEPS, masked=True)
         except IllegalChoice as error:
-            raise Fault(f"{error} Probably it ignores choice.mask.") from None
+            raise CheckFailed(f"{error} Probably it ignores choice.mask.") from None
 
     def _extremes(self) -> None:
         self._choices(self._explorer(), 1)  # a fault that any value shows is not about extremes
@@ -70,16 +70,16 @@ class StrategyChecks:
                     warnings.simplefilter("error", RuntimeWarning)
                     self._choices(self._explorer(), _STEPS, scale=scale)
             except (RlplugError, ArithmeticError, ValueError, RuntimeWarning) as error:
-                suspicion = (
+                likely_cause = (
                     "exp overflows: subtract the largest Q first" if scale > 1 else "it divides by zero"
                 )
-                raise Fault(
-                    f"with Q-values of about {scale:g}: {str(error).rstrip('.')}. Probably {suspicion}."
+                raise CheckFailed(
+                    f"with Q-values of about {scale:g}: {str(error).rstrip('.')}. Probably {likely_cause}."
                 ) from None
 
     def _repeats(self) -> None:
         if self._choices(self._explorer(), _STEPS) != self._choices(self._explorer(), _STEPS):
-            raise Fault("the same seed gave other choices. Probably it should draw from choice.rng.")
+            raise CheckFailed("the same seed gave other choices. Probably it should draw from choice.rng.")
 
     def _survives_saving(self) -> None:
         unbroken, resumed = self._explorer(), self._explorer()
@@ -88,6 +88,6 @@ class StrategyChecks:
             write_state(Path(folder, "state"), unbroken.state_dict(), resumable=True)
             resumed.load_state_dict(read_state(Path(folder, "state"), resumable=True))
         if self._choices(unbroken, _STEPS // 2) != self._choices(resumed, _STEPS // 2):
-            raise Fault(
+            raise CheckFailed(
                 "it chooses otherwise after loading. Probably it keeps state that state_dict leaves out."
             )

@@ -1,1 +1,1 @@
-"""The command line: a thin layer over the functions of the package."""
+"""The command line is a thin layer over the functions of the package."""

@@ -1,4 +1,4 @@
-"""The commands."""
+"""Defines the built-in commands."""
 
 import io
 import sys
@@ -13,24 +13,7 @@ from typer import Argument, Option
 import rlplug
 from rlplug.cli import reports
 from rlplug.cli.plugin_commands import WithPluginCommands
-from rlplug.cli.terminal import (
-    Checkpoint,
-    Cluster,
-    Config,
-    EvalEnv,
-    Folder,
-    Json,
-    Out,
-    Plugins,
-    Seed,
-    Settings,
-    Steps,
-    TestEnv,
-    Workers,
-    emit,
-    with_held_out,
-    working,
-)
+from rlplug.cli.terminal import Json, emit, working
 from rlplug.errors import RlplugError, redacted, short_path
 from rlplug.runs.files import command, quoted
 from rlplug.views.text import Table, printable
@@ -45,6 +28,30 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+Config = Annotated[str | None, Argument(help="A YAML or TOML config.", show_default=False)]
+Folder = Annotated[str, Argument(metavar="DIR", help="A run's folder.", show_default=False)]
+Plugins = Annotated[list[str] | None, Option("--plugin", help="A Python file or module to load as a plugin.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="As in agent.learning_rate=0.1.")
+]
+Steps = Annotated[str | None, Option(metavar="N", help="Training steps, as in 50000 or 2e5.")]
+Seed = Annotated[int | None, Option(min=0, help="The seed.")]
+Out = Annotated[
+    str | None, Option(metavar="DIR", help="Where to save. By default a fresh folder under runs/.")
+]
+Checkpoint = Annotated[
+    str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
+]
+EvalEnv = Annotated[
+    str | None,
+    Option(metavar="ENV", help="The validation environment: a name, or options such as '{months: [10]}'."),
+]
+TestEnv = Annotated[
+    str | None,
+    Option(metavar="ENV", help="The test environment: a name, or options such as '{months: [11]}'."),
+]
+Workers = Annotated[int | None, Option(help="Processes. By default one for each core; 0 stays in this one.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
 Env = Annotated[str | None, Option(help="An environment's name, as in breakfast or CartPole-v1.")]
 Agent = Annotated[str | None, Option(help="An agent's name, as in dqn. By default the one that suits.")]
 Exploration = Annotated[str | None, Option(help="A strategy's name, as in softmax.")]
@@ -66,11 +73,8 @@ def main() -> None:
     try:
         app(_with_repeated_flags(sys.argv[1:]), prog_name="rlplug")
     except RlplugError as error:
-        print(
-            "error:",
-            printable(redacted("\n".join([str(error), *getattr(error, "__notes__", ())]))),
-            file=sys.stderr,
-        )
+        message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        print("error:", printable(redacted(message)), file=sys.stderr)
         sys.exit(2)
     except Exception as error:  # a user's own exception may quote a secret that its code was given
         print(redacted("".join(traceback.format_exception(error))), end="", file=sys.stderr)
@@ -79,17 +83,21 @@ def main() -> None:
 
 def _with_repeated_flags(words: list[str]) -> list[str]:
     """Let `compare --agent a b` mean `--agent a --agent b`."""
+    if words[:1] != ["compare"]:
+        return words
     spread: list[str] = []
     for word in words:
-        listing = (
-            words[0] == "compare" and len(spread) > 2 and spread[-2] in ("--env", "--agent", "--exploration")
-        )
-        spread += (
-            [spread[-2], word]
-            if listing and not word.startswith("-") and not Path(word).is_file()
-            else [word]
-        )
+        follows_a_name = len(spread) > 2 and spread[-2] in ("--env", "--agent", "--exploration")
+        if follows_a_name and not word.startswith("-") and not Path(word).is_file():
+            spread.append(spread[-2])
+        spread.append(word)
     return spread
+
+
+def _overrides(settings: list[str] | None, eval_env: str | None, test_env: str | None) -> list[str]:
+    """Turn `--eval-env` and `--test-env` into settings, which those of `--set` override."""
+    flags = {"eval_env": eval_env, "test_env": test_env}
+    return [*(f"{key}={value}" for key, value in flags.items() if value), *(settings or ())]
 
 
 @app.command("list")
@@ -129,28 +137,28 @@ def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
     except rlplug.Interrupted as interruption:
         run, code = interruption.run, 130
     except Exception as error:
-        _rescue(error, plugins)
+        _save_to_temporary_folder(error, plugins)
         raise
     run.path = short_path(run.path)
-    emit({**run.summary, "path": run.path}, reports.run_text(run, _to_name_again(run, plugins)), as_json)
+    emit({**run.summary, "path": run.path}, reports.run_text(run, _plugins_to_resume(run, plugins)), as_json)
     raise typer.Exit(code)
 
 
-def _to_name_again(run: Any, plugins: list[str]) -> list[str]:
-    """The plugins that were given, and the modules that names such as `module:Env-v0` imported."""
+def _plugins_to_resume(run: Any, plugins: list[str]) -> list[str]:
+    """Return the plugins that were given, and the modules that names such as `module:Env-v0` imported."""
     from rlplug.runs.folder import RunFolder
 
     modules = [name for name in RunFolder(run.path).read_record().imports if not name.endswith(".py")]
     return [*dict.fromkeys([*plugins, *modules])]
 
 
-def _rescue(error: Exception, plugins: list[str]) -> None:
+def _save_to_temporary_folder(error: Exception, plugins: list[str]) -> None:
     """A run that its own folder could not take would be gone with this process, so try the system's."""
     run = getattr(error, "run", None)
     if isinstance(run, rlplug.Run) and run.path is None:
         try:
             run.save(tempfile.mkdtemp(prefix="rlplug-run-"))
-            resume = command("resume", run.path or Path(), _to_name_again(run, plugins))
+            resume = command("resume", run.path or Path(), _plugins_to_resume(run, plugins))
             note = f"What was learned is saved elsewhere. To go on: {resume}"
         except (RlplugError, OSError) as second:
             note = f"Nor could the run be saved elsewhere: {second}"
@@ -181,7 +189,7 @@ def train(
 ) -> None:
     """Train one agent, score it and save it."""
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "seed": seed}
-    given |= {"init": init, "plugins": plugin or (), "overrides": with_held_out(settings, eval_env, test_env)}
+    given |= {"init": init, "plugins": plugin or (), "overrides": _overrides(settings, eval_env, test_env)}
     if dry_run:
         from rlplug.api.training import resolved_config
         from rlplug.config.reader import as_yaml
@@ -204,7 +212,7 @@ def resume(
     stop_at: StopAt = None,
     as_json: Json = False,
 ) -> None:
-    """Go on with a run from its last checkpoint."""
+    """Resume a run from its last checkpoint."""
     given: Any = {"steps": steps, "stop_at": stop_at, "plugins": plugin or ()}
     _report_run(lambda progress: rlplug.resume(folder, progress=progress, **given), plugin or [], as_json)
 
@@ -214,13 +222,13 @@ def evaluate(
     folder: Folder,
     episodes: Annotated[int | None, Option(min=1, help="By default as many as in the run's summary.")] = None,
     seed: Annotated[
-        int | None, Option(min=0, help="Whose episodes to play. By default the run's own.")
+        int | None, Option(min=0, help="The seed of the episodes. By default the run's own.")
     ] = None,
     sample: Annotated[
-        bool, Option("--sample", help="Draw the policy's actions instead of the greedy ones.")
+        bool, Option("--sample", help="Sample the policy's actions instead of taking the greedy ones.")
     ] = False,
     test_env: TestEnv = None,
-    max_steps: Annotated[int | None, Option(min=1, help="Cut episodes off here.")] = None,
+    max_steps: Annotated[int | None, Option(min=1, help="Truncate episodes after this many steps.")] = None,
     record: Annotated[
         str | None, Option(metavar="DIR", help="Keep the episodes there, as a Minari dataset.")
     ] = None,
@@ -232,7 +240,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a saved run: on the episodes of its summary, or on others."""
-    overrides = with_held_out(settings, None, test_env)
+    overrides = _overrides(settings, None, test_env)
     with working():
         run = rlplug.load(folder, checkpoint=checkpoint, plugins=plugin or ())
         summary = run.evaluate(
@@ -250,7 +258,7 @@ def play(
     ] = None,
     window: Annotated[bool, Option("--window", help="Show the episode in a window.")] = False,
     seed: Seed = None,
-    max_steps: Annotated[int, Option(min=1, help="Cut the episode off here.")] = 1000,
+    max_steps: Annotated[int, Option(min=1, help="Truncate the episode after this many steps.")] = 1000,
     checkpoint: Checkpoint = None,
     plugin: Plugins = None,
 ) -> None:
@@ -281,7 +289,7 @@ def solve(
     plugin: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """Give an environment's exact optimum."""
+    """Compute an environment's exact optimum."""
     from rlplug.views.tables import solution_table
 
     with working():
@@ -292,11 +300,8 @@ def solve(
     if as_json:
         arrays = {name: getattr(solution, name).tolist() for name in ("values", "policy", "q")}
         facts = {name: getattr(solution, name) for name in ("gamma", "horizon", "start_value")}
-        emit(
-            {**facts, "states": [*map(solution.model.state_name, solution.model.states)], **arrays},
-            None,
-            True,
-        )
+        names = [*map(solution.model.state_name, solution.model.states)]
+        emit({**facts, "states": names, **arrays}, None, True)
         return
     if not as_csv:
         limit = f"within {solution.horizon} steps" if solution.horizon else "with no time limit"
@@ -369,7 +374,7 @@ def compare(
             workers=workers,
             cluster=cluster,
             plugins=plugin or (),
-            overrides=with_held_out(settings, eval_env, test_env),
+            overrides=_overrides(settings, eval_env, test_env),
             progress=progress,
             envs=env or None,
             agents=agent or None,
@@ -378,17 +383,7 @@ def compare(
             init=init,
             steps=steps,
         )
-    reused = sum(run.reused for run in comparison.runs)
-    kept = (
-        f"{reused:,} of {len(comparison.runs):,} runs were there already. " if reused and not finished else ""
-    )
-    if comparison.earlier:
-        kept += f"The earlier report had other runs or scores, and is now in {comparison.earlier}.\n"
-    emit(
-        comparison.as_data(),
-        f"{comparison}\n\n{kept}Report: {short_path(Path(comparison.path or '', 'report.html'))}",
-        as_json,
-    )
+    emit(comparison.as_data(), reports.comparison_text(comparison, trained=not finished), as_json)
     if comparison.failures:
         raise typer.Exit(1)
 
@@ -412,7 +407,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search an agent's and a strategy's options, and write the best as a config."""
-    overrides = with_held_out(settings, eval_env, test_env)
+    overrides = _overrides(settings, eval_env, test_env)
     if trials is not None:
         overrides.append(f"tune.trials={trials}")
     given: Any = {"env": env, "agent": agent, "exploration": exploration, "steps": steps, "out": out or True}
@@ -448,10 +443,7 @@ def check(name: str, settings: Settings = None, plugin: Plugins = None, as_json:
     """Test an agent, a strategy or an environment for common bugs."""
     with working():
         report = rlplug.check(name, plugins=plugin or (), overrides=settings or ())
-    emit(
-        {"name": report.name, "passed": bool(report), "checks": [*map(vars, report.findings)]},
-        report,
-        as_json,
-    )
+    checks = [*map(vars, report.findings)]
+    emit({"name": report.name, "passed": bool(report), "checks": checks}, report, as_json)
     if not report:
         raise typer.Exit(1)

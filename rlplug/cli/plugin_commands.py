@@ -1,4 +1,4 @@
-"""The commands that plugins add. Each is imported only when it is run."""
+"""Adds the commands that plugins offer. Each is imported only when it is run."""
 
 import inspect
 from collections.abc import Callable
@@ -13,30 +13,22 @@ from rlplug.registry.catalog import catalog, lookup
 
 
 class WithPluginCommands(TyperGroup):
-    """A group that asks the plugins for any command that is not its own."""
+    """This group asks the plugins for any command that is not its own."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return [*dict.fromkeys([*self.commands, *_summaries()])]
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        """The list in `--help` needs only a plugin command's summary."""
-        if cmd_name not in self.commands and cmd_name in (summaries := _summaries()):
-            return TyperCommand(cmd_name, help=summaries[cmd_name])
-        return self.commands.get(cmd_name)
+        # A placeholder is enough for `--help` and for correcting a typo.
+        for entry in catalog().offered("command"):
+            self.commands.setdefault(entry.name, TyperCommand(entry.name, help=entry.summary))
+        return list(self.commands)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        name = args[0]
-        if name not in self.commands and catalog().matches("command", name):
+        if (name := args[0]) not in self.commands and name in self.list_commands(ctx):
             self.add_command(_as_command(name, lookup("command", name)))
         return super().resolve_command(ctx, args)
 
 
-def _summaries() -> dict[str, str]:
-    return {entry.name: entry.summary for entry in catalog().offered("command")}
-
-
 def _as_command(name: str, function: Callable[..., Any]) -> Any:
-    """The function's parameters become the arguments, beside `--json`, and its result is printed."""
+    """Make a command that takes the function's parameters and `--json`, and prints its result."""
 
     def command(as_json: bool, **arguments: Any) -> None:
         with working():

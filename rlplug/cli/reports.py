@@ -1,10 +1,11 @@
-"""Results in words."""
+"""Formats each command's result as text."""
 
 import json
 import textwrap
 from typing import Any
 
 from rlplug.diagnostics.finding import findings_in
+from rlplug.errors import short_path
 from rlplug.runs.files import command
 from rlplug.views.text import Table, shown
 
@@ -81,26 +82,18 @@ def evaluation_text(run: Any, summary: dict[str, Any], *, variant: bool, sampled
 
 def offers_text(kind: str, offers: list[dict[str, Any]]) -> str:
     if kind == "plugins":
-        rows = [
-            [
-                p["name"],
-                p["package"],
-                p["version"],
-                round(1000 * p["seconds"], 1),
-                f"FAILED: {p['failure']}" if p["failure"] else ", ".join(p["offers"]),
-            ]
-            for p in offers
-        ]
-        return str(Table(["plugin", "package", "version", "load ms", "offers"], rows))
-    rows = [
-        [
-            o["name"],
-            o["plugin"],
-            o["summary"] + (f" Needs: pip install {' '.join(o['missing'])}" if o["missing"] else ""),
-        ]
-        for o in offers
-    ]
-    return str(Table([kind.upper(), "plugin", ""], rows))
+        return str(Table(["plugin", "package", "version", "load ms", "offers"], [*map(_plugin_row, offers)]))
+    return str(Table([kind.upper(), "plugin", ""], [*map(_offer_row, offers)]))
+
+
+def _plugin_row(plugin: dict[str, Any]) -> list[Any]:
+    offers = f"FAILED: {plugin['failure']}" if plugin["failure"] else ", ".join(plugin["offers"])
+    return [plugin["name"], plugin["package"], plugin["version"], round(1000 * plugin["seconds"], 1), offers]
+
+
+def _offer_row(offer: dict[str, Any]) -> list[Any]:
+    needs = f" Needs: pip install {' '.join(offer['missing'])}" if offer["missing"] else ""
+    return [offer["name"], offer["plugin"], offer["summary"] + needs]
 
 
 def description_text(description: dict[str, Any]) -> str:
@@ -126,6 +119,15 @@ def _in_line(value: Any) -> Any:
 
 def _as_yaml(value: Any) -> str:
     return json.dumps(value).replace('"', "")
+
+
+def comparison_text(comparison: Any, *, trained: bool) -> str:
+    text = f"{comparison}\n\n"
+    if trained and (reused := sum(run.reused for run in comparison.runs)):
+        text += f"{reused:,} of {len(comparison.runs):,} runs were there already. "
+    if comparison.earlier:
+        text += f"The earlier report had other runs or scores, and is now in {comparison.earlier}.\n"
+    return f"{text}Report: {short_path(comparison.path / 'report.html')}"
 
 
 def tuning_text(tuning: Any, plugins: list[str]) -> str:

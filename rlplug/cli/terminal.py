@@ -1,4 +1,4 @@
-"""What the commands share: options, JSON output and the progress bar."""
+"""Prints a command's result as text or JSON, and shows its progress."""
 
 import atexit
 import json
@@ -10,41 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from rlplug.views.text import printable, shown
 
-Config = Annotated[str | None, Argument(help="A YAML or TOML config.", show_default=False)]
-Folder = Annotated[str, Argument(metavar="DIR", help="A run's folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
-Plugins = Annotated[list[str] | None, Option("--plugin", help="A Python file or module to load as a plugin.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="As in agent.learning_rate=0.1.")
-]
-Steps = Annotated[str | None, Option(metavar="N", help="Training steps, as in 50000 or 2e5.")]
-Seed = Annotated[int | None, Option(min=0, help="The seed.")]
-Out = Annotated[
-    str | None, Option(metavar="DIR", help="Where to save. By default a fresh folder under runs/.")
-]
-Checkpoint = Annotated[
-    str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
-]
-EvalEnv = Annotated[
-    str | None,
-    Option(metavar="ENV", help="Where choices are made: a name, or options such as '{months: [10]}'."),
-]
-TestEnv = Annotated[
-    str | None,
-    Option(metavar="ENV", help="Where the score is played: a name, or options such as '{months: [11]}'."),
-]
-Workers = Annotated[int | None, Option(help="Processes. By default one for each core; 0 stays in this one.")]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
-
-
-def with_held_out(settings: list[str] | None, eval_env: str | None, test_env: str | None) -> list[str]:
-    """The two flags as settings, beneath those of `--set`."""
-    flags = {"eval_env": eval_env, "test_env": test_env}
-    return [*(f"{key}={value}" for key, value in flags.items() if value), *(settings or ())]
 
 
 def emit(data: Any, text: Any, as_json: bool) -> None:
@@ -52,7 +22,7 @@ def emit(data: Any, text: Any, as_json: bool) -> None:
 
 
 def _finite(data: Any) -> Any:
-    """JSON has no infinity and no NaN."""
+    """Replace infinity and NaN, which JSON lacks, with None."""
     if isinstance(data, dict):
         return {key: _finite(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -62,7 +32,7 @@ def _finite(data: Any) -> Any:
 
 @contextmanager
 def working(unit: str = "") -> Iterator[Any]:
-    """Whatever a user's code prints goes to standard error. On a terminal, a `unit` gets a progress bar."""
+    """Send whatever a user's code prints to standard error. On a terminal, a `unit` gets a progress bar."""
     try:
         with _output_to_stderr(), _findings_unlogged(), _progress(unit) as report:
             yield report
@@ -76,7 +46,7 @@ def working(unit: str = "") -> Iterator[Any]:
 
 @contextmanager
 def _findings_unlogged() -> Iterator[None]:
-    """A command prints them with its result."""
+    """Mute the log of findings, which a command prints with its result."""
     logger = logging.getLogger("rlplug.findings")
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -87,7 +57,7 @@ def _findings_unlogged() -> Iterator[None]:
 
 @contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """The descriptor itself is moved, since code in C and other processes know nothing of `sys.stdout`."""
+    """Redirect the file descriptor itself, since code in C and other processes know nothing of `sys.stdout`."""
     sys.stdout.flush()
     output = os.dup(1)
     os.dup2(2, 1)
@@ -101,7 +71,7 @@ def _output_to_stderr() -> Iterator[None]:
 
 
 def _silence_output() -> None:
-    """C's buffers are written, and other exit handlers run, after this."""
+    """Keep C's buffers and later exit handlers from writing to standard output."""
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os.dup2(2, 1)

@@ -1,1 +1,1 @@
-"""Configs as data: options, schedules, and the files that hold them."""
+"""Reads and writes configs as data: options, schedules, and the files that hold them."""

@@ -32,14 +32,14 @@ _NUMBER_WITH_COMMA = re.compile(r"[-−]?\d+,\d+|-?\d+\.?\d*[,;]")
 
 @dataclass(frozen=True)
 class Declared:
-    """What a constructor says about the type of a value. By default it says nothing."""
+    """This is what a constructor says about the type of a value. By default it says nothing."""
 
     types: tuple[Any, ...] = ()
-    """The members of a union, or the one type."""
+    """These are the members of a union, or the one type."""
     is_annotated: bool = False
-    """False where the type is only that of a default, which other values need not have."""
+    """It is False where the type is only that of a default, which other values need not have."""
     namespace: dict[str, Any] | None = None
-    """Where the names in an annotation are looked up."""
+    """The names in an annotation are looked up here."""
 
     @classmethod
     def by_annotation(cls, annotation: Any, namespace: dict[str, Any] | None) -> Self:
@@ -54,7 +54,7 @@ class Declared:
 
     @property
     def classes(self) -> list[type]:
-        """The types without their parameters. `Literal["a"]` counts as `str`."""
+        """Return the types without their parameters. `Literal["a"]` counts as `str`."""
         found = [
             cls
             for kind in self.types
@@ -65,11 +65,11 @@ class Declared:
         return [cls for cls in found if isinstance(cls, type) and cls is not NoneType]
 
     def parameters(self, *classes: type) -> list[tuple[Any, ...]]:
-        """The parameters, such as `(str, int)` for `dict[str, int]`, of each type that is one of `classes`."""
+        """Return the parameters of each type among `classes`, such as `(str, int)` for `dict[str, int]`."""
         return [get_args(kind) for kind in self.types if get_origin(kind) in classes]
 
     def inner(self, annotations: list[Any]) -> Self:
-        """The declaration of an item that has one of these types."""
+        """Return the declaration of an item that has one of these types."""
         members = [kind for item in annotations for kind in _union_members(item, self.namespace or {})]
         return replace(self, types=tuple(members))
 
@@ -101,7 +101,7 @@ def _evaluated(annotation: str | ForwardRef, namespace: dict[str, Any]) -> Any:
 
 
 def convert(value: Any, declared: Declared, label: str) -> Any:
-    """`value` as the constructor gets it, with secrets revealed. `label` names it in messages."""
+    """Return `value` as the constructor gets it, with secrets revealed. `label` names it in messages."""
     if isinstance(value, Secret):
         return _from_secret(value, declared, label)
     if isinstance(value, str):
@@ -135,7 +135,7 @@ def _from_list(value: list[Any] | tuple[Any, ...], declared: Declared, label: st
 
 
 def _array(items: list[Any], declared: Declared, label: str) -> Any:
-    """An array with the dtype that `NDArray[np.float32]` names, or else the one that NumPy infers."""
+    """Build an array with the dtype that `NDArray[np.float32]` names, or else the one that NumPy infers."""
     named = [get_args(parameters[-1]) for parameters in declared.parameters(np.ndarray) if parameters]
     scalar = named[0][0] if named and named[0] else None
     dtype = scalar if scalar in np.sctypeDict.values() else None
@@ -199,7 +199,7 @@ def _is_false(text: str) -> bool:
 
 
 def _likely_slip(text: str, classes: list[type]) -> str | None:
-    """What to write instead, if `text` looks like a mistyped flag or number."""
+    """Say what to write instead, if `text` looks like a mistyped flag or number."""
     word = text.strip(_STRAY).lower()
     if _is_false(text) or (bool in classes and closest(word, _FLAG_WORDS)):
         return "For a flag, write true or false."

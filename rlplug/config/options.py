@@ -1,4 +1,4 @@
-"""The base of every validated set of options."""
+"""Defines the base of every validated set of options."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, get_args
@@ -11,7 +11,7 @@ from rlplug.errors import RlplugError, closest, suggest
 
 
 class Options(BaseModel):
-    """A frozen pydantic model that rejects unknown keys."""
+    """Options are a frozen pydantic model that rejects unknown keys."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True
@@ -19,11 +19,11 @@ class Options(BaseModel):
 
     advice_on_unknown: ClassVar[str] = ""
     when_not_stored: ClassVar[dict[str, Any]] = {}
-    """For options that are newer than a stored run: the values under which it goes on as it did."""
+    """A stored run that is older than these options resumes with these values, and so acts as it did."""
     reveals_secrets: ClassVar[bool] = True
-    """False for settings that only pass options on to their owners."""
+    """It is False for settings that only pass options on to their owners."""
     _marked: dict[str, Any] = PrivateAttr({})
-    """The options that were given with a `Secret` or a `Text` in them, as they were given."""
+    """These are the options that were given with a `Secret` or a `Text` in them, as they were given."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], owner: str) -> Self:
@@ -43,7 +43,7 @@ class Options(BaseModel):
         return options
 
     def as_given(self) -> dict[str, Any]:
-        """All options as a config holds them: as `model_dump` gives them, but with secrets hidden."""
+        """Return all options as a config holds them: as `model_dump` gives them, but with secrets hidden."""
         return self.model_dump() | self._marked
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
@@ -68,7 +68,7 @@ def _whole_number(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_whole_number)]
-"""A whole number that may be written as `2e5` or `100_000`, quoted or not."""
+"""A count is a whole number that may be written as `2e5` or `100_000`, quoted or not."""
 
 
 def _models_in(annotation: Any) -> list[type[BaseModel]]:

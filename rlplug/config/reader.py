@@ -20,7 +20,7 @@ ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
 
 
 def user_path(given: Any, name: str) -> Path:
-    """The absolute path that a user means, so that a later `os.chdir` cannot divert it.
+    """Return the absolute path that a user means, so that a later `os.chdir` cannot divert it.
 
     `~` is the home folder. `name` says in a message what the path was given as.
     """
@@ -62,7 +62,7 @@ def as_yaml(data: Mapping[str, Any]) -> str:
 
 
 def listed_settings(overrides: Any) -> list[str]:
-    """The argument `overrides`, as a list."""
+    """Check the argument `overrides`, and return it as a list."""
     is_listed = isinstance(overrides, Iterable) and not isinstance(overrides, str | Mapping)
     settings = list(overrides) if is_listed else []
     if not (is_listed and all(isinstance(setting, str) for setting in settings)):
@@ -89,7 +89,7 @@ def read_value(text: str, origin: str) -> Any:
 
 def _parse(text: str, origin: str, *, toml: bool) -> Any:
     try:
-        return _plain(tomllib.loads(text) if toml else _load_yaml(text, origin), origin, 0, [MAX_VALUES])
+        return _plain(tomllib.loads(text) if toml else _load_yaml(text, origin), origin, 0)
     except RecursionError:
         raise _too_deep(origin) from None
     except ValueError as error:  # TOML's errors, and values such as the date 2027-13-45
@@ -116,7 +116,9 @@ def _load_yaml(text: str, origin: str) -> Any:
             if len(opened) > MAX_DEPTH:
                 raise _too_deep(origin)
             if total > MAX_VALUES:
-                raise _too_many(origin)
+                raise RlplugError(
+                    f"{origin} expands to more than {MAX_VALUES:,} values, the limit for a config."
+                )
         return reader.load(text)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -131,23 +133,16 @@ def _load_yaml(text: str, origin: str) -> Any:
         raise RlplugError(f"Cannot read {origin}: {error!r}.") from None
 
 
-def _plain(value: Any, origin: str, depth: int, allowance: list[int]) -> Any:
+def _plain(value: Any, origin: str, depth: int) -> Any:
     """Copy `value`, so that an edit under one alias does not reach another."""
-    allowance[0] -= 1
     if depth > MAX_DEPTH:
         raise _too_deep(origin)
-    if allowance[0] < 0:
-        raise _too_many(origin)
     if isinstance(value, dict):
-        return {key: _plain(item, origin, depth + 1, allowance) for key, item in value.items()}
+        return {key: _plain(item, origin, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item, origin, depth + 1, allowance) for item in value]
+        return [_plain(item, origin, depth + 1) for item in value]
     return value
 
 
 def _too_deep(origin: str) -> RlplugError:
     return RlplugError(f"{origin} is nested more than {MAX_DEPTH} levels deep, the limit for a config.")
-
-
-def _too_many(origin: str) -> RlplugError:
-    return RlplugError(f"{origin} expands to more than {MAX_VALUES:,} values, the limit for a config.")

@@ -1,4 +1,4 @@
-"""What describes a run: this agent, exploring this way, on this environment."""
+"""Defines a run's config, and merges files, arguments and `key=value` settings into one."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ _NO_TARGETS = (int, float, list, tuple, Mapping, date, bytes, set)
 
 @dataclass(frozen=True)
 class Component:
-    """A name or a Python object, with its options. A secret among them is always held as a `Secret`."""
+    """A component is a name or a Python object, with its options. A secret among them is always a `Secret`."""
 
     target: Any
     options: dict[str, Any] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Component:
         object.__setattr__(self, "options", hide_secrets(self.options))
 
     @classmethod
-    def parse(cls, given: Any) -> "Component":
+    def parse(cls, given: Any) -> Component:
         if isinstance(given, Component):
             return given
         options: dict[str, Any] = {}
@@ -46,14 +46,14 @@ class Component:
         return cls(given, options)
 
     @classmethod
-    def parse_nameless(cls, given: Any) -> "Component":
-        """As `parse`, but options may come without a name. Then the target is None."""
+    def parse_nameless(cls, given: Any) -> Component:
+        """Parse a component whose options may come without a name. Its target is then None."""
         if isinstance(given, Mapping) and "name" not in given and not is_reference(given):
             return cls(None, cls.parse({"name": "", **given}).options)
         return cls.parse(given)
 
-    def under(self, variant: "Component") -> "Component":
-        """`variant`, with this one's options beneath its own unless it names something else."""
+    def under(self, variant: Component) -> Component:
+        """Return `variant` with this component's options as defaults, unless it names something else."""
         if variant.target is None or variant.target is self.target or _same_name(self.target, variant.target):
             return Component(self.target, self.options | variant.options)
         return variant
@@ -69,23 +69,23 @@ def _parse_init(given: Any) -> Component:
 
 
 def object_name(target: Any) -> str:
-    """What to call a Python object that stands in the place of a name."""
+    """Return what to call a Python object that stands in the place of a name."""
     if isinstance(name := getattr(getattr(target, "spec", None), "id", None), str):
         return name
     return getattr(target, "__name__", type(getattr(target, "unwrapped", target)).__name__)
 
 
 class ProblemConfig(Options):
-    """The settings that hold for any agent."""
+    """These are the settings that hold for any agent."""
 
     advice_on_unknown = "An option goes under its owner, as in agent.{0}, exploration.{0} or env.{0}."
     reveals_secrets = False
 
     wrappers: list[Named] = Field([], description="Wrappers around the environment, innermost first.")
     eval_env: MaybeNamed | None = Field(
-        None, description="Where choices are made: options over env's, or a name."
+        None, description="The validation environment: options over env's, or a name."
     )
-    test_env: MaybeNamed | None = Field(None, description="Where the final score is played. Likewise.")
+    test_env: MaybeNamed | None = Field(None, description="The test environment, given likewise.")
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
     gamma: float | None = Field(None, ge=0, le=1, description="The problem's discount: 0.99 if left out.")
     memory: StrictBool | Annotated[Count, Field(ge=0, le=1000)] = Field(
@@ -124,7 +124,7 @@ class ProblemConfig(Options):
 
 
 class RunConfig(ProblemConfig):
-    """One run. Options of `exploration` without a name are for the agent's default strategy."""
+    """This is the config of one run. Options of `exploration` without a name are for the agent's default strategy."""
 
     env: Named
     agent: MaybeNamed = Component(None)
@@ -158,7 +158,7 @@ def merged_settings(
 
 
 def as_list(given: Any) -> list[Any]:
-    """Where a grid takes a list, one entry may stand alone."""
+    """Wrap a single entry in a list, as a grid allows."""
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
@@ -173,7 +173,7 @@ def _with_presets_budget(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _names(entry: Any, name: Any) -> bool:
-    """Whether `name` merely repeats the name of `entry`, whose options then stay."""
+    """Say whether `name` merely repeats the name of `entry`, whose options then stay."""
     return isinstance(entry, Mapping) and _same_name(entry.get("name"), name)
 
 

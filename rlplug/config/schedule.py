@@ -1,4 +1,4 @@
-"""Values that change as training goes on."""
+"""Defines schedules, which are values that change as training goes on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from rlplug.config.options import Count, Options
 
 
 def interpolate(start: float, end: float, steps: float, exponential: float, step: int) -> float:
-    """A schedule's value at `step`. Compiled loops run this same function."""
+    """Return a schedule's value at `step`. Compiled loops run this same function."""
     if step >= steps:
         return end
     if exponential:
@@ -19,7 +19,7 @@ def interpolate(start: float, end: float, steps: float, exponential: float, step
 
 
 class Schedule(Options):
-    """A number, or a ramp from `start` to `end`. Call it with a step to get its value there."""
+    """A schedule is a number, or a ramp from `start` to `end`. Call it with a step to get its value there."""
 
     start: float = Field(ge=0)
     end: float = Field(ge=0)
@@ -56,11 +56,11 @@ class Schedule(Options):
 
     @classmethod
     def falling(cls, start: float, budget: int) -> Self:
-        """From `start` to 0 over the budget."""
+        """Return a schedule that falls from `start` to 0 over the budget."""
         return cls(start=start, end=0, steps=max(budget, 1), fraction=None)
 
     def fixed(self, budget: int) -> Self:
-        """The same schedule in absolute steps. With no length given, it spans the budget."""
+        """Return the same schedule in absolute steps. With no length given, it spans the budget."""
         if self.steps is not None or self.start == self.end:
             return self
         steps = max(1, round((self.fraction or 1.0) * budget))
@@ -68,11 +68,11 @@ class Schedule(Options):
 
     @property
     def terms(self) -> tuple[float, float, float, float]:
-        """What `rlplug.kernels.interpolate` takes before the step."""
+        """These are the arguments that `rlplug.kernels.interpolate` takes before the step."""
         return self.start, self.end, float(self.steps or 0), float(self.shape == "exponential")
 
     def function(self) -> Callable[[int], float]:
-        """A quicker callable than the schedule itself, for hot loops."""
+        """Return a callable that is quicker than the schedule itself, for hot loops."""
         return partial(interpolate, *self.terms)
 
     def __call__(self, step: int) -> float:

@@ -1,4 +1,4 @@
-"""Options whose values are never stored or shown: `{$env: NAME}`, and keys, tokens and passwords.
+"""Finds the options whose values are never stored or shown: `{$env: NAME}`, and keys, tokens and passwords.
 
 A config holds a `Secret` in their place from the moment it is parsed until a constructor is called.
 """
@@ -16,7 +16,7 @@ from rlplug.config.text import LeftOut, Text
 from rlplug.errors import MASK, RlplugError, redact_from_messages
 
 type OptionPath = tuple[Any, ...]
-"""The keys and indices that lead to a value within nested options."""
+"""A path is the keys and indices that lead to a value within nested options."""
 
 # These patterns are matched against names in snake case.
 _SERVICE = "api|app|access|auth|bearer|client|consumer|encryption|licen[cs]e|private|refresh|secret|session"
@@ -37,14 +37,14 @@ _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;]+)")
 
 @dataclass(frozen=True)
 class Secret:
-    """Stands for an option's value. It prints and is stored as the environment variable that gives it."""
+    """A secret stands for an option's value. It prints and is stored as the environment variable that gives it."""
 
     value: Any = field(repr=False)
-    """None if the variable was not set when the config was parsed."""
+    """It is None if the variable was not set when the config was parsed."""
     variable: str | None = None
-    """None for a value that was written into the config. `config_as_data` names a variable for it."""
+    """It is None for a value that was written into the config. `config_as_data` names a variable for it."""
     like: str | None = None
-    """For text with a password inside, such as a URL: that text with the password masked."""
+    """Text with a password inside, such as a URL, is kept here with the password masked."""
 
     def __repr__(self) -> str:
         return self.like or "<secret>"
@@ -53,7 +53,7 @@ class Secret:
         return {"$env": self.variable} | ({"$like": self.like} if self.like else {})
 
     def reveal(self, label: str) -> Any:
-        """The value, for a constructor. `label` names the option in messages."""
+        """Return the value, for a constructor. `label` names the option in messages."""
         value = os.environ.get(self.variable or "") if self.value is None else self.value
         if value is None:
             raise RlplugError(
@@ -71,7 +71,7 @@ class Secret:
 
 
 def is_reference(value: Any) -> bool:
-    """Whether `value` is a secret as it is written and stored, `{$env: NAME}`."""
+    """Say whether `value` is a secret as it is written and stored, `{$env: NAME}`."""
     return type(value) is dict and "$env" in value
 
 
@@ -91,12 +91,12 @@ def map_values(function: Callable[[Any, OptionPath], Any], value: Any, path: Opt
 
 
 def hide_secrets(options: Any, path: OptionPath = ()) -> Any:
-    """`options` with a `Secret` for each value that must not be stored or shown."""
+    """Return `options` with a `Secret` for each value that must not be stored or shown."""
     return map_values(_hidden, options, path)
 
 
 def reveal_secrets(options: dict[str, Any], owner: str) -> dict[str, Any]:
-    """`options` with the value of each `Secret`."""
+    """Return `options` with the value of each `Secret`."""
 
     def revealed(value: Any, path: OptionPath) -> Any:
         return value.reveal(f"{owner}: {'.'.join(map(str, path))}") if isinstance(value, Secret) else value
@@ -117,7 +117,7 @@ def with_variables(options: Any, path: OptionPath) -> Any:
 
 
 def with_secrets(data: Any, values: dict[str, Any]) -> Any:
-    """Stored data, with a `Secret` for each variable that `values` has."""
+    """Return stored data, with a `Secret` for each variable that `values` has."""
 
     def filled(item: Any, _: OptionPath) -> Any:
         if is_reference(item) and item["$env"] in values:
@@ -166,7 +166,7 @@ def _holds_credentials(name: str) -> bool:
 
 
 def _may_be_issued(name: str, value: str | bytes) -> bool:
-    """Whether a key or a token may be a service's, and not a dictionary's or a vocabulary's."""
+    """Say whether a key or a token may be a service's, and not a dictionary's or a vocabulary's."""
     found = _KEY_OR_TOKEN.search(name)
     if not found or _ORDINARY_KEYS.fullmatch(found[1] or ""):
         return False
@@ -174,7 +174,7 @@ def _may_be_issued(name: str, value: str | bytes) -> bool:
 
 
 def _masked(text: str) -> tuple[str, list[str]]:
-    """A URL or a connection string with its passwords masked, and those passwords."""
+    """Return a URL or a connection string with its passwords masked, and those passwords."""
     passwords = []
 
     def mask_password(found: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""A run's config as JSON values, from which its options come back with their types."""
+"""Writes a run's config as JSON values, from which its options come back with their types."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ KINDS = {
     "observers": "observer",
     "init": "agent",
 }
-"""The settings that name plugins, each with the kind that it names."""
+"""These are the settings that name plugins, each with the kind that it names."""
 
 
 def config_as_data(config: RunConfig) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def upgrade_config(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
 
 
 def same_data(first: Any, second: Any) -> bool:
-    """Whether two stored configs or states, or parts of them, are the same.
+    """Say whether two stored configs or states, or parts of them, are the same.
 
     Here NaN equals NaN, True is not 1, and one secret is as good as another.
     """
@@ -101,7 +101,7 @@ def is_left_out(name: Any) -> bool:
 
 
 def keys_with_objects(data: dict[str, Any]) -> list[str]:
-    """The settings of a stored config under which a Python object was left out."""
+    """Return the settings of a stored config under which a Python object was left out."""
     return [
         key
         for key in sorted(KINDS)

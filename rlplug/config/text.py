@@ -1,9 +1,9 @@
-"""The two kinds of text that a config marks."""
+"""Defines the two kinds of text that a config marks."""
 
 
 class Text(str):
-    """Text that is meant as ordinary text, though it may look like a flag, a number or a key."""
+    """This is meant as ordinary text, though it may look like a flag, a number or a key."""
 
 
 class LeftOut(str):
-    """Stands for a Python object that a stored config could not hold. It reads as "<DataFrame>"."""
+    """This stands for a Python object that a stored config could not hold. It reads as "<DataFrame>"."""

@@ -19,7 +19,7 @@ from rlplug.config.text import LeftOut, Text
 from rlplug.errors import RlplugError
 
 MAX_LISTED = 100_000
-"""Entries of an array that is written out as a list."""
+"""An array with more elements than this is not written out as a list."""
 
 _ARRAY_KINDS = "biufUmM"
 _FACTORIES = {factory.__name__: factory for factory in (int, float, list, set, dict)}
@@ -30,7 +30,7 @@ class NotData(Exception):
 
 
 def encode(value: Any, *, keep_arrays: bool = False) -> Any:
-    """`value` as JSON values. With `keep_arrays`, arrays of numbers stay arrays, and are copied."""
+    """Return `value` as JSON values. With `keep_arrays`, numeric arrays stay arrays, and are copied."""
 
     def each(items: Any) -> list[Any]:
         return [encode(item, keep_arrays=keep_arrays) for item in items]
@@ -66,9 +66,9 @@ def _encode_array(value: Any, keep_arrays: bool) -> Any:
         or (value.size > MAX_LISTED and not keep_arrays)
     ):
         raise NotData
-    entries = (value.astype(np.int64) if value.dtype.kind in "mM" else value).ravel().tolist()
+    elements = (value.astype(np.int64) if value.dtype.kind in "mM" else value).ravel().tolist()
     return {
-        "$numpy": [str(value.dtype), list(value.shape) if isinstance(value, np.ndarray) else None, entries]
+        "$numpy": [str(value.dtype), list(value.shape) if isinstance(value, np.ndarray) else None, elements]
     }
 
 
@@ -97,7 +97,7 @@ def _encode_single(value: Any) -> Any:
 
 
 def _member(module: str, qualified_name: str, name: str) -> Any:
-    """A member of an Enum whose module is imported already."""
+    """Look up a member of an Enum whose module is imported already."""
     kind: Any = reduce(
         lambda owner, part: getattr(owner, "__dict__", {}).get(part),
         qualified_name.split("."),
@@ -107,10 +107,10 @@ def _member(module: str, qualified_name: str, name: str) -> Any:
     return LeftOut(f"<{qualified_name}>") if member is None else member
 
 
-def _array(dtype: str, shape: list[int] | None, entries: list[Any]) -> Any:
+def _array(dtype: str, shape: list[int] | None, elements: list[Any]) -> Any:
     if np.dtype(dtype).kind not in _ARRAY_KINDS or np.dtype(dtype).itemsize > 4 * 4096:
         raise ValueError(f"{dtype} is no dtype of data")
-    array = np.array(entries, dtype)
+    array = np.array(elements, dtype)
     return array[0] if shape is None else array.reshape(shape)
 
 
@@ -133,7 +133,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decode(value: Any) -> Any:
-    """The inverse of `encode`. Values without tags come back as they are, in new lists and dicts."""
+    """Undo `encode`. Values without tags come back as they are, in new lists and dicts."""
     if type(value) is list:
         return [*map(decode, value)]
     if type(value) is not dict:

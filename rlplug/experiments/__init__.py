@@ -1,1 +1,1 @@
-"""Many runs at once: comparisons and tuning."""
+"""Compares and tunes agents over many runs."""

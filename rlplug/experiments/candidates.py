@@ -23,7 +23,7 @@ _UNFINISHED, _REFERENCE = "unfinished", "reference"
 class Candidates:
     """A trial is scored on validation episodes, on `eval_env`. A confirmation is scored like any run.
 
-    With a folder, each run is saved in it until the study has its score, so that it can go on. The run with the
+    With a folder, each run is saved in it until the study has its score, so that it can resume. The run with the
     best score is kept as the study's reference, and a later call replays it to see if the study still holds.
     """
 
@@ -35,9 +35,9 @@ class Candidates:
         self._done: list[Path] = []
         self._study: Any = None
         self.was_replayed = True
-        """False if stored scores were reused without a replay, because the environment never repeats itself."""
+        """It is False if stored scores were reused without a replay, because the environment never repeats itself."""
 
-    def go_on_with(self, study: Any) -> bool:
+    def resumes(self, study: Any) -> bool:
         """Take up `study`, unless a replay of its reference run shows that its scores are outdated."""
         self._study, reference = study, study.user_attrs.get("reference")
         if not (self._folder and reference):
@@ -68,7 +68,7 @@ class Candidates:
         return Series(plan, request, parent / identity(plan, stream, self._study.study_name))
 
     def run(self, runs: list[tuple[Options, int]], stream: str) -> list[tuple[RunReply, Path | None]]:
-        """Give each run's reply and its folder. A search may suggest one candidate twice, which runs once."""
+        """Return each run's reply and its folder. A search may suggest one candidate twice, which runs once."""
         keys = [(repr(options), seed) for options, seed in runs]
         distinct = {repr(options): options for options, _ in runs}
         replies = {}
@@ -86,12 +86,9 @@ class Candidates:
         else:
             plans = {name: self._plan(options, stream) for name, options in distinct.items()}
             requests = {(name, seed): self._request(plans[name], stream, seed) for name, seed in keys}
-        pending = [key for key in requests if key not in replies]
-        replies |= {
-            pending[number]: reply for number, reply in self._pool([requests[key] for key in pending])
-        }
+        replies |= self._pool({key: request for key, request in requests.items() if key not in replies})
         for key, request in requests.items():
-            if request.folder and not (replies[key].error and _can_go_on(request.folder)):
+            if request.folder and not (replies[key].error and _can_resume(request.folder)):
                 self._done.append(request.folder)
         return [(replies[key], requests[key].folder) for key in keys]
 
@@ -103,11 +100,11 @@ class Candidates:
             runs.rmdir()
 
     def trial_scores(self, runs: list[tuple[Options, int]]) -> list[tuple[float | None, str | None, bool]]:
-        """Give each run's score or else its error, and whether it could go on."""
+        """Return each run's score or else its error, and whether it could resume."""
         found: list[tuple[float | None, str | None, bool]] = []
         for (options, seed), (reply, path) in zip(runs, self.run(runs, VALIDATION)):
             if not reply.summary:
-                found.append((None, reply.error, _can_go_on(path)))
+                found.append((None, reply.error, _can_resume(path)))
                 continue
             score = reply.summary[self._key([reply.summary])]
             found.append((score, None, False))
@@ -127,12 +124,10 @@ class Candidates:
 
     def _reference_path(self, run: dict[str, Any]) -> Path:
         assert self._folder
-        path = self._series(run["options"], VALIDATION, self._folder / _REFERENCE).request(run["seed"]).folder
-        assert path
-        return path
+        return self._series(run["options"], VALIDATION, self._folder / _REFERENCE).folder(run["seed"])
 
     def scores_of(self, replies: list[RunReply], others: list[RunReply]) -> Scores:
-        """In the same unit as those of `others`."""
+        """Return the scores of `replies`, in the same unit as those of `others`."""
         summaries = [reply.summary for reply in replies if reply.summary]
         failures = len(replies) - len(summaries)
         if self._key([*summaries, *(reply.summary for reply in others if reply.summary)]) == "value":
@@ -146,6 +141,6 @@ class Candidates:
         return "value" if exact else "mean_return"
 
 
-def _can_go_on(path: Path | None) -> bool:
+def _can_resume(path: Path | None) -> bool:
     folder = RunFolder(path) if path else None
     return bool(folder and folder.steps_saved() and folder.read_record().summary.get("status") != "diverged")

@@ -2,9 +2,8 @@
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
 from os import PathLike
@@ -22,11 +21,10 @@ from rlplug.experiments.grid import Combination, GridConfig, combinations, with_
 from rlplug.experiments.pools import Pool, open_pool
 from rlplug.experiments.rescoring import rescored
 from rlplug.experiments.results import RunResult
-from rlplug.experiments.reuse import Series, folder_for, held, identity, settle
+from rlplug.experiments.reuse import Series, claimed_folder, identity, settle
 from rlplug.experiments.saved_runs import results_of
 from rlplug.experiments.worker import RunRequest
 from rlplug.runs.files import slug
-from rlplug.runs.folder import RECORD
 from rlplug.training.options import Progress, RunOptions
 
 
@@ -46,7 +44,7 @@ def compare(
     """Train every combination of `envs`, `agents` and `explorations` with several `seeds`.
 
     The other settings are as for `train`. With `out`, runs that are already there are not repeated, those
-    that were cut short go on, and a report is written. `runs` names finished runs, or saved comparisons, to
+    that were cut short resume, and a report is written. `runs` names finished runs, or saved comparisons, to
     read instead, and `test_env` then scores them all anew. `workers` defaults to one for each core, and 0
     stays in this process.
     """
@@ -61,45 +59,32 @@ def compare(
             [runs] if isinstance(runs, str | Path) else runs, settings.pop("threshold", None)
         )
         results = rescored(results, settings, overrides, progress)
-        with _claimed(home, out, "compare") as folder:
-            return _concluded(results, folder)
+        with claimed_folder(home, out, "compare") as folder:
+            return _report(results, folder)
     data = merged_settings(with_plural_keys(read_config(config)), with_plural_keys(settings))
     data.pop("tune", None)  # as in `train`, a config for tune stands for its untuned start
     plural = [re.sub(r"^\s*(env|agent|exploration)(?=\s*[.=])", r"\1s", text) for text in overrides]
     grid = GridConfig.parse(merged_settings(data, {}, plural), "config")
     found = combinations(grid)
-    with _claimed(home, out, "compare", found[0].env) as folder:
+    with claimed_folder(home, out, "compare", found[0].env) as folder:
         with open_pool([combination.plan for combination in found], workers, executor, cluster) as pool:
             results, requests = _requests(found, grid, folder, imports, pool)
-            pending = [number for number, result in enumerate(results) if not result.reused]
             if progress:
-                progress(len(results) - len(pending), len(results), None)
-            for done, (number, reply) in enumerate(pool([requests[number] for number in pending]), 1):
-                results[pending[number]] = replace(
-                    results[pending[number]],
-                    summary=reply.summary or {},
-                    metrics=reply.metrics or [],
+                progress(len(results) - len(requests), len(results), None)
+            for done, (number, reply) in enumerate(pool(requests), len(results) - len(requests) + 1):
+                results[number] = replace(
+                    results[number],
+                    summary=reply.summary,
+                    metrics=reply.metrics,
                     error=reply.error,
                     details=reply.details,
                 )
                 if progress:
-                    progress(len(results) - len(pending) + done, len(results), None)
-        return _concluded(results, folder)
+                    progress(done, len(results), None)
+        return _report(results, folder)
 
 
-@contextmanager
-def _claimed(home: Path, out: Out, *names: str) -> Iterator[Path | None]:
-    folder = folder_for(home, out, *names)
-    if folder is None:
-        yield None
-        return
-    if (folder / RECORD).exists():
-        raise RlplugError(f"{folder} holds a run. Name another folder for the comparison.")
-    with held(folder):
-        yield folder
-
-
-def _concluded(results: list[RunResult], folder: Path | None) -> Comparison:
+def _report(results: list[RunResult], folder: Path | None) -> Comparison:
     comparison = Comparison(results, folder)
     if folder:
         from rlplug.experiments.report import write_files
@@ -110,13 +95,14 @@ def _concluded(results: list[RunResult], folder: Path | None) -> Comparison:
 
 def _requests(
     found: list[Combination], grid: GridConfig, folder: Path | None, imports: list[str], pool: Pool
-) -> tuple[list[RunResult], list[RunRequest]]:
-    """Give each run's result as far as it is known, and the request that would complete it."""
+) -> tuple[list[RunResult], dict[int, RunRequest]]:
+    """Return each run's result as far as it is known, and a request for each index that is not reused."""
     call, given = uuid.uuid4().hex, RunOptions(stall_seconds=grid.stall_seconds)
     templates = [RunRequest(each.plan.setup, grid.seed, f"{call} {each.env}", given) for each in found]
     stored = [_series(*pair, folder, imports) for pair in zip(found, templates)] if folder else []
     settle(stored, pool)
-    results, requests = [], []
+    results: list[RunResult] = []
+    requests = {}
     for combination, template, series in zip_longest(found, templates, stored):
         config = decode(combination.plan.config)
         for seed in grid.seed_list:
@@ -138,8 +124,9 @@ def _requests(
                     reused=True,
                     unchecked=not series.was_replayed,
                 )
+            else:
+                requests[len(results)] = request
             results.append(result)
-            requests.append(request)
     return results, requests
 
 

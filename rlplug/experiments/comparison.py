@@ -1,4 +1,4 @@
-"""What `compare` returns."""
+"""Defines what `compare` returns."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,8 @@ from rlplug.experiments.ranking import rankings
 from rlplug.experiments.results import RunResult
 from rlplug.views.text import Table, printable
 
+_SCORES = ("mean_return", "reward_per_step", "value", "regret", "training_return")
+
 
 class Comparison:
     """`rows` has one entry for each agent, best first within each environment. `runs` has every run."""
@@ -15,7 +17,7 @@ class Comparison:
     def __init__(self, runs: list[RunResult], path: Path | None = None) -> None:
         self.runs, self.path = runs, path
         self.earlier: Path | None = None
-        """Where the folder's previous report was moved to, if it had runs that this one lacks."""
+        """The folder's previous report was moved here, if it had runs that this one lacks."""
         self.rankings = rankings(runs)
 
     @property
@@ -31,28 +33,16 @@ class Comparison:
         return [run for run in self.runs if run.error]
 
     def run_table(self) -> Table:
-        keys = (
-            "mean_return",
-            "reward_per_step",
-            "value",
-            "regret",
-            "training_return",
-            "steps",
-            "seconds",
-            "capped",
-        )
-        infos = list(dict.fromkeys(key for run in self.runs for key in run.summary.get("info", {})))
-        rows = [
+        info_keys = dict.fromkeys(key for run in self.runs for key in run.summary.get("info", {}))
+        return Table.from_records(
             [
-                *(run.env, run.agent, run.exploration, run.seed),
-                *(run.summary.get(key) for key in keys),
-                *(run.summary.get("info", {}).get(key) for key in infos),
-                *(run.error, str(run.path) if run.path else None),
+                {"env": run.env, "agent": run.agent, "exploration": run.exploration, "seed": run.seed}
+                | {key: run.summary.get(key) for key in (*_SCORES, "steps", "seconds", "capped")}
+                | {f"info.{key}": run.summary.get("info", {}).get(key) for key in info_keys}
+                | {"error": run.error, "folder": str(run.path) if run.path else None}
+                for run in self.runs
             ]
-            for run in self.runs
-        ]
-        columns = ["env", "agent", "exploration", "seed", *keys, *(f"info.{key}" for key in infos)]
-        return Table([*columns, "error", "folder"], rows)
+        )
 
     def as_data(self) -> dict[str, Any]:
         runs = self.run_table().records()
@@ -69,7 +59,7 @@ class Comparison:
         }
 
     def figure(self, env: str | None = None) -> Any:
-        """Learning curves against steps and against time, and the final scores, as a matplotlib figure."""
+        """Return a matplotlib figure of the learning curves, by steps and by time, and the final scores."""
         from rlplug.experiments.figures import ranking_figure
 
         if env and env not in self.rankings:
@@ -84,6 +74,6 @@ class Comparison:
         return printable("\n\n".join(parts))
 
     def _repr_html_(self) -> str:
-        from rlplug.experiments.pages import notebook_html
+        from rlplug.experiments.report import as_html
 
-        return notebook_html([*self.rankings.values()])
+        return as_html(self, "notebook.html")

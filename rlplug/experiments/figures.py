@@ -1,4 +1,4 @@
-"""A comparison's figures."""
+"""Draws a comparison's figures."""
 
 from typing import Any
 
@@ -9,8 +9,7 @@ from matplotlib.lines import Line2D
 from rlplug.experiments.ranking import Ranking
 from rlplug.experiments.results import AgentResult
 from rlplug.experiments.statistics import interquartile_mean
-from rlplug.views.curves import averaged, draw_panel, panels_of
-from rlplug.views.style import line_style, literal, tidy
+from rlplug.views.curves import averaged, draw_panel, line_style, literal, panels_of, tidy
 
 MAX_CURVES = 14
 _POINTS = 80
@@ -43,7 +42,7 @@ def ranking_figure(ranking: Ranking, panels: tuple[str, ...] = PANELS) -> Figure
 
 
 def logged_figure(agent: AgentResult) -> Figure | None:
-    """What an agent's runs logged, with each curve's median over the seeds. None if they logged nothing."""
+    """Draw the median over seeds of what an agent's runs logged, or return None if that is nothing."""
     runs = [run.metrics for run in agent.finished]
     panels = [*panels_of(*runs).items()][:_MOST_LOGGED]
     if not panels:

@@ -1,12 +1,12 @@
-"""A comparison's settings, and the combinations that they spread into."""
+"""Expands a comparison's settings into combinations of environment, agent and strategy."""
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -23,7 +23,7 @@ from rlplug.config.run import (
 )
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.experiments.labels import differing_words, setting_words
+from rlplug.experiments.labels import labels_by_options, setting_words
 from rlplug.experiments.pools import StallSeconds
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.choosing import agents_to_compare
@@ -37,7 +37,7 @@ MAX_RUNS = 100_000
 
 
 class GridConfig(ProblemConfig):
-    """What `compare` takes."""
+    """These are the settings of `compare`."""
 
     envs: list[Named] = Field(min_length=1)
     agents: list[MaybeNamed] = Field([Component(None)], min_length=1)
@@ -59,7 +59,7 @@ class GridConfig(ProblemConfig):
         return list(given[: MAX_RUNS + 1]) if isinstance(given, range) else given
 
     @model_validator(mode="after")
-    def _distinct_seeds(self) -> "GridConfig":
+    def _distinct_seeds(self) -> Self:
         if not self.seed_list or len(set(self.seed_list)) < len(self.seed_list):
             raise ValueError("seeds should be a count, or a list of different seeds")
         return self
@@ -70,7 +70,7 @@ class GridConfig(ProblemConfig):
 
 
 def with_plural_keys(data: Mapping[str, Any]) -> dict[str, Any]:
-    """So that a config for `train` serves `compare` too."""
+    """Rename `env`, `agent` and `exploration`, so that a config for `train` serves `compare` too."""
     for key in COMPONENTS:
         if data.get(key) is not None and data.get(f"{key}s") is not None:
             raise RlplugError(f"Give {key} or {key}s, not both.")
@@ -81,7 +81,7 @@ def with_plural_keys(data: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Combination:
-    """One agent, exploring one way, on one environment. Its `plan` stands for all of its seeds."""
+    """A combination is one agent and strategy on one environment. Its `plan` stands for all seeds."""
 
     env: str
     agent: str
@@ -89,7 +89,7 @@ class Combination:
     plan: RunPlan
     threshold: float | None
     modules: list[str]
-    """What its names of the form `module:Env-v0` import."""
+    """These are the modules that names such as `module:Env-v0` import."""
 
     @property
     def labels(self) -> tuple[str, str, str | None]:
@@ -97,7 +97,7 @@ class Combination:
 
 
 def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]]:
-    """Each entry with its label, once for each combination of what it sweeps."""
+    """Return each entry with its label, once for each combination of what it sweeps."""
     found = []
     for entry in entries:
         options = dict(entry.options)
@@ -111,12 +111,7 @@ def _variants(kind: str, entries: list[Component]) -> list[tuple[str, Component]
             found.append((label, swept, Component(entry.target, options | swept)))
     names = [str(label or _name(kind, component.target)) for label, _, component in found]
     labels = [" ".join([name, *setting_words(swept)]) for name, (_, swept, _) in zip(names, found)]
-    namesakes = defaultdict(list)
-    for number, label in enumerate(labels):
-        namesakes[label].append(number)
-    for label, numbers in namesakes.items():
-        for number, words in zip(numbers, differing_words([found[number][2].options for number in numbers])):
-            labels[number] = " ".join([label, *words])
+    labels = labels_by_options(labels, [component.options for *_, component in found])
     if twice := [label for label, count in Counter(labels).items() if count > 1]:
         raise RlplugError(f"The {kind} {twice[0]!r} is listed twice. Give each a label of its own.")
     return [(label, component) for label, (_, _, component) in zip(labels, found)]

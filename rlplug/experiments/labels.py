@@ -1,9 +1,8 @@
-"""Labels, which tell the rows of a comparison apart by the options that differ."""
+"""Labels the rows of a comparison by the options that differ."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from rlplug.config.run import object_name
@@ -31,31 +30,30 @@ def _shown(value: Any, path: OptionPath) -> Any:
     return f"${value['$env']}" if is_reference(value) else value
 
 
-def differing_words(variants: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    """Give the words for each variant's options, without those that all variants share."""
-    words = [setting_words(options) for options in variants]
-    counts = Counter(word for own in words for word in own)
-    return [[word for word in own if counts[word] < len(variants)] for own in words]
+def labels_by_options(names: Sequence[str], options: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Add to each name the options in which it differs from the others of that name."""
+    words = [setting_words(own) for own in options]
+    namesakes = Counter(names)
+    uses = Counter((name, word) for name, own in zip(names, words) for word in own)
+    return [
+        " ".join([name, *(word for word in own if uses[name, word] < namesakes[name])])
+        for name, own in zip(names, words)
+    ]
 
 
-class Variants:
-    """Tells apart stored runs of one name: by the options that differ if that is short, else by a number."""
+def variant_labels(variants: Sequence[tuple[tuple[Any, ...], dict[str, Any], Any]]) -> list[str]:
+    """Label stored runs by the options that differ if that is short and enough, and else by a number.
 
-    def __init__(self) -> None:
-        self._groups: dict[Any, dict[str, dict[str, Any]]] = defaultdict(dict)
-        self._labels = cache(self._group_labels)
-
-    def add(self, group: tuple[Any, ...], options: dict[str, Any], hidden: Any) -> tuple[Any, str]:
-        """Add a run to `group`, which starts with the name. Returns what `label` takes once all are added."""
-        self._groups[group].setdefault(text := json.dumps([options, hidden], sort_keys=True), options)
-        return group, text
-
-    def label(self, variant: tuple[Any, str]) -> str:
-        return self._labels(variant[0])[variant[1]]
-
-    def _group_labels(self, group: tuple[Any, ...]) -> dict[str, str]:
-        name, variants = group[0], self._groups[group]
-        labels = [" ".join([name, *words]) for words in differing_words([*variants.values()])]
+    Each variant has a group that starts with its name, its options, and whatever else sets it apart.
+    """
+    keys = [(group, json.dumps([options, hidden], sort_keys=True)) for group, options, hidden in variants]
+    groups: dict[Any, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    for key, (group, options, _) in zip(keys, variants):
+        groups[group].setdefault(key, options)
+    found: dict[Any, str] = {}
+    for (name, *_), distinct in groups.items():
+        labels = labels_by_options([name] * len(distinct), [*distinct.values()])
         if len(set(labels)) < len(labels) or max(map(len, labels)) > len(name) + _LONGEST_SUFFIX:
             labels = [name, *(f"{name} ({number})" for number in range(2, len(labels) + 1))]
-        return dict(zip(variants, labels))
+        found.update(zip(distinct, labels))
+    return [found[key] for key in keys]

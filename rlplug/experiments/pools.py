@@ -1,16 +1,16 @@
-"""Where runs are carried out: local processes, this process, any executor, or a Dask cluster."""
+"""Carries out runs in local processes, in this process, on any executor or on a Dask cluster."""
 
 import os
 import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -44,20 +44,16 @@ _NO_NOTICE = {"RLPLUG_COMPILING_ADVICE": ""}  # one worker is enough to say that
 
 _POLL_SECONDS = 1.0
 SECONDS_WITHOUT_WORKERS = 60.0
-"""How long a cluster may take to replace its last worker."""
+"""A cluster may take this long to replace its last worker."""
 
-Replies = Iterator[tuple[int, RunReply]]
+type Requests = Mapping[Any, RunRequest]
+type Replies = Iterator[tuple[Any, RunReply]]
+type Pool = Callable[[Requests], Replies]
+"""A pool carries out requests, and yields each reply under its request's key as it arrives."""
 
 
 class PoolLost(RlplugError):
     """The executor or the cluster can carry out no more runs."""
-
-
-class Pool(Protocol):
-    """Carries out runs."""
-
-    def __call__(self, requests: Sequence[RunRequest]) -> Replies:
-        """Each request's number and reply, as they finish."""
 
 
 @contextmanager
@@ -70,7 +66,7 @@ def open_pool(
         raise RlplugError(f"workers = {workers}: should be 0, for this process, or more.")
     with _terminating_like_ctrl_c(), ExitStack() as stack:
         if workers == 0:
-            yield lambda requests: enumerate(map(carry_out, requests))
+            yield lambda requests: zip(requests, map(carry_out, requests.values()))
             return
         builders = {problem.builder for plan in plans for problem in plan.problems}
         names = [
@@ -93,13 +89,19 @@ def open_pool(
         if cluster is not None:
             run = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
         else:
-            run = partial(_on_executor, executor) if executor else stack.enter_context(_Processes(workers))
-        yield lambda requests: run([replace(request, setup=shipped(request.setup)) for request in requests])
+            run = (
+                partial(_on_executor, executor)
+                if executor
+                else stack.enter_context(closing(_Processes(workers)))
+            )
+        yield lambda requests: run(
+            {key: replace(request, setup=shipped(request.setup)) for key, request in requests.items()}
+        )
 
 
 @contextmanager
 def _terminating_like_ctrl_c() -> Iterator[None]:
-    """So that SIGTERM, too, lets the workers save before this process ends."""
+    """Treat SIGTERM like Ctrl-C, so that the workers save before this process ends."""
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
@@ -124,20 +126,16 @@ class _Processes:
             loky.ProcessPoolExecutor, 1, initializer=start_own_process, initargs=(os.getpid(),)
         )
         self._idle: list[Any] = []
-        self._busy: dict[Future[RunReply], tuple[int, Any]] = {}
+        self._busy: dict[Future[RunReply], tuple[Any, Any]] = {}
 
-    def __enter__(self) -> "_Processes":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
+        """Tell busy workers to save their runs, and end all workers."""
         busy = [worker for _, worker in self._busy.values()]
         try:
-            # On Windows that signal kills, and Ctrl-C has reached the workers already.
-            for pid in (
-                (pid for worker in busy for pid in worker._processes or ()) if os.name == "posix" else ()
-            ):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGTERM)
+            if os.name == "posix":  # on Windows SIGTERM kills, and Ctrl-C has reached the workers already
+                for pid in [pid for worker in busy for pid in worker._processes or ()]:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGTERM)
             wait(self._busy, SECONDS_TO_STOP)
         finally:
             for worker in [*self._idle, *busy]:
@@ -146,47 +144,45 @@ class _Processes:
     def _new_worker(self) -> Any:
         return self._start(env=_ONE_THREAD | _NO_RESTARTS | (_NO_NOTICE if self._busy else {}))
 
-    def __call__(self, requests: Sequence[RunRequest]) -> Replies:
-        waiting = deque(enumerate(requests))
+    def __call__(self, requests: Requests) -> Replies:
+        waiting = deque(requests.items())
         while waiting or self._busy:
             while waiting and len(self._busy) < self._most:
-                number, request = waiting.popleft()
+                key, request = waiting.popleft()
                 worker = self._idle.pop() if self._idle else self._new_worker()
-                self._busy[worker.submit(carry_out_in_own_process, request)] = number, worker
+                self._busy[worker.submit(carry_out_in_own_process, request)] = key, worker
             for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
-                number, worker = self._busy.pop(future)
+                key, worker = self._busy.pop(future)
                 if error := future.exception():
                     worker.shutdown(kill_workers=True)
-                    yield (
-                        number,
-                        RunReply(error="Its worker died, or hung past stall_seconds.", details=cause(error)),
-                    )
+                    message = "Its worker died, or hung past stall_seconds."
+                    yield key, RunReply(error=message, details=cause(error))
                 else:
                     self._idle.append(worker)
-                    yield number, future.result()
+                    yield key, future.result()
 
 
 def _on_executor(
-    executor: Executor, requests: Sequence[RunRequest], check_alive: Callable[[], None] = lambda: None
+    executor: Executor, requests: Requests, check_alive: Callable[[], None] = lambda: None
 ) -> Replies:
     check_alive()
     futures = {
-        executor.submit(carry_out, replace(request, files=zipped(request.folder))): n
-        for n, request in enumerate(requests)
+        executor.submit(carry_out, replace(request, files=zipped(request.folder))): key
+        for key, request in requests.items()
     }
     try:
         while futures:
             done = wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done
             for future in (future for future in done if not future.cancelled()):
-                number = futures.pop(future)
+                key = futures.pop(future)
                 if error := future.exception():
                     check_alive()
-                    yield number, RunReply(error="Its worker died.", details=cause(error))
+                    yield key, RunReply(error="Its worker died.", details=cause(error))
                     continue
-                reply, folder = future.result(), requests[number].folder
+                reply, folder = future.result(), requests[key].folder
                 if reply.files and folder:
                     unzip(reply.files, folder)
-                yield number, replace(reply, files=None)
+                yield key, replace(reply, files=None)
             if any(future.cancelled() for future in futures):
                 check_alive()
                 raise PoolLost("The executor cancelled the remaining runs. Start it again, and repeat this.")
@@ -222,7 +218,7 @@ def _dask(address: str, setups: list[Any], plans: Sequence[RunPlan]) -> Iterator
 
 
 class _ClusterCheck:
-    """Raises once a Dask cluster has lost its scheduler, or has been without workers for too long."""
+    """This raises once a Dask cluster has lost its scheduler, or has been without workers for too long."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
@@ -253,10 +249,9 @@ async def _what_is_lacking(setups: list[Any], expected: list[dict[str, Any]]) ->
             for unpack, sources in zip(setups, expected):
                 setup = unpack()
                 here = RunPlan.of(Problems.of(setup.env, setup), setup).provenance.sources
-                for role in (
-                    role for role, mark in sources.items() if mark and here.get(role) not in (mark, None)
-                ):
-                    return f"its code for the {role} differs from this machine's."
+                for role, digest in sources.items():
+                    if digest and here.get(role) not in (digest, None):
+                        return f"its code for the {role} differs from this machine's."
         except Exception as error:
             return cause(error).partition("\n")[0]
         return None

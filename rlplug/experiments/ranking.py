@@ -1,4 +1,4 @@
-"""Who beats whom on one environment, as a table and in words."""
+"""Ranks the agents on each environment, as a table and in words."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -16,15 +16,15 @@ from rlplug.views.text import Table, shown
 MAX_PAIRED = 12  # agents on one environment, beyond which only neighbours in the ranking are paired
 
 
-def rankings(runs: list[RunResult]) -> dict[str, "Ranking"]:
+def rankings(runs: list[RunResult]) -> dict[str, Ranking]:
     grouped: dict[str, dict[Any, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
-    ways = defaultdict(set)
+    strategies = defaultdict(set)
     for run in runs:
         grouped[run.env][run.agent, run.exploration].append(run)
-        ways[run.agent].add(run.exploration)
+        strategies[run.agent].add(run.exploration)
     labels = {
         (run.agent, run.exploration): f"{run.agent} + {run.exploration}"
-        if len(ways[run.agent]) > 1 and run.exploration
+        if len(strategies[run.agent]) > 1 and run.exploration
         else run.agent
         for run in runs
     }
@@ -33,8 +33,8 @@ def rankings(runs: list[RunResult]) -> dict[str, "Ranking"]:
         summaries = [run.summary for members in groups.values() for run in members if not run.error]
         endless = bool(summaries) and all(summary.get("endless") for summary in summaries)
         agents = [
-            AgentResult(env, agent, way, members, labels[agent, way], endless)
-            for (agent, way), members in groups.items()
+            AgentResult(env, agent, strategy, members, labels[agent, strategy], endless)
+            for (agent, strategy), members in groups.items()
         ]
         found[env] = Ranking(env, agents, [*labels.values()])
     return found
@@ -51,7 +51,7 @@ class Ranking:
 
     @cached_property
     def pairs(self) -> list[dict[str, Any]]:
-        """For each pair, the chance that a run of the first beats a run of the second, and if its lead is clear."""
+        """Return for each pair the probability of improvement, and whether the lead is significant."""
         return [
             {
                 "env": self.env,
@@ -67,8 +67,7 @@ class Ranking:
     def table(self) -> Table:
         following = {pair["first"]: f"{pair['chance']:.0%}" for pair in reversed(self.pairs)}
         rows = [self._shown_row(agent.row, following.get(agent.label)) for agent in self.agents]
-        columns = list(dict.fromkeys(key for row in rows for key in row))
-        return Table(columns, [[row.get(key) for key in columns] for row in rows]).without_empty_columns()
+        return Table.from_records(rows).without_empty_columns()
 
     def _shown_row(self, row: dict[str, Any], beats_next: str | None) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""Scores finished runs anew, on a variant of their problem."""
+"""Evaluates finished runs again, on a variant of their problem."""
 
 import json
 from dataclasses import replace
@@ -18,7 +18,7 @@ _KEYS = ("test_env", "eval_episodes", "env", "wrappers", "info")
 
 
 class _Episodes(Options):
-    """How many episodes to score anew on. None is as many as each run had."""
+    """This says how many episodes to evaluate on. None is as many as each run had."""
 
     eval_episodes: Count | None = None
 

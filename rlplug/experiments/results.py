@@ -1,4 +1,4 @@
-"""The results of single runs, and of one row of a comparison over its seeds."""
+"""Holds the results of single runs, and of one row of a comparison over its seeds."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ _EPISODES_FOR_THRESHOLD = 20
 
 @dataclass(frozen=True)
 class RunResult:
-    """One run of a comparison, without its agent. It has an `error` if it failed."""
+    """This is one run of a comparison, without its agent. It has an `error` if it failed."""
 
     env: str
     agent: str
@@ -31,19 +31,19 @@ class RunResult:
     error: str | None = None
     details: str | None = field(default=None, repr=False)
     new_scores: dict[str, Any] | None = field(default=None, repr=False)
-    """What stands in `summary` in the place of the run's own scores, if it was scored on a variant."""
+    """These replace the run's own scores in `summary`, if it was evaluated on a variant."""
     unchecked: bool = False
-    """Whether it was reused without a replay, because its environment never repeats itself."""
+    """It is True if the run was reused without a replay, because its environment never repeats itself."""
 
     @property
     def held_out(self) -> dict[str, Any] | None:
-        """What was laid over its environment for its score, if anything."""
+        """Return the `test_env` on which it was evaluated, if any."""
         if self.new_scores:
             return decode(self.new_scores["test_env"]) or None
         return self.config.get("test_env")
 
     def _rows(self, per_step: bool) -> tuple[str, list[Any], list[float]]:
-        """The greedy curve if the run has one, else the training curve: its kind, rows and levels."""
+        """Return the kind, rows and returns of the greedy curve, or else of the training curve."""
         if rows := [row for row in self.metrics if row["eval_return"] is not None]:
             return "greedy", rows, [row["eval_return"] / (HORIZON if per_step else 1) for row in rows]
         column = "reward_per_step" if per_step else "mean_return"
@@ -51,18 +51,18 @@ class RunResult:
         return "training", rows, [row[column] for row in rows]
 
     def curve(self, x: str, per_step: bool) -> tuple[str, np.ndarray, np.ndarray]:
-        kind, rows, levels = self._rows(per_step)
-        return kind, np.array([row[x] for row in rows], np.float64), np.array(levels)
+        kind, rows, returns = self._rows(per_step)
+        return kind, np.array([row[x] for row in rows], np.float64), np.array(returns)
 
     def reached_threshold(self, per_step: bool) -> tuple[float, float]:
-        """The steps and seconds from which on its curve is at the threshold, rather than touching it by chance."""
+        """Return the step and the second from which its curve stays at the threshold, on the whole."""
         final = self.summary
         if self.threshold is None or not final["learns"]:
             return np.inf, np.inf
-        kind, rows, levels = self._rows(per_step)
+        kind, rows, returns = self._rows(per_step)
         weights = np.array([row["episodes"] or 1 for row in rows])
         # The best place to split the curve into a part below the threshold and a part above it.
-        surplus = np.cumsum((weights * (np.array(levels) - self.threshold))[::-1])[::-1]
+        surplus = np.cumsum((weights * (np.array(returns) - self.threshold))[::-1])[::-1]
         enough = np.cumsum(weights[::-1])[::-1] >= (1 if kind == "greedy" else _EPISODES_FOR_THRESHOLD)
         if (enough & (surplus >= 0)).any():
             row = rows[int(np.where(enough, surplus, -np.inf).argmax())]
@@ -73,7 +73,7 @@ class RunResult:
 
 @dataclass(frozen=True)
 class AgentResult:
-    """One agent, exploring one way, on one environment, over its seeds."""
+    """This is a row of a comparison: one agent and strategy on one environment, over its seeds."""
 
     env: str
     agent: str
@@ -81,7 +81,7 @@ class AgentResult:
     runs: list[RunResult]
     label: str
     per_step: bool
-    """Whether the task is endless, so that its scores are rewards per step."""
+    """It is True if the task is endless, so that its scores are rewards per step."""
 
     @cached_property
     def finished(self) -> list[RunResult]:
@@ -99,8 +99,8 @@ class AgentResult:
         """An agent that fails cannot be ranked by the runs that happened to finish."""
         return self.scores.failures / len(self.runs), -self.scores.estimate if self.finished else 0.0
 
-    def _goal(self) -> tuple[float | None, float | None]:
-        """The median steps and seconds to the threshold, if the final scores bear it out beyond their margin."""
+    def _time_to_threshold(self) -> tuple[float | None, float | None]:
+        """Return the median steps and seconds to the threshold, if the final scores clearly reach it."""
         threshold, scores = self.runs[0].threshold, self.scores
         if not self.finished or threshold is None or scores.estimate - scores.margin < threshold:
             return None, None
@@ -117,7 +117,7 @@ class AgentResult:
             return float(interquartile_mean(values)) if values and None not in values else None
 
         low, high = self.scores.interval() or (None, None)
-        steps_to, seconds_to = self._goal()
+        steps_to, seconds_to = self._time_to_threshold()
         keys = dict.fromkeys(key for summary in summaries for key in summary.get("info", {}))
         masks = {summary["masks"] for summary in summaries}
         return {

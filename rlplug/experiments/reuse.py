@@ -16,7 +16,7 @@ from typing import Any
 
 from rlplug.api.training import Out, out_path
 from rlplug.config.stored import keys_with_objects, same_data
-from rlplug.errors import RlplugError, short_path
+from rlplug.errors import RlplugError
 from rlplug.experiments.pools import Pool, PoolLost
 from rlplug.experiments.saved_runs import StoredRun
 from rlplug.experiments.worker import SECONDS_TO_STOP, RunReply, RunRequest
@@ -43,23 +43,24 @@ _TRAINING_ONLY: dict[str, Any] = {
 }
 
 
-def folder_for(home: Path, out: Out, *names: str) -> Path | None:
-    """Give `out` as it was meant in `home`, the working folder that an environment may have left since."""
+@contextmanager
+def claimed_folder(home: Path, out: Out, *names: str) -> Iterator[Path | None]:
+    """Lock the folder of a comparison or a search, if there is one. An interruption says how to resume it.
+
+    `out` is relative to `home`, the working folder at the call, which an environment may have left since.
+    """
     with chdir(home) if home != Path.cwd() else nullcontext():
         folder = out_path(out, *names)
-    return folder and home / folder
-
-
-@contextmanager
-def held(folder: Path) -> Iterator[None]:
-    """Hold the folder of a comparison or a search. An interruption says how to go on with it."""
+    if folder is None:
+        yield None
+        return
+    if (folder / RECORD).exists():
+        raise RlplugError(f"{folder} holds a run. Name another folder.")
     with locked(folder):
         try:
-            yield
+            yield folder
         except (KeyboardInterrupt, PoolLost) as error:
-            error.add_note(
-                f"What was learned is kept. To go on, repeat this with --out {quoted(short_path(folder))}"
-            )
+            error.add_note(f"What was learned is kept. To go on, repeat this with --out {quoted(folder)}")
             raise
 
 
@@ -72,22 +73,22 @@ def identity(plan: RunPlan, *more: Any) -> str:
     return hashlib.sha256(described.encode()).hexdigest()[:10]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Replay:
-    """A request that plays part of a stored run again, and the test that its reply must pass."""
+    """A replay is a request that plays part of a stored run again, and the test that its reply must pass."""
 
     request: RunRequest
     matches: Callable[[RunReply], bool]
 
 
 class Series:
-    """The runs of one plan, for any seeds. `request` stands for each of them, but for its seed and folder."""
+    """A series is the runs of one plan. `request` stands for each of them, but for its seed and folder."""
 
     def __init__(self, plan: RunPlan, request: RunRequest, stem: Path) -> None:
         self._plan, self._request, self._first_stem = plan, request, stem
         self._version = 0
         self.was_replayed = True
-        """False if the environment never repeats itself, so that a replay could show nothing."""
+        """It is False if the environment never repeats itself, so that a replay could show nothing."""
         self.start_next_version()
 
     def start_next_version(self) -> None:
@@ -101,11 +102,14 @@ class Series:
                 with locked(record.parent, SECONDS_TO_STOP):  # a worker of a killed call may still be saving
                     self._stored[int(seed)] = StoredRun.read(record.parent)
 
+    def folder(self, seed: int) -> Path:
+        return self._stem.with_name(f"{self._stem.name}_seed{seed}")
+
     def request(self, seed: int) -> RunRequest:
-        return replace(self._request, seed=seed, folder=self._stem.with_name(f"{self._stem.name}_seed{seed}"))
+        return replace(self._request, seed=seed, folder=self.folder(seed))
 
     def finished(self, seed: int) -> StoredRun | None:
-        """Give the stored run of `seed`, unless it has work left to do."""
+        """Return the stored run of `seed`, unless it has work left to do."""
         run = self._stored.get(seed)
         if run and not self._fits(seed):
             raise RlplugError(
@@ -117,7 +121,7 @@ class Series:
         return same_data(self._stored[seed].record.config, self._plan.config | {"seed": seed})
 
     def replays(self) -> list[Replay] | None:
-        """Give what must be played to trust the stored runs. None if their fingerprints show a change already."""
+        """Return the replays that check the stored runs, or None if their fingerprints show a change already."""
         runs = {seed: run for seed, run in sorted(self._stored.items()) if self._fits(seed)}
         changes = [self._plan.problems.changes_since(run.record.fingerprints) for run in runs.values()]
         if any(change.changed for change in changes):
@@ -154,18 +158,15 @@ class Series:
                 run_options=replace(self._request.run_options, stop_at=steps),
             )
             expected = _training_rewards(stored.rows(), stored, steps)
-            yield Replay(
-                request, lambda reply: _training_rewards(reply.metrics or [], stored, steps) == expected
-            )
+            yield Replay(request, lambda reply: _training_rewards(reply.metrics, stored, steps) == expected)
 
 
 def find_outdated(all_series: Sequence[Series], pool: Pool) -> list[Series]:
-    """Play each series' replays, and give those whose stored runs no longer hold."""
+    """Play each series' replays, and return those whose stored runs no longer hold."""
     planned = {series: series.replays() for series in all_series}
     outdated = {series for series, replays in planned.items() if replays is None}
-    replays = [(series, replay) for series, own in planned.items() for replay in own or ()]
-    for number, reply in pool([replay.request for _, replay in replays]):
-        series, replay = replays[number]
+    requests = {(series, replay): replay.request for series, own in planned.items() for replay in own or ()}
+    for (series, replay), reply in pool(requests):
         if reply.error or not replay.matches(reply):
             outdated.add(series)
     return [series for series in all_series if series in outdated]
@@ -180,7 +181,7 @@ def settle(all_series: Sequence[Series], pool: Pool) -> None:
 
 def _test_replay(request: RunRequest, stored: dict[str, Any]) -> Replay:
     def matches(reply: RunReply) -> bool:
-        return all(same_data((reply.summary or {}).get(key), stored[key]) for key in _SCORES)
+        return all(same_data(reply.summary.get(key), stored[key]) for key in _SCORES)
 
     return Replay(replace(request, only_scores=True), matches)
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from rlplug.config.reader import user_path
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
-from rlplug.experiments.labels import Variants
+from rlplug.experiments.labels import variant_labels
 from rlplug.experiments.results import RunResult
 from rlplug.runs.folder import COMPARISON, RunFolder, naming_damage, runs_within
 from rlplug.runs.record import Record
@@ -25,7 +25,7 @@ _PROBLEM_KEYS = ("wrappers", "gamma", "masks", "finite_horizon", "test_env")
 
 @dataclass(frozen=True)
 class StoredRun:
-    """A run's folder, with its record and, if it has a checkpoint, its curve."""
+    """A stored run is a folder, with its record and, if it has a checkpoint, its curve."""
 
     path: Path
     record: Record
@@ -34,7 +34,7 @@ class StoredRun:
     is_finished: bool
 
     @classmethod
-    def read(cls, path: Path) -> "StoredRun":
+    def read(cls, path: Path) -> Self:
         folder = RunFolder(path)
         record = folder.read_record()
         try:
@@ -52,7 +52,7 @@ class StoredRun:
 
 
 class ListedRun(BaseModel):
-    """A run as `comparison.json` has it."""
+    """This is a run as `comparison.json` has it."""
 
     env: str
     agent: str
@@ -71,7 +71,7 @@ class ListedRun(BaseModel):
 
 
 class Listing(BaseModel):
-    """The runs that `comparison.json` lists. The folder may also hold older runs that it has outdated."""
+    """These are the runs that `comparison.json` lists. Its folder may also hold outdated ones."""
 
     runs: list[ListedRun]
     thresholds: dict[str, float | None]
@@ -139,31 +139,33 @@ def _as_listed(run: ListedRun, comparison: Path, threshold: float | None) -> Run
 
 
 def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
-    problems, methods, kept = Variants(), Variants(), []
-    seen: dict[Any, list[Any]] = defaultdict(list)
+    """Label runs so that those in one row differ only in their seeds. A repeated run is left out."""
     versions: dict[str, list[dict[Any, Any]]] = defaultdict(list)
-    for result, record in runs:
+    envs = variant_labels([_env_variant(result, record, versions) for result, record in runs])
+    seen: dict[str, list[Any]] = defaultdict(list)
+    kept, agents = [], []
+    for (result, record), env in zip(runs, envs):
         with naming_damage(result.path or Path()):
-            config, sources = record.config, record.sources
-            options = _options(config["env"]) | {key: config[key] for key in _PROBLEM_KEYS}
-            version = _version(versions[json.dumps([result.env, options], sort_keys=True)], _digests(record))
-            hidden: list[Any] = [record.model, sources["env"], version]
-            problem = problems.add((result.env,), options, hidden)
+            config, init = record.config, result.summary.get("init") or {}
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
             options |= {key: config[key] for key in ("steps", "target_return", "eval_env", "memory")}
-            init = result.summary.get("init") or {}
             options["init"] = Path(init["source"]).name if init else None
-            hidden = [sources, config["agent"]["name"], init.get("digest")]
-            # If one seed gave two results, they differ in something that was not stored, such as a closure.
+            hidden = [record.sources, config["agent"]["name"], init.get("digest")]
             scores = [result.summary["mean_return"], result.summary["training_return"]]
-            earlier = seen[
-                problem, result.exploration, json.dumps([options, hidden], sort_keys=True), result.seed
-            ]
-        if scores not in earlier:  # a repeat is no new evidence
-            method = methods.add((result.agent, result.exploration, problem), options, [hidden, len(earlier)])
-            kept.append((result, problem, method))
+        # If one seed gave two results, they differ in something that was not stored, such as a closure.
+        earlier = seen[json.dumps([env, result.exploration, options, hidden, result.seed], sort_keys=True)]
+        if scores not in earlier:
+            kept.append(replace(result, env=env))
+            agents.append(((result.agent, result.exploration, env), options, [hidden, len(earlier)]))
             earlier.append(scores)
-    return [replace(run, env=problems.label(env), agent=methods.label(method)) for run, env, method in kept]
+    return [replace(result, agent=agent) for result, agent in zip(kept, variant_labels(agents))]
+
+
+def _env_variant(result: RunResult, record: Record, versions: dict[str, list[dict[Any, Any]]]) -> Any:
+    with naming_damage(result.path or Path()):
+        options = _options(record.config["env"]) | {key: record.config[key] for key in _PROBLEM_KEYS}
+        version = _version(versions[json.dumps([result.env, options], sort_keys=True)], _digests(record))
+        return (result.env,), options, [record.model, record.sources["env"], version]
 
 
 def _digests(record: Record) -> dict[Any, Any]:
@@ -176,7 +178,7 @@ def _digests(record: Record) -> dict[Any, Any]:
 
 
 def _version(versions: list[dict[Any, Any]], digests: dict[Any, Any]) -> int:
-    """Give the number of the first version of an environment that `digests` do not contradict, or add one."""
+    """Return the number of the first version of an environment that `digests` do not contradict, or add one."""
     for number, known in enumerate(versions):
         if all(known.get(key, digest) == digest for key, digest in digests.items()):
             known |= digests

@@ -5,7 +5,6 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -23,7 +22,7 @@ from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import TEST
 from rlplug.experiments.candidates import Candidates
 from rlplug.experiments.pools import open_pool
-from rlplug.experiments.reuse import NOT_REPLAYED, folder_for, held, identity
+from rlplug.experiments.reuse import NOT_REPLAYED, claimed_folder, identity
 from rlplug.experiments.search_space import Search, Space
 from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
 from rlplug.plans.run_plan import modules_named_by
@@ -42,7 +41,7 @@ class Tuning:
     tuned: float
     untuned: float
     chance: float
-    """That a tuned run beats an untuned one."""
+    """This is the probability that a tuned run beats an untuned one."""
     clear: bool
     trials: dict[str, int]
     path: Path | None
@@ -63,7 +62,7 @@ def tune(
 ) -> Tuning:
     """Search the ranges under the setting `tune`, or else those that the agent and its strategy declare.
 
-    With `out`, the search goes on from where it was, and the winner is written as a config.
+    With `out`, the search resumes, and the winner is written as a config.
     """
     try:
         import optuna
@@ -78,16 +77,16 @@ def tune(
     search = Search.parse({**stall, **section}, "tune")
     setup = RunConfig.parse(data, "config")
     space = Space(setup, search)
-    folder = folder_for(home, out, "tune", space.start.problems.training.name, space.start.agent.agent.name)
+    names = space.start.problems.training.name, space.start.agent.agent.name
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with (
-            held(folder) if folder else nullcontext(),
+            claimed_folder(home, out, "tune", *names) as folder,
             open_pool([space.start], workers, executor, cluster) as pool,
         ):
             candidates = Candidates(space, search, pool, folder, [*imports, *modules_named_by(setup)])
-            study = next(filter(candidates.go_on_with, _studies(optuna, space, search, folder)))
+            study = next(filter(candidates.resumes, _studies(optuna, space, search, folder)))
             _search(optuna, study, space, search, candidates, progress)
             return _confirmed(study, space, search, candidates, folder)
     finally:
@@ -95,7 +94,7 @@ def tune(
 
 
 def _studies(optuna: Any, space: Space, search: Search, folder: Path | None) -> Iterator[Any]:
-    """Give each version of this search's study in turn. A change leads to the next, so that scores never mix."""
+    """Yield each version of this search's study in turn. A change leads to the next, so that scores never mix."""
     from sqlalchemy.pool import NullPool
 
     path = folder and str(folder / "study.db")
@@ -115,8 +114,8 @@ def _studies(optuna: Any, space: Space, search: Search, folder: Path | None) -> 
         )
 
 
-def _to_go_on_with(optuna: Any, study: Any) -> list[Any]:
-    """The trials that an earlier call left running, or that failed with something learned."""
+def _unfinished(optuna: Any, study: Any) -> list[Any]:
+    """Return the trials that an earlier call left running, or that failed with a checkpoint."""
     again = {trial.user_attrs.get("repeats") for trial in study.trials}
     left = [
         trial
@@ -129,7 +128,7 @@ def _to_go_on_with(optuna: Any, study: Any) -> list[Any]:
 
 
 def _counts(trial: Any, *, cut_short: bool = False) -> bool:
-    """Whether a trial has a result. With `cut_short`, one that could go on has none."""
+    """Say whether a trial has a result. With `cut_short`, one that could resume has none."""
     failed = "error" in trial.user_attrs and not (cut_short and trial.user_attrs["can_go_on"])
     return failed or trial.state.name in ("COMPLETE", "PRUNED")
 
@@ -144,7 +143,7 @@ def _search(
     optuna: Any, study: Any, space: Space, search: Search, candidates: Candidates, progress: Progress | None
 ) -> None:
     """Batches run in step, seed by seed, so the result does not depend on the number of workers."""
-    first_seed, left = space.start.setup.seed, _to_go_on_with(optuna, study)
+    first_seed, left = space.start.setup.seed, _unfinished(optuna, study)
     while (tried := len(_counted(study))) < search.trials or left:
         if progress:
             progress(tried, search.trials, None)
@@ -166,9 +165,9 @@ def _run_batch(optuna: Any, study: Any, trials: list[Any], seeds: range, candida
     alive: dict[Any, list[float]] = {trial: [] for trial in trials}
     for number, seed in enumerate(seeds):
         found = candidates.trial_scores([(trial.user_attrs["options"], seed) for trial in alive])
-        for (trial, so_far), (score, error, can_go_on) in zip([*alive.items()], found):
+        for (trial, so_far), (score, error, can_resume) in zip([*alive.items()], found):
             if score is None:
-                trial.set_user_attr("can_go_on", can_go_on)
+                trial.set_user_attr("can_go_on", can_resume)
                 trial.set_user_attr("error", error)
                 study.tell(trial, state=states.FAIL)
             else:

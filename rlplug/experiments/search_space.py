@@ -1,4 +1,4 @@
-"""What a search may try."""
+"""Defines a search's settings, and the space of options that it may try."""
 
 from typing import Annotated, Any, Self
 
@@ -14,7 +14,7 @@ from rlplug.plans.run_plan import RunPlan
 
 
 class Range(Options):
-    """The numbers that one option may take."""
+    """A range bounds the values of a numeric option."""
 
     low: int | float
     high: int | float
@@ -28,7 +28,7 @@ class Range(Options):
 
 
 class Search(Options):
-    """The settings under `tune`."""
+    """These are the settings under `tune`."""
 
     stall_seconds: StallSeconds
     trials: Count = Field(20, ge=1, le=100_000, description="Candidates to try, in all.")
@@ -39,7 +39,7 @@ class Search(Options):
 
 
 class Space:
-    """The configs that differ from `start`, the untuned one, in options within `ranges`."""
+    """A space holds the configs that differ from `start`, the untuned one, in options within `ranges`."""
 
     def __init__(self, setup: RunConfig, search: Search) -> None:
         self.start = RunPlan.of(Problems.of(setup.env, setup), setup)
@@ -78,9 +78,7 @@ class Space:
                     f"tune.ranges: {name!r} should look like agent.learning_rate or exploration.k."
                 )
             # The study, its best options and their messages hold each choice as it was written.
-            if any(
-                _has_written_secret(name, value) for value in (choices if isinstance(choices, list) else ())
-            ):
+            if isinstance(choices, list) and any(_has_written_secret(name, value) for value in choices):
                 raise RlplugError(
                     f"tune.ranges: {name} holds a secret, and a search stores choices. Write it as {{$env: NAME}}."
                 )
@@ -97,21 +95,16 @@ class Space:
         return RunPlan.of(self.start.problems, self.setup(options))
 
     def suggest(self, trial: Any) -> dict[str, Any]:
-        options = {}
-        for name, choices in self.ranges.items():
-            if isinstance(choices, list):
-                options[name] = choices[trial.suggest_categorical(name, range(len(choices)))]
-            elif (
-                isinstance(choices.low, int)
-                and isinstance(choices.high, int)
-                and choices.high - choices.low > 1
-            ):
-                options[name] = trial.suggest_int(name, choices.low, choices.high, log=choices.log)
-            else:
-                options[name] = float(
-                    f"{trial.suggest_float(name, choices.low, choices.high, log=choices.log):.4g}"
-                )
-        return options
+        return {name: _suggested(trial, name, choices) for name, choices in self.ranges.items()}
+
+
+def _suggested(trial: Any, name: str, choices: Range | list[Any]) -> Any:
+    if isinstance(choices, list):
+        return choices[trial.suggest_categorical(name, range(len(choices)))]
+    low, high = choices.low, choices.high
+    if isinstance(low, int) and isinstance(high, int) and high - low > 1:
+        return trial.suggest_int(name, low, high, log=choices.log)
+    return float(f"{trial.suggest_float(name, low, high, log=choices.log):.4g}")
 
 
 def _has_written_secret(name: str, value: Any) -> bool:

@@ -8,7 +8,7 @@ an agent's score is `w * IQM + (1 - w) * mean`, where `w = max(0, 1 - standard e
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
@@ -20,26 +20,24 @@ _RESAMPLES, _AT_ONCE = 4_000, 1_000
 
 
 def interquartile_mean(values: Any) -> Any:
-    """Give the IQM along the last axis. For many short rows, sorting is much quicker than SciPy's `trim_mean`."""
+    """Return the IQM along the last axis. For many short rows, sorting is much quicker than SciPy's `trim_mean`."""
     n = np.shape(values)[-1]
     return np.sort(values)[..., n // 4 : n - n // 4].mean(axis=-1)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The scores of one agent's runs."""
+    """These are the scores of one agent's runs."""
 
     by_seed: dict[int, float]
     standard_error: float = 0.0
-    """The root mean square of the runs' standard errors."""
+    """This is the root mean square of the runs' standard errors."""
     allowance: tuple[float, float] = (0.0, 0.0)
-    """How far down and up the truth may lie for reasons that no spread of the scores shows."""
+    """The interval reaches this much further down and up, for errors that no spread of scores shows."""
     failures: int = 0
 
     @classmethod
-    def of(
-        cls, summaries: Sequence[dict[str, Any]], key: str, failures: int = 0, unit: float = 1.0
-    ) -> "Scores":
+    def of(cls, summaries: Sequence[dict[str, Any]], key: str, failures: int = 0, unit: float = 1.0) -> Self:
         """Collect the runs' test scores under `key`. A return is `unit` times such a score."""
         by_seed = {summary["seed"]: summary[key] for summary in summaries}
         if not summaries:
@@ -51,7 +49,7 @@ class Scores:
             error = (
                 np.sqrt(np.mean([summary.get("standard_error", 0.0) ** 2 for summary in summaries])) / unit
             )
-        else:  # with one episode for each run, all of their spread may be chance
+        else:  # with one episode for each run, all of their spread may be noise
             error = np.std([*by_seed.values()], ddof=1) if len(by_seed) > 1 else 0.0
         down, up = _rare_reward_allowance(summaries)
         return cls(by_seed, float(error), (down / unit, up / unit), failures)
@@ -62,7 +60,7 @@ class Scores:
 
     @cached_property
     def _iqm_weight(self) -> float:
-        """The share of the runs' variance that their standard errors do not explain."""
+        """Return the share of the runs' variance that their standard errors do not explain."""
         variance = self.values.var(ddof=1) if len(self.values) > 1 else 0.0
         return max(0.0, 1 - self.standard_error**2 / variance) if variance else 1.0
 
@@ -72,16 +70,16 @@ class Scores:
 
     @property
     def estimate(self) -> float:
-        """The agent's score, which lies between the IQM and the mean of its runs."""
+        """Return the agent's score, which lies between the IQM and the mean of its runs."""
         return float(self._estimate_of(self.values))
 
     @property
     def margin(self) -> float:
-        """How far the sample of test episodes alone could move the estimate, at LEVEL."""
+        """Return how far the sample of test episodes alone could move the estimate, at LEVEL."""
         return _Z * self.standard_error / np.sqrt(len(self.values))
 
     def _resampled(self, values: np.ndarray) -> np.ndarray:
-        """The estimates of bootstrap samples. Equally many values get the same draws, and so stay paired."""
+        """Return bootstrap estimates. Equally many values get the same draws, and so stay paired."""
         rng, n = np.random.default_rng(0), len(values)
         batches = range(_RESAMPLES // _AT_ONCE)
         return np.concatenate(
@@ -89,7 +87,7 @@ class Scores:
         )
 
     def interval(self) -> tuple[float, float] | None:
-        """A percentile bootstrap interval, widened for a small sample and never narrower than `margin`."""
+        """Return a percentile bootstrap interval, widened for a small sample and never narrower than `margin`."""
         n = len(self.values)
         if n < MIN_SEEDS:
             return None
@@ -99,9 +97,9 @@ class Scores:
         return float(low - self.allowance[0]), float(high + self.allowance[1])
 
 
-def _small_sample_width(n: int, risk: float) -> float:
-    """In bootstrap standard errors. The plain bootstrap acts as if the spread were known; this is Student's t."""
-    return float(np.sqrt(n / (n - 1)) * stats.t.isf(risk / 2, n - 1))
+def _small_sample_width(n: int, alpha: float) -> float:
+    """Return a half-width in bootstrap standard errors, by Student's t, as the spread is only estimated."""
+    return float(np.sqrt(n / (n - 1)) * stats.t.isf(alpha / 2, n - 1))
 
 
 def _rare_reward_allowance(summaries: Sequence[dict[str, Any]]) -> tuple[float, float]:
@@ -117,7 +115,7 @@ def _rare_reward_allowance(summaries: Sequence[dict[str, Any]]) -> tuple[float, 
 
 
 def chance_to_beat(first: Scores, second: Scores) -> float:
-    """Give the chance that a run of `first` beats a run of `second`. A failed run loses to any other."""
+    """Return the probability that a run of `first` beats a run of `second`. A failed run loses to any other."""
     ours, theirs = _with_failures(first), _with_failures(second)
     return float(stats.mannwhitneyu(ours, theirs, method="asymptotic").statistic) / (len(ours) * len(theirs))
 
@@ -127,12 +125,12 @@ def _with_failures(scores: Scores) -> list[float]:
 
 
 def is_clearly_better(first: Scores, second: Scores) -> bool:
-    """Either of two tests may show it, each at half the risk: one on ranks, and one seed by seed."""
+    """Either of two tests may show it, each at half the significance level: one on ranks, and one seed by seed."""
     ours, theirs = _with_failures(first), _with_failures(second)
     if min(len(ours), len(theirs)) < MIN_SEEDS:
         return False
-    risk = (1 - LEVEL) / 2
-    ranks_above = bool(stats.mannwhitneyu(ours, theirs, alternative="greater").pvalue < risk / 2)
+    alpha = (1 - LEVEL) / 2
+    ranks_above = bool(stats.mannwhitneyu(ours, theirs, alternative="greater").pvalue < alpha / 2)
     if first.failures or second.failures:
         return ranks_above
     gap = first.estimate - second.estimate - first.allowance[0] - second.allowance[1]
@@ -140,6 +138,6 @@ def is_clearly_better(first: Scores, second: Scores) -> bool:
         return True
     if gap <= 0 or first.by_seed.keys() != second.by_seed.keys():
         return False
-    # Runs with one seed met the same episodes, so that part of chance cancels.
+    # Runs with one seed met the same episodes, so that part of the noise cancels.
     gaps = first._resampled(first.values) - second._resampled(second.values)
-    return bool(gap > _small_sample_width(len(ours), risk) * gaps.std())
+    return bool(gap > _small_sample_width(len(ours), alpha) * gaps.std())

@@ -1,4 +1,4 @@
-"""What a worker does with one run: it trains it, or scores its stored agent again."""
+"""Carries out one run in a worker: it trains the run, or evaluates its stored agent again."""
 
 import faulthandler
 import io
@@ -37,7 +37,7 @@ from rlplug.training.resuming import train_into
 from rlplug.training.watchdog import GRACE_SECONDS
 
 SECONDS_TO_STOP = 4 * GRACE_SECONDS
-"""In which a worker that is told to stop has saved its run, if it ever does."""
+"""A worker that is told to stop has this long to save its run."""
 
 
 def this_process() -> tuple[str, int]:
@@ -46,10 +46,10 @@ def this_process() -> tuple[str, int]:
 
 @dataclass(frozen=True)
 class RunRequest:
-    """One run to carry out. It goes on from what its `folder` holds."""
+    """A request asks for one run, which resumes from what its `folder` holds."""
 
     setup: Any
-    """A RunConfig, or a function that gives one in a worker."""
+    """This is a RunConfig, or a function that returns one in a worker."""
     seed: int
     problems_key: str
     """Requests with the same key have the same problems, which a worker then looks at only once."""
@@ -57,19 +57,19 @@ class RunRequest:
     folder: Path | None = None
     record: Record | None = None
     files: bytes | None = None
-    """Where the folder is out of the worker's reach: its content, zipped. The reply brings it back."""
+    """This is the folder, zipped, for a worker that cannot reach it. The reply brings it back."""
     only_scores: bool = False
-    """Whether to score the agent in `folder` again, and to leave the folder as it is."""
+    """If this is set, the agent in `folder` is evaluated again, and the folder stays as it is."""
     sender: tuple[str, int] = field(default_factory=this_process)
     """Any other process is a worker, whose global generators a run may seed from any thread."""
 
 
 @dataclass(frozen=True)
 class RunReply:
-    """A run's summary and metrics, or else its error."""
+    """A reply holds a run's summary and metrics, or else its error."""
 
-    summary: dict[str, Any] | None = None
-    metrics: list[Any] | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+    metrics: list[Any] = field(default_factory=list)
     files: bytes | None = None
     error: str | None = None
     details: str | None = None

@@ -7,8 +7,7 @@ from typing import Any
 from rlplug.errors import RlplugError, closest, normal_name, suggest
 from rlplug.registry.discovery import DISABLE, Plugins, as_offer, import_module
 from rlplug.registry.entry import Entry
-from rlplug.registry.gymnasium_entries import gymnasium_entries
-from rlplug.registry.hooks import KINDS
+from rlplug.registry.hooks import KINDS, Offer
 
 _VERSION = re.compile(r"-v\d+$")
 
@@ -33,7 +32,7 @@ class Catalog:
         own = self.offered(kind)
         # rlplug.gym copies plugins' environments into Gymnasium's registry. That is no clash.
         names = {entry.name for entry in own}
-        return own + [entry for entry in gymnasium_entries(kind) if entry.name not in names]
+        return own + [entry for entry in _gymnasium_entries(kind) if entry.name not in names]
 
     def find(self, kind: str, name: str) -> Entry:
         if kind == "env" and ":" in name:
@@ -101,6 +100,17 @@ class Catalog:
         failed = [plugin for plugin in self.plugins.loaded.values() if plugin.failure]
         lines += [f"The plugin {p.name} ({p.package}) may offer it, but failed: {p.failure}" for p in failed]
         return "\n".join(lines)
+
+
+def _gymnasium_entries(kind: str) -> list[Entry]:
+    if kind not in ("env", "wrapper"):
+        return []
+    import gymnasium
+
+    if kind == "env":
+        return [Entry(kind, name, "gymnasium", Offer(spec)) for name, spec in gymnasium.registry.items()]
+    names = [name for name in gymnasium.wrappers.__all__ if name[0].isupper()]
+    return [Entry(kind, name, "gymnasium", Offer(f"gymnasium.wrappers:{name}")) for name in names]
 
 
 def _short_forms(env_id: str) -> list[str]:

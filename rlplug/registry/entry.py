@@ -28,7 +28,7 @@ class Entry:
         if self.offer.summary or isinstance(self.offer.target, str):
             return self.offer.summary
         target = getattr(self.offer.target, "entry_point", self.offer.target)  # Gymnasium's are specs
-        return "" if isinstance(target, str) else first_line(target)
+        return "" if isinstance(target, str) else inspect.cleandoc(target.__doc__ or "").partition("\n")[0]
 
     @property
     def missing(self) -> list[str]:
@@ -55,7 +55,3 @@ def spec_of(module: str) -> Any:
         return find_spec(module)
     except ImportError, ValueError:
         return None
-
-
-def first_line(target: Any) -> str:
-    return inspect.cleandoc(target.__doc__ or "").partition("\n")[0]

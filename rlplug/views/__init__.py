@@ -1,1 +1,1 @@
-"""Ways to look at a run: tables, plots and played episodes."""
+"""Shows a run as tables, plots and played episodes."""

@@ -1,19 +1,43 @@
-"""Draws what a run logged. Names that begin alike, as in `action/left` and `action/right`, may share a panel."""
+"""Draws curves, in the colours and with the axes that all figures share."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import EngFormatter
 
 from rlplug.training.curve import COLUMNS, Row
-from rlplug.views.style import COLOURS, line_style, literal, tidy
+from rlplug.views.text import shown
 
 _POINTS = 100
 _LONGEST_LABEL = 16
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """Return the style of a curve. When the colours run out, they come again dashed and then dotted."""
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "linestyle": ("-", "--", ":", "-.")[number // len(COLOURS) % 4],
+    }
+
+
+def literal(text: str) -> str:
+    """Keep matplotlib from reading a label as mathematics."""
+    return shown(text).replace("$", r"\$")
+
+
+def tidy(axes: Any, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if x_label == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def panels_of(*runs: Sequence[Row]) -> dict[str, list[str]]:
-    """Gives each panel's title and columns. Only the curves of one action, or of one text in `info`, share a panel."""
+    """Return each panel's title and columns. Only the curves of one action, or of one text in `info`, share a panel."""
     panels: dict[str, list[str]] = {}
     for name in dict.fromkeys(
         name for rows in runs for row in rows[:1] for name in row if name not in COLUMNS
@@ -25,7 +49,7 @@ def panels_of(*runs: Sequence[Row]) -> dict[str, list[str]]:
 
 
 def draw_panel(axes: Any, runs: Sequence[Sequence[Row]], title: str, names: list[str]) -> None:
-    """Several runs are drawn as their median, and a lone curve has a band for the middle half of them."""
+    """Draw logged columns as their median over the runs. A single column also gets its interquartile band."""
     is_group = names != [title]
     for number, name in enumerate(names):
         curves = [points for rows in runs if len(points := _points(rows, name))]
@@ -68,13 +92,13 @@ def draw_panel(axes: Any, runs: Sequence[Sequence[Row]], title: str, names: list
 
 
 def _points(rows: Sequence[Row], name: str) -> np.ndarray:
-    """Gives the steps and the finite values of a column, in the shape (points, 2)."""
+    """Return the steps and the finite values of a column, in the shape (points, 2)."""
     points = np.array([(row["step"], row[name]) for row in rows if row.get(name) is not None]).reshape(-1, 2)
     return points[np.isfinite(points[:, 1])]
 
 
 def averaged(xs: np.ndarray, ys: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Gives the mean of the values nearest to each point, and interpolates where there are none."""
+    """Return the mean of the values nearest to each point, and interpolate where there are none."""
     nearest = np.searchsorted((points[1:] + points[:-1]) / 2, xs)
     counts = np.bincount(nearest, minlength=len(points))
     means = np.bincount(nearest, ys, len(points)) / np.maximum(counts, 1)

@@ -40,7 +40,7 @@ def with_panel(
 
 
 class Window:
-    """A pygame window that shows frames."""
+    """This shows frames in a pygame window."""
 
     def __init__(self) -> None:
         try:
@@ -51,7 +51,7 @@ class Window:
         self._screen: Any = None
 
     def show(self, frame: Image.Image) -> bool:
-        """Show the frame. Returns False once the user has closed the window."""
+        """Show the frame, and return False once the user has closed the window."""
         pygame = self._pygame
         if self._screen is None:
             pygame.display.init()

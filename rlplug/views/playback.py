@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
@@ -25,8 +25,6 @@ from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
 from rlplug.views.video import Video
 
-MAX_STEPS = 1_000
-
 
 def play(
     run: Any,
@@ -35,10 +33,10 @@ def play(
     gif: str | PathLike[str] | None = None,
     window: bool = False,
     seed: int = 0,
-    max_steps: int = MAX_STEPS,
+    max_steps: int = 1_000,
     plugins: Sources = (),
 ) -> float:
-    """Play one episode in the terminal, a window or a video, and give its return.
+    """Play one episode in the terminal, a window or a video, and return the sum of its rewards.
 
     `run` is a run or its folder. With `env` it may also be an agent. `gif` is a .gif or an .mp4 file.
     """
@@ -67,73 +65,66 @@ def play(
         timesteps = EpisodeRunner(
             agent, problem, instance, asked.seed, TEST, StepCounter(), sample=False
         ).episode(0)
-        steps = _steps(
-            agent,
-            _truncated(timesteps, asked.max_steps),
-            instance.render if renders else None,
-            names,
-            problem.name,
-        )
+        steps = _steps(agent, timesteps, asked.max_steps, instance.render if renders else None, names)
         frame_seconds = 1 / problem.metadata.get("render_fps", 4)
         if wanted == "ansi":
             return _in_terminal(steps, frame_seconds)
         return _in_pictures(steps, len(names), frame_seconds, video, window)
 
 
-def _truncated(timesteps: Iterator[Timestep], max_steps: int | None) -> Iterator[Timestep]:
-    for number, timestep in enumerate(timesteps):
-        if number == max_steps:
-            yield timestep._replace(action=None)
-            return
-        yield timestep
+class _Step(NamedTuple):
+    """This is what is shown of one timestep. `q` is None for an illegal action."""
 
-
-Step = tuple[Any, list[str], dict[str, float | None], str | None, Timestep]
+    scene: Any
+    title: list[str]
+    q: dict[str, float | None]
+    chosen: str | None
+    episode_return: float
 
 
 def _steps(
-    agent: Any, timesteps: Iterator[Timestep], render: Any, names: list[str], env_name: str
-) -> Iterator[Step]:
+    agent: Any, timesteps: Iterator[Timestep], max_steps: int | None, render: Any, names: list[str]
+) -> Iterator[_Step]:
     for number, timestep in enumerate(timesteps):
         try:
             scene = render() if render else f"{timestep.obs}\n"
         except gymnasium.error.DependencyNotInstalled:
-            raise RlplugError(f"Drawing {env_name} needs pygame: pip install pygame-ce") from None
-        title = [
-            f"step {number}, return {shown(timestep.episode_return)}",
-            "cut off" if timestep.info is None else "the end",
+            raise RlplugError("Drawing this environment needs pygame: pip install pygame-ce") from None
+        progress = f"step {number}, return {shown(timestep.episode_return)}"
+        if timestep.action is None or number == max_steps:
+            ending = "cut off" if timestep.info is None else "the end"
+            yield _Step(scene, [progress, ending], {}, None, timestep.episode_return)
+            return
+        actions, mask = agent.task.actions, timestep.mask
+        swap = None if mask is None else legal_swap(actions, timestep.action, mask)
+        played = timestep.action if swap is None else swap
+        chosen = names[actions.index(played)] if names else shown(played)
+        values = agent.q_values(timestep.seen) if names and hasattr(agent, "q_values") else ()
+        q = {names[i]: float(value) if mask is None or mask[i] else None for i, value in enumerate(values)}
+        yield _Step(scene, [progress, f"action: {chosen}"], q, chosen, timestep.episode_return)
+
+
+def _in_terminal(steps: Iterator[_Step], frame_seconds: float) -> float:
+    for step in steps:
+        values = "  ".join(f"{name} {shown(value)}" for name, value in step.q.items() if value is not None)
+        lines = [
+            step.title[0],
+            str(step.scene).rstrip(),
+            *([f"Q: {values}"] if step.q else []),
+            step.title[1],
         ]
-        q: dict[str, float | None] = {}
-        chosen = None
-        if timestep.action is not None:
-            actions = agent.task.actions
-            swap = None if timestep.mask is None else legal_swap(actions, timestep.action, timestep.mask)
-            played = timestep.action if swap is None else swap
-            chosen = names[actions.index(played)] if names else shown(played)
-            title[1] = f"action: {chosen}"
-            for index, value in enumerate(
-                agent.q_values(timestep.seen) if names and hasattr(agent, "q_values") else ()
-            ):
-                q[names[index]] = float(value) if timestep.mask is None or timestep.mask[index] else None
-        yield scene, title, q, chosen, timestep
-
-
-def _in_terminal(steps: Iterator[Step], frame_seconds: float) -> float:
-    for scene, title, q, _, timestep in steps:  # noqa: B007  the last timestep gives the return
-        values = "  ".join(f"{name} {shown(value)}" for name, value in q.items() if value is not None)
-        lines = [title[0], str(scene).rstrip(), *([f"Q: {values}"] if q else []), title[1]]
         print("\n".join(lines), end="\n\n", flush=True)
         if sys.stdout.isatty():
             time.sleep(frame_seconds)
-    return timestep.episode_return
+    return step.episode_return
 
 
 def _in_pictures(
-    steps: Iterator[Step], lines: int, frame_seconds: float, video: Video | None, window: bool
+    steps: Iterator[_Step], lines: int, frame_seconds: float, video: Video | None, window: bool
 ) -> float:
     with closing(frames.Window()) if window else nullcontext() as screen:
-        for scene, title, q, chosen, timestep in steps:  # noqa: B007
-            frame = frames.with_panel(scene, title, q, chosen, lines)
+        for step in steps:
+            frame = frames.with_panel(step.scene, step.title, step.q, step.chosen, lines)
             if video:
                 video.add(frame)
             if screen:
@@ -142,4 +133,4 @@ def _in_pictures(
                 time.sleep(frame_seconds)
     if video:
         video.save(frame_seconds)
-    return timestep.episode_return
+    return step.episode_return

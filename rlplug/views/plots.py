@@ -16,9 +16,8 @@ from rlplug.evaluation.exact import situation
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.training.run import Run
-from rlplug.views.curves import draw_panel, panels_of
+from rlplug.views.curves import COLOURS, draw_panel, literal, panels_of, tidy
 from rlplug.views.naming import action_names, as_run
-from rlplug.views.style import COLOURS, literal, tidy
 
 _ARROWS = {
     "left": "←",
@@ -120,13 +119,5 @@ def _draw_policy(axes: Any, run: Run, model: Model) -> None:
         text = arrows.get((row, column), grid[row][column])
         if not np.isnan(value) and values.size <= 100:
             text += f"\n{value:.3g}"
-        axes.text(
-            column,
-            row,
-            text,
-            parse_math=False,
-            ha="center",
-            va="center",
-            size=9,
-            color="white" if dark else "black",
-        )
+        ink = "white" if dark else "black"
+        axes.text(column, row, text, parse_math=False, ha="center", va="center", size=9, color=ink)

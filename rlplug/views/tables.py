@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def table(run: Any, *, trace: bool = False, plugins: Sources = ()) -> Table:
-    """Give a run's Q-values, with one row for each state and legal action, with the most visited states first.
+    """Return a run's Q-values, in one row for each state and legal action, with the most visited states first.
 
     Visit counts stand beside them for a tabular agent, and Q* where there is a model. `trace` gives the
     first updates with their arithmetic instead.

@@ -29,10 +29,15 @@ def shown(value: Any) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """A table of rows under named columns, which prints as text and shows as HTML in a notebook."""
+    """A table has rows under named columns. It prints as text and shows as HTML in a notebook."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+    @classmethod
+    def from_records(cls, records: Sequence[dict[str, Any]]) -> Table:
+        columns = list(dict.fromkeys(key for record in records for key in record))
+        return cls(columns, [[*map(record.get, columns)] for record in records])
 
     def without_empty_columns(self) -> Table:
         kept = [i for i in range(len(self.columns)) if any(row[i] not in (None, "") for row in self.rows)]

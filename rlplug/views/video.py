@@ -12,7 +12,7 @@ from rlplug.runs.files import write_atomically
 
 
 class Video:
-    """A video file that is written when it is complete. One that cannot be written is refused at once."""
+    """This collects frames and then writes them. A format that cannot be written is refused at once."""
 
     def __init__(self, path: Path) -> None:
         suffix = path.suffix.lower()

@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -34,31 +35,31 @@ def test_light_commands_never_import_torch(words):
     assert "torch" not in imported
 
 
-def test_train_saves_to_fresh_folders_that_the_other_commands_open():
-    first, second = cli(*TRAIN), json.loads(cli(*TRAIN, "--set", "agent.learning_rate=0.1", "--json").stdout)
+def test_train_saves_to_fresh_folders_that_the_other_commands_open(command):
+    first, second = cli(*TRAIN), json.loads(command(*TRAIN, "--set", "agent.learning_rate=0.1", "--json").out)
     assert first.stderr == ""
     assert "regret" in first.stdout
     assert sorted(map(str, Path("runs").iterdir()))[1] == second["path"]
     assert (
-        json.loads(cli("eval", second["path"], "--episodes", 20, "--json").stdout)["mean_return"]
+        json.loads(command("eval", second["path"], "--episodes", 20, "--json").out)["mean_return"]
         == second["mean_return"]
     )
-    assert cli("table", second["path"], "--csv").stdout.startswith("state,action,Q,visits,Q*,greedy\n")
-    assert Path(json.loads(cli("plot", second["path"], "--json").stdout)["path"]).is_file()
-    assert "tabular-q learning_rate=0.1" in cli("compare", "runs").stdout
+    assert command("table", second["path"], "--csv").out.startswith("state,action,Q,visits,Q*,greedy\n")
+    assert Path(json.loads(command("plot", second["path"], "--json").out)["path"]).is_file()
+    assert "tabular-q learning_rate=0.1" in command("compare", "runs").out
 
 
-def test_describe_and_solve():
-    described = cli("describe", "DQN").stdout
+def test_describe_and_solve(command):
+    described = command("describe", "DQN").out
     assert all(
         words in described for words in ("rlplug 0.", "MultiDiscrete", "train_freq: 4", "between updates")
     )
-    assert "is_slippery: true" in cli("describe", "FrozenLake-v1").stdout
+    assert "is_slippery: true" in command("describe", "FrozenLake-v1").out
     assert (
         "The optimal value is 7.93, at gamma 1, within 200 steps"
-        in cli("solve", "taxi", "--within-limit").stdout
+        in command("solve", "taxi", "--within-limit").out
     )
-    assert json.loads(cli("solve", "taxi", "--json").stdout)["q"][1][1] is None  # north, from the top row
+    assert json.loads(command("solve", "taxi", "--json").out)["q"][1][1] is None  # north, from the top row
 
 
 def test_a_mistake_exits_2_without_a_traceback():
@@ -66,7 +67,7 @@ def test_a_mistake_exits_2_without_a_traceback():
     assert (done.stdout, done.stderr) == ("", "error: There is no agent named 'dqm'. Did you mean dqn?\n")
 
 
-def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_traceback():
+def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_traceback(command):
     source = """
         import gymnasium
         from gymnasium.envs.toy_text import FrozenLakeEnv
@@ -88,8 +89,8 @@ def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_trace
         "random",
         "--json",
     ]
-    assert json.loads(cli(*words).stdout)["steps"] == 1000
-    assert 'chatty.py", line 7, in step' in cli(*words, "--set", "env.map_name=8x8", code=1).stderr
+    assert json.loads(command(*words).out)["steps"] == 1000
+    assert 'chatty.py", line 7, in step' in command(*words, "--set", "env.map_name=8x8", code=1).err
 
 
 @pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-ppo"])
@@ -136,3 +137,15 @@ def test_a_plugin_adds_a_command_that_is_imported_only_to_run():
     assert "imported" not in listed.stderr + cli("list", env=env).stderr
     done = cli("twice", 4, "--plus", 1, "--json", env=env)
     assert (json.loads(done.stdout), done.stderr.split()) == ({"result": 9}, ["imported", "working"])
+    assert "Did you mean 'twice'?" in cli("twise", env=env, code=2).stderr
+
+
+def test_the_printed_command_resumes_on_an_environment_that_a_module_registers(command):
+    source = """
+        import gymnasium
+        gymnasium.register("Pole-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=5)
+    """
+    write("poles.py", source)
+    train = "train --env poles:Pole-v0 --agent random --steps 40 --stop-at 10 --out run"
+    hint = command(*train.split()).out.partition("To go on: ")[2]
+    assert "finished" in python("-m", *shlex.split(hint)).stdout

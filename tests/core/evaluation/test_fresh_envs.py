@@ -193,7 +193,7 @@ gymnasium.register("Shared-v0", Shared)
 def test_evaluating_on_a_shared_simulator_leaves_training_alone_and_check_finds_it():
     settings = {"env": "shared", "plugins": write("shared.py", SHARED), "agent": "tabular-q", "steps": 300}
     assert same_agents(rlplug.train(**settings), rlplug.train(**settings, eval_every=137))
-    assert rlplug.check("shared").failed == ["copies are alike and apart"]
+    assert rlplug.check("shared").failed == ["instances are alike and independent"]
 
 
 def test_check_passes_an_environment_that_walks_through_its_data():

@@ -307,3 +307,31 @@ def test_an_interrupted_comparison_says_how_to_go_on():
     with pytest.raises(KeyboardInterrupt, match="--out out"):
         rlplug.compare(**grid, progress=interrupt)
     assert [run.reused for run in rlplug.compare(**grid).runs] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("agents", ["random", ["random"], ("random",)])
+@pytest.mark.parametrize("as_list", [False, True])
+def test_naming_an_entry_of_a_grid_again_keeps_its_options(agents, as_list):
+    entry = {"name": "random", "gamma": 0.5}
+    config = {"env": Scripted, "agents" if as_list else "agent": [entry] if as_list else entry}
+    found = rlplug.compare(config, agents=agents, steps=5, seeds=1, eval_episodes=1, workers=0)
+    assert found.runs[0].config["agent"]["gamma"] == 0.5
+
+
+def test_more_episodes_alone_are_no_held_out_problem():
+    rlplug.train(env="FrozenLake-v1", agent="random", steps=5, eval_episodes=1, out="run")
+    found = rlplug.compare(runs=["run"], eval_episodes=2)
+    assert found.runs[0].held_out is None
+    with pytest.raises(RlplugError, match="Did you mean FrozenLake-v1"):
+        found.figure("FrozenLake")
+
+
+def test_compare_refuses_a_key_beside_its_plural():
+    with pytest.raises(rlplug.RlplugError, match="Give agent or agents, not both"):
+        rlplug.compare({"env": "FrozenLake-v1", "agent": "dqn", "agents": ["random"]})
+
+
+def test_compare_takes_a_config_for_tune_as_its_untuned_start():
+    config = {"env": "FrozenLake-v1", "agent": "tabular-q", "steps": 10, "tune": {"trials": 3}}
+    found = rlplug.compare(config, seeds=1, eval_episodes=1, workers=0)
+    assert [(row["agent"], row["steps"]) for row in found.rows] == [("tabular-q", 10)]

@@ -1,9 +1,12 @@
+import sys
+
 import pytest
 from pydantic import Field
 
 import rlplug
-from helpers import Scripted, cli
+from helpers import Scripted, cli, write
 from rlplug import RlplugError
+from rlplug.registry.catalog import catalog
 
 
 class Dial(rlplug.Exploration):
@@ -66,3 +69,21 @@ def test_a_search_resumes_prunes_and_writes_a_config_for_train():
 def test_bad_ranges_are_refused_before_the_search(ranges, message):
     with pytest.raises(RlplugError, match=message):
         rlplug.tune(env="FrozenLake-v1", agent="tabular-q", tune={"ranges": ranges})
+
+
+def test_the_settings_of_a_search_are_a_mapping():
+    with pytest.raises(RlplugError, match="tune = 5"):
+        rlplug.tune(env="FrozenLake-v1", tune=5)
+
+
+def test_the_best_config_of_a_search_names_the_module_of_its_environment():
+    source = """
+        import gymnasium
+        gymnasium.register("Pond-v0", "gymnasium.envs.toy_text:FrozenLakeEnv", max_episode_steps=5)
+    """
+    write("pond.py", source)
+    search = {"trials": 1, "seeds": 1, "confirm_seeds": 1, "ranges": {"agent.gamma": [0.5]}}
+    tuning = rlplug.tune(env="pond:Pond-v0", agent="random", steps=5, eval_episodes=1, tune=search, workers=0)
+    del sys.modules["pond"], sys.modules["gymnasium"].registry["Pond-v0"]
+    catalog.cache_clear()
+    assert rlplug.train(tuning.config).summary["env"] == "Pond-v0"

@@ -138,3 +138,9 @@ def test_a_missing_extra_is_listed_with_what_to_install():
     assert "Mine. Needs: pip install absent-package" in cli("list", env={"PYTHONPATH": "site"}).stdout
     with pytest.raises(RlplugError, match="pip install absent-package"):
         train("mine")
+
+
+def test_a_plugin_may_require_a_submodule_of_what_is_not_installed():
+    offer = rlplug.Offer("absent.agents:Mine", requires={"absent.agents": "absent-agents"})
+    rlplug.register("agent", "mine", offer)
+    assert rlplug.available("agents")[-1]["missing"] == ["absent-agents"]

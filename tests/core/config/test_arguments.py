@@ -1,15 +1,13 @@
-"""Settings and arguments in their less usual forms: they take effect, or get a message."""
+"""Overrides, paths and counts take the same forms in every function, or get a message."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
 import rlplug
-from helpers import Scripted, write
+from helpers import Scripted
 from rlplug import RlplugError
 from rlplug.config.run import merged_settings
-from rlplug.registry.catalog import catalog
 
 SHORT = {"env": "FrozenLake-v1", "agent": "random", "steps": 5, "eval_episodes": 1}
 
@@ -17,15 +15,6 @@ SHORT = {"env": "FrozenLake-v1", "agent": "random", "steps": 5, "eval_episodes":
 @pytest.fixture
 def run():
     return rlplug.train(**SHORT)
-
-
-@pytest.mark.parametrize("agents", ["random", ["random"], ("random",)])
-@pytest.mark.parametrize("as_list", [False, True])
-def test_naming_an_entry_of_a_grid_again_keeps_its_options(agents, as_list):
-    entry = {"name": "random", "gamma": 0.5}
-    config = {"env": Scripted, "agents" if as_list else "agent": [entry] if as_list else entry}
-    found = rlplug.compare(config, agents=agents, steps=5, seeds=1, eval_episodes=1, workers=0)
-    assert found.runs[0].config["agent"]["gamma"] == 0.5
 
 
 def test_overrides_reach_a_class():
@@ -93,35 +82,3 @@ def test_a_limit_or_a_seed_that_cannot_hold_is_refused(run, given):
     ):
         with pytest.raises(RlplugError, match=next(iter(given))):
             call()
-
-
-def test_more_episodes_alone_are_no_held_out_problem():
-    rlplug.train(**SHORT, out="run")
-    found = rlplug.compare(runs=["run"], eval_episodes=2)
-    assert found.runs[0].held_out is None
-    with pytest.raises(RlplugError, match="Did you mean FrozenLake-v1"):
-        found.figure("FrozenLake")
-
-
-def test_a_plugin_may_require_a_submodule_of_what_is_not_installed():
-    offer = rlplug.Offer("absent.agents:Mine", requires={"absent.agents": "absent-agents"})
-    rlplug.register("agent", "mine", offer)
-    assert rlplug.available("agents")[-1]["missing"] == ["absent-agents"]
-
-
-def test_the_settings_of_a_search_are_a_mapping():
-    with pytest.raises(RlplugError, match="tune = 5"):
-        rlplug.tune(**SHORT, tune=5)
-
-
-def test_the_best_config_of_a_search_names_the_module_of_its_environment():
-    source = """
-        import gymnasium
-        gymnasium.register("Pond-v0", "gymnasium.envs.toy_text:FrozenLakeEnv", max_episode_steps=5)
-    """
-    write("pond.py", source)
-    search = {"trials": 1, "seeds": 1, "confirm_seeds": 1, "ranges": {"agent.gamma": [0.5]}}
-    tuning = rlplug.tune(**SHORT | {"env": "pond:Pond-v0"}, tune=search, workers=0)
-    del sys.modules["pond"], sys.modules["gymnasium"].registry["Pond-v0"]
-    catalog.cache_clear()
-    assert rlplug.train(tuning.config).summary["env"] == "Pond-v0"
