@@ -1,4 +1,4 @@
-"""Compiles kernels with numba, and keeps them in a cache that never gives stale code.
+"""This module compiles kernels with numba, and keeps them in a cache that never gives stale code.
 
 numba's own cache watches only a kernel's file, though it compiles in the functions and constants of other files.
 Kernels that rlplug makes or is given get the cache below instead. All others keep numba's.
@@ -90,7 +90,8 @@ class _KernelCache(NullCache):
         context.refresh()
         dependencies = _Dependencies(self._kernel)
         if self._storage:
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
+            # Loading imports the modules that the code came from, and one of them may have been renamed since.
+            with suppress(OSError, EOFError, pickle.UnpicklingError, ImportError):
                 content = self._path(signature, context.codegen()).read_bytes()
                 if content.startswith(header := self._header(dependencies)):
                     stored_signature, code = pickle.loads(content.removeprefix(header))

@@ -1,4 +1,4 @@
-"""Building blocks for plugins' numba kernels. Provisional: signatures here may change between releases.
+"""These are building blocks for plugins' numba kernels. Their signatures may change between releases.
 
 Handing a NumPy generator to compiled code costs microseconds, so kernels draw from `rng`, an array that
 holds the state of a SplitMix64 generator.
@@ -17,17 +17,17 @@ from rlplug.config import schedule
 _floats = types.float64[::1]
 
 STRATEGY = types.int64(_floats, types.boolean[::1], _floats, _floats, _floats, types.uint64[::1])
-"""A strategy's kernel: `(q, mask, counts, options, memory, rng) -> action index`."""
+"""This is the signature of a strategy's kernel: `(q, mask, counts, options, memory, rng) -> action index`."""
 
 LEAN: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
 lean = njit(forceinline=True, **LEAN)
-"""`njit` for a kernel that allocates no array. Without reference counts it runs about twice as fast."""
+"""This is `njit` for a kernel that allocates no array. Without reference counts it runs about twice as fast."""
 
 interpolate = njit(cache=True, inline="always")(schedule.interpolate)
 
 
 def direct(kernel: Any, *arguments: Any) -> Any:
-    """Call `kernel`, and give a quicker callable for later calls, which must have the very same types."""
+    """Call `kernel`. Return its result and a quicker callable for later calls with the very same types."""
     keep_fresh(kernel)
     result = kernel(*arguments)
     if config.DISABLE_JIT:
@@ -37,7 +37,7 @@ def direct(kernel: Any, *arguments: Any) -> Any:
 
 
 class FixedTypes:
-    """A kernel whose every `call` has arguments of the very same types, so that numba need not look at them.
+    """This wraps a kernel whose every `call` has the very same argument types, so that numba need not check them.
 
     That saves about 0.05 µs for each argument. Other types give wrong results, and no error.
     """
@@ -52,13 +52,13 @@ class FixedTypes:
 
 
 def new_rng(generator: np.random.Generator) -> np.ndarray:
-    """The state (1,) of a generator for kernels, seeded from `generator`."""
+    """Return the state (1,) of a random generator for kernels, seeded from `generator`."""
     return generator.integers(2**64, size=1, dtype=np.uint64)
 
 
 @lean
 def uniform(rng: np.ndarray) -> float:
-    """A number from [0, 1)."""
+    """Draw a number from [0, 1)."""
     rng[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = rng[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -68,19 +68,19 @@ def uniform(rng: np.ndarray) -> float:
 
 @lean
 def normal(rng: np.ndarray) -> float:
-    """A number from the standard normal distribution, by Box and Muller's method."""
+    """Draw a number from the standard normal distribution, by Box and Muller's method."""
     return math.sqrt(-2 * math.log1p(-uniform(rng))) * math.cos(2 * math.pi * uniform(rng))
 
 
 @njit(cache=True, inline="always")
 def random_legal(mask: np.ndarray, rng: np.ndarray) -> int:
-    """An action that `mask` (actions,) allows, drawn evenly."""
+    """Draw uniformly one of the actions that `mask` (actions,) allows."""
     return _random_among(mask, mask, True, rng)
 
 
 @njit(cache=True, inline="always")
 def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
-    """The legal action with the highest score, with ties broken at random. Both arrays are (actions,)."""
+    """Return the legal action with the highest score, with ties broken at random. Both arrays are (actions,)."""
     best, first, last = -np.inf, -1, -1
     for action in range(len(mask)):
         score = scores[action]
@@ -95,7 +95,7 @@ def best_legal(scores: np.ndarray, mask: np.ndarray, rng: np.ndarray) -> int:
 
 @lean
 def _random_among(mask: np.ndarray, values: np.ndarray, wanted: Any, rng: np.ndarray) -> int:
-    """A random legal action whose entry in `values` is `wanted`. Both arrays are (actions,)."""
+    """Draw a legal action whose element of `values` is `wanted`. Both arrays are (actions,)."""
     guess = int(uniform(rng) * len(mask))  # often right, and fair whether or not it is
     if mask[guess] & (values[guess] == wanted):
         return guess

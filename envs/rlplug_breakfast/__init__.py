@@ -1,4 +1,4 @@
-"""The breakfast robot, which must have everything hot just as its owner reaches the table."""
+"""This plugin has the breakfast robot, which must have everything hot just as its owner reaches the table."""
 
 from rlplug import Offer, hookimpl
 

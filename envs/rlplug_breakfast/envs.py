@@ -1,4 +1,4 @@
-"""The breakfast family as Gymnasium environments."""
+"""These are the breakfast family's Gymnasium environments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from rlplug_breakfast.options import KitchenOptions, with_defaults
 
 
 class Breakfast(ModelEnv):
-    """A robot that makes breakfast."""
+    """A robot makes breakfast for an owner who is still in bed."""
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 2}
     Config = KitchenOptions
@@ -52,18 +52,18 @@ class Breakfast(ModelEnv):
 
 
 class BreakfastCoffee(Breakfast):
-    """The smallest of the family."""
+    """This is the smallest of the family, with one dish."""
 
     Config = with_defaults(dishes=["coffee"], coffee_minutes=2, coffee_cooling=3, walk_minutes=5)
 
 
 class BreakfastClock(Breakfast):
-    """Breakfast against the clock."""
+    """Here the owner must eat before leaving at a fixed minute."""
 
     Config = with_defaults(dishes=["coffee", "toast"], leaves_at=25, sleep_reward=1.0)
 
 
 class BreakfastChaos(Breakfast):
-    """The largest of the family."""
+    """This is the largest of the family, in which things go wrong at random."""
 
     Config = with_defaults(doze_chance=0.1, bad_egg_chance=0.25, burn_chance=0.25, fly_chance=0.1)

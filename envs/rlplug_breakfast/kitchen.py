@@ -1,4 +1,4 @@
-"""The kitchen's dynamics, shared by the whole family. One step is one minute.
+"""This module has the kitchen's dynamics, which the whole family shares. One step is one minute.
 
 A state is a tuple: the owner, each dish, then the fly and the minute if the options have them. Each part
 moves by itself, so a minute's outcomes are all the combinations of the parts' moves.
@@ -29,13 +29,13 @@ def _moves(*moves: tuple[float, int]) -> Moves:
 
 
 def _columns(moves: Moves) -> tuple[Any, ...]:
-    """The chances, and the values that they lead to."""
+    """Return the probabilities, and the values that they lead to."""
     return tuple(zip(*moves))
 
 
 @lru_cache(1024)
 def _joint(chances: tuple[tuple[float, ...], ...]) -> list[tuple[float]]:
-    """The chance of each combination of the parts' moves, as the start of an outcome."""
+    """Return the probability of each combination of the parts' moves, as the start of an outcome."""
     return [(math.prod(combination),) for combination in product(*chances)]
 
 
@@ -48,7 +48,7 @@ class Dish:
     cooling: int
     ruin_chance: float
     ruin_stage: int
-    """The stage at which it shows whether the dish is ruined."""
+    """At this stage it shows whether the dish is ruined."""
 
     @property
     def cold(self) -> int:
@@ -59,7 +59,7 @@ class Dish:
         return self.cold + 1
 
     def heat(self, stage: int) -> float | None:
-        """From 1 when fresh to 0 when cold. None unless the dish is ready."""
+        """Return the heat, from 1 when fresh to 0 when cold, or None unless the dish is ready."""
         return (self.cold - stage) / self.cooling if self.minutes <= stage <= self.cold else None
 
     def moves(self, stage: int, started: bool) -> Moves:
@@ -78,7 +78,7 @@ class Dish:
 
 
 class Kitchen:
-    """The rules of the breakfast family."""
+    """A kitchen holds the transition and reward rules for one set of options."""
 
     def __init__(self, options: KitchenOptions) -> None:
         self.options = options
@@ -154,7 +154,7 @@ class Kitchen:
         return arrival
 
     def _payoff(self, state: State) -> tuple[float, bool]:
-        """The reward for reaching `state`, and whether the morning ends there."""
+        """Return the reward for reaching `state`, and whether the episode terminates there."""
         options, owner = self.options, state[0]
         reward = options.sleep_reward if owner == ASLEEP else 0.0
         if self.has_fly and self.fly(state) == FLY_ON_COUNTER:

@@ -1,4 +1,4 @@
-"""The kitchen's options. Each member of the family is a set of defaults for them."""
+"""These are the kitchen's options. Each member of the family is a set of defaults for them."""
 
 import copy
 from typing import Any, Literal
@@ -19,7 +19,7 @@ def _chance(default: float, meaning: str) -> Any:
 
 
 class KitchenOptions(Options):
-    """What can be set about a kitchen."""
+    """These options set a kitchen's dishes, times, rewards and mishaps."""
 
     dishes: list[DishName] = Field(["coffee", "toast", "eggs"], min_length=1, description="What to make.")
     coffee_minutes: Count = _minutes(12, "How long the coffee brews.")

@@ -1,4 +1,4 @@
-"""The kitchen as a picture: the counter above, and the owner's way from bed to table below."""
+"""This module draws the kitchen as a picture: the counter above, and the owner's way from bed to table below."""
 
 from functools import cache
 from typing import Any
@@ -22,7 +22,7 @@ def _font(size: int) -> Any:
 
 
 class _Pen:
-    """Draws in the picture's own coordinates, on a larger image that is then scaled down to smooth it."""
+    """A pen draws in the picture's own coordinates, on a larger image that is then scaled down to smooth it."""
 
     def __init__(self) -> None:
         self.image = Image.new("RGB", (WIDTH * _OVERSAMPLING, HEIGHT * _OVERSAMPLING), WALL)

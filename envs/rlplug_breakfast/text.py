@@ -1,4 +1,4 @@
-"""The kitchen as text."""
+"""This module draws the kitchen as text."""
 
 from rlplug_breakfast.kitchen import Kitchen, State
 

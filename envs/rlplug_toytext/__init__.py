@@ -1,4 +1,4 @@
-"""Exact models of Gymnasium's toy-text environments."""
+"""This plugin gives exact models of Gymnasium's toy-text environments."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Reads a model from a toy-text environment's transition table."""
+"""This module reads a model from a toy-text environment's transition table."""
 
 from typing import Any
 

@@ -87,7 +87,7 @@ class MultiDiscreteActions(ActionAdapter):
         self.space = spaces.MultiBinary(len(sizes)) if binary else spaces.MultiDiscrete(sizes)
 
     def encode(self, action: Any) -> Any:
-        return self._coder.entries(action)
+        return self._coder.categories(action)
 
     def decode(self, sb3_action: Any) -> Any:
         return self._coder.compose(sb3_action)
@@ -115,7 +115,7 @@ class BoxActions(ActionAdapter):
 
         self._ordered = [
             isinstance(leaf.space, spaces.Box)
-            for leaf in coder.entry_leaves
+            for leaf in coder.discrete_leaves
             for _ in range(int(np.prod(leaf.space.shape)))
         ]
         widths = [1 if ordered else size for ordered, size in zip(self._ordered, coder.sizes)]
@@ -133,7 +133,7 @@ class BoxActions(ActionAdapter):
         coder = self._coder
         scores = [
             [(2 * category + 1) / size - 1] if ordered else (np.arange(size) == category) - 0.5
-            for category, size, ordered in zip(coder.entries(action), coder.sizes, self._ordered)
+            for category, size, ordered in zip(coder.categories(action), coder.sizes, self._ordered)
         ]
         return np.concatenate([(coder.values(action) - self._middle) / self._radius, *scores])
 

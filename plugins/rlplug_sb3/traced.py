@@ -84,7 +84,7 @@ def traced_decode(actions: Any, chosen: Any) -> Any:
     """`actions.decode(chosen)`, with continuous actions scaled in float32 unless their space needs more."""
     if hasattr(actions, "_middle"):
         coder, actions = actions._coder, copy.copy(actions)
-        continuous = [leaf.space.dtype for leaf in coder.leaves if leaf not in coder.entry_leaves]
+        continuous = [leaf.space.dtype for leaf in coder.leaves if leaf not in coder.discrete_leaves]
         dtype = np.result_type(np.float32, *continuous)
         actions._middle, actions._radius = actions._middle.astype(dtype), actions._radius.astype(dtype)
     return actions.decode(chosen)

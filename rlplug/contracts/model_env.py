@@ -10,8 +10,7 @@ from gymnasium import Env, spaces
 
 from rlplug.errors import RlplugError
 from rlplug.mdp.model import MAX_STATES, Model
-from rlplug.mdp.outcomes import Outcome
-from rlplug.mdp.sampling import pick
+from rlplug.mdp.outcomes import Outcome, pick
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.masks import KEY
 

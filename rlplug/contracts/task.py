@@ -13,17 +13,17 @@ from rlplug.errors import RlplugError
 from rlplug.seeding import owns_global_generators
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.guards import BadValue, Guard, guard_for
-from rlplug.spaces.known_masks import KnownMasks
 from rlplug.spaces.leaves import ranges
 from rlplug.spaces.masks import (
-    BY_ENTRY,
     FROM_INFO,
+    PER_DIMENSION,
+    KnownMasks,
     ListedMask,
     allows_nothing,
     as_mask,
     mask_key,
     mask_place,
-    prefers_entries,
+    prefers_per_dimension,
 )
 from rlplug.spaces.memory import Memory, MemorySettings
 from rlplug.spaces.observations import Key, ObservationCoder
@@ -127,7 +127,7 @@ class Task:
     @property
     def masked_by_entry(self) -> bool:
         """Whether the environment masks each dimension apart, so that any legal categories make a legal action."""
-        return self.mask_source is not None and self.mask_source.startswith(BY_ENTRY)
+        return self.mask_source is not None and self.mask_source.startswith(PER_DIMENSION)
 
     @property
     def seeds_globals(self) -> bool:
@@ -157,8 +157,8 @@ class Task:
             legal = as_mask(
                 mask,
                 self.actions,
-                prefer_entries=prefers_entries(source) if source else self.keeps_entry_masks,
-                keep_entries=self.keeps_entry_masks,
+                prefer_per_dimension=prefers_per_dimension(source) if source else self.keeps_entry_masks,
+                keep_per_dimension=self.keeps_entry_masks,
             )
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None

@@ -19,7 +19,6 @@ from rlplug.envs.monitor import Monitor
 from rlplug.envs.snapshot import Snapshot, digest_of
 from rlplug.seeding import global_states, own_global_generators
 from rlplug.spaces.leaves import leaves
-from rlplug.spaces.masks import random_action
 
 STEPS, SECONDS = 100, 0.5
 """A rollout ends after either."""
@@ -34,7 +33,7 @@ def random_rollout(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, 
     obs, _ = recorder.reset()
     while True:
         mask = recorder.mask
-        action = random_action(task.actions, mask, rng)
+        action = task.actions.sampler(rng)(mask)
         result = recorder.step(action)
         yield obs, mask, action, result[:4]
         obs = recorder.reset()[0] if result[2] or result[3] else result[0]

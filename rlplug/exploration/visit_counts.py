@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.contracts.task import Task
-from rlplug.spaces.cells import Cells
+from rlplug.spaces.migrations import FixedAggregation
 from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 
@@ -21,7 +21,7 @@ class VisitCounts:
         self._rows: dict[Key, int] = {}
         self.array = np.zeros((0, layers, task.n_actions))
         self._places = None
-        self._fixed_cells: Cells | None = None
+        self._fixed_cells: FixedAggregation | None = None
         if not (self._coder.is_finite or task.has_model):
             from rlplug.exploration.aggregation import StateAggregation
 
@@ -79,7 +79,7 @@ class VisitCounts:
         self.array[:, 0] = np.reshape(state["counts"], self.array[:, 0].shape)
         self.array[:, 1:] = state.get("layers", 0)
         if "origin" in state:  # a stored run that counted on a fixed grid or hash goes on doing so
-            self._places, self._fixed_cells = None, Cells(self._coder)
+            self._places, self._fixed_cells = None, FixedAggregation(self._coder)
             self._fixed_cells.origin = state["origin"]
         elif self._places:
             self._places.load_state_dict(state["places"])

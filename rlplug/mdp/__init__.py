@@ -1,1 +1,1 @@
-"""Finite Markov decision processes: the sparse model and its exact solver."""
+"""This package has the sparse model of a finite Markov decision process, and its exact solver."""

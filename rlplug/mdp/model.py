@@ -1,4 +1,4 @@
-"""The exact model of a finite environment."""
+"""This module holds the exact model of a finite environment."""
 
 import hashlib
 import math
@@ -27,7 +27,7 @@ def _same(state: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Every outcome of every action in every state, kept apart and in the environment's order.
+    """A model holds every outcome of every action in every state, kept apart and in the environment's order.
 
     The outcomes of action `a` in state number `s` are the entries `offsets[i]:offsets[i + 1]`, where
     `i = s * n_actions + a`, of `probability`, `next_state` and `reward`. An outcome that terminates
@@ -47,7 +47,7 @@ class Model:
     state_name: Callable[[Any], str] = str
     action_names: Sequence[str] | None = None
     grid: Sequence[str] | None = None
-    """For a grid world, its map: one character a state, row by row."""
+    """For a grid world this is its map, with one character for each state, row by row."""
 
     @property
     def n_states(self) -> int:
@@ -57,17 +57,17 @@ class Model:
         return self.observation_of(self.states[number])
 
     def keyed(self, key: Callable[[Any], Any]) -> dict[Any, int]:
-        """Each state's number, under the `key` of its observation. States that share a key leave one entry."""
+        """Return each state's number under the `key` of its observation. Of states that share a key, the last wins."""
         return {key(self.observation_of(state)): number for number, state in enumerate(self.states)}
 
     def solve(self, gamma: float, horizon: int | None = None) -> "Solution":
-        """The optimum, with no time limit or within `horizon` steps."""
+        """Return the optimal solution, with no time limit or within `horizon` steps."""
         from rlplug.mdp.solver import solve_model  # it imports numba, which a model alone does not need
 
         return solve_model(self, gamma, horizon)
 
     def fingerprint(self) -> str:
-        """Tells this model from another."""
+        """Return a digest that tells this model from another."""
         digest = hashlib.sha256()
         for part in (self.start_state, self.offsets, self.next_state):
             digest.update(part.data)
@@ -79,7 +79,7 @@ class Model:
         return bool((self.next_state == END).any())
 
     def value_bound(self, gamma: float) -> float:
-        """A value that no state exceeds."""
+        """Return a value that no state exceeds."""
         ends = self.next_state == END
         last, running = (float(self.reward[part].max(initial=0.0)) for part in (ends, ~ends))
         return last + running * (1 / (1 - gamma) if gamma < 1 else self.n_states)
@@ -169,7 +169,7 @@ class Model:
 
 
 class _Numbering(dict[Any, int]):
-    """Gives a state the next number when it is first looked up."""
+    """This mapping gives a state the next number when it is first looked up."""
 
     def __init__(self, states: Iterable[Hashable]) -> None:
         self.states = list(states)

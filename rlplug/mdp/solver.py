@@ -1,4 +1,4 @@
-"""Exact optimal values, and the exact value of any policy."""
+"""This module finds a model's optimal values by value iteration, and the exact value of any policy."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _OPTIMISE = np.zeros((0, 0))
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Q*, V* and an optimal policy, with one row for each of `model.states`.
+    """A solution holds Q*, V* and an optimal policy, with one row for each of `model.states`.
 
     `policy` holds action indices, and an illegal action's Q is -inf. With a `horizon`, all three
     are for an episode's first step.
@@ -38,7 +38,7 @@ class Solution:
     start_value: float
 
     def value_of(self, policy: Any) -> float:
-        """The exact start value of an action index for each state, or of a row of probabilities for each."""
+        """Return the exact start value of a policy: an action index, or a row of probabilities, for each state."""
         weights = _weights(self.model, policy)
         _check_weights(self.model, weights)
         return start_value(self.model, _values(self.model, self.gamma, self.horizon, weights))
@@ -55,12 +55,12 @@ def solve_model(model: Model, gamma: float, horizon: int | None = None) -> Solut
 
 
 def policy_values(model: Model, policy: np.ndarray, gamma: float, horizon: int | None = None) -> np.ndarray:
-    """Each state's value under `policy`: an action index for each state, or a row of probabilities."""
+    """Return each state's value under a policy: an action index, or a row of probabilities, for each state."""
     return _values(model, gamma, horizon, _weights(model, policy))
 
 
 def _weights(model: Model, policy: Any) -> np.ndarray:
-    """Either form of a policy as probabilities (states, actions)."""
+    """Return either form of a policy as probabilities (states, actions)."""
     policy = np.asarray(policy)
     if policy.shape not in ((model.n_states,), (model.n_states, model.n_actions)):
         raise RlplugError(f"The policy has shape {policy.shape}, but there are {model.n_states} states.")
@@ -76,7 +76,7 @@ def _weights(model: Model, policy: Any) -> np.ndarray:
 
 
 def _check_weights(model: Model, weights: np.ndarray) -> None:
-    """The sweeps would give a value for any numbers, and take an action without outcomes for an end."""
+    """Refuse what is no policy. The sweeps would give it a value, and take an action without outcomes for an end."""
     possible = np.diff(model.offsets).reshape(weights.shape) > 0
     faults = {
         "are not probabilities that add up to 1": (weights < 0).any(axis=1)
@@ -104,7 +104,7 @@ def _one_hot(model: Model, actions: np.ndarray) -> np.ndarray:
 
 
 def _arrays(model: Model) -> tuple[Any, ...]:
-    """Offsets (pairs + 1,); probability, next state and reward (outcomes,); and what is legal (states, actions)."""
+    """Return offsets (pairs + 1,), probability, next state and reward (outcomes,), and the mask (states, actions)."""
     legal = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
     return model.offsets, model.probability, model.next_state, model.reward, legal
 
@@ -149,7 +149,7 @@ def _values(model: Model, gamma: float, horizon: int | None, weights: np.ndarray
 
 
 def _solved_linearly(model: Model, gamma: float, weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """Better values of a policy than `guess`, or `guess` if the iteration broke down."""
+    """Return better values of a policy than `guess`, or `guess` if the linear solver broke down."""
     from scipy import sparse
     from scipy.sparse.linalg import bicgstab
 
@@ -164,7 +164,7 @@ def _solved_linearly(model: Model, gamma: float, weights: np.ndarray, guess: np.
 
 
 def _shortest_optimal_policy(model: Model, q: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Undiscounted, an action that only waits ties with the best. Prefer those that lead to an end."""
+    """Return an optimal policy that ends episodes soon. Undiscounted, an action that only waits ties with the best."""
     optimal = q >= values[:, None] - 1e-7 * np.abs(values).max()
     ending = (model.next_state == END).astype(np.float64)
     hurried = replace(model, reward=ending, mask=optimal)
@@ -173,7 +173,7 @@ def _shortest_optimal_policy(model: Model, q: np.ndarray, values: np.ndarray) ->
 
 @njit(cache=True, inline="always")
 def _backup(arrays: Any, gamma: float, values: np.ndarray, pair: int) -> float:
-    """The value of one pair of a state and an action, given `values` (states,) for what follows."""
+    """Return the Bellman backup of one state-action pair, given `values` (states,) for what follows."""
     offsets, probability, next_state, reward, _ = arrays
     total = 0.0
     for outcome in range(offsets[pair], offsets[pair + 1]):
@@ -210,7 +210,7 @@ def _sweep(
 
 @njit(cache=True)
 def _q_values(arrays: Any, gamma: float, values: np.ndarray) -> np.ndarray:
-    """The Q-values (states, actions) that `values` (states,) give. An illegal action's is minus infinity."""
+    """Return the Q-values (states, actions) that `values` (states,) give. An illegal action's is minus infinity."""
     legal = arrays[4]
     q = np.full(legal.shape, -np.inf)
     for state in range(legal.shape[0]):
@@ -222,7 +222,7 @@ def _q_values(arrays: Any, gamma: float, values: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _chain(arrays: Any, weights: np.ndarray) -> Any:
-    """The Markov chain that `weights` (states, actions) make: a CSR matrix's parts, and the rewards (states,)."""
+    """Return the Markov chain of the policy `weights` (states, actions): a CSR matrix's parts, and the rewards."""
     offsets, probability, next_state, reward, _ = arrays
     n_states, n_actions = weights.shape
     rows, rewards = np.zeros(n_states + 1, np.int32), np.zeros(n_states)

@@ -1,4 +1,4 @@
-"""The parts of a deep agent: networks, their optimiser and target networks, and stores of experience."""
+"""These are the parts of a deep agent: networks, target networks, their optimiser, and buffers of experience."""
 
 from rlplug.nn.agent import DeepAgent
 from rlplug.nn.experience.batches import Batch

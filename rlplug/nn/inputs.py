@@ -1,4 +1,4 @@
-"""Observations as networks take them."""
+"""This module turns observations into the arrays that networks take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,26 +15,26 @@ NO_CODES, NO_EXTRA = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32)
 
 @dataclass(slots=True, frozen=True)
 class Inputs:
-    """A batch of observations, one in each row, split into the three kinds of part."""
+    """Inputs are a batch of observations, one in each row, split into the three kinds of part."""
 
     numbers: np.ndarray
-    """(rows, numbers): the Box and MultiBinary parts other than images, not yet standardised.
+    """These (rows, n) are the Box and MultiBinary parts other than images, not yet standardised.
 
     They are float32, or float64 where that would round the space's own dtype.
     """
     codes: np.ndarray
-    """(rows, codes) int32: where the ones would stand if the discrete parts were one-hot. Else empty."""
+    """These (rows, n) int32 are the one-hot indices of the discrete parts. The array is empty if there are none."""
     images: list[np.ndarray]
-    """Each image as (rows, *its shape), in its own dtype."""
+    """Each image is here as (rows, *its shape), in its own dtype."""
     made_for: Any = field(default=None, init=False, repr=False, compare=False)
-    """The coder of the task that the arrays' shapes and types are known to fit."""
+    """This is the coder of the task that the arrays' shapes and types are known to fit."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
 
 class Encoder:
-    """Turns a task's observations into `Inputs`."""
+    """An encoder turns a task's observations into `Inputs`."""
 
     def __init__(self, task: Task) -> None:
         self.coder = coder = task.observations
@@ -48,7 +48,7 @@ class Encoder:
         return [obs] if type(obs) is int and obs in self._indices else self.coder.codes(obs)
 
     def blank(self, rows: int) -> Inputs:
-        """Inputs to be filled in. Their list of images is empty."""
+        """Return inputs that are yet to be filled in. Their list of images is empty."""
         coder = self.coder
         inputs = Inputs(
             np.empty((rows, coder.n_numbers), self.dtype), np.empty((rows, coder.n_codes), np.int32), []
@@ -57,7 +57,7 @@ class Encoder:
         return inputs
 
     def encode(self, observations: Inputs | Sequence[Any]) -> Inputs:
-        """Inputs that kernels can rely on, apart from the codes' values, which are checked where used."""
+        """Return inputs that kernels can rely on, apart from the codes' values, which are checked where used."""
         coder = self.coder
         try:
             inputs = self._converted(observations)
@@ -91,7 +91,7 @@ class Encoder:
 
 
 def as_rows(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """`given` as kernels need it, which check no shapes themselves: contiguous float32 of `shape`."""
+    """Return `given` as contiguous float32 of `shape`, since kernels check no shapes themselves."""
     try:
         array = np.ascontiguousarray(given, np.float32)
     except TypeError, ValueError:

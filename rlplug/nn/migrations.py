@@ -1,4 +1,4 @@
-"""Brings the options of networks in runs of earlier formats up to date."""
+"""This module brings the options of networks in runs of earlier formats up to date."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Networks, their target networks, and the choice between the two ways to run one."""
+"""This module has networks and their target networks, and chooses the back end that runs them."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,9 +9,7 @@ import numpy as np
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.nn.backend import Backend, Function
-from rlplug.nn.boards import initial_filters, other_columns
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs, as_rows
-from rlplug.nn.layers import Weights, initial_layers
 from rlplug.nn.options import (
     NetworkOptions,
     boards_of,
@@ -21,6 +19,7 @@ from rlplug.nn.options import (
     network_kind,
     why_network_does_not_fit,
 )
+from rlplug.nn.weights import Weights, initial_filters, initial_layers, other_columns
 from rlplug.spaces.boards import Board
 from rlplug.spaces.normalizer import Normalizer
 
@@ -30,8 +29,8 @@ WORK_FOR_GPU = 30_000_000
 WORK_FOR_THREADS_ON_BOARDS = 16_000_000  # only the dense layers' products can be shared
 
 
-class _Callable:
-    """What a network and its target network share: they check their arguments, and give outputs."""
+class _BaseNetwork:
+    """This checks arguments and gives outputs, for a network and its target network alike."""
 
     def __init__(
         self,
@@ -45,20 +44,20 @@ class _Callable:
         self._coder, self.normalizer = encoder.coder, normalizer
         self.boards = boards
         self._others = other_columns(boards, self._coder.n_numbers)
-        self._rounds = encoder.dtype != np.float32
+        self._needs_cast = encoder.dtype != np.float32
         self._one: Callable[[Any], np.ndarray] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_one": None}  # it is bound to this object's arrays
 
     def __call__(self, obs: Any, extra: Any = None) -> np.ndarray:
-        """A new (rows, n_outputs) float32 array, for a batch's `obs` or a list of observations."""
+        """Return a new (rows, n_outputs) float32 array, for a batch's `obs` or a list of observations."""
         obs = self._prepared(obs)
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
         return self._function.outputs(obs, extra)
 
     def one(self, obs: Any) -> np.ndarray:
-        """The quickest way to the outputs (1, n_outputs) for one observation. The next call overwrites them."""
+        """Return the outputs (1, n_outputs) for one observation, quickly. The next call may overwrite them."""
         if self.normalizer and self.normalizer.origin is not None:
             return self([obs])
         if self._one is None:
@@ -70,14 +69,14 @@ class _Callable:
             return self([obs])  # for its message
 
     def _prepared(self, obs: Any) -> Inputs:
-        """As back ends take it: the numbers are float32, and measured from the normalizer's origin."""
+        """Return `obs` as back ends take it: the numbers are float32, and measured from the normalizer's origin."""
         if getattr(obs, "made_for", None) is not self._coder:
             obs = self._encoder.encode(obs)
         if self.normalizer and (origin := self.normalizer.origin) is not None:
             numbers, others = obs.numbers.astype(np.float32), self._others
             numbers[:, others] = obs.numbers[:, others] - origin[others]
             return Inputs(numbers, obs.codes, obs.images)
-        return Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images) if self._rounds else obs
+        return Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images) if self._needs_cast else obs
 
     def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
         if extra is None:
@@ -85,16 +84,16 @@ class _Callable:
         return as_rows(extra, (len(inputs.numbers), self.n_extra), "extra")
 
     def weights(self) -> Weights:
-        """A copy of the weights by name, the same in either back end."""
+        """Return a copy of the weights by name, which is the same in either back end."""
         return self._function.weights()
 
 
-class Network(_Callable):
-    """A function from a task's observations, and `n_extra` more numbers, to `n_outputs` numbers.
+class Network(_BaseNetwork):
+    """A network is a function from a task's observations, and `n_extra` more inputs, to `n_outputs` outputs.
 
     `options` may be an agent's whole config, and `changes` are laid over it. `batch_size` only helps to
     choose threads and a device. `normalizer` is another network's, to share. `output_scale` multiplies
-    the last layer's first weights. `compiled=False` runs even an MLP or a board network in torch.
+    the last layer's initial weights. `compiled=False` runs even an MLP or a board network in torch.
     """
 
     def __init__(
@@ -128,7 +127,7 @@ class Network(_Callable):
         self.n_outputs = int(n_outputs)
         self.normalizer = (normalizer or Normalizer(coder.n_numbers)) if options.normalize else None
 
-        boards = boards_of(task, options) if kind == "board" else []
+        boards = boards_of(task, options)
         n_inputs = len(other_columns(boards, coder.n_numbers)) + sum(board.n_features for board in boards)
         sizes = [n_inputs + n_extra, *hidden_layers(task, options), self.n_outputs]
         work = batch_size * count_weights(sizes)
@@ -143,7 +142,7 @@ class Network(_Callable):
 
             layers = initial_layers(sizes, coder.n_categories, coder.n_codes, output_scale, rng)
             layers |= initial_filters(boards, rng)
-            mlp = layers, sizes, options, self.normalizer, threads
+            mlp = layers, sizes, options, self.normalizer.affine if self.normalizer else None, threads
             self._backend = CompiledBoards(boards, coder.n_numbers, *mlp) if boards else CompiledMlp(*mlp)
         else:
             from rlplug.nn.by_torch.backend import TorchBackend
@@ -160,11 +159,11 @@ class Network(_Callable):
 
     @property
     def backend(self) -> str:
-        """What runs it: `compiled`, or `torch on` and a device."""
+        """This says what runs it: `compiled`, or `torch on` and a device."""
         return self._backend.name
 
     def forward(self, obs: Any, extra: Any = None) -> np.ndarray:
-        """Like a call, for a `backward` to follow. Plain calls in between do not disturb it."""
+        """Return the outputs as a call does, for a `backward` to follow. Plain calls in between do not disturb it."""
         obs = self._prepared(obs)
         self._dropout_seed += 1
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
@@ -188,18 +187,12 @@ class Network(_Callable):
 
     def shrink_inputs(self, kept: float) -> None:
         """Multiply the first layer's weights for the numbers by `kept`. Boards and a user's module are spared."""
-        backend: Any = self._backend
-        if not len(self._others):
-            return
-        if backend.name == "compiled":
-            mlp = backend.mlp if self.boards else backend
-            mlp.named(mlp.flat)["weight0"][: len(self._others)] *= kept
-        elif (weight := backend.learned.get("weight0")) is not None:
-            weight.data[: len(self._others)] *= kept
-        backend.kept_rows = 0
+        if len(self._others):
+            self._backend.shrink_inputs(len(self._others), kept)
+            self._backend.kept_rows = 0
 
     def running(self) -> AbstractContextManager[Any]:
-        """Within it, thread counts suit this network, and a GPU's convolutions are repeatable."""
+        """Return a context in which thread counts suit this network, and a GPU's convolutions are repeatable."""
         return self._backend.running()
 
     def require_device(self) -> None:
@@ -236,25 +229,26 @@ def _device(wanted: str, small: bool) -> str:
     return usable_device(wanted)
 
 
-class Target(_Callable):
-    """A target network, which follows another. It is called like that one, and shares its normalizer."""
+class Target(_BaseNetwork):
+    """A target network follows an online network. It is called like that one, and shares its normalizer."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        """The network that it follows."""
-        self._copy = network._backend.target_copy()
-        super().__init__(self._copy, network._encoder, network.normalizer, network.boards, network.n_extra)
+        """This is the online network."""
+        self._target = network._backend.target()
+        super().__init__(self._target, network._encoder, network.normalizer, network.boards, network.n_extra)
 
     def follow(self, tau: float) -> None:
-        """Move the share `tau` of the way to the network. 1 makes a copy."""
+        """Make a Polyak update, which moves the share `tau` of the way to the online network. 1 makes a copy."""
         if not 0 <= tau <= 1:
             raise RlplugError(f"tau = {tau}, but it is a share of the way, from 0 to 1.")
-        self._copy.follow(float(tau))
+        self._target.follow(float(tau))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights(), "resume": self._copy.lag()}
+        table = self._target.table
+        return {"weights": self.weights(), "resume": table and table.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._copy.load(state["weights"])
-        if lag := state.get("resume"):
-            self._copy.load_lag(lag)
+        self._target.load(state["weights"])
+        if self._target.table and (resume := state.get("resume")):
+            self._target.table.load_state_dict(resume)

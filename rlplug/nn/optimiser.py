@@ -1,4 +1,4 @@
-"""Adam, over any set of networks and loose parameters."""
+"""This module has the Adam optimiser, for any set of networks and loose parameters."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from rlplug.errors import RlplugError
 from rlplug.nn.backend import Adam, AdamSettings
 from rlplug.nn.compiled.adam import FlatAdam
 from rlplug.nn.inputs import as_rows
-from rlplug.nn.layers import Weights, saved_like
 from rlplug.nn.network import Network
+from rlplug.nn.weights import Weights, saved_like
 
 
 class Parameter:
-    """Numbers that are learned outside any network, such as a temperature or a policy's deviations."""
+    """A parameter is an array that is learned outside any network, such as a temperature or a policy's log std."""
 
     def __init__(self, value: Any) -> None:
         self._shape = np.shape(value)
@@ -25,7 +25,7 @@ class Parameter:
 
     @property
     def value(self) -> np.ndarray:
-        """The numbers, in the shape that they were given in. They change in place."""
+        """This is the array, in the shape that it was given in. It changes in place."""
         return self.flat.reshape(self._shape)
 
     def backward(self, gradient: Any) -> None:
@@ -48,7 +48,7 @@ class Parameter:
 
 
 class Optimiser:
-    """Adam, as torch has it, after the gradient of all `parts` together is clipped to `max_grad_norm`."""
+    """This is Adam, as torch has it, after the gradient of all `parts` together is clipped to `max_grad_norm`."""
 
     def __init__(
         self,
@@ -70,35 +70,43 @@ class Optimiser:
             raise RlplugError(f"max_grad_norm = {max_grad_norm}, but it should be above 0, or None.")
         settings = AdamSettings(float(betas[0]), float(betas[1]), float(epsilon))
         self._max_norm = max_grad_norm
-        self._parts: list[tuple[Any, Adam]] = [
-            (part._backend, part._backend.adam(settings))
-            if isinstance(part, Network)
-            else (part, FlatAdam(part, settings))
-            for part in parts
-        ]
+        self._parts = [_Part(part, settings) for part in parts]
 
     def step(self, learning_rate: float) -> None:
         """Move each part that has had a `backward` since the last step, and clear its gradient."""
         due, squares, max_norm = [], 0.0, self._max_norm
-        for part, adam in self._parts:
-            if part.has_gradient:
-                due.append((part, adam))
-                squares += adam.squared_norm() if max_norm else 0.0
+        for part in self._parts:
+            if part.weights.has_gradient:
+                due.append(part)
+                squares += part.adam.squared_norm() if max_norm else 0.0
         if not due:
             raise RlplugError("The optimiser has no gradient to step by. Call backward first.")
         if not 0 <= learning_rate < math.inf:
             raise RlplugError(f"learning_rate = {learning_rate}, but it should be a number from 0 up.")
         norm = math.sqrt(squares) + 1e-6
         scale = max_norm / norm if max_norm and norm > max_norm else 1.0
-        for part, adam in due:
-            adam.step(float(learning_rate), scale)
-            part.zero_grad()
+        for part in due:
+            part.steps += 1
+            part.adam.step(float(learning_rate), scale, part.steps)
+            part.weights.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
-        states = [(adam.steps, *adam.timesteps()) for _, adam in self._parts]
+        states = [(part.steps, *part.adam.moments()) for part in self._parts]
         return {"resume": [dict(zip(("steps", "mean", "square"), state)) for state in states]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if "resume" in state:
-            for (_, adam), saved in zip(self._parts, state["resume"], strict=True):
-                adam.load(saved["steps"], saved["mean"], saved["square"])
+            for part, saved in zip(self._parts, state["resume"], strict=True):
+                part.steps = saved["steps"]
+                part.adam.load(part.steps, saved["mean"], saved["square"])
+
+
+class _Part:
+    """This is one network or parameter, with its Adam moments and the number of steps that have moved it."""
+
+    def __init__(self, part: Network | Parameter, settings: AdamSettings) -> None:
+        self.weights = part._backend if isinstance(part, Network) else part
+        self.adam: Adam = (
+            part._backend.adam(settings) if isinstance(part, Network) else FlatAdam(part, settings)
+        )
+        self.steps = 0

@@ -1,4 +1,4 @@
-"""The options that describe a network, and what they come to on a task."""
+"""This module has the options that describe a network, and resolves them for a task."""
 
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
@@ -15,10 +15,10 @@ MAX_WEIGHTS = 200_000_000
 
 
 class NetworkOptions(Options):
-    """The shape of a network, and where it runs. A deep agent's `Config` includes these."""
+    """These options give a network's shape, and where it runs. A deep agent's `Config` includes them."""
 
     null_is_default: ClassVar[tuple[str, ...]] = ("net_arch", "layer_norm")
-    """Options for which null is the same as leaving them out."""
+    """For these options, null is the same as leaving them out."""
 
     network: str = Field(
         "auto", description="auto, mlp, board, small-cnn, large-cnn, or a registered network's name."
@@ -67,7 +67,7 @@ class NetworkOptions(Options):
 
 
 def network_defaults(task: Task, options: NetworkOptions) -> dict[str, Any]:
-    """The values of the options that depend on the task."""
+    """Return the values of the options that depend on the task."""
     kind = network_kind(task, options)
     return {
         "network": kind if kind in BUILT_IN_NETWORKS else options.network,
@@ -78,7 +78,7 @@ def network_defaults(task: Task, options: NetworkOptions) -> dict[str, Any]:
 
 
 def network_kind(task: Task, options: NetworkOptions) -> str:
-    """The network's name, with `auto` decided."""
+    """Return the network's name, with `auto` resolved."""
     kind = normal_name(options.network)
     if kind != "auto":
         return kind
@@ -89,8 +89,8 @@ def network_kind(task: Task, options: NetworkOptions) -> str:
 
 
 def boards_of(task: Task, options: NetworkOptions) -> list[Board]:
-    """The grids that the board network convolves. Float matrices count only if asked for, or if all are such."""
-    grids = task.observations.boards
+    """Return the grids that the network convolves. Float matrices count only if asked for, or if all are such."""
+    grids = task.observations.boards if network_kind(task, options) == "board" else []
     sure = [board for board in grids if is_surely_a_board(board)]
     return sure if sure and not options.all_grids else [*grids]
 
@@ -130,8 +130,7 @@ def why_network_does_not_fit(task: Task, options: NetworkOptions, n_outputs: int
     if kind.endswith("cnn") and not coder.images:
         return f"the network {kind} needs an image, and the observations are {task.observation_space}"
     inputs = coder.n_features if kind == "mlp" else coder.n_numbers + coder.n_categories
-    if kind == "board":
-        inputs += sum(board.n_features for board in boards_of(task, options))
+    inputs += sum(board.n_features for board in boards_of(task, options))
     weights = count_weights([inputs, *hidden_layers(task, options), n_outputs])
     if weights > MAX_WEIGHTS:
         return f"its network would have {weights:,} weights (the limit is {MAX_WEIGHTS:,})"

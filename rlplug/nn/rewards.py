@@ -1,15 +1,15 @@
-"""The size of a typical reward."""
+"""This module estimates the scale of rewards."""
 
 import math
 from typing import Any
 
 
 class RewardScale:
-    """A running estimate of a reward's size. Learning in that unit makes the environment's own unit irrelevant."""
+    """This is a running estimate of a reward's size. Learning in that unit makes the environment's own irrelevant."""
 
     def __init__(self) -> None:
         self.unit = 1.0
-        """The root mean square of the rewards, as of the latest `refresh`."""
+        """This is the root mean square of the rewards that were not zero, as of the latest `refresh`."""
         self._count, self._squares = 0, 0.0
 
     def add(self, reward: float) -> None:

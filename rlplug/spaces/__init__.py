@@ -1,1 +1,1 @@
-"""Gymnasium spaces as agents need them: numbered actions, keys, features and masks."""
+"""This package encodes Gymnasium's spaces as agents need them: as indices, keys, features and masks."""

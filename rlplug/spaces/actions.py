@@ -1,4 +1,4 @@
-"""Describes any action space as discrete entries and bounded numbers, and lists a finite one on request."""
+"""This module describes any action space as a flat set of discrete and continuous dimensions."""
 
 import copy
 import math
@@ -15,11 +15,11 @@ from rlplug.spaces.leaves import Leaf, assemble, leaves, ranges
 
 MAX_ACTIONS = 100_000
 _NO_BOUND = 1e15  # a bound this large stands for "none"
-_NO_NUMBERS = np.zeros(0)
+_EMPTY = np.zeros(0)
 
 
 def playable_action_space(env: Env[Any, Any]) -> Space[Any]:
-    """The environment's action space, with the bounds that Gymnasium's `ClipAction` hides."""
+    """Return the environment's action space, with the bounds that Gymnasium's `ClipAction` hides."""
     layer = env
     while isinstance(layer, Wrapper) and layer.action_space is env.action_space:
         if isinstance(layer, wrappers.ClipAction):
@@ -29,55 +29,57 @@ def playable_action_space(env: Env[Any, Any]) -> Space[Any]:
 
 
 class ActionCoder:
-    """An action as a flat set of discrete entries, each counted from zero, and of numbers in [-1, 1].
+    """An action coder converts between an environment's actions and flat discrete and continuous dimensions.
 
-    Parts come in the order of `leaves`. A number whose two bounds are equal is filled in, and not counted.
-    Where there are only entries, each action has an index too, in which the last entry counts fastest.
+    A discrete dimension holds a category, counted from zero, and a continuous one is scaled to [-1, 1]. In the
+    names of members, `entries` are the categories and `numbers` are the scaled values. Dimensions come in the
+    order of `leaves`. A continuous one whose bounds are equal is filled in, and not counted. If all dimensions
+    are discrete, each action also has an index, in which the last dimension counts fastest.
     """
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
         self.leaves = leaves(space)
         self.lows: list[int] = []
-        """Each entry's first value in the environment."""
+        """This is the environment's value for each discrete dimension's first category."""
         self.sizes: list[int] = []
-        """Each entry's number of levels."""
-        self.entry_leaves: list[Leaf] = []
-        self._number_leaves: list[Leaf] = []
-        # For each leaf: its space, whether it holds entries, and its place among the entries or the numbers.
+        """This is each discrete dimension's number of categories."""
+        self.discrete_leaves: list[Leaf] = []
+        self.continuous_leaves: list[Leaf] = []
+        # For each leaf: its space, whether it is discrete, and its place among the dimensions of its kind.
         self._places: list[tuple[Any, bool, slice]] = []
-        self._unknown: Leaf | None = None
+        self._unsupported: Leaf | None = None
         n_values = 0
         for leaf in self.leaves:
-            if levels := entry_ranges(leaf.space):
-                place = slice(len(self.sizes), len(self.sizes) + len(levels[1]))
-                self._places.append((leaf.space, True, place))
-                self.entry_leaves.append(leaf)
-                self.lows += levels[0]
-                self.sizes += levels[1]
+            if categories := category_ranges(leaf.space):
+                lows, sizes = categories
+                self._places.append((leaf.space, True, slice(len(self.sizes), len(self.sizes) + len(sizes))))
+                self.discrete_leaves.append(leaf)
+                self.lows += lows
+                self.sizes += sizes
             elif isinstance(leaf.space, spaces.Box):
                 self._places.append((leaf.space, False, slice(n_values, n_values + leaf.space.low.size)))
-                self._number_leaves.append(leaf)
+                self.continuous_leaves.append(leaf)
                 n_values += leaf.space.low.size
             else:
-                self._unknown = leaf
-        self.count = None if self._number_leaves or self._unknown else math.prod(self.sizes)
+                self._unsupported = leaf
+        self.count = None if self.continuous_leaves or self._unsupported else math.prod(self.sizes)
         self.offsets = [0, *accumulate(self.sizes)]
-        """Where each entry's flags start in a mask by entry, and where the last one's end."""
+        """These say where each dimension's flags start in a per-dimension mask, and where the last one's end."""
         self._discrete = isinstance(space, spaces.Discrete)
         self.are_indices = self._discrete and self.lows == [0]
         self.is_factored = self.count is None or len(self.sizes) > 1
-        """Whether a mask by entry differs from one with a flag for each action."""
+        """This says whether a per-dimension mask differs from one with a flag for each action."""
 
-        boxes = [leaf.space for leaf in self._number_leaves]
-        self._all_lows = np.concatenate([_NO_NUMBERS, *(box.low.ravel() for box in boxes)])
-        all_highs = np.concatenate([_NO_NUMBERS, *(box.high.ravel() for box in boxes)])
+        boxes = [leaf.space for leaf in self.continuous_leaves]
+        self._all_lows = np.concatenate([_EMPTY, *(box.low.ravel() for box in boxes)])
+        all_highs = np.concatenate([_EMPTY, *(box.high.ravel() for box in boxes)])
         self.free = self._all_lows < all_highs
-        """Which of the Boxes' values are numbers to choose."""
+        """This marks the Boxes' elements whose bounds differ, which are the continuous dimensions."""
         self.low, self.high = self._all_lows[self.free], all_highs[self.free]
-        """Each number's bounds in the environment."""
+        """These are each continuous dimension's bounds in the environment."""
         self.n_numbers = len(self.low)
-        # The commonest continuous action is a few numbers, which Python scales more quickly than NumPy.
+        # The commonest continuous action is a short vector, which Python scales more quickly than NumPy.
         is_vector = (
             isinstance(space, spaces.Box) and space.shape == (self.n_numbers,) and space.low.dtype.kind == "f"
         )
@@ -91,17 +93,17 @@ class ActionCoder:
         return None
 
     def why_not_encodable(self) -> str | None:
-        if leaf := self._unknown:
+        if leaf := self._unsupported:
             return (
-                f"{leaf.name('action')} is {type(leaf.space).__name__}, which is neither choices nor numbers"
+                f"{leaf.name('action')} is {type(leaf.space).__name__}, which is neither discrete nor a Box"
             )
         return None
 
     def why_not_bounded(self) -> str | None:
-        """Why `compose` and `split` cannot serve this space, or None if they can."""
-        for leaf in self._number_leaves:
+        """Say why `compose` and `split` cannot serve this space, or return None if they can."""
+        for leaf in self.continuous_leaves:
             box = leaf.space
-            if not (_has_meaning(box.low).all() and _has_meaning(box.high).all() and box.is_bounded()):
+            if not (_is_real_bound(box.low).all() and _is_real_bound(box.high).all() and box.is_bounded()):
                 return (
                     f"the bounds of {leaf.name('action')}, {box}, say nothing about its range. "
                     "Give the Box the lowest and the highest values that make sense"
@@ -115,22 +117,18 @@ class ActionCoder:
     def action(self, index: int) -> Any:
         if self._discrete:
             return index + self.lows[0]
-        entries = []
-        for size in reversed(self.sizes):
-            index, entry = divmod(index, size)
-            entries.append(entry)
-        return self.from_values(entries[::-1])
+        return self.from_values(unravel(index, self.sizes))
 
     def index(self, action: Any) -> int:
         if self._discrete:
             return int(action) - self.lows[0]
         index = 0
-        for entry, size in zip(self.entries(action), self.sizes):
-            index = index * size + entry
+        for category, size in zip(self.categories(action), self.sizes):
+            index = index * size + category
         return index
 
-    def compose(self, entries: Any = (), numbers: Any = _NO_NUMBERS) -> Any:
-        """The environment's action for `entries`, counted from zero, and `numbers`, clipped to [-1, 1]."""
+    def compose(self, entries: Any = (), numbers: Any = _EMPTY) -> Any:
+        """Return the environment's action for the categories `entries` and the continuous `numbers` in [-1, 1]."""
         if not self.n_numbers:
             return self.from_values(entries)
         if type(numbers) is np.ndarray and numbers.shape == self._short_shape and not len(entries):
@@ -143,18 +141,18 @@ class ActionCoder:
         return self.from_values(entries, middle + radius * numbers)
 
     def split(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The inverse of `compose`: the entries as int64, and the numbers as float32."""
-        return np.array(self.entries(action), np.int64), self.numbers(action)
+        """Undo `compose`: return the categories as int64, and the continuous dimensions as float32."""
+        return np.array(self.categories(action), np.int64), self.numbers(action)
 
     def numbers(self, action: Any) -> np.ndarray:
-        """The action's numbers, as float32 from -1 to 1."""
+        """Return the action's continuous dimensions as float32 from -1 to 1."""
         middle, radius = self._scale
         is_plain = type(action) is np.ndarray and action.shape == self._short_shape
         return (((action if is_plain else self.values(action)) - middle) / radius).astype(np.float32)
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Where each entry's levels begin in a mask."""
+        """These say where each discrete dimension's flags start in a per-dimension mask."""
         return np.array(self.offsets[:-1], np.intp)
 
     @cached_property
@@ -165,54 +163,55 @@ class ActionCoder:
 
     @cached_property
     def _ranges(self) -> list[list[float]]:
-        """Each number's lowest, highest and middle value, and half its range."""
+        """These are each continuous dimension's lowest, highest and middle value, and half its range."""
         return np.transpose([self.low, self.high, *self._scale]).tolist()
 
-    def entries(self, action: Any) -> list[int]:
-        given = [entry for leaf in self.entry_leaves for entry in np.ravel(leaf.of(action)).tolist()]
-        return [int(entry) - low for entry, low in zip(given, self.lows)]
+    def categories(self, action: Any) -> list[int]:
+        """Return the category of each of the action's discrete dimensions, counted from zero."""
+        given = [value for leaf in self.discrete_leaves for value in np.ravel(leaf.of(action)).tolist()]
+        return [int(value) - low for value, low in zip(given, self.lows)]
 
     def values(self, action: Any) -> np.ndarray:
-        """The action's numbers, in the environment's units."""
-        parts = [np.ravel(leaf.of(action)) for leaf in self._number_leaves]
-        return np.concatenate([_NO_NUMBERS, *parts])[self.free]
+        """Return the action's continuous dimensions in the environment's units."""
+        parts = [np.ravel(leaf.of(action)) for leaf in self.continuous_leaves]
+        return np.concatenate([_EMPTY, *parts])[self.free]
 
-    def from_values(self, entries: Any, values: Any = _NO_NUMBERS) -> Any:
-        """Like `compose`, with the numbers in the environment's units."""
-        if len(entries) != len(self.sizes) or len(values) != self.n_numbers:
+    def from_values(self, categories: Any, values: Any = _EMPTY) -> Any:
+        """Return an action as `compose` does, from continuous `values` in the environment's units."""
+        if len(categories) != len(self.sizes) or len(values) != self.n_numbers:
             raise RlplugError(
-                f"An action of {self.space} has {len(self.sizes)} entries and {self.n_numbers} numbers, "
-                f"not {len(entries)} and {len(values)}."
+                f"An action of {self.space} has {len(self.sizes)} discrete and {self.n_numbers} continuous "
+                f"dimensions, not {len(categories)} and {len(values)}."
             )
-        listed = entries.tolist() if isinstance(entries, np.ndarray) else entries
-        levels = [int(entry) + low for entry, low in zip(listed, self.lows)]
-        if self._number_leaves:
+        listed = categories.tolist() if isinstance(categories, np.ndarray) else categories
+        integers = [int(category) + low for category, low in zip(listed, self.lows)]
+        if self.continuous_leaves:
             values = np.minimum(np.maximum(values, self.low), self.high)
             if self.n_numbers < len(self.free):
                 chosen, values = values, self._all_lows.copy()
                 values[self.free] = chosen
         parts: list[Any] = []
-        for space, holds_entries, place in self._places:
+        for space, is_discrete, place in self._places:
             if isinstance(space, spaces.Discrete):
-                parts.append(levels[place.start])
-            elif holds_entries:
-                parts.append(np.array(levels[place], space.dtype).reshape(space.shape))
+                parts.append(integers[place.start])
+            elif is_discrete:
+                parts.append(np.array(integers[place], space.dtype).reshape(space.shape))
             else:
                 part = values[place] if space.dtype.kind == "f" else np.rint(values[place])
                 parts.append(part.astype(space.dtype).reshape(space.shape))
         return assemble(self.space, iter(parts)) if self.leaves[0].path else parts[0]
 
     def is_by_entry(self, mask: np.ndarray) -> bool:
-        """For a mask from the core. Where the two forms are of one length, the core lists the actions."""
+        """Say whether a mask from the core is per-dimension. Where both forms have one length, it is listed."""
         return len(mask) != self.count
 
     def entry_flags(self, mask: np.ndarray | None) -> np.ndarray:
-        """A flag for each level of each entry, true if some legal action has it. `mask` is from the core."""
+        """Return a mask from the core as a per-dimension mask: a category is legal if some legal action has it."""
         if mask is None:
             return np.ones(self.offsets[-1], np.bool_)
         if not self.is_factored or self.is_by_entry(mask):
             return mask
-        grid: Any = np.asarray(mask)
+        grid: Any = mask
         flags = []
         for size in self.sizes:
             grid = grid.reshape(size, -1)
@@ -221,16 +220,16 @@ class ActionCoder:
         return np.concatenate(flags)
 
     def action_flags(self, entry_flags: np.ndarray) -> np.ndarray:
-        """A flag for each enumerated action, true if all of its entries are legal."""
+        """Return a per-dimension mask as a listed mask: an action is legal if all its categories are."""
         parts = np.split(entry_flags, self.offsets[1:-1])
         return reduce(lambda flags, part: np.logical_and.outer(part, flags).ravel(), reversed(parts))
 
     def sampler(self, rng: np.random.Generator) -> Callable[[np.ndarray | None], Any]:
-        """A function that draws a legal action evenly, given a mask from the core or None."""
+        """Return a function that draws a legal action uniformly, given a mask from the core or None."""
         listable = not self.why_not_enumerable()
         space = self.space if listable else self._seeded_space(rng)
 
-        def draw_level(flags: np.ndarray) -> int:
+        def draw_flag(flags: np.ndarray) -> int:
             legal = flags.nonzero()[0]
             return int(legal[int(rng.random() * len(legal))])
 
@@ -238,9 +237,9 @@ class ActionCoder:
             if mask is None:
                 return self.action(int(rng.random() * (self.count or 0))) if listable else space.sample()
             if not self.is_by_entry(mask):
-                return self.action(draw_level(mask))
-            entries = [draw_level(flags) for flags in np.split(mask, self.offsets[1:-1])]
-            return self.from_values(entries, self.values(space.sample()) if self.n_numbers else _NO_NUMBERS)
+                return self.action(draw_flag(mask))
+            categories = [draw_flag(flags) for flags in np.split(mask, self.offsets[1:-1])]
+            return self.from_values(categories, self.values(space.sample()) if self.n_numbers else _EMPTY)
 
         return draw
 
@@ -248,20 +247,31 @@ class ActionCoder:
         space = copy.deepcopy(self.space)
         space.seed(int(rng.integers(2**32)))
         for leaf in leaves(space):
-            if isinstance(box := leaf.space, spaces.Box):  # an even draw up to 1e38 would break any simulator
-                box.bounded_below = box.bounded_below & _has_meaning(box.low)
-                box.bounded_above = box.bounded_above & _has_meaning(box.high)
+            if isinstance(
+                box := leaf.space, spaces.Box
+            ):  # a uniform draw up to 1e38 would break any simulator
+                box.bounded_below = box.bounded_below & _is_real_bound(box.low)
+                box.bounded_above = box.bounded_above & _is_real_bound(box.high)
         return space
 
 
-def entry_ranges(space: Space[Any]) -> tuple[list[int], list[int]] | None:
-    """Like `ranges`, but a Box with more whole values than could be listed holds numbers, which are rounded."""
-    levels = ranges(space)
-    if levels and isinstance(space, spaces.Box) and max(levels[1], default=0) > MAX_ACTIONS:
+def category_ranges(space: Space[Any]) -> tuple[list[int], list[int]] | None:
+    """Return `ranges(space)`, or None for an integer Box so wide that it counts as continuous and is rounded."""
+    found = ranges(space)
+    if found and isinstance(space, spaces.Box) and max(found[1], default=0) > MAX_ACTIONS:
         return None
-    return levels
+    return found
 
 
-def _has_meaning(bounds: np.ndarray) -> np.ndarray:
+def unravel(index: int, sizes: list[int]) -> list[int]:
+    """Return the categories of the action at `index`. The last dimension counts fastest."""
+    categories = []
+    for size in reversed(sizes):
+        index, category = divmod(index, size)
+        categories.append(category)
+    return categories[::-1]
+
+
+def _is_real_bound(bounds: np.ndarray) -> np.ndarray:
     largest = min(_NO_BOUND, float(np.finfo(bounds.dtype).max)) if bounds.dtype.kind == "f" else _NO_BOUND
     return np.abs(bounds.astype(np.float64)) < largest

@@ -1,8 +1,8 @@
-"""Finds the small grids in an observation, and says what a convolution sees of them.
+"""This module finds the boards in an observation, which are small grids, and describes their one-hot planes.
 
-A cell's value is not taken for brightness. Each channel has a plane for each whole level other than 0, in
-which the cells that hold that level are 1. A value between two levels is shared by both. Where a channel
-has many values, the levels beyond `exact` double: ..., 15, 16, 32, 64 and so on.
+A cell's value is a category and not a brightness. Each channel has a plane for each whole level other than 0, in
+which the cells that hold that level are 1. A value between two levels is shared by both. Where a channel has many
+values, the levels beyond `exact` double: ..., 15, 16, 32, 64 and so on.
 """
 
 import math
@@ -20,20 +20,20 @@ _FEW_VALUES, _EXACT_AMONG_MANY, _LARGEST = 64, 16, 2**16
 
 @dataclass(frozen=True)
 class Board:
-    """A grid among the parts of an observation."""
+    """A board is a leaf of the observation that is read as a grid."""
 
     leaf: Leaf
     source: Literal["numbers", "codes", "images"]
     start: int
-    """Its first column in a batch's numbers or codes, or its place among the images."""
+    """This is its first column in a batch's numbers or codes, or its place among the images."""
     shifts: Any
-    """What was added to each value to make its code."""
+    """These were added to its values to make their codes."""
     axes: tuple[int, ...]
-    """The order of its axes that gives (height, width, channels...)."""
+    """This order of its axes gives (height, width, channels...)."""
     exact: int
     lowest: int
     highest: int
-    """The first and the last level."""
+    """These are the first and the last level."""
 
     @property
     def size(self) -> int:
@@ -41,7 +41,7 @@ class Board:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Its height, width and channels."""
+        """These are its height, width and channels."""
         height, width, *channels = (self.leaf.space.shape[axis] for axis in self.axes)
         return height, width, math.prod(channels)
 
@@ -55,7 +55,7 @@ class Board:
 
     @property
     def centres(self) -> tuple[range, range]:
-        """The rows and the columns on which the 3x3 filters stand. Together they cover every cell."""
+        """These are the rows and the columns on which the 3x3 filters stand. Together they cover every cell."""
         return _centres(self.shape[0]), _centres(self.shape[1])
 
     @property
@@ -63,7 +63,7 @@ class Board:
         return FILTERS * math.prod(map(len, self.centres))
 
     def cells(self, numbers: Any, codes: Any, images: Any) -> Any:
-        """Its values in a batch, as (rows, size)."""
+        """Return its values in a batch, as (rows, size)."""
         if self.source == "images":
             return images[self.start].reshape(-1, self.size)
         columns = slice(self.start, self.start + self.size)
@@ -75,7 +75,7 @@ def _centres(side: int) -> range:
 
 
 def board_in(leaf: Leaf, source: Any, start: int, shifts: Any = None) -> Board | None:
-    """The board that `leaf` can be read as, if any."""
+    """Return the board that `leaf` can be read as, if any."""
     space = leaf.space
     if not 2 <= len(space.shape) <= 4 or not all(space.shape):
         return None
@@ -95,7 +95,7 @@ def board_in(leaf: Leaf, source: Any, start: int, shifts: Any = None) -> Board |
 
 
 def is_surely_a_board(board: Board) -> bool:
-    """A matrix of floats is more often a table of readings, unless it is square and has room for codes."""
+    """Say whether `auto` convolves it. A float matrix counts only if it is square and has room for categories."""
     space = board.leaf.space
     if len(space.shape) > 2 or space.dtype.kind != "f":
         return True
@@ -103,7 +103,7 @@ def is_surely_a_board(board: Board) -> bool:
 
 
 def _level_from(value: float, exact: int) -> int:
-    """The first level, from 0 up, that is not below `value`."""
+    """Return the first level, from 0 up, that is not below `value`."""
     value = min(max(value, 0), _LARGEST)
     return math.ceil(value if value <= exact else exact + math.log2(value / exact))
 

@@ -1,4 +1,4 @@
-"""Checks an observation or an action against its space, and returns a copy that its maker cannot change."""
+"""A guard checks an observation or an action against its space, and returns a copy that its maker cannot change."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ Guard = Callable[[Any], Any]
 
 
 class BadValue(Exception):
-    """A field of a step's result that is not what the environment declared. The monitor adds the step."""
+    """This error says that a value is not what the environment declared. The monitor adds the step to it."""
 
     def __init__(self, field: str, value: Any, complaint: str) -> None:
         shown = " ".join(repr(value).split())
@@ -23,7 +23,7 @@ class BadValue(Exception):
 
 
 def guard_for(space: Space[Any], field: str = "obs", *, clip: bool = False) -> Guard:
-    """With `clip`, a Box's values are moved within its bounds. Otherwise those are not looked at."""
+    """Return a guard for `space`. With `clip` it clips a Box's values, and otherwise it ignores their bounds."""
     if isinstance(space, spaces.Discrete):
         return _discrete_guard(space, field)
     if isinstance(space, spaces.Box):
@@ -106,8 +106,8 @@ def _multi_guard(space: Any, field: str) -> Guard:
 
     def guard(value: Any) -> np.ndarray:
         array = as_array(value)
-        entries = array.ravel().tolist()
-        if all(map(le, lows, entries)) and all(map(lt, entries, ends)):
+        values = array.ravel().tolist()
+        if all(map(le, lows, values)) and all(map(lt, values, ends)):
             return array
         raise BadValue(field, value, f"which is not in {space}")
 

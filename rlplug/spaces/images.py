@@ -1,4 +1,4 @@
-"""Tells images from other arrays, and where their channels are."""
+"""This module tells images from other arrays, and finds their channels."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,7 +11,7 @@ MIN_SIDE = 10  # anything smaller is treated as a vector, which suits a few grid
 
 @dataclass(frozen=True)
 class ImageLayout:
-    """The order of an image's axes. `S` is a stack of frames that each have channels."""
+    """An image layout is the order of an image's axes. `S` is a stack of frames that each have channels."""
 
     axes: Literal["HW", "CHW", "HWC", "SHWC", "SCHW"]
     shape: tuple[int, ...]
@@ -20,7 +20,7 @@ class ImageLayout:
 
     @property
     def stacked(self) -> bool:
-        """Whether the first axis may hold frames that consecutive observations share."""
+        """This says whether the first axis may hold frames that consecutive observations share."""
         return self.axes[0] in "SC"
 
     @property

@@ -1,4 +1,4 @@
-"""Walks Tuple and Dict spaces down to their plain parts."""
+"""This module flattens nested Tuple and Dict spaces into their leaves, and puts values together again."""
 
 import math
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from gymnasium import Space, spaces
 from rlplug.errors import RlplugError
 
 MAX_DEPTH = 32
-MAX_ENTRIES = 30_000_000
+MAX_ELEMENTS = 30_000_000
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """A plain part of a nested space, and the keys that lead to it."""
+    """A leaf is a part of a space that is neither a Tuple nor a Dict, with the keys that lead to it."""
 
     path: tuple[Any, ...]
     space: Any
@@ -31,15 +31,15 @@ class Leaf:
 
 
 def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> list[Leaf]:
-    """The plain parts of `space`. Dict keys are sorted, so that their order in the space never matters."""
+    """Return the leaves of `space`. Dict keys are sorted, so that their order in the space never matters."""
     if len(path) > MAX_DEPTH:
         raise RlplugError(f"The space is nested more than {MAX_DEPTH} levels deep, which is the limit.")
     if isinstance(space, spaces.Dict):
         return [leaf for key in sorted(space.spaces, key=str) for leaf in leaves(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):
         return [leaf for index, part in enumerate(space.spaces) for leaf in leaves(part, (*path, index))]
-    if math.prod(space.shape or ()) > MAX_ENTRIES:
-        raise RlplugError(f"A space of shape {space.shape} is past the limit of {MAX_ENTRIES:,} entries.")
+    if math.prod(space.shape or ()) > MAX_ELEMENTS:
+        raise RlplugError(f"A space of shape {space.shape} is past the limit of {MAX_ELEMENTS:,} elements.")
     return [Leaf(path, space)]
 
 
@@ -53,7 +53,7 @@ def assemble(space: Space[Any], values: Iterator[Any]) -> Any:
 
 
 def ranges(space: Space[Any]) -> tuple[list[int], list[int]] | None:
-    """The lowest value and the number of values of each entry, or None unless they are whole and finite."""
+    """Return each dimension's lowest value and number of values, or None unless they are bounded integers."""
     if isinstance(space, spaces.Discrete):
         return [int(space.start)], [int(space.n)]
     if isinstance(space, spaces.MultiDiscrete):

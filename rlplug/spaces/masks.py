@@ -1,7 +1,7 @@
-"""Finds an environment's action masks, reads them, and swaps what they rule out.
+"""This module finds an environment's action masks, reads them, and replaces the actions that they rule out.
 
-A mask in the core is a flat array of booleans in one of two forms. A listed one has a flag for each
-enumerated action. One by entry has the flags of each entry's levels, one entry after another.
+A mask in the core is a flat array of booleans in one of two forms. A listed mask has a flag for each enumerated
+action. A per-dimension mask has a flag for each category of each discrete dimension in turn.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,19 +14,21 @@ import numpy as np
 from gymnasium import Env, spaces
 
 from rlplug.errors import RlplugError, suggest
-from rlplug.spaces.actions import ActionCoder, entry_ranges
+from rlplug.spaces.actions import ActionCoder, category_ranges, unravel
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.leaves import leaves
+from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 KEY = "action_mask"
 FROM_INFO, FROM_METHOD, FROM_OBS = "info", "method", "obs:"
-BY_ENTRY = "entries in "
+PER_DIMENSION = "entries in "  # runs store it
+_MAX_KNOWN_MASKS, _MAX_KNOWN_BYTES = 500_000, 2**27
 
 MaskReader = Callable[[Any, Mapping[str, Any]], np.ndarray]
 
 
 class ListedMask(np.ndarray):
-    """Marks a listed mask that is as long as one by entry, as on `MultiDiscrete([2, 2])`."""
+    """This type marks a listed mask that is as long as a per-dimension one, as on `MultiDiscrete([2, 2])`."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = array.view(np.ndarray)  # what is computed from a mask need not be one
@@ -34,9 +36,9 @@ class ListedMask(np.ndarray):
 
 
 def find_mask_source(env: Env[Any, Any], setting: str, info: Mapping[str, Any]) -> str | None:
-    """Where the masks are: "info", "method", "obs:" and a key, or nowhere. `info` is from a reset.
+    """Return where the masks are: "info", "method", or "obs:" and a key. None means that there are none.
 
-    "entries in " stands before the place if the masks come entry by entry.
+    `PER_DIMENSION` stands before the place if the masks have that form. `info` is from a reset.
     """
     place = _offered_place(env, setting, info)
     if place is None:
@@ -47,17 +49,17 @@ def find_mask_source(env: Env[Any, Any], setting: str, info: Mapping[str, Any]) 
     if not actions.is_factored:
         return place
     if actions.why_not_enumerable():
-        return BY_ENTRY + place
+        return PER_DIMENSION + place
     if (key := mask_key(place)) is not None:
         observations: Any = env.observation_space
         first = _zeros(observations[key])
     else:
         first = info[KEY] if place == FROM_INFO else env.get_wrapper_attr("action_masks")()
     try:
-        by_entry = _read(first, actions, prefer_entries=place == FROM_METHOD)[1]
+        per_dimension = _read(first, actions, prefer_per_dimension=place == FROM_METHOD)[1]
     except BadValue as fault:
         raise RlplugError(f"At the first reset, {fault}.") from None
-    return BY_ENTRY + place if by_entry else place
+    return PER_DIMENSION + place if per_dimension else place
 
 
 def _offered_place(env: Env[Any, Any], setting: str, info: Mapping[str, Any]) -> str | None:
@@ -86,24 +88,28 @@ def _zeros(space: Any) -> Any:
 
 
 def mask_place(source: str) -> str:
-    return source.removeprefix(BY_ENTRY)
+    return source.removeprefix(PER_DIMENSION)
 
 
 def mask_key(source: str) -> str | None:
-    """The observation's key that holds the masks, if one does."""
+    """Return the observation's key that holds the masks, if one does."""
     place = mask_place(source)
     return place.removeprefix(FROM_OBS) if place.startswith(FROM_OBS) else None
 
 
-def prefers_entries(source: str) -> bool:
-    """How to read a mask whose length fits both forms. `action_masks()` follows sb3-contrib."""
-    return source.startswith(BY_ENTRY) or source == FROM_METHOD
+def prefers_per_dimension(source: str) -> bool:
+    """Say whether a mask whose length fits both forms is per-dimension. `action_masks()` follows sb3-contrib."""
+    return source.startswith(PER_DIMENSION) or source == FROM_METHOD
 
 
-def mask_reader(env: Env[Any, Any], source: str, actions: ActionCoder, keep_entries: bool) -> MaskReader:
+def mask_reader(
+    env: Env[Any, Any], source: str, actions: ActionCoder, keep_per_dimension: bool
+) -> MaskReader:
     read: Callable[[Any, ActionCoder], np.ndarray] = as_mask
     if actions.is_factored:
-        read = partial(as_mask, prefer_entries=prefers_entries(source), keep_entries=keep_entries)
+        read = partial(
+            as_mask, prefer_per_dimension=prefers_per_dimension(source), keep_per_dimension=keep_per_dimension
+        )
     if (key := mask_key(source)) is not None:
         return lambda obs, info: read(obs[key], actions)
     if mask_place(source) == FROM_INFO:
@@ -113,37 +119,38 @@ def mask_reader(env: Env[Any, Any], source: str, actions: ActionCoder, keep_entr
 
 
 def as_mask(
-    given: Any, actions: ActionCoder, *, prefer_entries: bool = False, keep_entries: bool = False
+    given: Any, actions: ActionCoder, *, prefer_per_dimension: bool = False, keep_per_dimension: bool = False
 ) -> np.ndarray:
-    """A fresh mask in one of the core's forms. Reading the result again gives the same mask.
+    """Return a new mask in one of the core's forms. Reading the result again gives the same mask.
 
-    It is listed, unless it came by entry and either `keep_entries` or there are too many actions to list.
+    A per-dimension mask stays so with `keep_per_dimension`, or if the actions are too many to list. Any other is
+    listed.
     """
     if not actions.is_factored and type(given) is np.ndarray and given.shape == (actions.count,):
         return _flags(given)
-    flags, by_entry = _read(given, actions, prefer_entries)
+    flags, per_dimension = _read(given, actions, prefer_per_dimension)
     if not actions.is_factored:
         return flags
     if actions.count == actions.offsets[-1]:
-        return (actions.action_flags(flags) if by_entry else flags).view(ListedMask)
-    if by_entry and not keep_entries and not actions.why_not_enumerable():
+        return (actions.action_flags(flags) if per_dimension else flags).view(ListedMask)
+    if per_dimension and not keep_per_dimension and not actions.why_not_enumerable():
         return actions.action_flags(flags)
     return flags
 
 
-def _read(given: Any, actions: ActionCoder, prefer_entries: bool) -> tuple[np.ndarray, bool]:
-    """The flags in one row, and whether they are by entry."""
+def _read(given: Any, actions: ActionCoder, prefer_per_dimension: bool) -> tuple[np.ndarray, bool]:
+    """Return the flags in one row, and whether they are per-dimension."""
     if _is_nested(given):
         return _nested_flags(given, actions.space), True
     flags = _flags(given).ravel()
-    fits_entries = flags.size == actions.offsets[-1]
+    fits_dimensions = flags.size == actions.offsets[-1]
     if flags.size == actions.count:
-        return flags, fits_entries and prefer_entries and not isinstance(given, ListedMask)
-    if fits_entries:
+        return flags, fits_dimensions and prefer_per_dimension and not isinstance(given, ListedMask)
+    if fits_dimensions:
         return flags, True
     wanted = [f"{actions.count:,} actions"] if actions.count else []
     if actions.is_factored:
-        wanted.append(f"{actions.offsets[-1]} levels in all entries")
+        wanted.append(f"{actions.offsets[-1]} categories in all discrete dimensions")
     raise BadValue("the action mask", given, f"but there are {' and '.join(wanted)}")
 
 
@@ -154,7 +161,7 @@ def _is_nested(given: Any) -> bool:
 
 
 def _nested_flags(given: Any, space: Any) -> np.ndarray:
-    """Joins a mask that is nested as for Gymnasium's `sample`. A part that has none is all legal."""
+    """Join a mask that is nested as for Gymnasium's `sample`. A part that has none is all legal."""
     if isinstance(given, Mapping):
         if not isinstance(space, spaces.Dict) or given.keys() - space.spaces.keys():
             raise BadValue("the action mask", given, f"whose keys are not those of {space}")
@@ -162,12 +169,12 @@ def _nested_flags(given: Any, space: Any) -> np.ndarray:
         return np.concatenate([_nested_flags(given.get(key), space[key]) for key in keys])
     if isinstance(space, spaces.Tuple) and isinstance(given, tuple) and len(given) == len(space):
         return np.concatenate([*map(_nested_flags, given, space.spaces)])
-    sizes = [size for leaf in leaves(space) for size in (entry_ranges(leaf.space) or ([], []))[1]]
+    sizes = [size for leaf in leaves(space) for size in (category_ranges(leaf.space) or ([], []))[1]]
     if given is None:
         return np.ones(sum(sizes), np.bool_)
     parts = _innermost(given)
     if [len(part) for part in parts] != sizes and (len(parts) > 1 or len(parts[0]) != sum(sizes)):
-        raise BadValue("the action mask", given, f"but the entries of {space} have {sizes} levels")
+        raise BadValue("the action mask", given, f"but the dimensions of {space} have {sizes} categories")
     return np.concatenate(parts)
 
 
@@ -178,7 +185,7 @@ def _innermost(given: Any) -> list[np.ndarray]:
 
 
 def _flags(given: Any) -> np.ndarray:
-    """Words, a list of the legal actions, or penalties of -inf would all pass for flags if merely converted."""
+    # Words, a list of the legal actions, or penalties of -inf would all pass for flags if merely converted.
     try:
         values = np.asarray(given)
         mask = values.astype(np.bool_)
@@ -196,45 +203,75 @@ def allows_nothing(mask: np.ndarray, actions: ActionCoder) -> bool:
     return 0 in np.logical_or.reduceat(mask, actions.starts).tobytes()
 
 
-def random_action(actions: ActionCoder, mask: Any, rng: np.random.Generator) -> Any:
-    """A legal action, drawn evenly. `mask` is a monitor's."""
-    return actions.sampler(rng)(mask)
-
-
 def legal_swap(actions: ActionCoder, action: Any, mask: np.ndarray) -> Any:
-    """None if `action` is legal, and otherwise what is played in its place.
+    """Return None if `action` is legal, and otherwise the action that is played in its place.
 
-    Legal entries and all numbers are kept. An illegal entry moves to its next legal level, going round.
+    Legal categories and all continuous dimensions are kept. An illegal category moves on to the next legal one,
+    and wraps around after the last.
     """
     if not actions.is_by_entry(mask):
         index = actions.index(action)
         return None if mask[index] else actions.action(nearest_legal(index, mask, actions.sizes))
-    chosen, flags = actions.entries(action), mask.tobytes()
+    chosen, flags = actions.categories(action), mask.tobytes()
     if all(map(flags.__getitem__, map(add, chosen, actions.offsets))):
         return None
     legal = []
-    for level, (start, end) in zip(chosen, pairwise(actions.offsets)):
-        found = flags.find(1, start + level, end)
+    for category, (start, end) in zip(chosen, pairwise(actions.offsets)):
+        found = flags.find(1, start + category, end)
         legal.append((found if found >= 0 else flags.find(1, start, end)) - start)
     return actions.from_values(legal, actions.values(action))
 
 
 def nearest_legal(index: int, mask: np.ndarray, sizes: list[int]) -> int:
-    """For a listed mask: the legal action that changes the fewest entries, and moves those on the least."""
+    """Return the index of the action in a listed mask that changes the fewest dimensions, and those the least."""
     if mask[index]:
         return index
     legal = np.flatnonzero(mask)
     if len(sizes) == 1:
         return int(legal[np.searchsorted(legal, index) % len(legal)])
-    entries = []
-    for size in reversed(sizes):
-        index, level = divmod(index, size)
-        entries.append(level)
-    return int(legal[swap_costs(entries[::-1], sizes)[legal].argmin()])
+    return int(legal[swap_costs(unravel(index, sizes), sizes)[legal].argmin()])
 
 
-def swap_costs(entries: Any, sizes: list[int]) -> np.ndarray:
-    """For each listed action, what it costs in place of `entries`. A changed entry outweighs any distance."""
-    moves = [(np.arange(size) - level) % size for size, level in zip(sizes, entries)]
+def swap_costs(categories: Any, sizes: list[int]) -> np.ndarray:
+    """Return each listed action's cost in place of `categories`. A changed dimension outweighs any distance."""
+    moves = [(np.arange(size) - category) % size for size, category in zip(sizes, categories)]
     costs = [np.where(distance > 0, distance + sum(sizes), 0) for distance in moves]
     return reduce(lambda later, cost: np.add.outer(cost, later).ravel(), reversed(costs))
+
+
+class KnownMasks:
+    """Known masks let a trained agent act without being given one. They are dropped once an observation has two."""
+
+    def __init__(self) -> None:
+        self._masks: dict[Key, bytes] = {}
+        self._reliable = True
+
+    def add(self, key: Key, mask: np.ndarray) -> None:
+        if (
+            self._reliable
+            and len(self._masks) < _MAX_KNOWN_MASKS
+            and len(self._masks) * len(mask) < _MAX_KNOWN_BYTES
+        ):
+            flags = mask.tobytes()
+            known = self._masks.setdefault(key, flags)
+            # Another length is another form of mask. Other flags show that the observation does not decide it.
+            if known != flags and len(known) == len(flags):
+                self._masks, self._reliable = {}, False
+
+    def get(self, key: Key) -> np.ndarray | None:
+        return np.frombuffer(self._masks[key], np.bool_) if key in self._masks else None
+
+    def state_dict(self) -> dict[str, Any]:
+        masks = np.frombuffer(b"".join(self._masks.values()), np.bool_)
+        state = {"reliable": self._reliable, "keys": keys_to_array(self._masks), "masks": masks}
+        lengths = [len(flags) for flags in self._masks.values()]
+        return state | {"lengths": np.array(lengths)} if len(set(lengths)) > 1 else state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        keys = keys_from_array(state["keys"])
+        if "lengths" in state:
+            masks = np.split(state["masks"], np.cumsum(state["lengths"])[:-1])
+        else:
+            masks = state["masks"].reshape(len(keys), -1) if keys else []
+        self._masks = {key: mask.tobytes() for key, mask in zip(keys, masks)}
+        self._reliable = state["reliable"]

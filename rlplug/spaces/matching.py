@@ -1,4 +1,4 @@
-"""What two spaces must share for one agent to run on both."""
+"""This module checks that an agent that was trained on one pair of spaces can run on another."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from rlplug.spaces.leaves import leaves, ranges
 
 
 def _what_must_match(space: Space[Any]) -> list[Any]:
-    """A Box's bounds may differ, and so may the place of an image's channels."""
+    """Describe a space without its Boxes' bounds and the place of its images' channels, which may differ."""
     parts = []
     for leaf in leaves(space):
         layout = image_layout(leaf.space)

@@ -1,4 +1,4 @@
-"""What an agent sees beside the environment's observation: a summary of its episode, and the steps left."""
+"""This module adds a summary of the episode's history, and the steps that are left, to an observation."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -21,19 +21,19 @@ _THUMBNAIL_SIDE = 10
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """All that decides what a memory holds. It is stored with the agent."""
+    """These settings decide what a memory holds. They are stored with the agent."""
 
     window: int
-    """How many of the latest steps it keeps as they were."""
+    """This many of the latest steps are kept as they were."""
     rates: tuple[float, ...]
-    """For each fading average, the share of it that survives a step. At 1 it stays the first observation."""
+    """These are the decays of the exponential moving averages. At 1, an average stays the first observation."""
     horizon: int | None
-    """The time limit, if the agent sees the steps that are left."""
+    """This is the time limit, if the agent sees the steps that are left."""
     for_table: bool
 
     @classmethod
     def of(cls, memory: bool | int, horizon: int | None, *, for_table: bool) -> "MemorySettings":
-        """`memory` is the config's setting. A table gets little, as each detail multiplies its rows."""
+        """Resolve the config's `memory`. A table gets little, since each detail multiplies its rows."""
         window, rates = (_TABLE_WINDOW, _TABLE_RATES) if for_table else (_WINDOW, _RATES)
         return cls(window if memory is True else int(memory), rates if memory else (), horizon, for_table)
 
@@ -42,7 +42,7 @@ class MemorySettings:
         return cls(data["window"], tuple(data["rates"]), data["horizon"], data["for_table"])
 
     def as_setting(self) -> bool | int:
-        """The config's `memory` that gives this window."""
+        """Return the config's `memory` that gives this window."""
         return self.window == (_TABLE_WINDOW if self.for_table else _WINDOW) or self.window or False
 
     def as_data(self) -> dict[str, Any]:
@@ -50,9 +50,9 @@ class MemorySettings:
 
 
 class Memory:
-    """The arithmetic of a memory. It holds no episode's state: `History` does.
+    """A memory is the arithmetic that summarises an episode. `History` holds each episode's state.
 
-    The state is `rows`, float32 of shape (n_rows, width): the latest steps, newest first, and then the fading
+    That state is `rows`, float32 of shape (n_rows, width): the latest steps, newest first, and then the moving
     averages. A row has an observation's `features` and then an action's.
     """
 
@@ -66,21 +66,22 @@ class Memory:
             (leaf, layout, *map(_averaging, layout.channels_first[1:]))
             for leaf, layout in self.observations.images
         ]
-        """For each image, also the matrices (cells, pixels) that average its rows and its columns."""
-        n_cells = sum(
+        """Each image is here with the two matrices that average its rows and its columns down to a thumbnail."""
+        n_pixels = sum(
             layout.channels_first[0] * len(down) * len(across) for _, layout, down, across in self.thumbnails
         )
-        self.n_features = self.observations.n_numbers + self.observations.n_categories + n_cells
+        self.n_features = self.observations.n_numbers + self.observations.n_categories + n_pixels
         self.n_action_features = self.actions.offsets[-1] + self.actions.n_numbers
         self.width = self.n_features + self.n_action_features
         self.is_flat = self.observations.is_vector and _is_real(observation_space) and not settings.for_table
-        """Whether the agent sees one longer vector. Otherwise it sees a Dict."""
-        self.action_numbers = self.actions.values if self.actions.why_not_bounded() else self.actions.numbers
-        """Gives an action's numbers as they are remembered."""
+        """This says whether the agent sees one longer vector. Otherwise it sees a Dict."""
+        self._continuous_action = (
+            self.actions.values if self.actions.why_not_bounded() else self.actions.numbers
+        )
         self._check()
         self._no_action = np.zeros(self.n_action_features if self.n_rows else 0, np.float32)
         self.space = self._seen_space()
-        """What the agent sees."""
+        """This is the agent's observation space."""
 
     def _check(self) -> None:
         if self.n_rows and (
@@ -90,7 +91,7 @@ class Memory:
         if self.n_rows * self.width > MAX_NUMBERS:
             raise RlplugError(
                 f"memory would hold {self.n_rows} rows of {self.width:,} numbers, and the limit is {MAX_NUMBERS:,} "
-                "in all. Each level of a discrete observation or action counts as one."
+                "in all. Each category of a discrete observation or action counts as one."
             )
         own_keys = self.env_space.spaces if isinstance(self.env_space, spaces.Dict) else ()
         for key in self._added_spaces().keys() & set(own_keys):
@@ -126,43 +127,43 @@ class Memory:
         )
 
     def features(self, obs: Any) -> np.ndarray:
-        """(n_features,) float32: the numbers, the one-hots, and then each image averaged down to a thumbnail."""
+        """Return the continuous dimensions, the one-hots and each image's thumbnail, as (n_features,) float32."""
         if self.is_flat:
             return obs.astype(np.float32)
         features = self.observations.features(obs, pixels=False)
-        cells = [
+        thumbnails = [
             (down @ layout.to_channels_first(leaf.of(obs)) @ across.T * layout.scale).ravel()
             for leaf, layout, down, across in self.thumbnails
         ]
-        return np.concatenate([features, *cells], dtype=np.float32) if cells else features
+        return np.concatenate([features, *thumbnails], dtype=np.float32) if thumbnails else features
 
     def action_features(self, action: Any) -> np.ndarray:
-        """(n_action_features,) float32: each entry one-hot, then the numbers, in [-1, 1] if they have bounds."""
+        """Return the one-hot categories and then the continuous dimensions, which are in [-1, 1] if bounded."""
         actions, features = self.actions, self._no_action.copy()
         if actions.are_indices:
             features[action] = 1
             return features
-        for start, entry in zip(actions.offsets, actions.entries(action)):
-            features[start + entry] = 1
+        for start, category in zip(actions.offsets, actions.categories(action)):
+            features[start + category] = 1
         if actions.n_numbers:
-            features[actions.offsets[-1] :] = self.action_numbers(action)
+            features[actions.offsets[-1] :] = self._continuous_action(action)
         return features
 
     def start(self, features: np.ndarray) -> np.ndarray:
-        """The rows at an episode's first observation: that observation in each, with no action."""
+        """Return the rows at an episode's start. Each holds the first observation, with no action."""
         return np.ones((self.n_rows, 1), np.float32) * np.concatenate([features, self._no_action])
 
     def recall(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """What the agent sees of `rows`, flat, beside the observation that has `features`."""
+        """Return `rows` as the agent sees them, flat, beside the observation that has `features`."""
         return (rows - self.relative * np.concatenate([features, self._no_action])).reshape(-1)
 
     def remember(self, rows: np.ndarray, features: np.ndarray, action_features: np.ndarray) -> np.ndarray:
-        """The rows after an action was played on the observation that has `features`."""
+        """Return the rows after an action was played on the observation that has `features`."""
         return self.mixing @ np.concatenate([np.concatenate([features, action_features])[None], rows])
 
     @cached_property
     def relative(self) -> np.ndarray:
-        """(n_rows, width): 1 where a recent number is shown as its difference from the present one.
+        """This (n_rows, width) matrix is 1 where a recent value is shown as its difference from the present one.
 
         A speed is then an input of its own, and not a sliver between two inputs that are nearly equal.
         """
@@ -173,7 +174,7 @@ class Memory:
 
     @cached_property
     def mixing(self) -> np.ndarray:
-        """(n_rows, 1 + n_rows): each next row as a sum of the newest step and the present rows."""
+        """This (n_rows, 1 + n_rows) matrix gives each next row as a sum of the newest step and the present rows."""
         window = self.settings.window
         mixing = np.zeros((self.n_rows, 1 + self.n_rows), np.float32)
         mixing[:window, :window] = np.eye(window)
@@ -182,7 +183,7 @@ class Memory:
         return mixing
 
     def seen(self, obs: Any, recalled: np.ndarray | None, steps_left: int, array: Any = np.array) -> Any:
-        """A member of `space`. Steps left are a share of the horizon, or for a table a whole number.
+        """Return a member of `space`. The steps left are a share of the horizon, or for a table an integer.
 
         A trace passes its own `array`, which takes symbolic values.
         """
@@ -203,7 +204,7 @@ class Memory:
 
 
 class History:
-    """One episode's memory. `see` and `note` take turns, with values that have passed their guards."""
+    """A history is one episode's memory. `see` and `note` take turns, with values that have passed their guards."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -212,7 +213,7 @@ class History:
         self._features: Any = None
 
     def see(self, obs: Any) -> Any:
-        """What the agent sees of the environment's next observation."""
+        """Return what the agent sees of the environment's next observation."""
         memory, recalled = self._memory, None
         if memory.n_rows:
             self._features = memory.features(obs)
@@ -229,7 +230,7 @@ class History:
             self._rows = memory.remember(self._rows, self._features, memory.action_features(action))
 
     def after(self, action: Any, result: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        """A step's result as the agent gets it. With a horizon, nothing follows an episode that is cut off."""
+        """Return a step's result as the agent gets it. With a horizon, a truncation becomes a termination."""
         obs, reward, terminated, truncated, info = result
         self.note(action)
         if truncated and self._memory.settings.horizon:

@@ -1,12 +1,12 @@
-"""Running statistics of observations. They belong to the agent, and are saved with it."""
+"""This module keeps running statistics of observations. They belong to the agent, and are saved with it."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-_SAMPLE_ROWS, _SAMPLE_NUMBERS, _FEWEST_ROWS, _FEWEST_EVENTS = 512, 2**21, 32, 8
-_OUTLYING_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
+_SAMPLE_ROWS, _SAMPLE_NUMBERS, _MIN_ROWS, _MIN_EVENTS = 512, 2**21, 32, 8
+_OUTLIER_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
 _TOLERATED = 5.0  # outliers may widen the deviation this many times before they count for less
 _FAR_FROM_ZERO = 4096.0  # deviations, at which float32 has only three digits left for the differences
 # Multiples of these, modulo 1, spread evenly over the unit square.
@@ -14,7 +14,7 @@ _FOR_GAPS, _FOR_PLACES = 0.7548776662466927, 0.5698402909980532
 
 
 class Normalizer:
-    """Standardises and clips numbers: `(numbers - origin - affine[0]) * affine[1]`.
+    """A normalizer standardises and clips vectors: `(numbers - origin - affine[0]) * affine[1]`.
 
     `affine` is float32, and changes in place. `origin` is None, unless some numbers differ only in digits
     that float32 lacks, as timestamps do. Outliers that would drown the other values, such as 9999 for
@@ -31,18 +31,18 @@ class Normalizer:
         self._mean = np.zeros(size)
         self._squares = np.zeros(size)
         self._sample = _Reservoir(min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // size) if robust and size else 0, size)
-        self._bulk: np.ndarray | None = None
-        self._bulk_due = _FEWEST_ROWS
+        self._inliers: np.ndarray | None = None
+        self._inliers_due = _MIN_ROWS
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         return self.scaled(numbers if self.origin is None else numbers - self.origin)
 
     def scaled(self, offsets: np.ndarray) -> np.ndarray:
-        """Like a call, for numbers from which `origin` has been taken."""
+        """Standardise and clip values from which `origin` has been subtracted already."""
         return np.clip((offsets - self.affine[0]) * self.affine[1], -self.CLIP, self.CLIP, dtype=np.float32)
 
     def update(self, batch: np.ndarray) -> None:
-        """Take in a batch of rows."""
+        """Update the statistics with a batch of rows."""
         given = np.asarray(batch)
         if not len(given):
             return
@@ -59,19 +59,22 @@ class Normalizer:
         sample = self._sample
         for row, place in sample.offer(len(batch)):
             place[:] = batch[row]
-        if sample.offered >= self._bulk_due and len(sample.rows) >= _FEWEST_ROWS:
-            self._bulk, self._bulk_due = _bulk_of(sample.rows), sample.offered + sample.offered // 4
+        if sample.offered >= self._inliers_due and len(sample.rows) >= _MIN_ROWS:
+            self._inliers, self._inliers_due = (
+                _inlier_statistics(sample.rows),
+                sample.offered + sample.offered // 4,
+            )
         self._refresh()
 
     def _refresh(self) -> None:
         mean, deviation = self._mean, np.sqrt(self._squares / max(self._count, 1))
-        if self._bulk is not None and (drowned := deviation > _TOLERATED * self._bulk[1]).any():
-            drowned &= self._varies(*self._bulk)  # a rare flag is all that there is to see in its column
-            everything, bulk = np.array([mean, deviation]), self._bulk[:, drowned]
-            # Trust fades by degrees, so that a network's inputs never jump.
-            trust = (_TOLERATED * bulk[1] / deviation[drowned]) ** 2
-            everything[:, drowned] = bulk + trust * (everything[:, drowned] - bulk)
-            mean, deviation = everything
+        if self._inliers is not None and (inflated := deviation > _TOLERATED * self._inliers[1]).any():
+            inflated &= self._varies(*self._inliers)  # a rare flag is all that there is to see in its column
+            blended, inliers = np.array([mean, deviation]), self._inliers[:, inflated]
+            # The outliers' weight falls by degrees, so that a network's inputs never jump.
+            weight = (_TOLERATED * inliers[1] / deviation[inflated]) ** 2
+            blended[:, inflated] = inliers + weight * (blended[:, inflated] - inliers)
+            mean, deviation = blended
         deviation = np.where(self._varies(mean, deviation), deviation, 1)
         self.origin = None
         if self._precise and (far := np.abs(mean) > _FAR_FROM_ZERO * deviation).any():
@@ -88,21 +91,22 @@ class Normalizer:
             "mean": self._mean.copy(),
             "squares": self._squares.copy(),
             "precise": self._precise,
-            "bulk": None if self._bulk is None else self._bulk.copy(),
-            "resume": {"sample": self._sample.state_dict(), "bulk_due": self._bulk_due},
+            "bulk": None if self._inliers is None else self._inliers.copy(),
+            "resume": {"sample": self._sample.state_dict(), "bulk_due": self._inliers_due},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean[:], self._squares[:] = state["count"], state["mean"], state["squares"]
-        self._precise, self._bulk = state.get("precise", False), state.get("bulk")
+        # Early runs lack these two. A normalizer may be anywhere in a state, so no migration can add them.
+        self._precise, self._inliers = state.get("precise", False), state.get("bulk")
         if resume := state.get("resume"):
             self._sample.load_state_dict(resume["sample"])
-            self._bulk_due = resume["bulk_due"]
+            self._inliers_due = resume["bulk_due"]
         self._refresh()
 
 
 class _Reservoir:
-    """An even sample of up to `size` of the rows that were offered, which draws nothing from any generator."""
+    """A reservoir is a uniform sample of up to `size` of the rows offered. It draws from no random generator."""
 
     def __init__(self, size: int, width: int) -> None:
         self._rows = np.zeros((size, width))
@@ -113,7 +117,7 @@ class _Reservoir:
         return self._rows[: self._taken]
 
     def offer(self, count: int = 1) -> list[tuple[int, np.ndarray]]:
-        """Which of the next `count` rows are wanted, each with the place to write it to."""
+        """Return which of the next `count` rows are wanted, each with the place to write it to."""
         wanted, size, first = [], len(self._rows), self.offered
         self.offered += count
         while size and self._due < self.offered:
@@ -134,11 +138,11 @@ class _Reservoir:
         self.rows[...] = state["rows"]
 
 
-def _bulk_of(rows: np.ndarray) -> np.ndarray:
-    """The mean and the deviation (2, columns) of each column without its outliers.
+def _inlier_statistics(rows: np.ndarray) -> np.ndarray:
+    """Return each column's mean and standard deviation without its outliers, as (2, columns).
 
-    Outliers are a few distinct values, however often they come, that lie beyond a wide gap. So a long tail
-    is part of the bulk, and a code for "missing" is not.
+    Outliers are a few distinct values, however often they come, that lie beyond a wide gap. So a long tail is no
+    outlier, and a code for "missing" is one.
     """
     values = np.sort(rows.T, axis=1)
     distinct = np.diff(values, axis=1, prepend=-np.inf) > 0
@@ -147,10 +151,10 @@ def _bulk_of(rows: np.ndarray) -> np.ndarray:
     distances = np.abs(values - np.take_along_axis(values, middle, axis=1))
     rising = np.sort(np.where(distinct, distances, np.inf), axis=1)
     beyond = counts - np.arange(1, len(rows))  # how many distinct values are farther than each
-    before_gap = (beyond <= np.maximum(1, _OUTLYING_SHARE * counts)) & (rising[:, :-1] > 0)
+    before_gap = (beyond <= np.maximum(1, _OUTLIER_SHARE * counts)) & (rising[:, :-1] > 0)
     before_gap &= rising[:, 1:] > _GAP * rising[:, :-1]
     inside = distances <= np.where(before_gap, rising[:, :-1], np.inf).min(axis=1, keepdims=True)
     inside |= ~inside.any(axis=1, keepdims=True)  # a column that holds NaN
     # A sample that caught only a few rare events says nothing of their size.
-    is_known = (inside & (values != values[:, len(rows) // 2, None])).sum(axis=1) >= _FEWEST_EVENTS
+    is_known = (inside & (values != values[:, len(rows) // 2, None])).sum(axis=1) >= _MIN_EVENTS
     return np.array([values.mean(axis=1, where=inside), values.std(axis=1, where=inside) * is_known])

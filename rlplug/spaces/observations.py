@@ -1,4 +1,4 @@
-"""Encodes observations of any nesting: as a table's key, or as a network's input."""
+"""This module encodes observations of any nesting, as a table's key or as a network's input."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -32,7 +32,11 @@ def keys_from_array(array: np.ndarray) -> list[Key]:
 
 
 class ObservationCoder:
-    """Splits an observation into numbers, codes (the places of its one-hot ones) and images."""
+    """An observation coder splits an observation into three kinds of part.
+
+    `numbers` are its continuous dimensions outside images. `codes` are the one-hot indices of its discrete
+    dimensions. `images` are the leaves that hold images, each with its layout.
+    """
 
     keys_from_array = staticmethod(keys_from_array)
 
@@ -62,7 +66,7 @@ class ObservationCoder:
 
     @cached_property
     def boards(self) -> list[Board]:
-        """The parts that can be read as small grids. They are among the numbers, codes and images too."""
+        """These are the leaves that can be read as small grids. They are among the numbers, codes and images too."""
         found, start = [board_in(leaf, "images", index) for index, (leaf, _) in enumerate(self.images)], 0
         for leaf in self._numeric:
             found.append(board_in(leaf, "numbers", start))
@@ -82,13 +86,13 @@ class ObservationCoder:
         return None
 
     def numbers(self, obs: Any) -> np.ndarray:
-        """The Box and MultiBinary parts other than images, as one vector."""
+        """Return the Box and MultiBinary leaves other than images, as one vector."""
         if self.is_vector:
             return obs
         return _joined(self._numeric, obs)
 
     def codes(self, obs: Any) -> list[int]:
-        """Where the ones would stand if the Discrete and MultiDiscrete parts were one-hot."""
+        """Return where the ones would stand if the Discrete and MultiDiscrete leaves were one-hot."""
         values = _joined(self._categorical, obs).tolist()
         # Compiled kernels index tables by these, and check nothing themselves.
         if len(values) != self.n_codes or not all(map(contains, self._ranges, values)):
@@ -96,7 +100,7 @@ class ObservationCoder:
         return [*map(add, values, self._shifts)]
 
     def features(self, obs: Any, *, pixels: bool = True) -> np.ndarray:
-        """One flat float32 vector: the numbers, then the one-hots, then the scaled pixels."""
+        """Return one flat float32 vector: the continuous dimensions, the one-hots, and then the scaled pixels."""
         features = np.zeros(self.n_features if pixels else self.n_numbers + self.n_categories, np.float32)
         if self.n_numbers:
             features[: self.n_numbers] = self.numbers(obs)
@@ -108,9 +112,9 @@ class ObservationCoder:
         return features
 
     def key_name(self, key: Key) -> str:
-        entries, words = iter(key if isinstance(key, tuple) else [key]), []
+        remaining, words = iter(key if isinstance(key, tuple) else [key]), []
         for leaf in self.leaves:
-            values = " ".join(map(str, islice(entries, math.prod(leaf.space.shape))))
+            values = " ".join(map(str, islice(remaining, math.prod(leaf.space.shape))))
             name = [part for part in leaf.path[-1:] if isinstance(part, str)]
             words.append(" ".join([*name, f"bin {values}" if leaf.space.dtype.kind == "f" else values]))
         return ", ".join(words)
@@ -124,7 +128,7 @@ class ObservationCoder:
         return self.keyer(DEFAULT_BINS)
 
     def keyer(self, bins: int) -> Callable[[Any], Key]:
-        """A function from observation to a hashable key, with `bins` bins for each continuous number."""
+        """Return a function from an observation to a hashable key, with `bins` bins for each continuous dimension."""
         if reason := self.why_not_encodable():
             raise RlplugError(f"{reason}.")
         if isinstance(self.space, spaces.Discrete):
@@ -132,7 +136,7 @@ class ObservationCoder:
         parts = [(leaf.of, _leaf_keyer(leaf.space, bins)) for leaf in self.leaves]
         if not self.leaves[0].path:
             return parts[0][1]
-        return lambda obs: tuple([entry for pick, key in parts for entry in key(pick(obs))])
+        return lambda obs: tuple([item for pick, key in parts for item in key(pick(obs))])
 
 
 def _joined(parts: list[Leaf], obs: Any) -> np.ndarray:

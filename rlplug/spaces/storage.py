@@ -1,4 +1,4 @@
-"""Spaces as arrays and JSON values, so that a run opens without its environment."""
+"""This module stores spaces as arrays and JSON values, so that a run opens without its environment."""
 
 from typing import Any
 

@@ -17,7 +17,7 @@ class TracedActions:
 
     def __init__(self, coder: ActionCoder, graph: Graph) -> None:
         self._coder, self._array = coder, graph.numpy.array
-        self._float = np.result_type(np.float32, *(leaf.space.dtype for leaf in coder._number_leaves))
+        self._float = np.result_type(np.float32, *(leaf.space.dtype for leaf in coder.continuous_leaves))
         self._starts = np.array(coder.lows, np.int64)
         self._strides = np.cumprod([1, *coder.sizes[:0:-1]])[::-1]
         """What one category of each discrete dimension adds to an action's index."""
@@ -27,20 +27,20 @@ class TracedActions:
         return self.from_values([index] if len(sizes) == 1 else index // self._strides % sizes)
 
     def index(self, action: Any) -> Any:
-        return (self.entries(action) * self._strides).sum()
+        return (self.categories(action) * self._strides).sum()
 
-    def entries(self, action: Any) -> Any:
-        return self._joined(self._coder.entry_leaves, action, np.int64) - self._starts
+    def categories(self, action: Any) -> Any:
+        return self._joined(self._coder.discrete_leaves, action, np.int64) - self._starts
 
     def values(self, action: Any) -> Any:
-        return self._joined(self._coder._number_leaves, action, self._float)[self._coder.free]
+        return self._joined(self._coder.continuous_leaves, action, self._float)[self._coder.free]
 
     def numbers(self, action: Any) -> Any:
         middle, radius = np.array(self._coder._scale, self._float)
         return ((self.values(action) - middle) / radius).astype(np.float32)
 
     def split(self, action: Any) -> tuple[Any, Any]:
-        return self.entries(action), self.numbers(action)
+        return self.categories(action), self.numbers(action)
 
     def entry_flags(self, mask: Any) -> Any:
         if self._coder.is_by_entry(mask):
@@ -91,7 +91,7 @@ class TracedActions:
 
     def made_legal(self, action: Any, mask: Any) -> Any:
         """`action`, or what `legal_swap` plays in its place."""
-        coder, entries = self._coder, self.entries(action)
+        coder, entries = self._coder, self.categories(action)
         if not coder.is_by_entry(mask):
             return self.action(_cheapest(entries, coder.sizes, mask))
         categories = [

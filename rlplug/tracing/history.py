@@ -48,7 +48,7 @@ class TracedHistory:
         coder, parts = self._memory.actions, []
         actions = TracedActions(coder, self._graph)
         if coder.sizes:
-            parts.append(observations.one_hots(actions.entries(action) + coder.offsets[:-1], coder.sizes))
+            parts.append(observations.one_hots(actions.categories(action) + coder.offsets[:-1], coder.sizes))
         if coder.n_numbers:
             parts.append(actions.values(action) if coder.why_not_bounded() else actions.numbers(action))
         return np.concatenate(parts, dtype=np.float32)

@@ -26,7 +26,10 @@ def agents_mask(task: Task, obs: Any, flags: Any) -> Any:
         return flags
     actions = task.actions
     usual = as_mask(
-        np.ones(len(flags), np.bool_), actions, prefer_entries=True, keep_entries=task.keeps_entry_masks
+        np.ones(len(flags), np.bool_),
+        actions,
+        prefer_per_dimension=True,
+        keep_per_dimension=task.keeps_entry_masks,
     )
     return flags if actions.is_by_entry(usual) else actions.action_flags(flags)
 

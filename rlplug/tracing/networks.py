@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.nn.boards import other_columns
-from rlplug.nn.layers import NORM_FLOOR
 from rlplug.nn.network import Network, Target
+from rlplug.nn.weights import NORM_FLOOR, other_columns
 from rlplug.spaces.boards import Board
 from rlplug.spaces.leaves import assemble
 from rlplug.tracing import observations

@@ -24,7 +24,7 @@ _ACTION_METHODS = (
     "entry_flags",
     "action",
     "index",
-    "entries",
+    "categories",
     "values",
     "numbers",
     "split",

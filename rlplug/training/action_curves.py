@@ -30,7 +30,7 @@ class ActionCurves:
         self._names: list[str] = []
         self._first_columns: list[int] = []
         for label, low, size, width in zip(
-            _labels(coder.entry_leaves), coder.lows, self._sizes, self._widths
+            _labels(coder.discrete_leaves), coder.lows, self._sizes, self._widths
         ):
             self._first_columns.append(len(self._names))
             levels = [
@@ -41,7 +41,7 @@ class ActionCurves:
             self._names += [f"action{label and '_'}{label}/{level}" for level in levels]
         self._n_shares = len(self._names)
 
-        entries = {leaf.path for leaf in coder.entry_leaves}
+        entries = {leaf.path for leaf in coder.discrete_leaves}
         self._boxes = [x for x in coder.leaves if isinstance(x.space, Box) and x.path not in entries]
         self._numbers = np.flatnonzero(coder.free)[:_MOST_PARTS]
         labels = _labels(self._boxes, self._numbers.tolist())
@@ -57,7 +57,7 @@ class ActionCurves:
         for actions, last_step in self._by_stretch(step - len(played), played):
             totals: list[Any] = []
             if self._sizes:
-                entries = _table(actions, self._coder.entry_leaves)[:, :_MOST_PARTS].astype(np.int64)
+                entries = _table(actions, self._coder.discrete_leaves)[:, :_MOST_PARTS].astype(np.int64)
                 totals += self._shares(entries - self._coder.lows[:_MOST_PARTS])
             if len(self._numbers):
                 totals += self._number_totals(_table(actions, self._boxes)[:, self._numbers])

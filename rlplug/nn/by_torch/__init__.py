@@ -1,1 +1,1 @@
-"""The back end for convolutions, registered modules and GPUs. Nothing else in the core imports torch."""
+"""This is the back end for images, registered modules and GPUs. Nothing else in the core imports torch."""

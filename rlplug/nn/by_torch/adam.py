@@ -1,4 +1,4 @@
-"""Adam for a torch module. It is called as a function: building one of torch's optimisers imports for a second."""
+"""This module runs Adam on a torch module. It uses the functional form, as torch's optimisers import for a second."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +10,14 @@ from torch.optim.adam import adam
 from rlplug.nn.backend import AdamSettings
 from rlplug.nn.by_torch.devices import Graphs
 from rlplug.nn.by_torch.tensors import as_arrays, fill
-from rlplug.nn.layers import Weights
+from rlplug.nn.weights import Weights
 
 if TYPE_CHECKING:
     from rlplug.nn.by_torch.backend import TorchBackend
 
 
 class TorchAdam:
-    """Adam's moments and step for one module. A sparse gradient moves only its own rows."""
+    """This holds Adam's moments for one module, and applies its gradient. A sparse one moves only its own rows."""
 
     def __init__(self, backend: "TorchBackend", settings: AdamSettings) -> None:
         self._backend = backend
@@ -29,26 +29,24 @@ class TorchAdam:
         self._square = {name: torch.zeros_like(p) for name, p in weights.items()}
         self._counts = {name: torch.zeros((), device=backend.device) for name in weights}
         self._graphs = Graphs(backend.device, backend.graphs.captures)
-        self.steps = 0
 
-    def _entries(self) -> list[Tensor]:
+    def _gradient_values(self) -> list[Tensor]:
         return [g.values() if g.is_sparse else g for g in self._backend.gradients.values()]
 
     def squared_norm(self) -> float:
-        return float(torch.nn.utils.get_total_norm(self._entries(), foreach=True)) ** 2
+        return float(torch.nn.utils.get_total_norm(self._gradient_values(), foreach=True)) ** 2
 
-    def step(self, learning_rate: float, scale: float) -> None:
-        self.steps += 1
+    def step(self, learning_rate: float, scale: float, step: int) -> None:
         with torch.no_grad():
             if self._graphs.captures:
                 numbers = torch.tensor([learning_rate, scale], dtype=torch.float32)
-                self._graphs.call("step", lambda on_gpu: self._step(on_gpu[0], on_gpu[1]), numbers)
+                self._graphs.call("step", lambda on_gpu: self._step(on_gpu[0], on_gpu[1], step), numbers)
             else:
-                self._step(learning_rate, scale if scale < 1 else None)
+                self._step(learning_rate, scale if scale < 1 else None, step)
 
-    def _step(self, learning_rate: Any, scale: Any) -> None:
+    def _step(self, learning_rate: Any, scale: Any, step: int) -> None:
         if scale is not None:
-            torch._foreach_mul_(self._entries(), scale)
+            torch._foreach_mul_(self._gradient_values(), scale)
         gradients, learned = self._backend.gradients, self._backend.learned
         dense = [name for name, gradient in gradients.items() if not gradient.is_sparse]
         weights, grads, mean, square, counts = (
@@ -61,15 +59,14 @@ class TorchAdam:
         )  # fmt: skip
         for name in gradients.keys() - dense:
             sparse_adam(
-                [learned[name]], [gradients[name]], [self._mean[name]], [self._square[name]], [self.steps],
+                [learned[name]], [gradients[name]], [self._mean[name]], [self._square[name]], [step],
                 lr=learning_rate, **self._settings,
             )  # fmt: skip
 
-    def timesteps(self) -> tuple[Weights, Weights]:
+    def moments(self) -> tuple[Weights, Weights]:
         return as_arrays(self._mean), as_arrays(self._square)
 
     def load(self, steps: int, mean: Weights, square: Weights) -> None:
-        self.steps = steps
         for count in self._counts.values():
             count.fill_(steps)
         fill(self._mean, mean)

@@ -1,4 +1,4 @@
-"""Any module on any device, run by torch."""
+"""This module runs any torch module on any device."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -18,13 +18,13 @@ from rlplug.nn.by_torch.devices import Graphs, has_bfloat16, seeded
 from rlplug.nn.by_torch.modules import BuiltInModule
 from rlplug.nn.by_torch.tensors import as_arrays, fill, scaled_pixels
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs
-from rlplug.nn.layers import Weights
 from rlplug.nn.options import NetworkOptions, network_kind
+from rlplug.nn.weights import Weights
 from rlplug.spaces.normalizer import Normalizer
 
 
 class _Runner:
-    """A module that gives outputs: what a network and its target network share."""
+    """This is the forward pass, which a network and its target network share."""
 
     def __init__(
         self, task: Task, module: Any, normalizer: Normalizer | None, device: torch.device, bfloat16: bool
@@ -79,7 +79,7 @@ class _Runner:
 
 
 class TorchBackend(_Runner):
-    """The back end for all that is not an MLP on the CPU."""
+    """This is the back end for every network that the compiled one does not run."""
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class TorchBackend(_Runner):
 
     @contextmanager
     def _training(self, seed: int) -> Iterator[None]:
-        """Within it, a user's dropout and batch norms are on."""
+        """Turn a user's dropout and batch norms on within this context."""
         self.module.train()
         try:
             with seeded(seed, self.device):
@@ -131,7 +131,7 @@ class TorchBackend(_Runner):
             self.module.eval()
 
     def _recorded(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> list[Tensor]:
-        """The outputs with autograd's record, and the extra inputs as they stand in it."""
+        """Return the outputs with autograd's graph, and the extra inputs as they stand in it."""
         extra = extra.detach().requires_grad_(extra.numel() > 0)
         with torch.enable_grad():
             return [self._run(numbers, codes, extra, *images), extra]
@@ -155,12 +155,12 @@ class TorchBackend(_Runner):
         with torch.no_grad():
             for name, gradient in zip(weights, found):
                 if gradient is not None:
-                    self._gather(name, gradient, adds)
+                    self._accumulate(name, gradient, adds)
         if not to_extra:
             return None
         return torch.zeros_like(extra) if found[-1] is None else found[-1]
 
-    def _gather(self, name: str, gradient: Tensor, adds: bool) -> None:
+    def _accumulate(self, name: str, gradient: Tensor, adds: bool) -> None:
         known, weight = self.gradients.get(name), self.learned[name]
         if gradient.is_sparse:
             self.gradients[name] = (gradient if known is None else known + gradient).coalesce()
@@ -172,6 +172,10 @@ class TorchBackend(_Runner):
         else:
             known.copy_(gradient)
 
+    def shrink_inputs(self, count: int, kept: float) -> None:
+        if "weight0" in self.learned:  # a user's module has no such layer
+            self.learned["weight0"].data[:count] *= kept
+
     def zero_grad(self) -> None:
         self.has_gradient, self._kept, self.kept_rows = False, [], 0
         if not self.graphs.captures:
@@ -180,7 +184,7 @@ class TorchBackend(_Runner):
     def adam(self, settings: AdamSettings) -> TorchAdam:
         return TorchAdam(self, settings)
 
-    def target_copy(self) -> "TargetModule":
+    def target(self) -> "TargetModule":
         module = copy.deepcopy(self.module).requires_grad_(False)
         return TargetModule(self.module, self._task, module, self._normalizer, self.device, self._bfloat16)
 
@@ -198,22 +202,18 @@ class TorchBackend(_Runner):
 
 
 class TargetModule(_Runner):
-    """A copy of a module that trails it."""
+    """This is a module's target network."""
+
+    table = None  # every weight moves at once here
 
     def __init__(self, online: torch.nn.Module, *runner: Any) -> None:
         super().__init__(*runner)
-        self._own, self._online = _blended(self.module), _blended(online)
+        self._own, self._online = _float_tensors(self.module), _float_tensors(online)
 
     def follow(self, tau: float) -> None:
         with torch.no_grad():
             torch._foreach_lerp_(self._own, self._online, tau)
 
-    def lag(self) -> None:
-        """Every weight moves at once here."""
 
-    def load_lag(self, lag: dict[str, Any]) -> None:
-        pass
-
-
-def _blended(module: torch.nn.Module) -> list[Tensor]:
+def _float_tensors(module: torch.nn.Module) -> list[Tensor]:
     return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]

@@ -1,4 +1,4 @@
-"""Picks a device, seeds it, and runs a fixed computation on a GPU as one CUDA graph."""
+"""This module picks a device, seeds it, and runs a fixed computation on a GPU as one CUDA graph."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ _WARM_UP_CALLS = 3
 
 
 def usable_device(name: str) -> str:
-    """The CPU stands in for a device that is not there, so that a run from a GPU opens anywhere."""
+    """Return the device, or the CPU if it is not there, so that a run from a GPU opens anywhere."""
     device = torch.device("cuda" if name == "auto" else name)
     present = torch.cuda.device_count() if device.type == "cuda" else torch.backends.mps.is_available()
     return str(device) if (device.index or 0) < present else "cpu"
@@ -23,7 +23,7 @@ def has_bfloat16() -> bool:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Within it, torch draws from `seed` on the CPU and on a CUDA `device`. Afterwards it goes on as before."""
+    """Make torch draw from `seed` on the CPU and on a CUDA `device` within this context, and as before after it."""
     generators = [torch.default_generator]
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
@@ -39,7 +39,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 class Graphed:
-    """Calls `function` on CPU tensors of fixed shapes, moved to a GPU.
+    """This calls `function` as a CUDA graph, on CPU tensors of fixed shapes that it moves to the GPU.
 
     Small networks spend their time launching kernels, and a captured graph launches them all at once.
     Each call overwrites the tensors that the call before gave.
@@ -70,7 +70,7 @@ class Graphed:
 
 
 class Graphs:
-    """Calls functions on a device: each as a CUDA graph for each size of batch, or else plainly."""
+    """This calls functions on a device. If it `captures`, each has a CUDA graph for each batch size."""
 
     _MOST = 32  # each graph keeps its own memory
 
@@ -82,7 +82,7 @@ class Graphs:
         return vars(self) | {"_graphs": {}}  # a graph is bound to the original's tensors
 
     def call(self, key: Any, function: Callable[..., Any], *tensors: torch.Tensor) -> Any:
-        """`key` must tell apart all functions, and all shapes but the first tensor's length."""
+        """Call `function`. `key` must tell apart all functions, and all shapes but the first tensor's length."""
         key = key, len(tensors[0])
         if self.captures and key not in self._graphs and len(self._graphs) < self._MOST:
             self._graphs[key] = Graphed(function, self._device)

@@ -1,4 +1,4 @@
-"""The torch modules. Each takes a batch's numbers, codes, extra inputs, and images as (rows, channels, h, w)."""
+"""These torch modules each take a batch's numbers, codes, extra inputs, and images as (rows, channels, h, w)."""
 
 from typing import Any
 
@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.nn.boards import initial_filters, other_columns
 from rlplug.nn.by_torch.devices import seeded
-from rlplug.nn.layers import NORM_FLOOR, initial_layers
 from rlplug.nn.options import NetworkOptions, boards_of, network_kind
+from rlplug.nn.weights import NORM_FLOOR, initial_filters, initial_layers, other_columns
 from rlplug.spaces.boards import Board
 
 # Each convolution's channels, kernel and stride.
@@ -32,7 +31,7 @@ def build_module(
     output_scale: float,
     rng: np.random.Generator,
 ) -> "BuiltInModule | UserModule":
-    """`sizes` are the units of each layer after the convolutions. Every first weight comes from `rng`."""
+    """Build the module, with initial weights from `rng`. `sizes` are the units of each layer after the convolutions."""
     with seeded(int(rng.spawn(1)[0].integers(2**31)), torch.device("cpu")):
         if network_kind(task, options) in CONVOLUTIONS:
             return BuiltInModule(task, options, sizes, n_extra, output_scale, rng)
@@ -51,7 +50,7 @@ def _convolutions(kind: str, shape: tuple[int, int, int]) -> nn.Sequential:
 
 
 def board_features(board: Board, cells: Tensor, filters: Tensor, bias: Tensor) -> Tensor:
-    """(rows, features) from `cells` (rows, size), in the order of rows, columns and filters."""
+    """Return (rows, features) from `cells` (rows, size), in the order of rows, columns and filters."""
     grid = cells.reshape(-1, *board.leaf.space.shape).permute(0, *(axis + 1 for axis in board.axes))
     values = grid.reshape(-1, *board.shape)
     doublings = torch.log2(values.abs().clamp(min=board.exact) / board.exact)
@@ -66,7 +65,7 @@ def board_features(board: Board, cells: Tensor, filters: Tensor, bias: Tensor) -
 
 
 class BuiltInModule(nn.Module):
-    """Convolutions for each image, then an MLP over the numbers, their features, the extras and the one-hots.
+    """This has convolutions for each image, then an MLP over the numbers, those features, the extras and the one-hots.
 
     The board network gets each board's cells, as (rows, size), in place of the images.
     """
@@ -82,17 +81,13 @@ class BuiltInModule(nn.Module):
     ) -> None:
         super().__init__()
         coder, kind = task.observations, network_kind(task, options)
-        self.boards = boards_of(task, options) if kind == "board" else []
+        self.boards = boards_of(task, options)
         shapes = [] if self.boards else [layout.channels_first for _, layout in coder.images]
         self.towers = nn.ModuleList(_convolutions(kind, shape) for shape in shapes)
         with torch.no_grad():
             features = sum(tower(torch.zeros(1, *shape)).numel() for tower, shape in zip(self.towers, shapes))
         self.towers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.depth, self.layer_norm, self.tanh = (
-            len(sizes),
-            bool(options.layer_norm),
-            options.activation == "tanh",
-        )
+        self.depth, self.layer_norm, self.tanh = len(sizes), options.layer_norm, options.activation == "tanh"
         others = other_columns(self.boards, coder.n_numbers)
         self.register_buffer("others", torch.from_numpy(others), persistent=False)
         n_inputs = len(others) + features + sum(board.n_features for board in self.boards) + n_extra
@@ -128,7 +123,7 @@ class BuiltInModule(nn.Module):
 
 
 class UserModule(nn.Module):
-    """A registered network. It gets the image if that is the whole input, else `task.features` and the extras."""
+    """This wraps a registered network. It gets the image if that is all, or else `task.features` and the extras."""
 
     def __init__(self, task: Task, name: str, n_outputs: int, n_extra: int) -> None:
         super().__init__()

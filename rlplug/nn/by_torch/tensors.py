@@ -1,4 +1,4 @@
-"""Conversions between arrays and tensors: a checkpoint's weights, and images for convolutions."""
+"""This module converts between arrays and tensors: a checkpoint's weights, and images for convolutions."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlplug.kernels import njit
-from rlplug.nn.layers import Weights, saved_like
+from rlplug.nn.weights import Weights, saved_like
 from rlplug.spaces.images import ImageLayout
 
 
@@ -21,7 +21,7 @@ def fill(tensors: Mapping[str, Tensor], saved: Weights) -> None:
 
 
 def scaled_pixels(images: Tensor, layout: ImageLayout, dtype: torch.dtype) -> Tensor:
-    """The scaled batch as (batch, channels, height, width), with the channels innermost in memory."""
+    """Return the scaled batch as (batch, channels, height, width), with the channels innermost in memory."""
     if layout.axes == "HW":
         images = images[:, None]
     elif layout.axes.endswith("HWC"):
@@ -36,12 +36,10 @@ def scaled_pixels(images: Tensor, layout: ImageLayout, dtype: torch.dtype) -> Te
 
 @njit(cache=True)
 def _interleaved(images: np.ndarray) -> np.ndarray:
-    """(rows, channels, h, w) to (rows, h, w, channels), several times faster than torch for so few channels."""
+    """Move (rows, channels, h, w) to (rows, h, w, channels), several times faster than torch for few channels."""
     rows, channels, height, width = images.shape
-    planes, moved = (
-        images.reshape(rows, channels, -1),
-        np.empty((rows, height * width, channels), images.dtype),
-    )
+    planes = images.reshape(rows, channels, -1)
+    moved = np.empty((rows, height * width, channels), images.dtype)
     for row in range(rows):
         for channel in range(channels):
             for pixel in range(height * width):

@@ -1,1 +1,1 @@
-"""The back end for MLPs on a CPU: numba kernels on flat buffers."""
+"""This is the back end for MLPs and board networks on a CPU, which runs numba kernels on flat buffers."""

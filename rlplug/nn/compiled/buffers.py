@@ -1,4 +1,4 @@
-"""The memory that the kernels work in, and the way that they are compiled."""
+"""This module has the memory that the kernels work in, and the options that they are compiled with."""
 
 import math
 from typing import Any
@@ -21,7 +21,7 @@ def rounded_up(count: int, multiple: int) -> int:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """float32 zeros that start a cache line, since a vector that straddles two loads at half speed."""
+    """Return float32 zeros that start a cache line, since a vector that straddles two loads at half speed."""
     spare = np.zeros(math.prod(shape) + LINE, np.float32)
     return spare[-spare.ctypes.data // 4 % LINE :][: math.prod(shape)].reshape(shape)
 
@@ -32,7 +32,7 @@ def _sliced(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray
 
 @intrinsic
 def _pointed_at(_: Any, flat: Any, start: Any, rows: Any, columns: Any) -> Any:
-    """`_sliced` without checks. numba's own reshape is slow to run and to compile."""
+    """Do as `_sliced` does, without checks. numba's own reshape is slow to run and to compile."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         whole = context.make_array(signature.args[0])(context, builder, arguments[0])

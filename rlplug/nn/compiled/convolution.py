@@ -1,4 +1,4 @@
-"""A 3x3 convolution and its ReLU over a board's planes, which are never built: most of their entries are 0.
+"""These kernels are a 3x3 convolution and its ReLU over a board's planes, which are sparse and so never built.
 
 Each cell that is not empty adds its plane's nine vectors of filters to the sums around it. The arrays are:
 
@@ -29,7 +29,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), FILTERS)
 
 
 class Convolution:
-    """The calls of the kernels for one board, whose features begin at column `first`."""
+    """A convolution calls the kernels for one board, whose features begin at column `first`."""
 
     def __init__(self, board: Board, first: int) -> None:
         self.board, self.length = board, board.n_planes * _PLANE + FILTERS
@@ -49,7 +49,7 @@ class Convolution:
         _forward.call(weights, cells, features, *self._fixed)
 
     def backward(self, gradient: ndarray, cells: ndarray, features: ndarray, grad_features: ndarray) -> None:
-        """Add to `gradient`."""
+        """Add the gradient of the filters and their bias to `gradient`."""
         _backward.call(gradient, cells, features, grad_features, *self._fixed)
 
 
@@ -59,7 +59,7 @@ def _add_in_python(to: ndarray, at: int, values: ndarray, start: int, factor: fl
 
 @intrinsic
 def _add_as_vector(_: Any, to: Any, at: Any, values: Any, start: Any, factor: Any) -> Any:
-    """`_add_in_python` as one instruction. numba would wrap so short a loop in slower tests for overlap."""
+    """Do `_add_in_python` as one instruction. numba would wrap so short a loop in slower tests for overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def vector_at(index: int) -> Any:
@@ -102,10 +102,8 @@ def _find_entries(
             (below + 1, share) if share else (highest, level - within),
         ):
             if whole != 0 and amount != 0:
-                found[0, count], found[1, count] = (
-                    plan[0, i],
-                    (plan[1, i] + whole - lowest - (whole > 0)) * _PLANE,
-                )
+                found[0, count] = plan[0, i]
+                found[1, count] = (plan[1, i] + whole - lowest - (whole > 0)) * _PLANE
                 amounts[count] = amount
                 count += 1
     return count
@@ -117,6 +115,7 @@ def _forward(
     weights: ndarray, cells: ndarray, features: ndarray, plan: ndarray, exact: int, lowest: int, highest: int,
     found: ndarray, amounts: ndarray, sums: ndarray, line: int, centres: ndarray, first: int,
 ) -> None:  # fmt: skip
+    """Write the convolution's outputs, after the ReLU, into its columns of `features`."""
     for row in range(len(cells)):
         for j in range(len(sums)):
             sums[j] = 0
@@ -143,9 +142,9 @@ def _backward(
     lowest: int, highest: int, found: ndarray, amounts: ndarray, sums: ndarray, line: int, centres: ndarray,
     first: int,
 ) -> None:  # fmt: skip
-    """`grad_features` has the columns of `features` up to this board's last, and is used up.
+    """Add to `gradient`, and use up `grad_features`, which has the columns of `features` up to this board's last.
 
-    `sums` holds the gradient with respect to them here.
+    `sums` holds the gradient with respect to the sums here.
     """
     for row in range(len(cells)):
         end = first + len(centres) * FILTERS

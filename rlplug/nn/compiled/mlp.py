@@ -1,4 +1,4 @@
-"""An MLP on the CPU: the arrays that the kernels work on, and the calls of those kernels."""
+"""This module runs an MLP on the CPU. It holds the arrays that the kernels work on, and calls those kernels."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,14 +12,13 @@ from threadpoolctl import threadpool_limits
 from rlplug.kernels import FixedTypes, direct
 from rlplug.nn.backend import AdamSettings
 from rlplug.nn.compiled import passes
-from rlplug.nn.compiled.adam import FlatAdam, copied, fill
+from rlplug.nn.compiled.adam import FlatAdam
 from rlplug.nn.compiled.buffers import LINE, aligned_zeros, kernel, rounded_up
 from rlplug.nn.compiled.products import LANES
 from rlplug.nn.compiled.table import LaggingTable, Table
 from rlplug.nn.inputs import NO_CODES, Encoder, Inputs
-from rlplug.nn.layers import Weights, saved_like
 from rlplug.nn.options import NetworkOptions
-from rlplug.spaces.normalizer import Normalizer
+from rlplug.nn.weights import Weights, copied, fill
 
 # BLAS wins where it can share a product among threads, and where a layer does not fit in the cache.
 _PRODUCT_FOR_THREADS = 4_000_000
@@ -28,7 +27,7 @@ _EMPTY, _EMPTY_FLAT = np.zeros((0, 0), float32), np.zeros(0, float32)
 
 
 class _Shape(NamedTuple):
-    """All that the kernels need to know of an MLP apart from its weights. `passes` explains each."""
+    """This is all that the kernels need to know of an MLP apart from its weights. `passes` explains each field."""
 
     layout: ndarray
     tanh: bool
@@ -37,25 +36,28 @@ class _Shape(NamedTuple):
 
 
 class _Workspace:
-    """Room for a pass of up to `rows` rows, and the kernels bound to it, which spares each call their look-up."""
+    """A workspace has the buffers for a pass of up to `rows` rows, and the kernels bound to them for quick calls."""
 
     def __init__(self, mlp: "_Mlp", rows: int, learns: bool = False) -> None:
         layout = mlp.shape.layout
         room = rounded_up(rows * int(layout[:, :2].max()), LINE)
-        activations, shrinks = aligned_zeros(len(layout) + 1, room), np.zeros((len(layout), rows), float32)
+        activations, inverse_rms = (
+            aligned_zeros(len(layout) + 1, room),
+            np.zeros((len(layout), rows), float32),
+        )
         self.rows = rows
         self.looked_up = aligned_zeros(rows, int(layout[0, 1])) if mlp.table else _EMPTY
-        fixed = mlp.flat, *mlp.shape, mlp.affine, activations, shrinks, self.looked_up
+        fixed = mlp.flat, *mlp.shape, mlp.affine, activations, inverse_rms, self.looked_up
         self.forward = partial(direct(passes.forward, *fixed, _EMPTY, _EMPTY, _EMPTY)[1], *fixed)
         if learns:
             self.deltas = aligned_zeros(2, room)
             transposed = aligned_zeros(int(layout[1:, :2].prod(axis=1).max(initial=0)))
-            fixed = mlp.flat, *mlp.shape, activations, shrinks, self.deltas, transposed
+            fixed = mlp.flat, *mlp.shape, activations, inverse_rms, self.deltas, transposed
             self.backward = partial(direct(passes.backward, *fixed, _EMPTY, _EMPTY_FLAT, _EMPTY)[1], *fixed)
 
 
 class _Mlp:
-    """Weights that give outputs: what a network and its target network share."""
+    """This is the forward pass, which an MLP and its target network share."""
 
     table: Any
 
@@ -104,7 +106,7 @@ class _Mlp:
         return of_vector if coder.is_vector else of_parts
 
     def named(self, flat: ndarray, table: ndarray | None = None) -> Weights:
-        """Views of an array like `flat`, and of one like the table's rows, without their padding."""
+        """Return views of an array like `flat`, and of one like the table's rows, without their padding."""
         views = {}
         for layer, (n_in, n_out, n_real, start) in enumerate(self.shape.layout.tolist()):
             block = flat[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
@@ -117,7 +119,11 @@ class _Mlp:
 
 
 class CompiledMlp(_Mlp):
-    """The back end for an MLP on the CPU. `sizes` counts the numeric inputs, and then each layer's units."""
+    """This is the back end for an MLP on the CPU.
+
+    `sizes` counts the numeric inputs, and then each layer's units. `affine` is a normalizer's, for the first
+    inputs.
+    """
 
     name = "compiled"
 
@@ -126,7 +132,7 @@ class CompiledMlp(_Mlp):
         layers: Weights,
         sizes: list[int],
         options: NetworkOptions,
-        normalizer: Normalizer | None,
+        affine: ndarray | None,
         threads: int | None,
     ) -> None:
         widths = [sizes[0], *(rounded_up(size, LANES) for size in sizes[1:])]
@@ -139,7 +145,7 @@ class CompiledMlp(_Mlp):
         shape = _Shape(
             np.array(layout, np.int64), options.activation == "tanh", bool(options.layer_norm), blas_from
         )
-        super().__init__(sizes, shape, normalizer.affine if normalizer else _EMPTY, length)
+        super().__init__(sizes, shape, _EMPTY if affine is None else affine, length)
         self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
         self.load(layers)
         self.gradient, self.has_gradient = aligned_zeros(length), False
@@ -174,10 +180,13 @@ class CompiledMlp(_Mlp):
         return copied(self.named(self.flat, self.table and self.table.rows))
 
     def first_layer(self) -> tuple[ndarray, ndarray]:
-        """Its weights (inputs, padded width), and after a `backward` the gradient of its sums (rows, that width)."""
+        """Return its weights (inputs, padded width), and the gradient of its pre-activations after a `backward`."""
         n_in, width, _, start = self.shape.layout[0].tolist()
         weight = self.flat[start : start + n_in * width].reshape(n_in, width)
         return weight, self._kept.deltas[0][: self.kept_rows * width].reshape(-1, width)
+
+    def shrink_inputs(self, count: int, kept: float) -> None:
+        self.named(self.flat)["weight0"][:count] *= kept
 
     def zero_grad(self) -> None:
         self.has_gradient, self.kept_rows = False, 0
@@ -185,7 +194,7 @@ class CompiledMlp(_Mlp):
     def adam(self, settings: AdamSettings) -> FlatAdam:
         return AdamWithTable(self, self.table, settings) if self.table else FlatAdam(self, settings)
 
-    def target_copy(self) -> "TargetMlp":
+    def target(self) -> "TargetMlp":
         return TargetMlp(self)
 
     def running(self) -> AbstractContextManager[Any]:
@@ -196,24 +205,20 @@ class CompiledMlp(_Mlp):
 
 
 class AdamWithTable(FlatAdam):
-    """Adam for an MLP's layers, and for the rows of its table that were used."""
+    """This is Adam for an MLP's layers, and for the rows of its table that were used."""
 
     def __init__(self, mlp: CompiledMlp, table: Table, settings: AdamSettings) -> None:
         super().__init__(mlp, settings)
         self._mlp, self._table = mlp, table
-        self._table_mean, self._table_square = (
-            aligned_zeros(*table.rows.shape),
-            aligned_zeros(*table.rows.shape),
-        )
+        self._table_mean = aligned_zeros(*table.rows.shape)
+        self._table_square = aligned_zeros(*table.rows.shape)
 
     def squared_norm(self) -> float:
         return super().squared_norm() + self._table.squared_norm()
 
-    def step(self, learning_rate: float, scale: float) -> None:
-        super().step(learning_rate, scale)
-        self._table.step(
-            self._table_mean, self._table_square, learning_rate, scale, self.steps, *self._settings
-        )
+    def step(self, learning_rate: float, scale: float, step: int) -> None:
+        super().step(learning_rate, scale, step)
+        self._table.step(self._table_mean, self._table_square, learning_rate, scale, step, *self._settings)
 
     def _views(self) -> tuple[Weights, Weights]:
         named = self._mlp.named
@@ -221,13 +226,13 @@ class AdamWithTable(FlatAdam):
 
 
 class TargetMlp(_Mlp):
-    """A copy of an MLP that trails it."""
+    """This is an MLP's target network."""
 
     def __init__(self, online: CompiledMlp) -> None:
         super().__init__(online.sizes, online.shape, online.affine, len(online.flat))
         self._online = online
         self.flat[:] = online.flat
-        self.table = online.table and LaggingTable(online.table)
+        self.table = online.table and LaggingTable(online.table, online.sizes[1])
 
     def follow(self, tau: float) -> None:
         _blend.call(self.flat, self._online.flat, 1 - tau)
@@ -242,24 +247,10 @@ class TargetMlp(_Mlp):
         if self.table:
             self.table.stamps[:] = self.table.log_kept = 0.0
 
-    def lag(self) -> dict[str, Any] | None:
-        if not (table := self.table):
-            return None
-        rows = table.rows[:, : self.sizes[1]].copy()
-        return {"table": rows, "stamps": table.stamps.copy(), "log_kept": table.log_kept}
-
-    def load_lag(self, lag: dict[str, Any]) -> None:
-        table = self.table
-        fill({"table": table.rows[:, : self.sizes[1]]}, lag)
-        table.stamps[:], table.log_kept = (
-            saved_like(lag, "stamps", table.stamps.shape),
-            float(lag["log_kept"]),
-        )
-
 
 @FixedTypes
 @kernel
 def _blend(target: ndarray, online: ndarray, kept: float) -> None:
-    """Leave `target` (n,) the share `kept` of its distance from `online` (n,)."""
+    """Make a Polyak update, which leaves `target` (n,) the share `kept` of its distance from `online` (n,)."""
     for i in range(len(target)):
         target[i] = online[i] + float32(kept) * (target[i] - online[i])

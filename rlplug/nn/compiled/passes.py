@@ -1,11 +1,11 @@
-"""An MLP's forward and backward pass. The tests hold them equal to autograd.
+"""These kernels are an MLP's forward and backward pass. The tests hold them equal to autograd.
 
 Each layer's width is padded to whole vectors, with weights that are zero and stay so. The arrays are:
 
 - `layout` (layers, 4): each layer's padded inputs, padded outputs, real outputs, and start in `weights`.
 - `weights`, and `gradient` like it (flat): each layer's (inputs, outputs) matrix, and then its bias.
 - `activations` (layers + 1, room): the MLP's input and each layer's output, as (rows, width) matrices.
-- `shrinks` (layers, rows or more): the factor by which each row of each hidden layer was normalised.
+- `inverse_rms` (layers, rows or more): the factor by which each row of each hidden layer was normalised.
 
 `blas_from` is the number of multiplications from which on a product goes to BLAS. None compiles BLAS out.
 """
@@ -16,7 +16,7 @@ from numpy import float32, ndarray
 from rlplug.kernels import njit
 from rlplug.nn.compiled.buffers import kernel, matrix
 from rlplug.nn.compiled.products import multiply, transpose
-from rlplug.nn.layers import NORM_FLOOR
+from rlplug.nn.weights import NORM_FLOOR
 from rlplug.spaces.normalizer import Normalizer
 
 _CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
@@ -25,10 +25,10 @@ _CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
 @kernel
 def forward(
     weights: ndarray, layout: ndarray, tanh: bool, layer_norm: bool, blas_from: int | None, affine: ndarray,
-    activations: ndarray, shrinks: ndarray, looked_up: ndarray, numbers: ndarray, extra: ndarray,
+    activations: ndarray, inverse_rms: ndarray, looked_up: ndarray, numbers: ndarray, extra: ndarray,
     outputs: ndarray,
 ) -> None:  # fmt: skip
-    """Fill `activations`, `shrinks` and `outputs` (rows, real outputs).
+    """Fill `activations`, `inverse_rms` and `outputs` (rows, real outputs).
 
     `numbers` (rows, n) are standardised by `affine` (2, n), and `extra` (rows, m) stands beside them.
     `looked_up` (rows or more, first width) is added to the first layer. Those three may be empty.
@@ -58,7 +58,7 @@ def forward(
                 for j in range(n_out):
                     y[row, j] += looked_up[row, j]
         if layer < len(layout) - 1:
-            _activate(y, bias, tanh, layer_norm, n_real, shrinks[layer])
+            _activate(y, bias, tanh, layer_norm, n_real, inverse_rms[layer])
         else:
             for row in range(rows):
                 for j in range(n_real):
@@ -67,7 +67,9 @@ def forward(
 
 
 @kernel
-def _activate(y: ndarray, bias: ndarray, tanh: bool, layer_norm: bool, n_real: int, shrinks: ndarray) -> None:
+def _activate(
+    y: ndarray, bias: ndarray, tanh: bool, layer_norm: bool, n_real: int, inverse_rms: ndarray
+) -> None:
     """Add `bias` (1, width) to `y` (rows, width), apply the activation, and normalise each row."""
     rows, width = y.shape
     for row in range(rows):
@@ -76,19 +78,19 @@ def _activate(y: ndarray, bias: ndarray, tanh: bool, layer_norm: bool, n_real: i
             total = y[row, j] + bias[0, j]
             y[row, j] = active = _tanh(total) if tanh else float32(0) if total < 0 else total
             squares += active * active
-        shrinks[row] = squares
+        inverse_rms[row] = squares
     if layer_norm:
         for row in range(rows):
-            shrinks[row] = float32(1) / np.sqrt(shrinks[row] / float32(n_real) + _NORM_FLOOR)
+            inverse_rms[row] = float32(1) / np.sqrt(inverse_rms[row] / float32(n_real) + _NORM_FLOOR)
         for row in range(rows):
-            shrink = shrinks[row]
+            factor = inverse_rms[row]
             for j in range(width):
-                y[row, j] *= shrink
+                y[row, j] *= factor
 
 
 @njit(inline="always")
 def _tanh(x: float32) -> float32:
-    """Lambert's continued fraction, within 1e-6 of tanh. The C library's tanh cannot be vectorised."""
+    """Return tanh within 1e-6, by Lambert's continued fraction. The C library's tanh cannot be vectorised."""
     x = float32(8) if x > 8 else float32(-8) if x < -8 else x
     square = x * x
     above, below = float32(23), float32(1)
@@ -100,13 +102,13 @@ def _tanh(x: float32) -> float32:
 @kernel
 def backward(
     weights: ndarray, layout: ndarray, tanh: bool, layer_norm: bool, blas_from: int | None,
-    activations: ndarray, shrinks: ndarray, deltas: ndarray, transposed: ndarray, grad_outputs: ndarray,
+    activations: ndarray, inverse_rms: ndarray, deltas: ndarray, transposed: ndarray, grad_outputs: ndarray,
     gradient: ndarray, grad_extra: ndarray,
 ) -> None:  # fmt: skip
     """From `grad_outputs` (rows, real outputs), fill `gradient` and `grad_extra` (rows, m). Either may be empty.
 
-    `deltas` (2, room) takes the gradient with respect to each layer's sums in turn, and ends with the first layer's in
-    `deltas[0]`. `transposed` (flat) is room for one layer's weights.
+    `deltas` (2, room) takes the gradient with respect to each layer's pre-activations in turn, and ends with the
+    first layer's in `deltas[0]`. `transposed` (flat) is room for one layer's weights.
     """
     rows, last = len(grad_outputs), len(layout) - 1
     delta = matrix(deltas[last % 2], 0, rows, layout[last, 1])
@@ -134,7 +136,7 @@ def backward(
             else:
                 transpose(weight, matrix(transposed, 0, n_out, n_in))
                 multiply(delta, False, matrix(transposed, 0, layout[layer, 2], n_in), below)
-            _through_activation(below, x, tanh, layer_norm, layout[layer - 1, 2], shrinks[layer - 1])
+            _through_activation(below, x, tanh, layer_norm, layout[layer - 1, 2], inverse_rms[layer - 1])
             delta = below
         else:
             first = n_in - grad_extra.shape[1]
@@ -148,7 +150,7 @@ def backward(
 
 @kernel
 def _sum_rows(delta: ndarray, sums: ndarray) -> None:
-    """`sums` (1, width) = the sum of the rows of `delta` (rows, width)."""
+    """Set `sums` (1, width) to the sum of the rows of `delta` (rows, width)."""
     for j in range(delta.shape[1]):
         sums[0, j] = 0
     for row in range(len(delta)):
@@ -158,20 +160,20 @@ def _sum_rows(delta: ndarray, sums: ndarray) -> None:
 
 @kernel
 def _through_activation(
-    delta: ndarray, x: ndarray, tanh: bool, layer_norm: bool, n_real: int, shrinks: ndarray
+    delta: ndarray, x: ndarray, tanh: bool, layer_norm: bool, n_real: int, inverse_rms: ndarray
 ) -> None:
-    """Turn `delta` (rows, width), the gradient with respect to a hidden layer's output `x`, into that by its sums."""
+    """Carry the gradient `delta` (rows, width) back from a hidden layer's output `x` to its pre-activations."""
     rows, width = x.shape
     for row in range(rows):
-        along, shrink = float32(0), float32(1)
+        along, factor = float32(0), float32(1)
         if layer_norm:
             for j in range(width):
                 along += delta[row, j] * x[row, j]
-            along, shrink = along / float32(n_real), shrinks[row]
-        undo = float32(1) / (shrink * shrink)
+            along, factor = along / float32(n_real), inverse_rms[row]
+        undo = float32(1) / (factor * factor)
         for j in range(width):
             active = x[row, j]
-            passed = (delta[row, j] - along * active) * shrink
+            passed = (delta[row, j] - along * active) * factor
             if tanh:
                 delta[row, j] = passed * (float32(1) - active * active * undo)
             else:
@@ -180,7 +182,7 @@ def _through_activation(
 
 @njit(cache=True, _nrt=True)  # np.dot needs reference counts, which its callers go without
 def _by_blas(a: ndarray, a_transposed: bool, b: ndarray, b_transposed: bool, c: ndarray) -> None:
-    """c = a @ b, of which one may be stored transposed."""
+    """Compute c = a @ b, of which one may be stored transposed."""
     if a_transposed:
         np.dot(a.T, b, c)
     elif b_transposed:

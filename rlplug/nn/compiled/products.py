@@ -1,4 +1,4 @@
-"""Products of small matrices, in tiles that stay in the processor's vector registers.
+"""These kernels multiply small matrices, in tiles that stay in the processor's vector registers.
 
 BLAS is built for large matrices. At a small network's sizes it spends up to half its time on copying them
 into its own layout. numba cannot be told to keep a tile in registers, so the innermost loops are written
@@ -18,7 +18,7 @@ from rlplug.kernels import LEAN, njit
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
-"""The numbers in a vector. The width of a product's result must be a multiple of it."""
+"""A vector holds this many numbers. The width of a product's result must be a multiple of it."""
 _WIDE = 4 if LANES == 16 else 2  # vectors across a tile: six rows of them fill the registers
 
 _VECTOR, _INDEX = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
@@ -33,7 +33,7 @@ def _vector_at(builder: Any, numbers: Any, offset: Any) -> Any:
 
 
 def _tile(rows: int, vectors: int) -> Any:
-    """A function that computes `rows` rows and `vectors` vectors of c = a @ b, from c[row, column] on.
+    """Return a function that computes `rows` rows and `vectors` vectors of c = a @ b, from c[row, column] on.
 
     It reads a[i, k] at `i * row_step + k * depth_step`, so `a` may be stored transposed.
     """
@@ -79,7 +79,7 @@ _long_1 = _tile(1, _LONG)
 
 @njit(**LEAN)
 def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) -> None:
-    """c (m, n) = a (m, k) @ b (k, n). `a` may have more columns, or be (k, m) if `a_transposed`."""
+    """Compute c (m, n) = a (m, k) @ b (k, n). `a` may have more columns, or be (k, m) if `a_transposed`."""
     rows, width = c.shape
     row_step, depth_step = (1, rows) if a_transposed else (a.shape[1], 1)
     column = 0
@@ -110,7 +110,7 @@ def multiply(a: np.ndarray, a_transposed: bool, b: np.ndarray, c: np.ndarray) ->
 
 @intrinsic
 def _transpose_square(_: Any, a: Any, b: Any, row: Any, column: Any) -> Any:
-    """Transposes the square of `LANES` numbers a side at a[row, column] into b[column, row]."""
+    """Transpose the square of `LANES` numbers a side at a[row, column] into b[column, row]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         a, b = (context.make_array(t)(context, builder, v) for t, v in zip(signature.args[:2], arguments))
@@ -132,7 +132,7 @@ def _transpose_square(_: Any, a: Any, b: Any, row: Any, column: Any) -> Any:
 
 @njit(**LEAN)
 def transpose(a: np.ndarray, b: np.ndarray) -> None:
-    """b (n, m) = a (m, n) transposed. Both sides are multiples of `LANES`."""
+    """Set b (n, m) to the transpose of a (m, n). Both sides are multiples of `LANES`."""
     for column in range(0, a.shape[1], LANES):
         for row in range(0, a.shape[0], LANES):
             _transpose_square(a, b, row, column)

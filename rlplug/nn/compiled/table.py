@@ -1,6 +1,6 @@
-"""The first layer's weights for one-hot inputs: a table with a row for each category.
+"""This module has the embedding table: the first layer's weights for one-hot inputs, with a row for each category.
 
-Only the rows that a batch uses are read or zero_grad, as torch's SparseAdam does, and a target network's rows
+Only the rows that a batch uses are read or updated, as torch's SparseAdam does, and a target network's rows
 catch up only when they must. So a large Discrete space costs no time.
 """
 
@@ -14,6 +14,7 @@ from rlplug.errors import RlplugError
 from rlplug.kernels import LEAN, FixedTypes, njit
 from rlplug.nn.compiled.adam import adam, sum_of_squares
 from rlplug.nn.compiled.buffers import aligned_zeros, kernel
+from rlplug.nn.weights import fill
 
 _GONE = -30.0  # the log of a share that float32 cannot tell from none
 _NO_STAMPS = np.zeros(0)
@@ -22,13 +23,13 @@ _in_order = njit(fastmath={"contract"}, forceinline=True, **LEAN)
 
 
 class Table:
-    """`rows` (categories, padded width), and their gradient, which is valid in the `used` rows only."""
+    """A table has `rows` (categories, padded width) and their gradient, which is valid in the used rows only."""
 
     def __init__(self, categories: int, width: int) -> None:
         self.rows, self._gradient = aligned_zeros(categories, width), aligned_zeros(categories, width)
         self._used, self._is_used = np.zeros(categories, np.int32), np.zeros(categories, np.bool_)
         self._n_used = 0
-        self.copies: list[LaggingTable] = []
+        self.targets: list[LaggingTable] = []
 
     def look_up(self, codes: ndarray, sums: ndarray) -> None:
         _check(_look_up.call(self.rows, self.rows, _NO_STAMPS, 0.0, codes, sums))
@@ -42,26 +43,26 @@ class Table:
         return _squared_norm.call(self._gradient, self._used[: self._n_used])
 
     def step(self, means: ndarray, squares: ndarray, *settings: Any) -> None:
-        """`settings` are those of the kernel `adam`."""
+        """Take Adam's step on the used rows. `settings` are those of the kernel `adam`."""
         used, self._n_used = self._used[: self._n_used], 0
-        for copy in self.copies:  # catching up assumes that a row has stood still
-            _catch_up.call(copy.rows, self.rows, copy.stamps, copy.log_kept, used)
+        for target in self.targets:  # catching up assumes that a row has stood still
+            _catch_up.call(target.rows, self.rows, target.stamps, target.log_kept, used)
         _step.call(self.rows, self._gradient, means, squares, used, self._is_used, *settings)
 
 
 class LaggingTable:
-    """A target network of a table.
+    """This is a target network's table, whose rows make their Polyak updates lazily.
 
     `log_kept` adds up log(1 - tau) over all moves, and a row's stamp is that sum when it last caught up. So
     exp(log_kept - stamp) is the share of its distance from the table's row that is left.
     """
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, n_units: int) -> None:
+        self._table, self._n_units = table, n_units
         self.rows = aligned_zeros(*table.rows.shape)
         self.rows[...] = table.rows
         self.stamps, self.log_kept = np.zeros(len(self.rows)), 0.0
-        table.copies.append(self)
+        table.targets.append(self)
 
     def look_up(self, codes: ndarray, sums: ndarray) -> None:
         _check(_look_up.call(self.rows, self._table.rows, self.stamps, self.log_kept, codes, sums))
@@ -73,6 +74,15 @@ class LaggingTable:
         rows, everything = self.rows.copy(), np.arange(len(self.rows), dtype=np.int32)
         _catch_up.call(rows, self._table.rows, self.stamps.copy(), self.log_kept, everything)
         return rows
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the rows as they lag, which an exact resume needs."""
+        rows = self.rows[:, : self._n_units].copy()
+        return {"table": rows, "stamps": self.stamps.copy(), "log_kept": self.log_kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        fill({"table": self.rows[:, : self._n_units], "stamps": self.stamps}, state)
+        self.log_kept = float(state["log_kept"])
 
 
 def _check(in_range: bool) -> None:
@@ -90,7 +100,7 @@ def _share_left(log_share: float) -> float32:
 def _look_up(
     rows: ndarray, ahead: ndarray, stamps: ndarray, log_kept: float, codes: ndarray, sums: ndarray
 ) -> bool:
-    """`sums` (batch or more, width) = the sum of the `rows` (categories, width) that `codes` (batch, n) name.
+    """Set `sums` (batch or more, width) to the sums of the `rows` (categories, width) that `codes` (batch, n) name.
 
     With `stamps` (categories,), each is read as if it had caught up with `ahead`, but is left as it is, so
     that an evaluation cannot change the training. False means that a code was out of range.
@@ -150,7 +160,7 @@ def _add_gradient(
 @FixedTypes
 @kernel
 def _squared_norm(gradient: ndarray, used: ndarray) -> float:
-    """Of the rows of `gradient` (categories, width) that `used` (n,) names."""
+    """Return the squared norm of the rows of `gradient` (categories, width) that `used` (n,) names."""
     total = 0.0
     for code in used:
         total += sum_of_squares(gradient[code])
@@ -163,7 +173,7 @@ def _step(
     rows: ndarray, gradient: ndarray, means: ndarray, squares: ndarray, used: ndarray, is_used: ndarray,
     learning_rate: float, scale: float, step: int, beta1: float, beta2: float, epsilon: float,
 ) -> None:  # fmt: skip
-    """Adam on the rows that `used` (n,) names. The first four arrays are (categories, width)."""
+    """Take Adam's step on the rows that `used` (n,) names. The first four arrays are (categories, width)."""
     for code in used:
         is_used[code] = False
         adam(

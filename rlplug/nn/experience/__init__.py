@@ -1,1 +1,1 @@
-"""Where transitions wait until they are learned from."""
+"""This package has the replay buffer and the rollout buffer, and the storage that they share."""

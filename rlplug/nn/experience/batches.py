@@ -1,4 +1,4 @@
-"""Batches of transitions, gathered from linked slots."""
+"""This module gathers batches of transitions from linked slots."""
 
 from dataclasses import dataclass
 
@@ -15,31 +15,31 @@ _NO_NUMBERS, _NO_INDICES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
 
 @dataclass(slots=True, frozen=True)
 class Batch:
-    """Transitions, one in each row. A target is `reward + discount * value(next_obs)`."""
+    """A batch has one transition in each row. A TD target is `reward + discount * value(next_obs)`."""
 
     obs: Inputs
     mask: ndarray | None
-    """(rows, mask size) booleans, or None where the task has no masks."""
+    """These are booleans (rows, mask size), or None where the task has no masks."""
     action: ndarray
-    """(rows,) indices, or (rows, *action_shape) float32."""
+    """These are indices (rows,), or float32 (rows, *action_shape)."""
     reward: ndarray
-    """(rows,) the discounted sum of the rewards up to `next_obs`."""
+    """This (rows,) is the discounted sum of the rewards up to `next_obs`."""
     discount: ndarray
-    """(rows,) gamma to the power of the steps taken, or zero if the episode terminated."""
+    """This (rows,) is gamma to the power of the steps taken, or zero if the episode terminated."""
     next_obs: Inputs
     next_mask: ndarray | None
-    """Like `mask`. Each row allows something."""
+    """This is like `mask`. Each row allows something."""
     weight: ndarray
-    """(rows,) how much each row's loss should count. Without priorities it is 1."""
+    """This (rows,) is each row's importance-sampling weight. Without priorities it is 1."""
     slot: ndarray
-    """(rows,) where each transition is stored."""
+    """This (rows,) says where each transition is stored."""
 
     def __len__(self) -> int:
         return len(self.slot)
 
 
 class Gatherer:
-    """A batch of `rows` rows, and the means to fill it with the transitions that start at its `slot`s."""
+    """A gatherer owns a batch of `rows` rows, and fills it with the transitions that start at its `slot`s."""
 
     def __init__(self, store: Slots, rows: int) -> None:
         self._store, self.rows = store, rows
@@ -61,7 +61,7 @@ class Gatherer:
         )  # fmt: skip
 
     def gather(self, reward_unit: float, gamma: float, n_steps: int) -> Batch:
-        """Each of the batch's slots must hold a transition."""
+        """Fill the batch and return it. Each of its slots must hold a transition."""
         if not reward_unit > 0:
             raise RlplugError(f"reward_unit = {reward_unit}, but it should be above 0.")
         batch, columns, observations = self.batch, self._store.columns, self._store.observations
@@ -76,6 +76,13 @@ class Gatherer:
             observations.fill(batch.obs, batch.slot)
             observations.fill(batch.next_obs, self._ends)
         return batch
+
+
+def batch_at(store: Slots, slots: ndarray, reward_unit: float, gamma: float, n_steps: int) -> Batch:
+    """Return a new batch of the transitions that start at `slots`."""
+    gatherer = Gatherer(store, len(slots))
+    gatherer.batch.slot[:] = slots
+    return gatherer.gather(reward_unit, gamma, n_steps)
 
 
 @FixedTypes

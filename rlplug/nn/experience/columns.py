@@ -1,4 +1,4 @@
-"""Arrays that grow row by row, and are saved and loaded, without ever being held twice."""
+"""This module has arrays that grow row by row, and are saved and loaded, without ever being held twice."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ _BLOCK_BYTES = 64 * 2**20  # large enough for the allocator to hand each freed b
 
 
 class Columns:
-    """Named arrays with a row for each slot. Each is an attribute, and is given as (row's shape, dtype)."""
+    """Columns are named arrays with a row for each slot. Each is an attribute, given as (row's shape, dtype)."""
 
     def __init__(self, **columns: tuple[tuple[int, ...], Any]) -> None:
         self._names = list(columns)
@@ -39,7 +39,7 @@ class Columns:
             setattr(self, name, column)
 
     def state_dict(self, filled: int) -> dict[str, Any]:
-        """Views of the first `filled` rows. A large column comes as blocks, which loading uses up."""
+        """Return views of the first `filled` rows. A large column comes as blocks, which loading uses up."""
         views = {name: self[name][:filled] for name in self._names}
         return {name: view if view.nbytes <= _BLOCK_BYTES else _blocks(view) for name, view in views.items()}
 

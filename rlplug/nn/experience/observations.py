@@ -1,4 +1,4 @@
-"""Observations as a replay or a rollout keeps them."""
+"""This module stores the observations of a replay or a rollout."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _BLOCK_SLOTS = 1024
 
 
 class ObservationStore:
-    """An observation for each slot. Numbers keep their dtype, and one-hots are kept as codes.
+    """This holds an observation for each slot. Numbers keep their dtype, and one-hots are kept as codes.
 
     An image is a tuple of frames, each a `bytes`. A frame that the previous observation has too is shared
     with it, so a stack of frames costs one frame a step, and Python frees each when its last slot goes.
@@ -42,7 +42,7 @@ class ObservationStore:
             slots.extend([()] * (size - len(slots)))
 
     def put(self, slot: int, obs: Any, previous: int | None) -> None:
-        """`previous` is the slot of the observation before it in its episode."""
+        """Store `obs` in `slot`. `previous` is the slot of the observation before it in its episode."""
         coder = self._coder
         if coder.n_numbers:
             self.columns.numbers[slot] = coder.numbers(obs)
@@ -104,7 +104,7 @@ def _same(stored: np.ndarray, given: Any) -> bool:
 
 
 def _frame_blocks(slots: list[tuple[bytes, ...]]) -> Iterator[dict[str, np.ndarray]]:
-    """Block by block, so that saving copies little at a time, and an unchanged block is saved once."""
+    """Yield the frames block by block, so that saving copies little at a time and an unchanged block is saved once."""
     for first in range(0, len(slots), _BLOCK_SLOTS):
         numbers: dict[bytes, int] = {}
         uses = [

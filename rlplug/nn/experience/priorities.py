@@ -1,4 +1,4 @@
-"""The priorities of prioritised replay, in a sum tree.
+"""This module keeps the priorities of prioritised replay in a sum tree.
 
 A `tree` is (2 * leaves,). Node 1 is the root, node i holds the sum of nodes 2i and 2i + 1, and the second
 half holds the slots' own priorities.
@@ -16,7 +16,7 @@ _FLOOR = 1e-3  # in units of a typical reward, so that no transition drops out f
 
 
 class Priorities:
-    """A priority for each slot. A new transition gets the highest so far, so that it is soon replayed."""
+    """This holds a priority for each slot. A new transition gets the highest so far, so that it is soon replayed."""
 
     def __init__(self, exponent: float) -> None:
         self._exponent, self._highest = exponent, 1.0
@@ -30,7 +30,7 @@ class Priorities:
             self._tree = _tree_of(self._leaves(), slots)
 
     def add(self, slot: int, next_slot: int) -> None:
-        """`slot` now holds a transition, and `next_slot`, unless it is negative, only an observation."""
+        """Note that `slot` now holds a transition, and `next_slot`, unless it is negative, only an observation."""
         _add.call(self._tree, slot, next_slot, self._highest)
 
     def update(self, slots: ndarray, errors: ndarray) -> None:
@@ -83,7 +83,7 @@ def _add(tree: ndarray, slot: int, next_slot: int, priority: float) -> None:
 @FixedTypes
 @lean
 def _update(tree: ndarray, slots: ndarray, errors: ndarray, exponent: float) -> float:
-    """Set the priorities of `slots` (rows,) by `errors` (rows,). Gives the highest, or infinity for a bad one."""
+    """Set the priorities of `slots` by `errors`, both (rows,). Return the highest, or infinity for a bad error."""
     leaves, highest = len(tree) // 2, 0.0
     for row in range(len(slots)):
         if not abs(errors[row]) < np.inf:

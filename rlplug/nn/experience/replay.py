@@ -1,4 +1,4 @@
-"""The replay buffer."""
+"""This module has the replay buffer."""
 
 from typing import Any
 
@@ -8,18 +8,18 @@ from numpy import ndarray
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean, new_rng, uniform
-from rlplug.nn.experience.batches import Batch, Gatherer
+from rlplug.nn.experience.batches import Batch, Gatherer, batch_at
 from rlplug.nn.experience.priorities import Priorities
 from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
 from rlplug.spaces.normalizer import Normalizer
 
 _NORMALIZER_PERIOD = 256  # observations
-_MOST_DRAWS = 1_000_000
+_MAX_DRAWS = 1_000_000
 
 
 class Replay(Slots):
-    """The latest `capacity` steps of `n_envs` environments, sampled as transitions of up to `n_steps` steps.
+    """A replay holds the latest `capacity` steps of `n_envs` environments, and samples `n_steps`-step transitions.
 
     It stores action indices, or with `action_shape` float32 actions. With a `priority_exponent`, large
     errors are replayed more often. A `normalizer` is kept up to date with the stored observations.
@@ -48,7 +48,7 @@ class Replay(Slots):
             )
         self._task = task
         self.gamma, self.n_steps = gamma, n_steps
-        """Those of the batches to come. They may be changed."""
+        """These apply to the batches to come, and may be changed."""
         # Each environment's latest observation takes a slot too, and a step writes up to two.
         super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
         self._rng = new_rng(rng)
@@ -60,39 +60,34 @@ class Replay(Slots):
     def sample(
         self, size: int, reward_unit: float = 1.0, correction: float = 1.0, reuse: bool = False
     ) -> Batch:
-        """`size` random transitions, with their rewards in `reward_unit`s.
+        """Return `size` random transitions, with their rewards divided by `reward_unit`.
 
         `correction` says how fully their weights undo the priorities' bias. With `reuse`, the batch of the
         last such call is overwritten, which is quicker than making a new one.
         """
         written, gatherer = self.written, self._reused
         if not (reuse and gatherer and gatherer.rows == size):
-            gatherer = self._gatherer(size)
+            if size < 1 or not written:
+                raise RlplugError(
+                    f"Cannot sample {size} transitions from a replay of {self.filled} observations."
+                )
+            gatherer = Gatherer(self, size)
             self._reused = gatherer if reuse else self._reused
         if self._normalizer and written >= self._normalizer_due:
             self._update_normalizer(self._normalizer)
         batch = gatherer.batch
         if self.priorities:
             self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
-        elif not _draw_evenly.call(self.columns.after, written, self.capacity, self._rng, batch.slot):
+        elif not _draw_uniformly.call(self.columns.after, written, self.capacity, self._rng, batch.slot):
             raise RlplugError("Cannot sample from a replay that holds no whole transition.")
         return gatherer.gather(reward_unit, self.gamma, self.n_steps)
 
     def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
-        """The transitions that start at `slots`, which `add` gave."""
+        """Return the transitions that start at `slots`, which `add` gave."""
         slots = self.checked(slots)
         if self._normalizer and self.written >= self._normalizer_due:
             self._update_normalizer(self._normalizer)
-        gatherer = self._gatherer(len(slots))
-        gatherer.batch.slot[:] = slots
-        return gatherer.gather(reward_unit, self.gamma, self.n_steps)
-
-    def _gatherer(self, size: int) -> Gatherer:
-        if size < 1 or not self.written:
-            raise RlplugError(
-                f"Cannot sample {size} transitions from a replay of {self.filled} observations."
-            )
-        return Gatherer(self, size)
+        return batch_at(self, slots, reward_unit, self.gamma, self.n_steps)
 
     def _update_normalizer(self, normalizer: Normalizer) -> None:
         written, chunk = self.written, 2 * _NORMALIZER_PERIOD
@@ -102,7 +97,7 @@ class Replay(Slots):
         self._set_normalized(written)
 
     def _set_normalized(self, count: int) -> None:
-        """Statistics are due each time that the observations have doubled, and then at a steady pace."""
+        """Schedule the normalizer's next update: when the observations have doubled, and later at a steady pace."""
         self._normalized = count
         self._normalizer_due = count + min(count + 1, _NORMALIZER_PERIOD, self.capacity)
 
@@ -137,11 +132,11 @@ class Replay(Slots):
 
 @FixedTypes
 @lean
-def _draw_evenly(after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray) -> bool:
+def _draw_uniformly(after: ndarray, written: int, capacity: int, rng: ndarray, slots: ndarray) -> bool:
     """Draw `slots` (rows,) among those that have something `after` (slots,). False means that none has."""
     filled = min(written, capacity)
     for row in range(len(slots)):
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             slots[row] = int(uniform(rng) * filled)
             if after[slots[row]] != NOTHING_YET:
                 break

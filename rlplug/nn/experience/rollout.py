@@ -1,4 +1,4 @@
-"""The latest steps of an on-policy agent, and their advantages."""
+"""This module has the rollout buffer of on-policy agents, and generalised advantage estimation."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
 from rlplug.kernels import lean
-from rlplug.nn.experience.batches import Batch, Gatherer
+from rlplug.nn.experience.batches import Batch, batch_at
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs, as_rows
 from rlplug.spaces.normalizer import Normalizer
@@ -19,7 +19,7 @@ _CHUNK = 256  # observations valued at a time, so that images and activations st
 
 
 class Rollout:
-    """Up to `size` transitions of any number of environments, in rows in the order in which they were added.
+    """A rollout holds up to `size` transitions of any number of environments, in the order in which they came.
 
     It stores action indices, or with `action_shape` float32 actions.
     """
@@ -37,7 +37,7 @@ class Rollout:
             raise RlplugError(f"A rollout needs a size from 1 up and a gamma from 0 to 1: {size}, {gamma}.")
         self.size, self._length = int(size), 0
         self.gamma = gamma
-        """It may be changed."""
+        """This is the discount, which may be changed."""
         self._slots = Slots(task, 2 * self.size, action_shape, mask_size)  # a step writes up to two
         self._slot_of_row = np.zeros(self.size, np.int64)
 
@@ -60,27 +60,25 @@ class Rollout:
         self._length = 0
 
     def take(self, rows: Any = slice(None)) -> Batch:
-        """The one-step transitions in `rows`, which are indices or a slice. By default, all."""
+        """Return the one-step transitions in `rows`, which are indices or a slice. By default it returns all."""
         try:
             slots = np.array(self._slot_of_row[: self._length][rows])
         except IndexError as error:
             raise RlplugError(f"The rollout has {self._length} rows: {error}") from None
         if slots.ndim != 1 or not slots.size:
             raise RlplugError(f"{rows!r:.200} is no list of some of the rollout's {self._length} rows.")
-        gatherer = Gatherer(self._slots, len(slots))
-        gatherer.batch.slot[:] = slots
-        return gatherer.gather(1.0, self.gamma, 1)
+        return batch_at(self._slots, slots, 1.0, self.gamma, 1)
 
     def actions(self) -> ndarray:
-        """A copy of each row's action."""
+        """Return a copy of each row's action."""
         return self._slots.columns.action.take(self._slot_of_row[: self._length], 0)
 
     def has_terminated(self) -> bool:
-        """Whether an episode terminated in one of its rows."""
+        """Say whether an episode terminated in one of its rows."""
         return bool((self._slots.columns.after[self._slot_of_row[: self._length]] == TERMINATED).any())
 
     def is_uneventful(self) -> bool:
-        """Whether an episode ran out of time, while every row paid the same and none terminated."""
+        """Say whether an episode was truncated, while every row had the same reward and none terminated."""
         # Slots that are no row hold last observations: of truncated episodes, and of those that go on.
         if self._slots.written - self._length <= self._slots.open_episodes:
             return False
@@ -90,7 +88,7 @@ class Rollout:
     def minibatches(
         self, size: int, rng: np.random.Generator | None = None, epochs: int = 1
     ) -> Iterator[tuple[ndarray, Inputs]]:
-        """The rows `size` at a time, with their observations, which the next minibatch overwrites.
+        """Yield the rows `size` at a time, with their observations, which the next minibatch overwrites.
 
         Each of `epochs` passes has every row once, and with `rng` in an order of its own.
         """
@@ -116,7 +114,7 @@ class Rollout:
     def advantages(
         self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0
     ) -> tuple[ndarray, ndarray]:
-        """Each row's generalised advantage, and the target for its value, both (rows,) in `reward_unit`s.
+        """Return each row's generalised advantage and its value target, both (rows,) in `reward_unit`s.
 
         `value_of`, such as a network with one output, gives a value for each observation. A truncated
         episode, and one that the rollout's end cuts off, is bootstrapped from its last observation.
@@ -133,7 +131,7 @@ class Rollout:
             given = np.ravel(value_of(inputs))
             values[slots] = as_rows(given, slots.shape, "What value_of gives")
         rewards = columns.reward[: store.written] / reward_unit
-        _estimate(rewards, columns.after, values, float(self.gamma), float(gae_lambda), advantages)
+        _gae(rewards, columns.after, values, float(self.gamma), float(gae_lambda), advantages)
         slots = self._slot_of_row[: self._length]
         return advantages[slots], advantages[slots] + values[slots]
 
@@ -151,7 +149,7 @@ class Rollout:
 
 
 @lean
-def _estimate(
+def _gae(
     rewards: ndarray, after: ndarray, values: ndarray, gamma: float, gae_lambda: float, advantages: ndarray
 ) -> None:
     """Fill `advantages`, which start at zero. All arrays are (slots,), and links point to later slots."""

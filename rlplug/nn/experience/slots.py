@@ -1,4 +1,4 @@
-"""Transitions as linked slots: the storage that a replay and a rollout share."""
+"""This module stores transitions as linked slots, for a replay and a rollout alike."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ _CLOSED = _UNSEEN, -1
 
 
 class Slots:
-    """A ring of slots. Each holds one observation, what was done there, and the slot that came after.
+    """This is a ring buffer of slots. Each holds one observation, what was done there, and the slot that came after.
 
     So an observation is stored once, and an n-step return follows links that never leave its episode or
     its environment. Links point to newer slots only, which outlive the slots that name them.
@@ -44,7 +44,7 @@ class Slots:
             masks=((self.mask_size,), np.bool_),
         )
         self.priorities: Priorities | None = None
-        self._room = 0
+        self._allocated = 0
         # The commonest observation needs no coding, and goes straight into its column.
         self._vectors = self.observations.columns if task.observations.is_vector else None
         # Each environment's latest observation, and how many slots had been written before its own.
@@ -106,7 +106,7 @@ class Slots:
 
     def _new_slot(self, obs: Any, mask: Any, previous: int | None) -> int:
         slot = self.written % self.capacity
-        if slot == self._room:
+        if slot == self._allocated:
             self._grow()
         try:
             if self._vectors:
@@ -122,17 +122,17 @@ class Slots:
         return slot
 
     def _grow(self) -> None:
-        self._room = min(self.capacity, self._room + max(256, self._room // 8))
-        self.columns.grow(self._room)
-        self.observations.grow(self._room)
+        self._allocated = min(self.capacity, self._allocated + max(256, self._allocated // 8))
+        self.columns.grow(self._allocated)
+        self.observations.grow(self._allocated)
         if self.priorities:
-            self.priorities.grow(self._room)
+            self.priorities.grow(self._allocated)
 
     def forget(self) -> None:
         self.written, self._open = 0, {}
 
     def checked(self, slots: Any) -> ndarray:
-        """`slots` as an array, if each holds a transition."""
+        """Return `slots` as an array, and refuse them unless each holds a transition."""
         array = np.array(slots)
         if array.ndim == 1 and array.size and array.dtype.kind in "iu":
             array = array.astype(np.int64, copy=False)
@@ -152,7 +152,7 @@ class Slots:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written = state["written"]
-        self._room = filled = self.filled
+        self._allocated = filled = self.filled
         self._open = {env_index: (_UNSEEN, number) for env_index, number in state["open"]}
         self.observations.load_state_dict(state["observations"], filled)
         self.columns.load_state_dict(state, filled)
@@ -169,7 +169,7 @@ class Slots:
 
 @lean
 def _hold_transitions(after: ndarray, filled: int, slots: ndarray) -> bool:
-    """Whether each of `slots` (rows,) is below `filled`, with something in `after` (slots,)."""
+    """Say whether each of `slots` (rows,) is below `filled`, with something in `after` (slots,)."""
     for slot in slots:  # noqa: SIM110  numba compiles no generator here
         if not 0 <= slot < filled or after[slot] == NOTHING_YET:
             return False

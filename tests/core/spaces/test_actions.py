@@ -1,4 +1,4 @@
-"""Actions as entries and numbers, their masks, and what is played in place of an illegal one."""
+"""Actions as discrete and continuous dimensions, their masks, and what is played in place of an illegal one."""
 
 import copy
 import itertools
@@ -32,7 +32,7 @@ def test_an_action_is_composed_of_entries_and_numbers_and_split_again():
     assert (action["item"], action["amount"].tolist()) == (3, [24, 5, 0])
     assert [part.tolist() for part in actions.split(action)] == [[2], [0.5, -1]]
     assert actions.compose([0], np.float32([7, -7]))["amount"].tolist() == [26, 5, 0]
-    with pytest.raises(RlplugError, match="has 1 entries and 2 numbers, not 2 and 2"):
+    with pytest.raises(RlplugError, match="has 1 discrete and 2 continuous dimensions, not 2 and 2"):
         actions.compose([0, 0], [0, 0])
 
 
@@ -72,8 +72,8 @@ def test_masks_may_be_nested_as_for_gymnasiums_sample():
     assert as_mask({"z": z}, actions).tolist() == [1, 1, 0, 1, 1, 0, 1]
     for bad, message in (
         ({"y": z}, "keys are not"),
-        ({"z": z[::-1]}, r"\[2, 3\] levels"),
-        ([1] * 6, "7 levels"),
+        ({"z": z[::-1]}, r"\[2, 3\] categories"),
+        ([1] * 6, "7 categories"),
     ):
         with pytest.raises(BadValue, match=message):
             as_mask(bad, actions)
@@ -82,7 +82,7 @@ def test_masks_may_be_nested_as_for_gymnasiums_sample():
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4).filter(any), min_size=2, max_size=3))
 def test_a_swap_keeps_legal_entries_in_either_form_of_mask(flags):
     actions = ActionCoder(spaces.MultiDiscrete([len(entry) for entry in flags]))
-    masks = [as_mask(tuple(flags), actions, keep_entries=keep) for keep in (True, False)]
+    masks = [as_mask(tuple(flags), actions, keep_per_dimension=keep) for keep in (True, False)]
     for chosen in itertools.product(*(range(len(entry)) for entry in flags)):
         expected = [
             next(level % len(entry) for level in itertools.count(first) if entry[level % len(entry)])

@@ -1,4 +1,4 @@
-"""Groups similar observations into cells, so that visits can be counted where no state recurs exactly."""
+"""This module keeps the state aggregation on which early runs counted visits, so that they resume as they were."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,14 +7,14 @@ import numpy as np
 
 from rlplug.spaces.observations import Key, ObservationCoder
 
-MAX_GRID_NUMBERS = 6  # a grid over more numbers than this puts nearly every visit in a new cell
+MAX_GRID_NUMBERS = 6  # a grid over more dimensions than this puts nearly every visit in a new bin
 HASH_BITS = 16
 
 
-class Cells:
-    """A finite observation is its own cell, a few numbers fall on a grid, and the rest is hashed.
+class FixedAggregation:
+    """A fixed aggregation bins a few continuous dimensions on a grid, and hashes any larger observation.
 
-    The hash keeps the signs of random projections of the difference from the first observation.
+    The hash is SimHash: the signs of random projections of the difference from the first observation.
     """
 
     def __init__(self, coder: ObservationCoder) -> None:
