@@ -1,6 +1,8 @@
 """Runs a model in onnxruntime, and holds its actions against the agent's."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,20 +13,20 @@ from rlplug import Agent, RlplugError, Task
 from rlplug.tracing import has_traced_act
 from rlplug_onnx.copying import Copier
 from rlplug_onnx.episodes import Episode
-from rlplug_onnx.policy import MASK, NEXT_MEMORY, named_parts, part_type, policy_model
+from rlplug_onnx.policy import MASK, NEXT_MEMORY, leaf_dtype, named_leaves, policy_model
 from rlplug_onnx.tracer import MEMORY
 from rlplug_onnx.wrappers import Wrappers
 
 TOLERANCE = 1e-4
-"""How far a number may be from the agent's, as a share of its range or, if it has none, of 1 plus its size."""
+"""A continuous action may differ by this share of its range or, if it has none, of 1 plus its size."""
 _VAST_RANGE = 1e6
-_ROWS, _BLURRED_ROWS = 64, 128
+_ROWS, _NOISY_ROWS = 64, 128
 
 Arrays = dict[str, np.ndarray]
 
 
 class _Case(NamedTuple):
-    """The graph's inputs but the memory, and the parts of the agent's action."""
+    """One step to check: the graph's inputs without the memory, and the leaves of the agent's action."""
 
     inputs: Arrays
     action: Arrays
@@ -65,18 +67,18 @@ class _Runtime:
 
 
 def player(agent: Agent) -> Agent:
-    """What plays in the agent's place. A rule may keep a state, which an export must leave as it was."""
+    """Return an agent to play in this one's place, since a rule may keep a state that must stay as it was."""
     return agent if has_traced_act(agent) else Copier()(agent)
 
 
 class Check:
-    """Counts the steps on which a model gave the agent's action, and raises at the first on which it did not."""
+    """A comparison of a model with its agent, which raises at the first step where their actions differ."""
 
     def __init__(self, agent: Agent, wrappers: Wrappers, model: onnx.ModelProto) -> None:
         self._agent, self._wrappers, self._runtime = agent, wrappers, _Runtime(model)
         self._player = player(agent)
-        self._observations = named_parts("obs", wrappers.input_space)
-        self._actions = named_parts("action", agent.task.action_space)
+        self._observations = named_leaves("obs", wrappers.input_space)
+        self._actions = named_leaves("action", agent.task.action_space)
         self._discrete = {
             name for name, leaf in self._actions.items() if Task(leaf.space, leaf.space).actions.sizes
         }
@@ -86,41 +88,41 @@ class Check:
     def run(self, episodes: list[Episode]) -> None:
         if not self._runtime.first_memory:
             episodes = [[step] for episode in episodes for step in episode]
-        lanes = [lane for episode in episodes if (lane := self._cases(episode))]
+        trajectories = [cases for episode in episodes if (cases := self._cases(episode))]
         # Batches of several sizes, in case that a row depends on the others.
-        for some in [lanes[:1], *(lanes[start : start + _ROWS] for start in range(1, len(lanes), _ROWS))]:
-            self._side_by_side(some)
+        for batch in [trajectories[:1], *batched(trajectories[1:], _ROWS, strict=False)]:
+            self._run_batch(batch)
 
     def _cases(self, episode: Episode) -> list[_Case]:
-        """The episode's steps, up to the first that the agent itself refuses."""
+        """Return the episode's steps, up to the first that the agent itself refuses."""
         agent, cases = self._player, []
         policy = agent.policy(np.random.default_rng(0)) if self._runtime.first_memory else agent.act
-        for step in episode:
-            given, obs = self._wrappers.before_and_after(step.obs)
-            inputs = _parts(self._observations, given) | ({} if step.mask is None else {MASK: step.mask})
+        for seen, mask in episode:
+            given, obs = self._wrappers.before_and_after(seen)
+            inputs = _parts(self._observations, given) | ({} if mask is None else {MASK: mask})
             try:
-                action = agent.task.checked_action(policy(obs, step.mask))
-            except Exception:  # a drawn observation may be none that the environment could give
+                action = agent.task.checked_action(policy(obs, mask))
+            except Exception:  # a sampled observation may be none that the environment could give
                 break
             cases.append(_Case(inputs, _parts(self._actions, action)))
         return cases
 
-    def _side_by_side(self, lanes: list[list[_Case]]) -> None:
-        running = [(lane, self._runtime.first_memory) for lane in lanes]
+    def _run_batch(self, trajectories: Sequence[list[_Case]]) -> None:
+        running = [(cases, self._runtime.first_memory) for cases in trajectories]
         while running:
-            rows = [lane[0].inputs | memory for lane, memory in running]
+            rows = [cases[0].inputs | memory for cases, memory in running]
             going_on = []
-            for (lane, _), row, outputs in zip(running, rows, self._runtime(rows)):
+            for (cases, _), row, outputs in zip(running, rows, self._runtime(rows)):
                 self.steps += 1
-                if not self._is_among(lane[0].action, [outputs]):
+                if not self._is_among(cases[0].action, [outputs]):
                     # From here on, the memories differ.
-                    self._require_close_call(row, lane[0].action, outputs)
-                elif lane[1:]:
-                    going_on.append((lane[1:], {MEMORY: outputs[NEXT_MEMORY]}))
+                    self._require_close_call(row, cases[0].action, outputs)
+                elif cases[1:]:
+                    going_on.append((cases[1:], {MEMORY: outputs[NEXT_MEMORY]}))
             running = going_on
 
     def _is_among(self, action: Arrays, found: list[Arrays]) -> bool:
-        """Whether each choice of `action` is in one of `found`, and each number is within their span."""
+        """Return whether `found` has each discrete value of `action`, and spans each continuous one."""
         for name, leaf in self._actions.items():
             wanted, values = action[name], np.array([outputs[name] for outputs in found])
             if name in self._discrete:
@@ -133,12 +135,12 @@ class Check:
         return True
 
     @cached_property
-    def _blurred(self) -> _Runtime:
-        return _Runtime(policy_model(self._agent, self._wrappers, blurs=True))
+    def _noisy(self) -> _Runtime:
+        return _Runtime(policy_model(self._agent, self._wrappers, noisy=True))
 
     def _require_close_call(self, row: Arrays, action: Arrays, outputs: Arrays) -> None:
-        # The blurred graph must give both, or it would excuse a fault that shows only beside other rows.
-        possible = self._blurred([row] * _BLURRED_ROWS)
+        # The noisy graph must give both, or it would excuse a fault that shows only beside other rows.
+        possible = self._noisy([row] * _NOISY_ROWS)
         if self._is_among(action, possible) and self._is_among(outputs, possible):
             self.close_calls += 1
             return
@@ -151,7 +153,7 @@ class Check:
 
 
 def _parts(named: dict[str, Any], value: Any) -> Arrays:
-    return {name: np.asarray(leaf.of(value), part_type(leaf.space)) for name, leaf in named.items()}
+    return {name: np.asarray(leaf.of(value), leaf_dtype(leaf.space)) for name, leaf in named.items()}
 
 
 def _slack(box: Any, wanted: np.ndarray) -> np.ndarray:

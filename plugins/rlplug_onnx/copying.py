@@ -40,7 +40,7 @@ _UNREAD = "_attributes_of_original"
 
 
 class Copier:
-    """Gives one copy for each object. `replace` may first put another in its place, which is not copied."""
+    """A callable that copies each object once, unless `replace` gives another to use in its place."""
 
     def __init__(self, replace: Callable[[Any], Any] = lambda value: value) -> None:
         self._replace = replace
@@ -58,7 +58,7 @@ class Copier:
         return self._copies[id(value)][1]
 
     def _keep(self, original: Any, copied: Any) -> Any:
-        """A copy is kept before it is filled, since its parts may lead back to it."""
+        """Record a copy before it is filled, since its parts may lead back to it."""
         self._copies[id(original)] = original, copied
         return copied
 
@@ -136,7 +136,7 @@ class Copier:
         return copied
 
     def _class(self, cls: type) -> type:
-        """The copy is no subclass of the original, so that `super()` too leads to copied methods."""
+        """Copy a class. The copy is no subclass of it, so that `super()` too leads to copied methods."""
         bases = tuple(self(base) for base in cls.__bases__ if base.__module__ not in _PLAIN_BASES)
         if id(cls) in self._copies:  # a base's members led here
             return self(cls)
@@ -200,7 +200,7 @@ def runs_copied_code(frame: FrameType) -> bool:
 
 
 def is_own_class(cls: type) -> bool:
-    """Whether a class is the program's, and not one of a library that is shared."""
+    """Return whether a class is the program's, and not one of a library that is shared."""
     return not _is_in(cls.__module__, _SHARED_CLASSES)
 
 
@@ -209,6 +209,6 @@ def _is_in(module: Any, packages: frozenset[str]) -> bool:
 
 
 def _is_copied(cls: type) -> bool:
-    """A class that extends a library's, such as a torch module or an enum, is shared like the library's own."""
+    """Return whether a class is copied. One that extends a library's, as a torch module does, is shared."""
     bases = [base for base in cls.__mro__[1:-1] if base.__module__ not in _PLAIN_BASES]
     return Agent in cls.__mro__ or all(map(is_own_class, [cls, *bases]))

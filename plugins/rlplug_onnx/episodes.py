@@ -1,9 +1,9 @@
-"""The observations on which a graph is checked: some that the agent meets, and some drawn from the space."""
+"""The observations on which a graph is checked: some that the agent meets, and some sampled from the space."""
 
 import time
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,55 +12,46 @@ from rlplug import Task
 from rlplug.tracing import assemble, leaves, mask_sizes
 
 PLAYED_STEPS, PLAYED_SECONDS, _LONGEST_PLAYED = 256, 2.0, 128
-DRAWN_EPISODES, _DRAWN_LENGTH = 32, 8
+SAMPLED_EPISODES, _SAMPLED_LENGTH = 32, 8
 _UNBOUNDED = 1e6
 
-
-class Step(NamedTuple):
-    """An observation, and its mask in the environment's form if that is an input of its own."""
-
-    obs: Any
-    mask: np.ndarray | None
-
-
-Episode = list[Step]
+Episode = list[tuple[Any, np.ndarray | None]]
+"""Each step's observation, and its mask in the environment's form if that is an input of its own."""
 
 
 def played(rollout: Iterator[Iterator[Any]]) -> list[Episode]:
-    """The beginnings of a few episodes."""
+    """Return the beginnings of a few episodes."""
     episodes: list[Episode] = []
     deadline = time.perf_counter() + PLAYED_SECONDS
     for episode in rollout:
         episodes.append([])
         for step in islice(episode, _LONGEST_PLAYED):
-            episodes[-1].append(Step(*step))
+            episodes[-1].append(step)
             if sum(map(len, episodes)) == PLAYED_STEPS or time.perf_counter() > deadline:
                 return episodes
     return episodes
 
 
-def drawn(task: Task) -> list[Episode]:
-    """Random observations with random masks, which reach what a trained agent seldom meets."""
+def sampled(task: Task) -> list[Episode]:
+    """Sample observations and masks, to reach what a trained agent seldom meets."""
     rng = np.random.default_rng(0)
-    steps = _drawn_steps(task, rng)
-    return [[*islice(steps, _DRAWN_LENGTH)] for _ in range(DRAWN_EPISODES)]
-
-
-def _drawn_steps(task: Task, rng: np.random.Generator) -> Iterator[Step]:
     space, sizes = task.env_spaces.observation_space, mask_sizes(task)
-    while True:
-        obs = assemble(space, (_drawn_part(leaf.space, rng) for leaf in leaves(space)))
-        yield Step(obs, _drawn_flags(sizes, rng) if sizes else None)
+
+    def step() -> tuple[Any, np.ndarray | None]:
+        obs = assemble(space, (_sampled_leaf(leaf.space, rng) for leaf in leaves(space)))
+        return obs, _sampled_mask(sizes, rng) if sizes else None
+
+    return [[step() for _ in range(_SAMPLED_LENGTH)] for _ in range(SAMPLED_EPISODES)]
 
 
-def _drawn_flags(sizes: list[int], rng: np.random.Generator) -> np.ndarray:
-    """A mask in which each part allows something."""
+def _sampled_mask(sizes: list[int], rng: np.random.Generator) -> np.ndarray:
+    """Sample a mask in which each part allows something."""
     flags, edges = rng.random(sum(sizes)) < rng.uniform(0.1, 0.9), np.cumsum([0, *sizes])
     flags[rng.integers(edges[:-1], edges[1:])] = True
     return flags
 
 
-def _drawn_part(space: Any, rng: np.random.Generator) -> Any:
+def _sampled_leaf(space: Any, rng: np.random.Generator) -> Any:
     if isinstance(space, spaces.Discrete):
         return int(space.start + rng.integers(space.n))
     if isinstance(space, spaces.MultiDiscrete):

@@ -16,7 +16,7 @@ from rlplug import Agent, RlplugError, Run, load
 from rlplug.tracing import rollout
 from rlplug_onnx import episodes
 from rlplug_onnx.checking import Check, player
-from rlplug_onnx.policy import named_parts, policy_model
+from rlplug_onnx.policy import named_leaves, policy_model
 from rlplug_onnx.wrappers import Wrappers
 
 
@@ -82,11 +82,11 @@ def export(
 def _export(source: Run | Agent, path: Path) -> Export:
     agent = source.agent if isinstance(source, Run) else source
     # This refuses what no graph takes, before any play.
-    named_parts("obs", agent.task.env_spaces.observation_space)
+    named_leaves("obs", agent.task.env_spaces.observation_space)
     wrappers, met, why_not_played = _look_at_environment(source)
     model = policy_model(agent, wrappers)
     check = Check(agent, wrappers, model)
-    check.run(met + episodes.drawn(agent.task))
+    check.run(met + episodes.sampled(agent.task))
     if not check.steps:
         raise RlplugError(
             f"{type(agent).__name__} refused every observation that its graph was to be checked on, so nothing "
@@ -101,7 +101,7 @@ def _export(source: Run | Agent, path: Path) -> Export:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """A file that is there stays whole until the new one is."""
+    """Write a file atomically, so that an earlier one stays whole until the new one is."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:
@@ -115,7 +115,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _look_at_environment(source: Run | Agent) -> tuple[Wrappers, list[episodes.Episode], str | None]:
-    """Its wrappers, and some episodes or why there are none. A policy is often shipped far from its simulator."""
+    """Return the wrappers, and some episodes or why there are none. The simulator may not be at hand."""
     if not isinstance(source, Run):
         return Wrappers.named([], source.task), [], "An agent comes without its environment."
     agent, wrappers = source.agent, Wrappers.named(source.config["wrappers"], source.agent.task)
@@ -138,7 +138,7 @@ def _described(ports: Any) -> dict[str, str]:
 
 
 def _annotate(model: onnx.ModelProto, done: Export, agent: Agent) -> None:
-    """The file outlives the terminal, so it says what its caller has to know."""
+    """Put what the file's user has to know into its metadata."""
     outside = agent.task.wrapper_statistics[len(done.included_wrappers) :]
     facts = {
         "wrappers": done.wrappers,

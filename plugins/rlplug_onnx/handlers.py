@@ -57,7 +57,7 @@ class ExceptionWatch:
 
 
 def may_catch() -> bool:
-    """Whether copied code that has an `except` or a `with` is running."""
+    """Return whether copied code that has an `except` or a `with` is running."""
     frame: FrameType | None = sys._getframe()
     while frame and not _may_catch(frame):
         frame = frame.f_back

@@ -23,8 +23,8 @@ _HOW_TO_DESCRIBE = (
 )
 
 
-def named_parts(root: str, space: Space[Any]) -> dict[str, Any]:
-    """Each plain part of a space under its name in the graph, as in obs.arm.0."""
+def named_leaves(root: str, space: Space[Any]) -> dict[str, Any]:
+    """Return each leaf of a space under its name in the graph, as in obs.arm.0."""
     named: dict[str, Any] = {}
     for leaf in leaves(space):
         name = ".".join([root, *map(str, leaf.path)])
@@ -38,19 +38,19 @@ def named_parts(root: str, space: Space[Any]) -> dict[str, Any]:
     return named
 
 
-def part_type(space: Any) -> np.dtype[Any]:
-    """The type in which a graph takes or gives a plain part of a space."""
+def leaf_dtype(space: Any) -> np.dtype[Any]:
+    """Return the dtype in which a graph takes or gives a leaf of a space."""
     return np.dtype(np.int64 if isinstance(space, spaces.Discrete) else space.dtype)
 
 
-def policy_model(agent: Agent, wrappers: Wrappers, *, blurs: bool = False) -> onnx.ModelProto:
-    """The model of the agent's policy, not yet checked. For `blurs`, see `Tracer`."""
+def policy_model(agent: Agent, wrappers: Wrappers, *, noisy: bool = False) -> onnx.ModelProto:
+    """Return the model of the agent's policy, not yet checked. For `noisy`, see `Tracer`."""
     if agent.has_memory and not has_traced_act(agent):
         raise RlplugError(
             f"{type(agent).__name__} cannot be exported: its policy has a memory. {_HOW_TO_DESCRIBE}"
         )
-    tracer, n_flags = Tracer(agent, blurs), sum(mask_sizes(agent.task))
-    names, obs = named_parts("action", agent.task.action_space), _inputs(tracer.graph, wrappers.input_space)
+    tracer, n_flags = Tracer(agent, noisy), sum(mask_sizes(agent.task))
+    names, obs = named_leaves("action", agent.task.action_space), _inputs(tracer.graph, wrappers.input_space)
     flags = Traced.input(tracer.graph, MASK, np.bool_, (n_flags,)) if n_flags else None
     try:
         action = traced_step(agent, wrappers.apply_included(obs), flags, tracer)
@@ -64,22 +64,22 @@ def policy_model(agent: Agent, wrappers: Wrappers, *, blurs: bool = False) -> on
 
 def _inputs(graph: Graph, space: Space[Any]) -> Any:
     parts = []
-    for name, leaf in named_parts("obs", space).items():
+    for name, leaf in named_leaves("obs", space).items():
         own = leaf.space
-        parts.append(Traced.input(graph, name, part_type(own), own.shape))
+        parts.append(Traced.input(graph, name, leaf_dtype(own), own.shape))
         # A Box's values may lie past its bounds, so those say nothing for certain.
         if isinstance(own, spaces.MultiBinary):
-            parts[-1].within(0, 2)
+            parts[-1].with_range(0, 2)
         elif not isinstance(own, spaces.Box):
             starts = np.ravel(own.start).astype(np.int64)
-            parts[-1].within(
+            parts[-1].with_range(
                 starts, starts + np.ravel(own.n if isinstance(own, spaces.Discrete) else own.nvec).tolist()
             )
     return assemble(space, iter(parts))
 
 
 def _refusal(agent: Agent, error: Exception) -> str:
-    """Says what stopped the trace, and the line of the agent's code at which it did."""
+    """Say what stopped the trace, and at which line of the agent's code."""
     start = f"{type(agent).__name__} cannot be exported"
     if isinstance(error, RlplugError):
         return f"{start}: {error}"

@@ -48,7 +48,7 @@ class _Unfused(torch.overrides.TorchFunctionMode):
 def converted(
     module: torch.nn.Module, examples: list[np.ndarray], opset: int
 ) -> tuple[bytes, list[np.ndarray], bool]:
-    """The ONNX model of `module` in evaluation mode, its outputs for `examples`, and whether it is on the CPU.
+    """Return `module` as ONNX in evaluation mode, its outputs for `examples`, and whether it is on the CPU.
 
     The inputs are `input0`, `input1` and so on, and the first axis of each is the batch.
     """

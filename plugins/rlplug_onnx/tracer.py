@@ -17,7 +17,7 @@ from rlplug_onnx.handlers import ExceptionWatch, may_catch
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, first_traced
 from rlplug_onnx.symbolic.branches import Branches
 from rlplug_onnx.symbolic.graph import OPSET, Graph, int64s
-from rlplug_onnx.symbolic.moving import take
+from rlplug_onnx.symbolic.indexing import take
 from rlplug_onnx.symbolic.products import convolve
 from rlplug_onnx.symbolic.searching import row_of
 
@@ -53,25 +53,25 @@ def _copier(argument: Any) -> Callable[[], Any]:
     return partial(copy.copy if first_traced(argument) is None else copy.deepcopy, argument)
 
 
-class _NoChance:
-    """Takes the place of an agent's generator. One draw would otherwise stay in the graph for good."""
+class _RefusingGenerator:
+    """A replacement for an agent's generator, since one sample would otherwise stay in the graph for good."""
 
     def __getattr__(self, name: str) -> Any:
         raise Untraceable("draws random numbers")
 
 
 class Tracer:
-    """Adds torch modules, tables and a memory to the graph of one policy.
+    """The `rlplug.tracing.Graph` for ONNX, which adds torch modules, tables and a memory to a policy's graph.
 
-    With `blurs`, the graph draws an error for each value that runtimes round differently. Such a graph is
+    With `noisy`, the graph adds noise to each value that runtimes round differently. Such a graph is
     never written: it tells the check whether rounding explains a difference.
     """
 
     numpy: Any = SimpleNamespace(array=_CONSTRUCTORS[id(np.array)], take=_CONSTRUCTORS[id(np.take)])
     convolve = staticmethod(convolve)
 
-    def __init__(self, agent: Agent, blurs: bool) -> None:
-        self.graph, self._agent, self._blurs = Graph(may_catch), agent, blurs
+    def __init__(self, agent: Agent, noisy: bool) -> None:
+        self.graph, self._agent, self._blurs = Graph(may_catch), agent, noisy
         self._slots: dict[str, tuple[int, tuple[int, ...]]] = {}
         """Where each part of the memory starts, and its shape."""
         self._memory_size = 0
@@ -84,36 +84,36 @@ class Tracer:
     def run(
         self, function: Callable[..., list[Any]], arguments: tuple[Any, ...], replace: Callable[[Any], Any]
     ) -> list[Any]:
-        """The function's arrays, over all ways through the code that it calls."""
+        """Return the function's arrays, over all paths through the code that it calls."""
         names: list[str] = []
 
         def replacement(value: Any) -> Any:
             if value is self._agent.rng:
-                return _NoChance()
+                return _RefusingGenerator()
             if isinstance(value, FunctionType):
                 watch.cover(value.__code__)
             return _CONSTRUCTORS.get(id(value)) or replace(value)
 
-        def one_way() -> list[Any]:
+        def one_path() -> list[Any]:
             self._remembered = {}
-            # What the code writes into its arguments or its attributes is gone on the next way.
+            # What the code writes into its arguments or its attributes is gone on the next path.
             results = function(*[fresh() for fresh in copiers])
             watch.raise_caught()
             if len(names) not in (0, len(memory := self.next_memory())):
-                raise Untraceable("recalls something on only some ways through its code")
+                raise Untraceable("recalls something on only some paths through its code")
             names[:] = memory
             return [*memory.values(), *results]
 
         with ExceptionWatch() as watch:
             copiers = [*map(_copier, Copier(replacement)(arguments))]
-            results = Branches(self.graph, one_way).merged()
+            results = Branches(self.graph, one_path).merged()
         if results is None:
-            raise Untraceable("fails on every way through its code")
+            raise Untraceable("fails on every path through its code")
         self._remembered = dict(zip(names, results))
         return results[len(names) :]
 
     def once(self, function: Callable[..., Any], owner: Any, *arrays: Any) -> Any:
-        """Code that branches comes to a network once for each way through, and recording one is slow."""
+        """Record a call only once, since code that branches comes to a network on each of its paths."""
         inputs = [as_traced(self.graph, array) if np.size(as_array(array)) else array for array in arrays]
         key = id(owner), *(array.tensor for array in inputs if isinstance(array, Traced))
         if key not in self._recorded:  # while the owner is held, no other gets its id
@@ -121,7 +121,7 @@ class Tracer:
         return copy.deepcopy(self._recorded[key][1])
 
     def torch(self, module: Any, *arrays: Any) -> Any:
-        """What a torch module gives for these arrays: one array, or a tuple. It sees them with a batch axis."""
+        """Return a torch module's output, which is an array or a tuple. It sees a batch axis."""
         return self.once(self._converted, module, *arrays)
 
     def _converted(self, module: Any, *inputs: Traced) -> Any:
@@ -143,19 +143,19 @@ class Tracer:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def key(self, obs: Any, bins: int = 10, keys: Any = None) -> Any:
-        """`task.key(obs)` as a vector of int64. With `keys`, it is exact only in the bins that they have."""
+        """Return `task.key(obs)` as an int64 vector. With `keys`, it is exact only in the bins they have."""
         if keys is not None:
             width = sum(np.size(leaf.of(obs)) for leaf in leaves(self._agent.task.observation_space))
             keys = np.array(keys, np.int64).reshape(len(keys), width)
         return traced_key(self._agent.task, obs, bins, keys)
 
     def row(self, keys: Any, key: Any) -> Any:
-        """The place of `key` in a list of keys, or the list's length if it is not there."""
+        """Return the place of `key` in a list of keys, or the list's length if it is not there."""
         key = as_traced(self.graph, key).ravel().astype(np.int64)
         return row_of(np.array(keys, np.int64).reshape(len(keys), key.size), key)
 
     def recall(self, name: str, shape: tuple[int, ...]) -> Any:
-        """A float32 array that was remembered at the step before. It is zeros at an episode's start."""
+        """Return a float32 array that was remembered at the step before. It is zeros at an episode's start."""
         if name not in self._slots:
             self._slots[name] = self._memory_size, tuple(shape)
             self._memory_size += math.prod(shape)
@@ -172,17 +172,17 @@ class Tracer:
         self._remembered[name] = as_array(array).astype(np.float32).reshape(self._slots[name][1])
 
     def next_memory(self) -> dict[str, Any]:
-        """Each part of the memory after this step, in order. What was not remembered anew stays as it was."""
+        """Return each part of the memory after this step, in order. What was not remembered stays as it was."""
         return {name: self.recall(name, shape) for name, (_, shape) in self._slots.items()} | self._remembered
 
     def network_output(self, array: Any, on_cpu: bool) -> Any:
-        """Marks a network's outputs."""
+        """Mark a network's outputs."""
         if array.dtype.kind != "f":
             return array
         return self.inexact(array, (_ROUNDING if on_cpu else _GPU_ROUNDING) * abs(array).max())
 
     def inexact(self, array: Traced, error: Any) -> Any:
-        """Marks an array that another runtime may get wrong by up to `error`."""
+        """Mark an array that another runtime may get wrong by up to `error`."""
         if not self._blurs:
             return array
         tensor = self.graph.node(

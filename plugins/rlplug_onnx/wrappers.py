@@ -10,7 +10,7 @@ from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
 from rlplug import Task
 
 # These change neither what a policy sees nor what its actions do.
-_UNSEEN = (
+_TRANSPARENT = (
     RewardWrapper,
     wrappers.Autoreset,
     wrappers.HumanRendering,
@@ -27,7 +27,7 @@ _NORMALIZE = wrappers.NormalizeObservation.__name__
 
 @dataclass
 class Wrappers:
-    """Both lists run from the environment outwards."""
+    """The wrappers that a graph includes and those that it needs, each listed from the environment outwards."""
 
     input_space: Space[Any]
     """What the graph takes."""
@@ -37,11 +37,11 @@ class Wrappers:
 
     @classmethod
     def around(cls, env: Any, task: Task) -> "Wrappers":
-        """`env` is frozen with the agent's statistics."""
+        """Sort the wrappers of an environment that is frozen with the agent's statistics."""
         found, acts_directly, sees_directly = cls(task.env_spaces.observation_space), True, True
         while isinstance(env, Wrapper):
             layer, env = env, env.env
-            if _is_unseen(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
+            if _is_transparent(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
                 continue  # the graph's actions are within the bounds
             if sees_directly and task.wrapper_statistics and type(layer) is wrappers.NormalizeObservation:
                 found.included.insert(0, _detached(layer))
@@ -56,20 +56,20 @@ class Wrappers:
 
     @classmethod
     def named(cls, configured: list[Any], task: Task) -> "Wrappers":
-        """For an environment that cannot be looked at. `configured` are the wrappers of a stored config."""
+        """Sort the wrappers that a stored config names, for an environment that cannot be built."""
         names = [str(wrapper["name"] if isinstance(wrapper, dict) else wrapper) for wrapper in configured]
-        needed = [name for name in names if not _is_unseen(getattr(wrappers, name, Wrapper))]
+        needed = [name for name in names if not _is_transparent(getattr(wrappers, name, Wrapper))]
         unlisted = len(task.wrapper_statistics) - needed.count(_NORMALIZE)
         return cls(task.env_spaces.observation_space, needed=[_NORMALIZE] * unlisted + needed)
 
     def apply_included(self, obs: Any) -> Any:
-        """What the included wrappers give for a symbolic observation."""
+        """Return what the included wrappers give for a symbolic observation."""
         for layer in self.included:
             obs = ((obs - layer.obs_rms.mean) / _deviation(layer)).astype(np.float32)
         return obs
 
     def before_and_after(self, obs: Any) -> tuple[Any, Any]:
-        """An input of the graph that the included wrappers turn into nearly `obs`, and what they turn it into."""
+        """Return an input that the included wrappers turn into nearly `obs`, and what they make of it."""
         if not self.included:
             return obs, obs
         for layer in reversed(self.included):
@@ -81,8 +81,10 @@ class Wrappers:
         return before, after
 
 
-def _is_unseen(kind: Any) -> bool:
-    return isinstance(kind, type) and (issubclass(kind, _UNSEEN) or kind.__module__.startswith("rlplug."))
+def _is_transparent(kind: Any) -> bool:
+    return isinstance(kind, type) and (
+        issubclass(kind, _TRANSPARENT) or kind.__module__.startswith("rlplug.")
+    )
 
 
 def _deviation(normalizer: Any) -> np.ndarray:
@@ -90,7 +92,7 @@ def _deviation(normalizer: Any) -> np.ndarray:
 
 
 def _detached(normalizer: Any) -> Any:
-    """A copy that keeps its statistics when the environment is closed or set back."""
+    """Return a copy that keeps its statistics when the environment is closed or set back."""
     detached = copy.copy(normalizer)
     detached.obs_rms = copy.deepcopy(normalizer.obs_rms)
     return detached

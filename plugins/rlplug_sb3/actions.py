@@ -34,12 +34,12 @@ def unsupported_actions(task: Task, kind: ActionKind, uses_masks: bool) -> str |
 
 
 def _needs_joint_mask(task: Task, uses_masks: bool) -> bool:
-    """A mask over joint actions may rule out any combination, which masks for each dimension cannot express."""
+    """Return whether the mask is over joint actions, which masks for each dimension cannot express."""
     return uses_masks and task.masked and not task.masked_by_entry
 
 
 class ActionAdapter(ABC):
-    """Converts between the environment's actions and those of the `space` that SB3 sees."""
+    """An adapter between the environment's actions and those of the `space` that SB3 sees."""
 
     space: Any
 
@@ -51,10 +51,14 @@ class ActionAdapter(ABC):
 
     @abstractmethod
     def encode(self, action: Any) -> Any:
-        """Gives an action of SB3's that `decode` turns into `action`."""
+        """Return an action of SB3's that `decode` turns into `action`."""
+
+    def traced_decode(self, sb3_action: Any) -> Any:
+        """Decode a symbolic action, for an export."""
+        return self.decode(sb3_action)
 
     def action_masks(self, mask: np.ndarray | None) -> np.ndarray:
-        """Converts a mask to the form that sb3-contrib takes for `space`."""
+        """Convert a mask to the form that sb3-contrib takes for `space`."""
         return self._coder.entry_flags(mask)
 
 
@@ -138,13 +142,22 @@ class BoxActions(ActionAdapter):
         return np.concatenate([(coder.values(action) - self._middle) / self._radius, *scores])
 
     def decode(self, sb3_action: Any) -> Any:
-        entries = [
+        return self._decode(sb3_action, self._middle, self._radius)
+
+    def traced_decode(self, sb3_action: Any) -> Any:
+        # A graph scales in float32, unless the space needs more.
+        leaves = [leaf for leaf in self._coder.leaves if leaf not in self._coder.discrete_leaves]
+        dtype = np.result_type(np.float32, *(leaf.space.dtype for leaf in leaves))
+        return self._decode(sb3_action, self._middle.astype(dtype), self._radius.astype(dtype))
+
+    def _decode(self, sb3_action: Any, middle: np.ndarray, radius: np.ndarray) -> Any:
+        categories = [
             np.minimum(np.maximum((sb3_action[start] + 1) / 2 * size, 0), size - 1).astype(np.int64)
             if ordered
             else sb3_action[start:end].argmax()
             for (start, end), size, ordered in zip(pairwise(self._edges), self._coder.sizes, self._ordered)
         ]
-        return self._coder.from_values(entries, self._middle + self._radius * sb3_action[: self._edges[0]])
+        return self._coder.from_values(categories, middle + radius * sb3_action[: self._edges[0]])
 
 
 def action_adapter(task: Task, kind: ActionKind, *, uses_masks: bool, multi_binary: bool) -> ActionAdapter:

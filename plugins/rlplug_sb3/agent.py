@@ -26,7 +26,7 @@ from rlplug_sb3.options import (
     constructor_arguments,
     uses_her,
 )
-from rlplug_sb3.policies import Policy, actor_of, episode_policy, has_distribution, q_tensor
+from rlplug_sb3.policies import Policy, actor_of, episode_policy, has_distribution, normalized, q_tensor
 from rlplug_sb3.state import (
     bytes_per_step,
     model_state,
@@ -35,7 +35,7 @@ from rlplug_sb3.state import (
     restore_replay,
     shallow_copy,
 )
-from rlplug_sb3.traced import traced_decode, traced_normalize, traced_predict
+from rlplug_sb3.traced import traced_predict
 from rlplug_sb3.vec_env import NormalizedVecEnv, TrainingVecEnv
 
 _GOALS = ("achieved_goal", "desired_goal")
@@ -126,10 +126,10 @@ class Sb3Agent(Agent):
         """A loaded state, until `learn` has made room for its replay."""
         self._adapt_spaces(max(ADAPTERS))
 
-    def _adapt_spaces(self, edition: int) -> None:
+    def _adapt_spaces(self, version: int) -> None:
         """Choose the adapters of the spaces, and build a model that can act."""
-        observations, actions = ADAPTERS[edition]
-        self._edition = edition
+        observations, actions = ADAPTERS[version]
+        self._adapter_version = version
         self._observations = observations(self.task, self._policy_inputs(self.config))
         self._actions = actions(
             self.task, self.actions, uses_masks=self.uses_masks, multi_binary=self.takes_multi_spaces
@@ -228,7 +228,7 @@ class Sb3Agent(Agent):
         """A subclass may change the model here, when it is ready to learn."""
 
     def _prepare_warm_start(self) -> None:
-        """A run with an `init` has no random warm-up, and keeps its cloning loss while that lasts."""
+        """Drop the random warm-up of a run with an `init`, and keep its cloning loss while that lasts."""
         model = self.model
         if sample := getattr(model, "_sample_action", None):
             model._sample_action = lambda learning_starts, *others: sample(0, *others)
@@ -243,7 +243,7 @@ class Sb3Agent(Agent):
             actor_of(model).optimizer.register_step_pre_hook(add_cloning_gradients)
 
     def _replay_size(self, step: int) -> int:
-        """Gives a size that is no more than the run can fill, with room for SB3's last rollout to overshoot."""
+        """Return a size that is no more than the run can fill, with room for SB3's last rollout to overshoot."""
         config, buffer = self.config, getattr(self.model, "replay_buffer", None)
         if buffer is None:
             return 0
@@ -268,15 +268,14 @@ class Sb3Agent(Agent):
         self._loaded = None
 
     def _inputs(self, obs: Any) -> Any:
-        batch, normalizer = self._observations.batch([obs]), self.model.get_vec_normalize_env()
-        return normalizer.normalize_obs(batch) if normalizer else batch
+        return normalized(self.model, self._observations.batch([obs]))
 
     def _tensor(self, obs: Any) -> Any:
         self.model.policy.set_training_mode(False)
         return self.model.policy.obs_to_tensor(self._inputs(obs))[0]
 
     def _predict(self, obs: Any, mask: Any, state: Any, deterministic: bool) -> tuple[Any, Any]:
-        """Gives the action, and a recurrent policy's next state."""
+        """Return the action, and a recurrent policy's next state."""
         masks = {}
         if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
             masks["action_masks"] = self._actions.action_masks(legal)
@@ -288,8 +287,8 @@ class Sb3Agent(Agent):
 
     def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
         flags = self._actions.action_masks(mask) if self.uses_masks and mask is not None else None
-        batch = traced_normalize(self.model, self._observations.batch([obs]))
-        return traced_decode(self._actions, traced_predict(self.model, batch, flags, graph))
+        chosen = traced_predict(self.model, self._observations.single(obs), flags, graph)
+        return self._actions.traced_decode(chosen)
 
     def _episode_policy(self, rng: np.random.Generator | None) -> Policy:
         return episode_policy(
@@ -312,7 +311,7 @@ class Sb3Agent(Agent):
         return None
 
     def _unnormalized(self, value: Any) -> float:
-        """Converts a value that `normalize` has scaled back to the units of the rewards."""
+        """Convert a value that `normalize` has scaled back to the units of the rewards."""
         normalizer = self.model.get_vec_normalize_env()
         return float(normalizer.unnormalize_reward(float(value)) if normalizer else value)
 
@@ -320,7 +319,11 @@ class Sb3Agent(Agent):
         return {"updates": self.model._n_updates}
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"first_budget": self._first_budget, "edition": self._edition, **model_state(self.model)}
+        state = {
+            "first_budget": self._first_budget,
+            "edition": self._adapter_version,
+            **model_state(self.model),
+        }
         if self.lessons:
             state["lessons"] = {"resume": self.lessons}
         if self._loaded and "resume" in self._loaded:
@@ -329,7 +332,7 @@ class Sb3Agent(Agent):
         return state if buffer is None else {**state, "resume": replay_state(buffer)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["edition"] != self._edition:
+        if state["edition"] != self._adapter_version:
             self._adapt_spaces(state["edition"])
         self._loaded, self._first_budget = state, state["first_budget"]
         self.lessons = state.get("lessons", {}).get("resume")
@@ -360,13 +363,13 @@ class Sb3QAgent(Sb3Agent):
 
     def q_values(self, obs: Any) -> np.ndarray:
         with torch.no_grad():
-            return q_tensor(self.model, self._tensor(obs))[0].cpu().numpy()
+            return q_tensor(self.model.policy, self._tensor(obs))[0].cpu().numpy()
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
         return self._unnormalized(self.q_values(obs).max())
 
     def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
-        """Chooses as the strategy, or SB3's own epsilon, would at the present step."""
+        """Choose as the strategy, or SB3's own epsilon, would at the present step."""
         explorer, actions = self.task.explorer, self.task.actions
         if explorer:
             select = explorer.sampler(self.q_values, rng)

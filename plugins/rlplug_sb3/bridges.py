@@ -9,12 +9,12 @@ from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from rlplug import Agent, RlplugError, Task, Training
-from rlplug_sb3.policies import Policy, episode_policy, has_distribution
-from rlplug_sb3.traced import traced_normalize, traced_predict
+from rlplug_sb3.policies import Policy, episode_policy, has_distribution, normalized
+from rlplug_sb3.traced import traced_predict
 
 
 class _Predictor:
-    """Gives an agent the `predict` method of an SB3 model."""
+    """A wrapper that gives an agent the `predict` method of an SB3 model."""
 
     def __init__(self, agent: Agent) -> None:
         self.observation_space, self.action_space = agent.task.env_spaces
@@ -51,7 +51,7 @@ class _Predictor:
         return np.fromiter(actions, object) if nested else np.array(actions), policies
 
     def _new_policy(self, deterministic: bool) -> Policy:
-        """As in SB3, an agent with nothing to draw from acts greedily either way."""
+        """Return a policy for one episode. As in SB3, it is greedy if the agent has nothing to sample."""
         sampling = None if deterministic else self._agent.sampling_policy(self._rng)
         return sampling or self._agent.policy(self._rng)
 
@@ -65,7 +65,7 @@ def _row(space: Any, batch: Any, index: int) -> Any:
 
 
 def as_sb3(agent: Agent) -> Any:
-    """Gives an object with SB3's `predict`, for `evaluate_policy` and whatever else calls that."""
+    """Return an object with SB3's `predict`, for `evaluate_policy` and whatever else calls that."""
     return _Predictor(agent)
 
 
@@ -94,8 +94,7 @@ class _TrainedModel(Agent):
         masks = {}
         if self.uses_masks and (legal := self.task.mask_for(obs, mask)) is not None:
             masks["action_masks"] = self.task.actions.entry_flags(legal)
-        if normalizer := self.model.get_vec_normalize_env():
-            obs = normalizer.normalize_obs(obs)
+        obs = normalized(self.model, obs)
         action, state = self.model.predict(obs, state, deterministic=deterministic, **masks)
         return int(action) if isinstance(self.task.action_space, spaces.Discrete) else action, state
 
@@ -103,10 +102,8 @@ class _TrainedModel(Agent):
         return self._predict(obs, mask, None, True)[0]
 
     def traced_act(self, obs: Any, mask: Any, graph: Any) -> Any:
-        obs = traced_normalize(self.model, obs)
-        batch = {key: part[None] for key, part in obs.items()} if isinstance(obs, dict) else obs[None]
         flags = self.task.actions.entry_flags(mask) if self.uses_masks and mask is not None else None
-        return traced_predict(self.model, batch, flags, graph)
+        return traced_predict(self.model, obs, flags, graph)
 
     def policy(self, rng: np.random.Generator) -> Policy:
         return episode_policy(self._predict, self.model, None) if self.has_memory else self.act
@@ -125,13 +122,14 @@ class _TrainedModel(Agent):
 
 
 def _was_normalized(model: Any) -> bool:
-    """Whether the model's last observations, which SB3 saves with it, show that it trained behind `VecNormalize`."""
+    """Return whether the last observations that SB3 saved show that the model trained behind `VecNormalize`."""
     seen, original = model._last_obs, model._last_original_obs
     if original is None:
         return False
     if not isinstance(model, OffPolicyAlgorithm):
         return True  # only `VecNormalize` makes an on-policy model keep an original observation
-    # An off-policy model always keeps one. Without `VecNormalize`, the environment gave both.
+    # An off-policy model always keeps one. Without `VecNormalize` it is that of the step before, so the two
+    # differ either way. But then the environment gave both, and both are in its space.
     space = model.observation_space
     return seen is not None and _is_within(space, original) and not _is_within(space, seen)
 
@@ -145,7 +143,7 @@ def _is_within(space: Any, batch: Any) -> bool:
 
 
 def from_sb3(model: Any) -> Agent:
-    """Gives a trained SB3 model as an agent, to evaluate, play and compare."""
+    """Return a trained SB3 model as an agent, to evaluate, play and compare."""
     if model.get_vec_normalize_env() is None and _was_normalized(model):
         raise RlplugError(
             "This model trained behind VecNormalize, and was loaded without its statistics. Load both: "

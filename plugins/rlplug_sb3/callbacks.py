@@ -15,7 +15,7 @@ class StopTraining(Exception):
 
 
 class SyncCallback(BaseCallback):
-    """Syncs with the trainer at the start of each rollout. At `on_step` the last transition is not stored yet."""
+    """A callback that syncs with the trainer before each rollout, since at `on_step` a transition is not yet stored."""
 
     def __init__(self, training: Training) -> None:
         super().__init__()
@@ -30,14 +30,16 @@ class SyncCallback(BaseCallback):
 
 
 class HerWarmUpCallback(BaseCallback):
-    """Extends the warm-up until an episode has ended, because HER samples only from whole episodes."""
+    """A callback that extends the warm-up until an episode has ended, as HER samples whole episodes."""
 
-    has_one = False
+    has_episode = False
 
     def _on_rollout_end(self) -> None:
         model: Any = self.model
-        self.has_one = self.has_one or bool(model.replay_buffer.ep_length[: model.replay_buffer.size()].any())
-        if not self.has_one:
+        self.has_episode = self.has_episode or bool(
+            model.replay_buffer.ep_length[: model.replay_buffer.size()].any()
+        )
+        if not self.has_episode:
             model.learning_starts = max(model.learning_starts, model.num_timesteps)
 
     def _on_step(self) -> bool:
@@ -45,7 +47,7 @@ class HerWarmUpCallback(BaseCallback):
 
 
 class MetricLogger(Logger):
-    """Adds `train/*` and DQN's epsilon to the run's metrics. rlplug measures returns and time itself."""
+    """A logger that adds `train/*` and DQN's epsilon to the run's metrics. rlplug measures the rest itself."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(None, [])
@@ -67,7 +69,7 @@ class MetricLogger(Logger):
 
 
 def _is_finite_number(value: Any) -> bool:
-    """SB3 records NaN for what it could not measure, such as the explained variance of equal returns."""
+    """Return whether a value can be logged. SB3 records NaN for what it could not measure."""
     try:
         return math.isfinite(value)
     except TypeError, ValueError, RuntimeError:  # a histogram, say

@@ -22,7 +22,7 @@ def device_exists(name: str) -> bool:
 
 @contextmanager
 def limited_threads(model: Any) -> Iterator[None]:
-    """A small network gets one thread. Idle ones spin, and so starve whatever else shares the cores."""
+    """Give a small network one thread. Idle ones spin, and so starve whatever else shares the cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1 if _is_small(model) else before)
     try:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from rlplug import Demonstration
 from rlplug_sb3.actions import ActionAdapter
 from rlplug_sb3.observations import ObservationAdapter
-from rlplug_sb3.policies import q_tensor
+from rlplug_sb3.policies import normalized, q_tensor
 
 _BATCH_SIZE, _MAX_UPDATES, _LEARNING_RATE = 128, 2_000, 3e-3
 _ENTROPY_WEIGHT = 0.25  # it leaves each other action a probability of about exp(-1 / this)
@@ -29,7 +29,7 @@ def cloning_data(
     actions: ActionAdapter,
     uses_masks: bool,
 ) -> dict[str, Any]:
-    """Gives arrays with a row for each step, in SB3's spaces. It also updates `VecNormalize`'s statistics."""
+    """Return arrays with a row for each step, in SB3's spaces. It also updates `VecNormalize`'s statistics."""
     obs = observations.batch([step.obs for step in demonstrations])
     rewards, returns = np.array([(step.reward, step.later_return) for step in demonstrations]).T
     if normalizer := model.get_vec_normalize_env():
@@ -62,7 +62,7 @@ def cloning_data(
 
 
 class BehaviourCloning:
-    """Fits a model's policy to the advice in `data`, and its values to the returns."""
+    """A learner that fits a model's policy to the advice in `data`, and its values to the returns."""
 
     def __init__(self, model: Any, data: dict[str, Any], rng: np.random.Generator) -> None:
         self._model, self._policy, self._data, self._rng = model, model.policy, data, rng
@@ -97,18 +97,16 @@ class BehaviourCloning:
         return step < until
 
     def _sample(self) -> dict[str, Any]:
-        """Gives a batch as tensors. A recurrent policy gets consecutive steps, from an episode's start."""
+        """Return a batch as tensors. A recurrent policy gets consecutive steps, from an episode's start."""
         data, size = self._data, len(self._data["returns"])
         rows = self._rng.integers(size, size=_BATCH_SIZE)
         if self._is_recurrent:
             rows = (self._rng.choice(np.flatnonzero(data["starts"])) + np.arange(_BATCH_SIZE)) % size
         obs = data["obs"]
         obs = {key: part[rows] for key, part in obs.items()} if isinstance(obs, dict) else obs[rows]
-        if normalizer := self._model.get_vec_normalize_env():
-            obs = normalizer.normalize_obs(obs)
         device = self._model.device
         rest = {key: torch.as_tensor(part[rows], device=device) for key, part in data.items() if key != "obs"}
-        return rest | {"obs": self._policy.obs_to_tensor(obs)[0]}
+        return rest | {"obs": self._policy.obs_to_tensor(normalized(self._model, obs))[0]}
 
     def _on_policy_losses(self, batch: dict[str, Any]) -> list[Any]:
         policy, more = self._policy, [batch["masks"]] if "masks" in batch else []
@@ -129,7 +127,7 @@ class BehaviourCloning:
             cloning = self._cloning_loss(batch)
             return [
                 cloning,
-                _value_loss(q_tensor(self._model, obs)[torch.arange(_BATCH_SIZE), played], batch),
+                _value_loss(q_tensor(self._policy, obs)[torch.arange(_BATCH_SIZE), played], batch),
             ]
         values = self._policy.critic(obs, played)
         # TQC gives quantiles (rows, critics, quantiles), and the others a column for each critic.
@@ -137,11 +135,11 @@ class BehaviourCloning:
         return [self._cloning_loss(batch), _value_loss(values.T, batch)]
 
     def _cloning_loss(self, batch: dict[str, Any]) -> Any:
-        """Gives an off-policy model's loss on the advice. Like SB3's own losses, it is in the unit of the rewards."""
+        """Return an off-policy model's loss on the advice. Like SB3's own losses, it is in the unit of the rewards."""
         obs, advice, unit = batch["obs"], batch["advice"], batch["unit"][0]
         if (actor := getattr(self._policy, "actor", None)) is None:
             scale = _TEMPERATURE * unit
-            return scale * functional.cross_entropy(q_tensor(self._model, obs) / scale, advice)
+            return scale * functional.cross_entropy(q_tensor(self._policy, obs) / scale, advice)
         if not hasattr(actor, "get_action_dist_params"):
             return _ACTOR_WEIGHT * unit * functional.mse_loss(actor(obs), advice)
         means, log_stds, _ = actor.get_action_dist_params(obs)

@@ -22,7 +22,7 @@ from rlplug_sb3.observations import (
 
 
 def migrate_state(state: dict[str, Any], format: int) -> dict[str, Any]:
-    """Format 1 had the first edition of the adapters, and stored each array of the replay as one block."""
+    """Upgrade a state of format 1, which had the first adapters and each replay array as one block."""
     if format > 1:
         return state
     state = state | {"edition": 1}
@@ -71,4 +71,4 @@ ADAPTERS = {
     1: (_first_observation_adapter, _first_action_adapter),
     2: (observation_adapter, action_adapter),
 }
-"""The adapters by edition. Weights fit only those that they were trained with, so a run keeps its edition for good."""
+"""The adapters by version. Weights fit only those that they were trained with, so a run keeps its version for good."""

@@ -32,7 +32,7 @@ class PolicyInputs:
 
 
 class ObservationAdapter(ABC):
-    """Converts the environment's observations to those of the `space` that SB3 sees."""
+    """An adapter from the environment's observations to those of the `space` that SB3 sees."""
 
     space: Any
     uses_cnn = False
@@ -42,12 +42,19 @@ class ObservationAdapter(ABC):
     def encode(self, obs: Any) -> Any: ...
 
     def keeps_key(self, key: str) -> bool:
-        """Whether SB3 finds this part of a Dict under its key, with the environment's own values."""
+        """Return whether SB3 finds this part of a Dict under its key, with the environment's own values."""
         return False
 
     @property
     def policy_family(self) -> str:
         return "MultiInput" if isinstance(self.space, spaces.Dict) else "Cnn" if self.uses_cnn else "Mlp"
+
+    def single(self, obs: Any) -> Any:
+        """Return one encoded observation as arrays of the dtypes of `space`."""
+        encoded = self.encode(obs)
+        if isinstance(self.space, spaces.Dict):
+            return {key: np.array(encoded[key], part.dtype) for key, part in self.space.items()}
+        return np.array(encoded, self.space.dtype)
 
     def batch(self, observations: list[Any]) -> Any:
         encoded = [self.encode(obs) for obs in observations]
@@ -184,7 +191,7 @@ def subspaces(space: Any) -> list[Any]:
 
 
 def is_supported(space: Any, inputs: PolicyInputs) -> bool:
-    """Whether SB3 takes this part as it is."""
+    """Return whether SB3 takes this part as it is."""
     if isinstance(space, spaces.MultiDiscrete) and not inputs.multi_discrete:
         return False
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -195,7 +202,7 @@ def is_supported(space: Any, inputs: PolicyInputs) -> bool:
 
 
 def _widened(space: Any) -> Any:
-    """SB3 adds up sizes in the space's own dtype, which a small one cannot hold."""
+    """Return the space with a dtype that holds the sum of its sizes, which SB3 adds up in that dtype."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, _widened(part)) for key, part in space.items()])
     if isinstance(space, spaces.Discrete):

@@ -56,7 +56,7 @@ def class_named(option: str, name: Any) -> Any:
 
 
 def _name_of(option: str, given: Any) -> Any:
-    """Gives the name of a known class, so that the config can be stored. Any other class stays as it is."""
+    """Return the name of a known class, so that the config can be stored. Any other class stays as it is."""
     cls = class_named(option, given)
     return cls.__name__ if cls in _BY_NAME[option].values() else cls
 
@@ -87,7 +87,7 @@ def _by_name(given: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def _zoo_mapping(given: Any) -> Any:
-    """Reads RL Zoo's text such as `dict(activation_fn=nn.ReLU)` without running it. A class becomes its name."""
+    """Read RL Zoo's text such as `dict(activation_fn=nn.ReLU)` without running it. A class becomes its name."""
     if not isinstance(given, str):
         return given
     try:
@@ -163,7 +163,7 @@ class CommonOptions(CopyOptions, Agent.Config):
 
 
 def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
-    """Gives the constructor's parameters, and those of its bases for as long as `**kwargs` is passed on."""
+    """Return the constructor's parameters, and those of its bases for as long as `**kwargs` is passed on."""
     found: dict[str, inspect.Parameter] = {}
     for base in cls.__mro__:
         if "__init__" in vars(base) and base is not object:
@@ -244,7 +244,7 @@ def constructor_arguments(config: Any, budget: int, action_shape: Any) -> dict[s
 
 
 def _copied(value: Any) -> Any:
-    """SB3 writes into the mappings that it is given."""
+    """Copy nested mappings, because SB3 writes into those that it is given."""
     return {key: _copied(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 

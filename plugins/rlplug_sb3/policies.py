@@ -26,13 +26,19 @@ def has_distribution(model: Any) -> bool:
     return hasattr(actor_of(model), "action_dist")
 
 
-def q_tensor(model: Any, obs: Any) -> torch.Tensor:
-    """Gives the Q-values of DQN or QR-DQN for a batch."""
-    return model.quantile_net(obs).mean(dim=1) if hasattr(model, "quantile_net") else model.q_net(obs)
+def normalized(model: Any, obs: Any) -> Any:
+    """Return observations as the model's `VecNormalize` gives them, if it has one."""
+    normalizer = model.get_vec_normalize_env()
+    return normalizer.normalize_obs(obs) if normalizer else obs
+
+
+def q_tensor(policy: Any, obs: Any) -> torch.Tensor:
+    """Return the Q-values of DQN or QR-DQN for a batch."""
+    return policy.quantile_net(obs).mean(dim=1) if hasattr(policy, "quantile_net") else policy.q_net(obs)
 
 
 class _WithGenerator(TorchFunctionMode):
-    """Makes torch sample from a generator of its own, in this thread alone. The global one belongs to all threads."""
+    """A mode that makes torch sample from a generator of its own, in this thread alone."""
 
     def __init__(self, generator: torch.Generator) -> None:
         super().__init__()
@@ -62,7 +68,7 @@ def _sampling_from(rng: np.random.Generator, model: Any) -> Iterator[None]:
 
 
 def episode_policy(predict: Predict, model: Any, rng: np.random.Generator | None) -> Policy:
-    """Gives a policy that carries the recurrent state from step to step. It is deterministic without `rng`."""
+    """Return a policy that carries the recurrent state from step to step. It is deterministic without `rng`."""
     state = None
 
     def choose(obs: Any, mask: Any = None) -> Any:

@@ -32,7 +32,7 @@ def _mapped(value: Any, kind: Any, convert: Any) -> Any:
 
 
 def _jax_states(model: Any) -> dict[str, tuple[Any, str]]:
-    """SBX keeps its weights and optimisers in flax's train states."""
+    """Find the flax train states in which SBX keeps its weights and optimisers."""
     owners = {"model": model, "policy": model.policy}
     return {
         f"{prefix}.{name}": (owner, name)
@@ -92,7 +92,7 @@ def restore_model(model: Any, state: dict[str, Any]) -> None:
 
 
 def _replay_arrays(buffer: Any) -> list[tuple[str, str | None, np.ndarray]]:
-    """Lists each array with its attribute and, for a Dict observation, its key. All are (steps, n_envs, ...)."""
+    """List each array with its attribute and, for a Dict observation, its key. All are (steps, n_envs, ...)."""
     found = [(name, getattr(buffer, name)) for name in _ARRAYS if hasattr(buffer, name)]
     return [
         (name, key, array)
@@ -107,7 +107,7 @@ def bytes_per_step(buffer: Any) -> int:
 
 
 def replay_state(buffer: Any) -> dict[str, Any]:
-    """Each array is a list of views, so that saving copies nothing and loading can free it block by block."""
+    """Return each array as a list of views, so that saving copies nothing and loading frees it by blocks."""
     filled = buffer.size()
     arrays: dict[str, Any] = {}
     for name, key, array in _replay_arrays(buffer):
@@ -122,14 +122,12 @@ def replay_state(buffer: Any) -> dict[str, Any]:
 
 
 def shallow_copy(state: Any) -> Any:
-    """Gives the same arrays in containers of their own, since `restore_replay` empties those that it is given."""
-    if isinstance(state, dict):
-        return {key: shallow_copy(item) for key, item in state.items()}
-    return list(state) if isinstance(state, list) else state
+    """Return the same arrays in containers of their own, since `restore_replay` empties those that it is given."""
+    return _mapped(state, np.ndarray, lambda array: array)
 
 
 def restore_replay(buffer: Any, state: dict[str, Any]) -> None:
-    """Moves the arrays out of `state`, so that the replay is never held twice."""
+    """Move the arrays out of `state`, so that the replay is never held twice."""
     filled = state["filled"]
     for name, key, array in _replay_arrays(buffer):
         owner, place = (state["arrays"], name) if key is None else (state["arrays"][name], key)
@@ -158,7 +156,7 @@ def _restore_episodes(buffer: HerReplayBuffer, state: dict[str, Any]) -> None:
 
 
 def _info_columns(infos: np.ndarray) -> dict[str, Any]:
-    """Collects the keys of `info`, which `compute_reward` may read, that hold numbers or arrays of one shape."""
+    """Collect the keys of `info`, which `compute_reward` may read, that hold numbers or arrays of one shape."""
     columns = {}
     for key in dict.fromkeys(key for info in infos for key in info if isinstance(key, str)):
         steps = [step for step, info in enumerate(infos) if key in info]

@@ -1,6 +1,5 @@
 """An SB3 model's `predict`, for an export. torch converts the network, and the choice is made in NumPy."""
 
-import copy
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,10 +10,11 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import maybe_transpose
 
 from rlplug import RlplugError
+from rlplug_sb3.policies import q_tensor
 
 
 class _Scores(torch.nn.Module):
-    """Gives a policy's Q-values, logits or mean actions, and after them the next state of its LSTM.
+    """A module that gives a policy's Q-values, logits or mean actions, and after them the next state of its LSTM.
 
     It takes the observation's parts, and then that state as (batch, layers, units), hidden and cell.
     """
@@ -26,10 +26,8 @@ class _Scores(torch.nn.Module):
     def forward(self, *tensors: torch.Tensor) -> Any:
         policy, space = self.policy, self.policy.observation_space
         obs: Any = dict(zip(space.spaces, tensors)) if isinstance(space, spaces.Dict) else tensors[0]
-        if hasattr(policy, "quantile_net"):
-            return policy.quantile_net(obs).mean(dim=1)
-        if hasattr(policy, "q_net"):
-            return policy.q_net(obs)
+        if hasattr(policy, "q_net") or hasattr(policy, "quantile_net"):
+            return q_tensor(policy, obs)
         if not hasattr(policy, "mlp_extractor"):
             return policy._predict(obs, deterministic=True)
         features, state = BaseModel.extract_features(policy, obs, policy.pi_features_extractor), []
@@ -42,9 +40,8 @@ class _Scores(torch.nn.Module):
         return (scores, *state) if state else scores
 
 
-def traced_normalize(model: Any, obs: Any) -> Any:
-    """What the model's `VecNormalize` makes of an observation or a batch, without float64 unless it has that."""
-    normalizer = model.get_vec_normalize_env()
+def _normalized(normalizer: Any, obs: Any) -> Any:
+    """Apply a `VecNormalize`, or None, to an observation, in float32 unless that has float64."""
     if normalizer is None or not normalizer.norm_obs:
         return obs
 
@@ -61,42 +58,33 @@ def traced_normalize(model: Any, obs: Any) -> Any:
     return normalized(obs, normalizer.obs_rms)
 
 
-def traced_predict(model: Any, batch: Any, flags: Any, graph: Any) -> Any:
-    """The greedy action in the model's own space. `batch` holds one observation, and `flags` is a mask or None."""
+def traced_predict(model: Any, obs: Any, mask: Any, graph: Any) -> Any:
+    """Return the greedy action in the model's own space, for a symbolic observation and a mask or None."""
     policy, space = model.policy, model.policy.observation_space
     if not isinstance(policy, torch.nn.Module):
         raise RlplugError(f"its policy, {type(policy).__name__}, is not a torch module.")
+    obs = _normalized(model.get_vec_normalize_env(), obs)
     if isinstance(space, spaces.Dict):
-        inputs = [maybe_transpose(batch[key][0], part) for key, part in space.items()]
+        inputs = [maybe_transpose(obs[key], part) for key, part in space.items()]
     else:
-        inputs = [maybe_transpose(batch[0], space)]
+        inputs = [maybe_transpose(obs, space)]
     if (lstm := getattr(policy, "lstm_actor", None)) is None:
-        return _chosen(policy, graph.torch(_Scores(policy), *inputs), flags)
+        return _chosen(policy, graph.torch(_Scores(policy), *inputs), mask)
     names = "lstm hidden", "lstm cell"
     before = [graph.recall(name, (lstm.num_layers, lstm.hidden_size)) for name in names]
     scores, *after = graph.torch(_Scores(policy), *inputs, *before)
     for name, part in zip(names, after):
         graph.remember(name, part)
-    return _chosen(policy, scores, flags)
+    return _chosen(policy, scores, mask)
 
 
-def traced_decode(actions: Any, chosen: Any) -> Any:
-    """`actions.decode(chosen)`, with continuous actions scaled in float32 unless their space needs more."""
-    if hasattr(actions, "_middle"):
-        coder, actions = actions._coder, copy.copy(actions)
-        continuous = [leaf.space.dtype for leaf in coder.leaves if leaf not in coder.discrete_leaves]
-        dtype = np.result_type(np.float32, *continuous)
-        actions._middle, actions._radius = actions._middle.astype(dtype), actions._radius.astype(dtype)
-    return actions.decode(chosen)
-
-
-def _chosen(policy: Any, scores: Any, flags: Any) -> Any:
+def _chosen(policy: Any, scores: Any, mask: Any) -> Any:
     space = policy.action_space
     if isinstance(space, spaces.Box):
         means = scores.reshape(space.shape)
         return policy.unscale_action(means) if policy.squash_output else np.clip(means, space.low, space.high)
-    if flags is not None:
-        scores = np.where(flags, scores, -np.inf)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf)
     if isinstance(space, spaces.Discrete):
         return scores.argmax()
     if isinstance(space, spaces.MultiBinary):  # a maskable policy has two logits for each bit

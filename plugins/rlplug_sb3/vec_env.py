@@ -24,7 +24,7 @@ class TrainingVecEnv(VecEnv):
         super().__init__(n_envs, observations.space, actions.space)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A trained agent is copied, and sent to workers, without the environments that it learned on."""
+        """Leave the environments out when a trained agent is copied or sent to a worker."""
         return {**vars(self), "parallel": None}
 
     def reset(self) -> Any:
@@ -58,14 +58,10 @@ class TrainingVecEnv(VecEnv):
                 )
             info = {**info, "TimeLimit.truncated": truncated and not terminated}
             if terminated or truncated:
-                dones[index], info["terminal_observation"] = True, self._as_stored(obs)
+                dones[index], info["terminal_observation"] = True, self._observations.single(obs)
             infos.append(info)
         self.last_observations = self.parallel.observations()
         return self._observations.batch(self.last_observations), rewards, dones, infos
-
-    def _as_stored(self, obs: Any) -> Any:
-        batch = self._observations.batch([obs])
-        return {key: part[0] for key, part in batch.items()} if isinstance(batch, dict) else batch[0]
 
     def has_attr(self, attr_name: str) -> bool:
         return attr_name == "action_masks"
@@ -95,6 +91,6 @@ class NormalizedVecEnv(VecNormalize):
     """A `VecNormalize` that also works with Discrete observations."""
 
     def get_original_obs(self) -> Any:
-        """Off-policy algorithms index these by two axes when an episode ends, and a Discrete's batch has one."""
+        """Give a Discrete's batch a second axis, by which off-policy algorithms index at an episode's end."""
         obs = super().get_original_obs()
         return obs[:, None] if isinstance(obs, np.ndarray) and obs.ndim == 1 else obs

@@ -79,7 +79,7 @@ class TracedActions:
         return self._array(part, dtype).reshape(leaf.space.shape)
 
     def checked_parts(self, action: Any) -> list[Any]:
-        """Each plain part of `action` in its space's type and shape, clipped to its bounds."""
+        """Return each leaf of `action` in its space's dtype and shape, clipped to its bounds."""
         parts = []
         for leaf in self._coder.leaves:
             part, space = self._typed(leaf, leaf.of(action)), leaf.space
@@ -90,7 +90,7 @@ class TracedActions:
         return assemble(self._coder.space, iter(self.checked_parts(action)))
 
     def made_legal(self, action: Any, mask: Any) -> Any:
-        """`action`, or what `legal_swap` plays in its place."""
+        """Return `action`, or what `legal_swap` plays in its place."""
         coder, entries = self._coder, self.categories(action)
         if not coder.is_by_entry(mask):
             return self.action(_cheapest(entries, coder.sizes, mask))

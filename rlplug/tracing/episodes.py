@@ -19,7 +19,7 @@ from rlplug.training.run import Run
 
 @contextmanager
 def rollout(run: Run, agent: Agent, episodes: int) -> Iterator[tuple[Any, Iterator[Iterator[Any]]]]:
-    """The run's environment with frozen wrappers, and episodes of `agent` in it, played as they are read.
+    """Open the run's environment with frozen wrappers, and give episodes that are played as they are read.
 
     An episode yields each observation with the flags that `mask_sizes` asks for, or None.
     """

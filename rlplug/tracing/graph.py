@@ -13,7 +13,7 @@ class Graph(Protocol):
     """NumPy, with an `array` and a `take` that accept symbolic values anywhere in their arguments."""
 
     def is_symbolic(self, value: Any) -> bool:
-        """Whether a value is a symbolic array, or holds one in its lists, tuples and dicts."""
+        """Return whether a value is a symbolic array, or holds one in its lists, tuples and dicts."""
 
     def run(
         self, function: Callable[..., list[Any]], arguments: tuple[Any, ...], replace: Callable[[Any], Any]
@@ -21,10 +21,10 @@ class Graph(Protocol):
         """Record an agent's own code, on copies of the arguments. Each object that it meets goes through `replace`."""
 
     def once(self, function: Callable[..., Any], owner: Any, *arrays: Any) -> Any:
-        """Give `function(owner, *arrays)`, which is not recorded again for the same owner and arrays."""
+        """Return `function(owner, *arrays)`, which is not recorded again for the same owner and arrays."""
 
     def torch(self, module: Any, *arrays: Any) -> Any:
-        """Give a torch module's output."""
+        """Return a torch module's output."""
 
     def convolve(self, image: Any, kernels: np.ndarray, bias: np.ndarray, stride: int, padding: int) -> Any:
         """Convolve an image (channels, height, width) with kernels (outputs, channels, height, width)."""
@@ -36,7 +36,7 @@ class Graph(Protocol):
         """Mark an array that another runtime may get wrong by up to `error`."""
 
     def recall(self, name: str, shape: tuple[int, ...]) -> Any:
-        """Give the float32 array that was remembered at the step before, or zeros at an episode's start."""
+        """Return the float32 array that was remembered at the step before, or zeros at an episode's start."""
 
     def remember(self, name: str, array: Any) -> None:
         """Keep an array for the next step's `recall`."""

@@ -12,14 +12,14 @@ from rlplug.spaces.masks import as_mask, mask_key
 
 
 def mask_sizes(task: Task) -> list[int]:
-    """The lengths of a mask's parts, each of which allows something. It is empty unless the mask is an input."""
+    """Return the lengths of a mask's parts, each of which allows something, if the mask is an input."""
     if not task.mask_source or mask_key(task.mask_source) is not None:
         return []
     return list(task.actions.sizes) if task.masked_by_entry else [task.n_actions]
 
 
 def agents_mask(task: Task, obs: Any, flags: Any) -> Any:
-    """The environment's flags, or those in its observation, listed for each action if the agent gets them so."""
+    """Return the environment's mask, or the one in its observation, in the form that the agent gets."""
     if task.mask_source and (key := mask_key(task.mask_source)) is not None:
         flags = _joined_flags(obs[key], task.action_space)
     if not task.masked_by_entry:
@@ -35,7 +35,7 @@ def agents_mask(task: Task, obs: Any, flags: Any) -> Any:
 
 
 def _joined_flags(given: Any, action_space: Any) -> Any:
-    """The flags of a mask that may be nested like the actions. A part that has none is all legal."""
+    """Flatten a mask that may be nested like the actions. A part that has none is all legal."""
     if isinstance(given, Mapping) and isinstance(action_space, spaces.Dict):
         keys = sorted(action_space.spaces, key=str)
         return np.concatenate([_joined_flags(given.get(key), action_space[key]) for key in keys])

@@ -27,7 +27,7 @@ class TracedNetwork:
         return getattr(self._network, name)
 
     def __call__(self, obs: Any, extra: Any = None) -> Any:
-        """(rows, n_outputs), for a list of observations and `extra` (rows, n_extra)."""
+        """Return the outputs (rows, n_outputs) for a list of observations and `extra` (rows, n_extra)."""
         graph, shape = self._graph, (len(obs), self._network.n_extra)
         if not graph.is_symbolic([obs, extra]):
             return self._network(obs, extra)
@@ -62,7 +62,7 @@ class TracedNetwork:
         return normalizer.scaled(numbers) if normalizer else numbers
 
     def _pixels(self, obs: Any) -> list[Any]:
-        """Each image scaled, as (channels, height, width)."""
+        """Return each image scaled, as (channels, height, width)."""
         return [
             layout.to_channels_first(leaf.of(obs)).astype(np.float32) * np.float32(layout.scale)
             for leaf, layout in self._coder.images
@@ -98,7 +98,7 @@ class TracedNetwork:
         return self._graph.network_output(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
 
     def _tower(self, number: int, image: Any) -> Any:
-        """An image's features after its convolutions, flattened with the channels last."""
+        """Return an image's features after its convolutions, flattened with the channels last."""
         module: Any = self._module
         for place, layer in enumerate(module.towers[number]):
             if hasattr(layer, "stride"):
@@ -111,7 +111,7 @@ class TracedNetwork:
         return np.moveaxis(image, 0, -1).ravel()
 
     def _board(self, number: int, board: Board, obs: Any) -> Any:
-        """A board's features, as `board_features` gives them in torch."""
+        """Return a board's features, as `board_features` gives them in torch."""
         values = board.leaf.of(obs).astype(np.float32).transpose(board.axes).reshape(board.shape)
         doublings = np.log(np.maximum(abs(values), board.exact) / board.exact) / math.log(2)
         level = np.clip(values, -board.exact, board.exact) + np.sign(values) * doublings

@@ -18,22 +18,22 @@ def _joined(leaves: Any, obs: Any, dtype: Any) -> Any:
 
 
 def numbers(coder: ObservationCoder, obs: Any, dtype: Any = None) -> Any:
-    """(n_numbers,): the Box and MultiBinary parts other than images."""
+    """Return the Box and MultiBinary leaves other than images as one vector."""
     return _joined(coder._numeric, obs, dtype)
 
 
 def codes(coder: ObservationCoder, obs: Any) -> Any:
-    """(n_codes,) int64: where the ones would stand if the discrete parts were one-hot."""
+    """Return the indices at which the ones would stand if the discrete leaves were one-hot."""
     return _joined(coder._categorical, obs, np.int64) + np.array(coder._shifts)
 
 
 def one_hots(places: Any, sizes: list[int]) -> Any:
-    """(sum(sizes),) float32, for `places` (len(sizes),) that each lie in a stretch of their own."""
+    """Return one-hot codes of these sizes, end to end. `places` index the whole vector."""
     return (np.repeat(places, sizes) == np.arange(sum(sizes))).astype(np.float32)
 
 
 def category_flags(coder: ObservationCoder, obs: Any) -> Any:
-    """(n_categories,) float32: the discrete parts, one-hot."""
+    """Return the discrete leaves as one-hot codes."""
     return one_hots(codes(coder, obs), [*map(len, coder._ranges)])
 
 
@@ -47,7 +47,7 @@ def features(coder: ObservationCoder, obs: Any, *, pixels: bool = True) -> Any:
 
 
 def traced_key(task: Task, obs: Any, bins: int, keys: np.ndarray | None = None) -> Any:
-    """`task.key(obs)` as a vector of int64.
+    """Return `task.key(obs)` as a vector of int64.
 
     With `keys` (rows, dimensions), a bin that none of them has may come out as another that none has. In return,
     float32 observations need no float64.
@@ -64,7 +64,7 @@ def traced_key(task: Task, obs: Any, bins: int, keys: np.ndarray | None = None) 
 
 
 def _binned_by_edges(space: Any, values: Any, bins: int, keys: np.ndarray) -> Any:
-    """Compares each value with the least float32 of each bin in `keys`, and of the bin after it."""
+    """Compare each value with the least float32 of each bin in `keys`, and of the bin after it."""
     wanted = [np.union1d(column, column + 1) if len(keys) else [0] for column in keys.T]
     edges = np.full((len(wanted), max(map(len, wanted))), np.inf, np.float32)
     rises = np.zeros(edges.shape, np.int64)
@@ -77,7 +77,7 @@ def _binned_by_edges(space: Any, values: Any, bins: int, keys: np.ndarray) -> An
 
 
 def _least_float32(bin_of: Callable[[float], int], number: int) -> float:
-    """Bisects all float32 numbers, which are in the order of their bits but for the sign."""
+    """Bisect all float32 numbers, which are in the order of their bits but for the sign."""
 
     def value(bits: int) -> float:
         return math.copysign(np.int32(abs(bits)).view(np.float32), bits)

@@ -34,7 +34,7 @@ _ACTION_METHODS = (
 
 
 def traced_step(agent: Agent, obs: Any, flags: Any, graph: Graph) -> Any:
-    """The action that is played, for a symbolic observation and the flags that `mask_sizes` asks for, or None."""
+    """Return the action that is played for a symbolic observation, and a mask of `mask_sizes` or None."""
     task = agent.task
     actions, mask = TracedActions(task.actions, graph), masks.agents_mask(task, obs, flags)
     choose = _traced_act if has_traced_act(agent) else _best_q if type(agent).act is QAgent.act else _act
@@ -54,7 +54,7 @@ def traced_step(agent: Agent, obs: Any, flags: Any, graph: Graph) -> Any:
 
 
 def has_traced_act(agent: Agent) -> bool:
-    """Whether the agent has a `traced_act`, and no subclass has since given it another way to act."""
+    """Return whether the agent has a `traced_act`, and no subclass has since given it another way to act."""
     for cls in type(agent).__mro__:
         if "traced_act" in vars(cls):
             return True
@@ -72,13 +72,13 @@ def _act(agent: Any, obs: Any, mask: Any, graph: Graph) -> Any:
 
 
 def _best_q(agent: Any, obs: Any, mask: Any, graph: Graph) -> Any:
-    """`QAgent.act` without its `int()`, which would record each action as a branch."""
+    """Act as `QAgent.act` does, but without its `int()`, which would record each action as a branch."""
     q = graph.numpy.array(agent.q_values(obs))
     return agent.task.actions.action((q if mask is None else np.where(mask, q, -np.inf)).argmax())
 
 
 def _traced_form(graph: Graph, step_mask: Any, value: Any) -> Any:
-    """What an agent's code gets in place of one of the core's objects. Any other value stays as it is."""
+    """Return what an agent's code gets in place of one of the core's objects. Other values stay."""
     if isinstance(value, Network | Target):
         return TracedNetwork(value, graph)
     if isinstance(value, ObservationCoder):
@@ -105,7 +105,7 @@ def _traced_form(graph: Graph, step_mask: Any, value: Any) -> Any:
 
 
 def _overloaded(original: Any, graph: Graph, **traced: Callable[..., Any]) -> Any:
-    """A shallow copy, in which the methods of these names go to the given functions if an argument is symbolic."""
+    """Return a shallow copy whose methods of these names go to the given functions for symbolic arguments."""
 
     def call(name: str, /, *arguments: Any, **options: Any) -> Any:
         method = traced[name] if graph.is_symbolic([arguments, options]) else getattr(original, name)

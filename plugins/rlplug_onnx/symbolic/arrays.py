@@ -1,4 +1,4 @@
-"""The symbolic array."""
+"""The symbolic array, which records each NumPy operation as nodes of a graph."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -24,6 +24,8 @@ class Untraceable(Exception):
 
 
 def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register the decorated operation as the symbolic form of these functions."""
+
     def register(operation: Callable[..., Any]) -> Callable[..., Any]:
         OPERATIONS.update(dict.fromkeys(functions, operation))
         return operation
@@ -32,7 +34,7 @@ def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., 
 
 
 class Traced(NDArrayOperatorsMixin):
-    """Stands for an array that belongs to one observation. Its tensor in the graph has a batch axis in front.
+    """A symbolic array for one observation. Its tensor in the graph has a batch axis in front.
 
     An assignment changes this object alone, so a slice is a copy and never a view.
     """
@@ -84,7 +86,7 @@ class Traced(NDArrayOperatorsMixin):
         self.tensor = OPERATIONS["setitem"](self, index, value).tensor
 
     def __len__(self) -> int:
-        return len(stand_in(self))
+        return len(dummy(self))
 
     def __iter__(self) -> Iterator["Traced"]:
         return (self[place] for place in range(len(self)))
@@ -102,12 +104,12 @@ class Traced(NDArrayOperatorsMixin):
         )
 
     def __int__(self) -> int:
-        levels = [(0, 2)] if self.dtype == np.bool_ else self.graph.levels.get(self.tensor)
+        ranges = [(0, 2)] if self.dtype == np.bool_ else self.graph.ranges.get(self.tensor)
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not one number")
-        if levels is None or self.graph.decide is None:
+        if ranges is None or self.graph.decide is None:
             raise Untraceable("calls int() on a value that could be any number. Use .astype(int)")
-        return self.graph.decide(self.reshape(()) if self.ndim else self.copy(), range(*levels[0]))
+        return self.graph.decide(self.reshape(()) if self.ndim else self.copy(), range(*ranges[0]))
 
     __index__ = __int__
 
@@ -118,7 +120,7 @@ class Traced(NDArrayOperatorsMixin):
         return hash(int(self))
 
     def __eq__(self, other: Any) -> Any:
-        # A dict compares a key after hashing it, and must not meet a way on which the two disagree.
+        # A dict compares a key after hashing it, and must not meet a path on which the two disagree.
         if self.tensor in self.graph.decided and isinstance(other, int | np.integer):
             return np.bool_(self.graph.decided[self.tensor] == other)
         return super().__eq__(other)
@@ -129,27 +131,27 @@ class Traced(NDArrayOperatorsMixin):
     def copy(self, order: Any = None) -> "Traced":
         return Traced(self.graph, self.tensor, self.dtype, self.shape)
 
-    def within(self, start: Any, stop: Any) -> "Traced":
-        """Notes the range of the whole numbers that it holds: one for all of them, or one for each, flat."""
-        self.graph.levels[self.tensor] = np.broadcast_to(np.transpose([start, stop]), (self.size, 2))
+    def with_range(self, start: Any, stop: Any) -> "Traced":
+        """Note the range of its integers: one for all of them, or one for each in flat order."""
+        self.graph.ranges[self.tensor] = np.broadcast_to(np.transpose([start, stop]), (self.size, 2))
         return self
 
     def moved(self, tensor: str, shape: tuple[int, ...], positions: Any = slice(None)) -> "Traced":
-        """The array for a tensor that holds `self.ravel()[positions]`."""
-        array, levels = Traced(self.graph, tensor, self.dtype, shape), self.graph.levels.get(self.tensor)
-        if levels is None:
+        """Return the array for a tensor that holds `self.ravel()[positions]`."""
+        array, ranges = Traced(self.graph, tensor, self.dtype, shape), self.graph.ranges.get(self.tensor)
+        if ranges is None:
             return array
         if isinstance(positions, Traced):
-            return array.within(levels.min(), levels.max())
-        return array.within(*levels[positions].T)
+            return array.with_range(ranges.min(), ranges.max())
+        return array.with_range(*ranges[positions].T)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Traced":
         dtype = np.dtype(dtype)
         if dtype == self.dtype:
             return self.copy()
         tensor = self.graph.node("Cast", self.tensor, to=element_type(dtype))
-        if dtype.kind in "iu" and np.can_cast(self.dtype, dtype) and self.tensor in self.graph.levels:
-            self.graph.levels[tensor] = self.graph.levels[self.tensor]
+        if dtype.kind in "iu" and np.can_cast(self.dtype, dtype) and self.tensor in self.graph.ranges:
+            self.graph.ranges[tensor] = self.graph.ranges[self.tensor]
         return Traced(self.graph, tensor, dtype, self.shape)
 
     def reshape(self, *shape: Any) -> "Traced":
@@ -175,12 +177,12 @@ class Traced(NDArrayOperatorsMixin):
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.ndim else self.item()
 
-    def stand_in(self) -> Any:
+    def dummy(self) -> Any:
         return np.broadcast_to(np.ones((), self.dtype), self.shape)
 
 
 def first_traced(value: Any) -> Traced | None:
-    """The first symbolic array in a value or, at any depth, in its lists, tuples and dicts."""
+    """Return the first symbolic array in a value or, at any depth, in its lists, tuples and dicts."""
     if isinstance(value, Traced):
         return value
     if isinstance(value, (dict, list, tuple)):
@@ -197,7 +199,7 @@ def graph_of(*values: Any) -> Graph:
 
 
 def as_array(value: Any) -> Any:
-    """A symbolic array if the value holds one, and otherwise an ordinary array."""
+    """Return a symbolic array if the value holds one, and otherwise an ordinary array."""
     if isinstance(value, Traced):
         return value
     return np.asarray(value) if first_traced(value) is None else np.stack([*map(as_array, value)])
@@ -210,13 +212,13 @@ def as_traced(graph: Graph, value: Any) -> Traced:
     return Traced(graph, graph.for_each_row(array), array.dtype, array.shape)
 
 
-def stand_in(value: Any) -> Any:
-    """An ordinary array of the same type and shape, from which NumPy itself works out a result's."""
-    return value if first_traced(value) is None else as_array(value).stand_in()
+def dummy(value: Any) -> Any:
+    """Return an ordinary array of the same dtype and shape, from which NumPy works out a result's."""
+    return value if first_traced(value) is None else as_array(value).dummy()
 
 
-def working_type(dtype: Any) -> np.dtype[Any]:
-    """Runtimes have each operator for only a few types, so the others are widened for it."""
+def working_dtype(dtype: Any) -> np.dtype[Any]:
+    """Return the dtype to compute in. Runtimes have each operator for only a few, so others are widened."""
     dtype = np.dtype(dtype)
     if dtype.kind not in "biuf":
         raise Untraceable(f"computes with the type {dtype}")
@@ -224,7 +226,7 @@ def working_type(dtype: Any) -> np.dtype[Any]:
 
 
 def operand(value: Any, dtype: Any, ndim: int) -> Any:
-    """An operator's input. A tensor gets `ndim` axes after the batch's, so that it broadcasts as in NumPy."""
+    """Return an operator's input, with `ndim` axes after the batch's so that it broadcasts as in NumPy."""
     array = as_array(value).astype(dtype)
     if isinstance(array, Traced):
         return array.reshape((1,) * (ndim - array.ndim) + array.shape).tensor

@@ -12,12 +12,12 @@ from rlplug_onnx.symbolic.arrays import (
     Traced,
     as_array,
     as_traced,
+    dummy,
     first_traced,
     graph_of,
     implements,
     operand,
-    stand_in,
-    working_type,
+    working_dtype,
 )
 
 _ARITHMETIC = {
@@ -39,9 +39,9 @@ _BITWISE = {np.bitwise_and: "And", np.bitwise_or: "Or", np.bitwise_xor: "Xor", n
 
 
 def _expected(function: Any, *values: Any) -> np.ndarray:
-    """An array of the type and shape that NumPy would give."""
+    """Return an array of the type and shape that NumPy would give."""
     with np.errstate(all="ignore"):
-        return np.asarray(function(*map(stand_in, values)))
+        return np.asarray(function(*map(dummy, values)))
 
 
 def _apply(operator: str, values: Any, dtype: Any, shape: tuple[int, ...], gives: Any = None) -> Traced:
@@ -52,7 +52,7 @@ def _apply(operator: str, values: Any, dtype: Any, shape: tuple[int, ...], gives
 
 def _arithmetic(ufunc: Any, operator: str, *values: Any, within: Any = None) -> Traced:
     like = _expected(ufunc, *values)
-    return _apply(operator, values, within or working_type(like.dtype), like.shape).astype(like.dtype)
+    return _apply(operator, values, within or working_dtype(like.dtype), like.shape).astype(like.dtype)
 
 
 @implements(np.true_divide)
@@ -70,7 +70,7 @@ def _comparison(ufunc: Any, operator: str, *values: Any) -> Traced:
     common = _expected(np.add, *(value if type(value) is not int else 0 for value in values))
     if common.dtype.kind == "f":  # a Python number is rounded to the array's type first
         values = tuple(as_array(value).astype(common.dtype) for value in values)
-    return _apply(operator, values, working_type(common.dtype), common.shape, np.bool_)
+    return _apply(operator, values, working_dtype(common.dtype), common.shape, np.bool_)
 
 
 def _logic(ufunc: Any, operator: str, *values: Any) -> Traced:
@@ -98,7 +98,7 @@ _register(_bitwise, _BITWISE)
 @implements(np.where)
 def _where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
     like, graph = _expected(np.where, condition, chosen, otherwise), graph_of(condition, chosen, otherwise)
-    dtype = working_type(like.dtype)
+    dtype = working_dtype(like.dtype)
     choices = [operand(value, dtype, like.ndim) for value in (chosen, otherwise)]
     tensor = graph.node("Where", operand(condition, np.bool_, like.ndim), *choices)
     return Traced(graph, tensor, dtype, like.shape).astype(like.dtype)
@@ -121,7 +121,7 @@ def _extreme(ufunc: Any, operator: str, beats: Any, first: Any, second: Any) -> 
 @implements(np.divmod)
 def _divmod(first: Any, second: Any) -> tuple[Any, Any]:
     like = _expected(np.remainder, first, second)
-    dtype, graph = working_type(like.dtype), graph_of(first, second)
+    dtype, graph = working_dtype(like.dtype), graph_of(first, second)
     a, b = (as_array(value).astype(like.dtype).astype(dtype) for value in (first, second))
     if dtype.kind == "f":
         # NumPy's own steps. The floor of a rounded quotient would make 1 // 0.1 ten, and it is nine.
@@ -152,19 +152,19 @@ def _round(a: Traced, decimals: int = 0) -> Any:
 
 
 def _logarithm(base: float, x: Any) -> Any:
-    """It is whole for a power of the base, which a quotient of two logarithms need not be."""
+    """Return a logarithm that is whole for a power of the base, as a quotient of logarithms need not be."""
     near = np.log(x) / math.log(base)
     return np.where(base ** np.rint(near) == x, np.rint(near), near)
 
 
 def _in_float64(ufunc: Any, formula: Callable[..., Any], *values: Any) -> Any:
-    """For formulas that would lose digits in float32."""
+    """Apply a formula in float64, because it would lose digits in float32."""
     result = formula(*(as_array(value).astype(np.float64) for value in values))
     return result.astype(_expected(ufunc, *values).dtype)
 
 
 def _unless_tiny(x: Any, formula: Any) -> Any:
-    """For functions that equal x near zero, where adding 1 would round x away."""
+    """Return x itself near zero, where the function equals it and adding 1 would round it away."""
     return np.where(abs(x) < 1e-8, x, formula)
 
 

@@ -23,16 +23,16 @@ def int64s(*values: int) -> np.ndarray:
 
 
 class Graph:
-    """Nodes and constants by name. What is added twice is kept once."""
+    """A graph's nodes and constants, in which what is added twice is kept once."""
 
     def __init__(self, may_catch: Callable[[], bool]) -> None:
         self._may_catch = may_catch
-        self.levels: dict[str, np.ndarray] = {}
-        """For a tensor of whole numbers, where it is known: each element's range, as (size, 2) starts and stops."""
+        self.ranges: dict[str, np.ndarray] = {}
+        """The known ranges of integer tensors, as (size, 2) starts and stops."""
         self.decide: Callable[[Any, range], int] | None = None
-        """Picks one of the levels when Python asks for a symbolic value, as `if` and `int` do."""
+        """This picks one value of a range when Python asks for a symbolic value, as `if` and `int` do."""
         self.decided: dict[str, int] = {}
-        """What was picked for each tensor, on the present way through the code."""
+        """What was picked for each tensor, on the present path through the code."""
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
@@ -43,7 +43,7 @@ class Graph:
         self._inputs[name] = _declared(name, dtype, shape)
 
     def raise_if(self, condition: Callable[[], Any], error: Exception) -> None:
-        """Raise what real values would raise, on a way of its own, if the code could catch it and go on."""
+        """Raise what real values would raise, on a path of its own, if the code could catch it and go on."""
         if self.decide and self._may_catch() and condition():
             raise error
 
@@ -56,7 +56,7 @@ class Graph:
         return name
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """The name of an operator's output. An input is a tensor's name, or a constant."""
+        """Add an operator, and return its output's name. An input is a tensor's name or a constant."""
         return self.node_outputs(operator, 1, *inputs, **attributes)[0]
 
     def node_outputs(self, operator: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
@@ -68,13 +68,13 @@ class Graph:
         return self._outputs[key]
 
     def for_each_row(self, value: np.ndarray) -> str:
-        """A constant, repeated for each row of the batch."""
+        """Return a constant, repeated for each row of the batch."""
         rows = self.node("Shape", next(iter(self._inputs)), end=1)
         shape = self.node("Concat", rows, int64s(*value.shape), axis=0) if value.ndim else rows
         return self.node("Expand", value[None], shape)
 
     def include(self, model: onnx.ModelProto, inputs: Mapping[str, str]) -> list[str]:
-        """Add another model's nodes, with its inputs fed by our tensors. Gives the names of its outputs."""
+        """Add another model's nodes, with its inputs fed by our tensors, and return its outputs' names."""
         prefix = f"included/{len(self._nodes)}/"
         other = compose.add_prefix_graph(model.graph, prefix)
         self._nodes += [helper.make_node("Identity", [ours], [prefix + its]) for its, ours in inputs.items()]
@@ -83,7 +83,7 @@ class Graph:
         return [output.name for output in other.output]
 
     def model(self, outputs: Mapping[str, Any]) -> onnx.ModelProto:
-        """The model that gives each symbolic array under its name, without the nodes that none needs."""
+        """Return the model that gives each symbolic array under its name, without the nodes that none needs."""
         nodes = [helper.make_node("Identity", [array.tensor], [name]) for name, array in outputs.items()]
         needed = {array.tensor for array in outputs.values()}
         for node in reversed(self._nodes):
@@ -109,7 +109,7 @@ class Graph:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """The tensors that a node reads, also from within its branches and loops."""
+    """Return the tensors that a node reads, also from within its branches and loops."""
     inner = [name for attribute in node.attribute for part in attribute.g.node for name in _reads(part)]
     return [*node.input, *inner]
 

@@ -10,19 +10,19 @@ from rlplug_onnx.symbolic.arrays import (
     Untraceable,
     as_array,
     as_traced,
+    dummy,
     graph_of,
     implements,
     operand,
-    stand_in,
-    working_type,
+    working_dtype,
 )
 
 
 @implements(np.matmul)
 def _matmul(first: Any, second: Any) -> Traced:
     graph, first, second = graph_of(first, second), as_array(first), as_array(second)
-    like = np.asarray(stand_in(first) @ stand_in(second))
-    dtype = working_type(like.dtype)
+    like = np.asarray(dummy(first) @ dummy(second))
+    dtype = working_dtype(like.dtype)
     if first.ndim == 1 and second.ndim == 2 and not isinstance(second, Traced):
         # A dense layer: the batch's rows are the matrix.
         tensor = graph.node("MatMul", operand(first, dtype, 1), second.astype(dtype))
@@ -48,12 +48,12 @@ def _outer(a: Any, b: Any) -> Any:
 
 @implements(np.einsum)
 def _einsum(subscripts: str, *arrays: Any, optimize: Any = None) -> Traced:
-    graph, like = graph_of(arrays), np.asarray(np.einsum(subscripts, *map(stand_in, arrays)))
+    graph, like = graph_of(arrays), np.asarray(np.einsum(subscripts, *map(dummy, arrays)))
     if "->" not in subscripts:
         raise Untraceable("gives np.einsum no subscripts for its result. Add them after ->")
     batch = next(letter for letter in ascii_letters if letter not in subscripts)
     equation = batch + subscripts.replace(" ", "").replace(",", f",{batch}").replace("->", f"->{batch}")
-    dtype = working_type(like.dtype)
+    dtype = working_dtype(like.dtype)
     tensors = [as_traced(graph, array).astype(dtype).tensor for array in arrays]
     return Traced(graph, graph.node("Einsum", *tensors, equation=equation), dtype, like.shape).astype(
         like.dtype
@@ -63,7 +63,7 @@ def _einsum(subscripts: str, *arrays: Any, optimize: Any = None) -> Traced:
 def convolve(
     image: Traced, kernels: np.ndarray, bias: np.ndarray, stride: int = 1, padding: int = 0
 ) -> Traced:
-    """`image` is (channels, height, width) float32, and `kernels` (outputs, channels, height, width)."""
+    """Convolve a float32 image (channels, height, width) with kernels (outputs, channels, height, width)."""
     graph, sizes = image.graph, kernels.shape[2:]
     tensor = graph.node("Conv", image.tensor, kernels, bias, strides=[stride] * 2, pads=[padding] * 4)
     sides = [(side + 2 * padding - size) // stride + 1 for side, size in zip(image.shape[1:], sizes)]

@@ -11,9 +11,9 @@ from rlplug_onnx.symbolic.arrays import (
     OPERATIONS,
     Traced,
     Untraceable,
+    dummy,
     implements,
-    stand_in,
-    working_type,
+    working_dtype,
 )
 from rlplug_onnx.symbolic.graph import int64s
 
@@ -21,7 +21,7 @@ _FEW = 8  # NumPy adds fewer numbers than this from left to right, which a graph
 
 
 def _comparable(array: Traced) -> Traced:
-    """Not every runtime orders whole numbers, so they become floats that hold them: float64 does up to 9e15."""
+    """Convert integers, which not every runtime orders, to floats. float64 holds them up to 9e15."""
     return array.astype(np.result_type(array.dtype, np.float32))
 
 
@@ -29,14 +29,14 @@ def _reduced(
     function: Any, operator: str, a: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Traced:
     a = a.astype(np.bool_ if function in (np.any, np.all) else dtype or a.dtype)
-    like = np.asarray(function(stand_in(a), axis, keepdims=keepdims))
+    like = np.asarray(function(dummy(a), axis, keepdims=keepdims))
     axes = [1 + axis for axis in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)]
     if operator in ("ReduceSum", "ReduceMean") and like.dtype.kind == "f" and 0 < a.size < _FEW * like.size:
         summed_first = a.astype(like.dtype).transpose(sorted(range(a.ndim), key=lambda n: n + 1 not in axes))
         rows = summed_first.reshape(-1, like.size)
         total = reduce(add, rows).reshape(like.shape)
         return total / len(rows) if operator == "ReduceMean" else total
-    a = _comparable(a) if operator in ("ReduceMax", "ReduceMin") else a.astype(working_type(like.dtype))
+    a = _comparable(a) if operator in ("ReduceMax", "ReduceMin") else a.astype(working_dtype(like.dtype))
     tensor = a.graph.node(operator, a.tensor, int64s(*axes), keepdims=int(keepdims)) if axes else a.tensor
     return Traced(a.graph, tensor, a.dtype, like.shape).astype(dtype or like.dtype)
 
@@ -50,16 +50,16 @@ OPERATIONS.update({function: partial(_reduced, function, name) for function, nam
 
 
 def _along(array: Traced, axis: int | None) -> tuple[Traced, int]:
-    """No axis means all elements in one row."""
+    """Return the array and the axis to work along. No axis means all elements in one row."""
     return (array.flatten(), 0) if axis is None else (array, range(array.ndim)[axis])
 
 
 def _place_of_extreme(operator: str, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    shape = stand_in(a).argmax(axis, keepdims=keepdims).shape
+    shape = dummy(a).argmax(axis, keepdims=keepdims).shape
     a, axis = _along(_comparable(a), axis)
     tensor = a.graph.node(operator, a.tensor, axis=axis + 1, keepdims=0)
     places = Traced(a.graph, tensor, np.int64, a.shape[:axis] + a.shape[axis + 1 :])
-    return places.within(0, a.shape[axis]).reshape(shape)
+    return places.with_range(0, a.shape[axis]).reshape(shape)
 
 
 OPERATIONS[np.argmax] = partial(_place_of_extreme, "ArgMax")
@@ -91,20 +91,20 @@ def _count_nonzero(a: Traced, axis: Any = None, *, keepdims: bool = False) -> An
 
 @implements(np.cumsum)
 def _running_sum(a: Traced, axis: int | None = None) -> Traced:
-    dtype = np.cumsum(stand_in(a), axis).dtype
-    a, axis = _along(a.astype(working_type(dtype)), axis)
+    dtype = np.cumsum(dummy(a), axis).dtype
+    a, axis = _along(a.astype(working_dtype(dtype)), axis)
     return Traced(a.graph, a.graph.node("CumSum", a.tensor, np.int64(axis + 1)), a.dtype, a.shape).astype(
         dtype
     )
 
 
 def _ordered(array: Traced, axis: int | None) -> tuple[Traced, Traced]:
-    """The values in rising order, and their places. Equal ones keep their order."""
+    """Return the values in rising order, and their places. Equal ones keep their order."""
     a, axis = _along(_comparable(array), axis)
     graph, length = a.graph, a.shape[axis]
     values, places = graph.node_outputs("TopK", 2, a.tensor, int64s(length), axis=axis + 1, largest=0)
     rising = Traced(graph, values, a.dtype, a.shape).astype(array.dtype)
-    return rising, Traced(graph, places, np.int64, a.shape).within(0, length)
+    return rising, Traced(graph, places, np.int64, a.shape).with_range(0, length)
 
 
 @implements(np.sort)

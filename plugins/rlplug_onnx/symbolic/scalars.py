@@ -17,7 +17,7 @@ class PythonNumber(Traced):
 
     __hash__ = Traced.__hash__
 
-    def stand_in(self) -> Any:
+    def dummy(self) -> Any:
         return self.dtype.type(1).item()
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_array, as_traced, implements
-from rlplug_onnx.symbolic.moving import take
+from rlplug_onnx.symbolic.indexing import take
 
 
 def _count_before(table: np.ndarray, zeros: Traced, comes_before: Callable[[Any], Any]) -> Any:
-    """How many rows of a sorted table come before what is sought. The count has the shape of `zeros`."""
+    """Count the rows of a sorted table that come before what is sought, in the shape of `zeros`."""
     count: Any = zeros
     for power in reversed(range(len(table).bit_length())):
         further = np.minimum(count + 2**power, len(table))
@@ -19,7 +19,7 @@ def _count_before(table: np.ndarray, zeros: Traced, comes_before: Callable[[Any]
 
 
 def _as_float32(edges: np.ndarray, upwards: bool) -> np.ndarray:
-    """Edges that part float32 values as these do, so that the graph needs no float64."""
+    """Return float32 edges that part float32 values as these do, so that the graph needs no float64."""
     with np.errstate(over="ignore"):
         near = edges.astype(np.float32)
     beyond = np.nextafter(near, np.float32(np.inf if upwards else -np.inf))
@@ -37,7 +37,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
             edges = _as_float32(edges, upwards=side == "right")
         zeros = as_traced(values.graph, np.zeros(values.shape, np.int64))
         found = _count_before(edges, zeros, lambda edge: comes_before(edge, values))
-    return found.within(0, len(edges) + 1)
+    return found.with_range(0, len(edges) + 1)
 
 
 @implements(np.digitize)
@@ -48,7 +48,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 def row_of(keys: np.ndarray, key: Traced) -> Any:
-    """The row of `keys` (rows, entries) that equals `key` (entries,), or else the number of rows."""
+    """Return the row of `keys` that equals `key`, or else the number of rows."""
     zero = as_traced(key.graph, np.int64(0))
     if not len(keys):
         return zero

@@ -14,20 +14,20 @@ from rlplug_onnx.symbolic.arrays import (
     Untraceable,
     as_array,
     as_traced,
+    dummy,
     first_traced,
     graph_of,
     implements,
-    stand_in,
 )
 from rlplug_onnx.symbolic.graph import int64s
 
 
 class OutOfBounds(IndexError):
-    """What NumPy would raise for the values that a symbolic index has on this way through the code."""
+    """What NumPy would raise for the values that a symbolic index has on this path through the code."""
 
 
 def _within_bounds(index: Traced, length: int) -> Traced:
-    """The index counted from zero. It wraps round, since a graph computes the ways that are not taken too."""
+    """Count an index from zero. It wraps round, since a graph computes the paths not taken too."""
     graph, index = index.graph, index.astype(np.int64)
     graph.raise_if(
         lambda: ((index < -length) | (index >= length)).any(), OutOfBounds("index is out of bounds")
@@ -40,7 +40,7 @@ def _positions(array: Any) -> np.ndarray:
 
 
 def _gather(array: Traced, positions: Any) -> Any:
-    """`array.ravel()[positions]`, for positions that are ordinary or symbolic."""
+    """Return `array.ravel()[positions]`, for positions that are ordinary or symbolic."""
     graph, flat, wanted = array.graph, array.flatten(), as_array(positions).ravel()
     if not wanted.size:
         return np.zeros(positions.shape, array.dtype)  # a graph holds nothing that is empty
@@ -82,12 +82,12 @@ def _transposed(function: Any, array: Traced, *arguments: Any, **options: Any) -
 
 
 def _filled_like(function: Any, array: Traced, *arguments: Any, **options: Any) -> Traced:
-    """It is symbolic, so that symbolic values can be written into it."""
-    return as_traced(array.graph, function(stand_in(array), *arguments, **options))
+    """Return a constant as a symbolic array, so that symbolic values can be written into it."""
+    return as_traced(array.graph, function(dummy(array), *arguments, **options))
 
 
-def _of_stand_in(function: Any, *arguments: Any) -> Any:
-    return function(*map(stand_in, arguments))
+def _of_dummy(function: Any, *arguments: Any) -> Any:
+    return function(*map(dummy, arguments))
 
 
 def _register(operation: Any, *functions: Any) -> None:
@@ -100,7 +100,7 @@ _register(_rearranged, np.split, np.array_split)
 _register(_joined, np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack)
 _register(_transposed, np.transpose, np.moveaxis, np.swapaxes)
 _register(_filled_like, np.zeros_like, np.ones_like, np.full_like)
-_register(_of_stand_in, np.shape, np.ndim, np.size, np.result_type)
+_register(_of_dummy, np.shape, np.ndim, np.size, np.result_type)
 OPERATIONS.update({np.copy: Traced.copy, np.astype: Traced.astype, np.empty_like: OPERATIONS[np.zeros_like]})
 
 
@@ -128,7 +128,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
 
 
 def _indexed_positions(array: Traced, index: Any) -> Any:
-    """The positions of the elements in `array[index]`. They are symbolic if a part of the index is."""
+    """Return the positions of the elements in `array[index]`. They are symbolic if a part of the index is."""
     parts = [*index] if isinstance(index, tuple) else [index]
     parts = [as_array(part) if isinstance(part, list) and part else part for part in parts]
     if any(isinstance(part, Traced) and part.dtype == np.bool_ for part in parts):
