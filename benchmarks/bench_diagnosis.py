@@ -18,10 +18,8 @@ from timing import chosen, header, row
 import rlplug
 from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.runs.folder import RunFolder
-from rlplug.training.action_curves import ActionCurves
-from rlplug.training.curve import Curve
-from rlplug.training.diagnosing import Diagnosis
-from rlplug.training.metric_logger import MetricLogger
+from rlplug.training import trainer
+from rlplug.training.metrics import Metrics
 from rlplug_dqn.agent import Dqn
 from rlplug_tabular.q_learning import TabularQ
 
@@ -43,14 +41,13 @@ COSTED = [("Taxi-v4", "tabular-q", 15), ("FrozenLake-v1", "tabular-q", 15), ("Ca
 WORK = [
     (TabularQ, "log_progress"),
     (Dqn, "_log_update"),
-    (ActionCurves, "flush"),
-    (ActionCurves, "add_indices"),
-    (MetricLogger, "state_dict"),
-    (MetricLogger, "load_state_dict"),
-    (Curve, "rows"),
+    (Metrics, "add_actions"),
+    (Metrics, "state_dict"),
+    (Metrics, "load_state_dict"),
+    (Metrics, "rows"),
     (RunFolder, "write_metrics"),
     (EpisodeCollector, "_loop_in"),
-    (Diagnosis, "findings"),
+    (trainer, "diagnose"),
 ]
 
 
@@ -81,8 +78,7 @@ def _without_curves() -> Iterator[None]:
     with (
         patch("rlplug_tabular.q_learning._LOGS", 1),
         patch("rlplug_dqn.agent._LOGS", 1),
-        patch.object(ActionCurves, "flush", lambda self, step: self.played.clear()),
-        patch.object(ActionCurves, "add_indices", lambda self, step, indices: None),
+        patch.object(Metrics, "add_actions", lambda *arguments: None),
     ):
         yield
 

@@ -112,7 +112,7 @@ def one_fault(number: int) -> dict[str, Any]:
             if not folder.read_record().is_finished:
                 saved = folder.steps_saved() or [folder.path / "run.json"]
                 lost = max(lost, when - saved[-1].stat().st_mtime)
-                called_exact &= not (folder.steps_saved() and folder.read_checkpoint().session.inexact)
+                called_exact &= not (folder.steps_saved() and folder.read_checkpoint().trainer.inexact)
         (result, level), (expected, expected_level) = (
             ending(verb, given, out),
             unbroken(verb, subprocesses, agent),

@@ -11,7 +11,7 @@ import psutil
 from timing import chosen, header, medians, python, row, seconds
 
 import rlplug
-from rlplug.training.session import Session
+from rlplug.training.checkpointing import CheckpointCallback
 
 
 def adapter() -> None:
@@ -34,8 +34,8 @@ def adapter() -> None:
 def checkpoints() -> None:
     header("Run", "Whole run, s", "Saving, s", "Share")
     spent: list[float] = []
-    save = Session._save
-    Session._save = lambda session, **how: spent.append(seconds(lambda: save(session, **how)))
+    save = CheckpointCallback.save
+    CheckpointCallback.save = lambda callback, **how: spent.append(seconds(lambda: save(callback, **how)))
     pong = {
         "config": Path(__file__).resolve().parent.parent / "examples/pong.yaml",
         "steps": 25_000,
@@ -50,7 +50,7 @@ def checkpoints() -> None:
         spent.clear()
         whole = seconds(partial(rlplug.train, **settings, out=True))
         row(label, f"{whole:.2f}", f"{sum(spent):.3f}", f"{sum(spent) / whole:.1%}")
-    Session._save = save
+    CheckpointCallback.save = save
 
 
 def scaling() -> None:

@@ -4,10 +4,10 @@ from .api.building import solve as solve
 from .api.descriptions import describe as describe
 from .api.exporting import export as export
 from .api.loading import load as load
-from .api.offers import available as available
-from .api.offers import register as register
 from .api.own_loop import make_agent as make_agent
 from .api.own_loop import save as save
+from .api.plugins import available as available
+from .api.plugins import register as register
 from .api.training import resume as resume
 from .api.training import train as train
 from .authoring.conformance import check as check

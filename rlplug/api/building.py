@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.layers import Env
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.evaluation.evaluator import Asked, Evaluator
+from rlplug.evaluation.evaluator import EvaluationOptions, Evaluator
 from rlplug.evaluation.result import Evaluation
 from rlplug.mdp.model import MAX_STATES
 from rlplug.plans.agent_plan import AgentPlan
@@ -58,7 +58,7 @@ def evaluate(
 
     `record` is a new folder, in which the episodes are kept as a Minari dataset.
     """
-    asked = Asked.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
+    asked = EvaluationOptions.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
     episodes, seed, max_steps = asked.episodes, asked.seed, asked.max_steps
     if isinstance(agent, Run):
         raise RlplugError(

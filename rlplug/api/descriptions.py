@@ -4,16 +4,20 @@ import inspect
 import json
 from typing import Any
 
-from rlplug.api.fitting_spaces import fitting_spaces
-from rlplug.api.offers import Sources, use_plugins
+import numpy as np
+from gymnasium import spaces
+
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.options import Options
 from rlplug.config.run import Component, ProblemConfig
+from rlplug.contracts.agent import Agent
+from rlplug.contracts.task import Task
 from rlplug.envs.builder import env_spec
 from rlplug.envs.problem import Problem
 from rlplug.envs.signatures import keyword_parameters
 from rlplug.errors import RlplugError, closest
 from rlplug.plans.resolving import resolve
-from rlplug.registry.catalog import catalog
+from rlplug.registry.catalog import catalog, lookup
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import KINDS
 
@@ -39,6 +43,8 @@ def find_any(name: str) -> Entry:
     for kind in described:
         if catalog().matches(kind, name):
             return catalog().find(kind, name)
+    if catalog().matches("command", name):
+        raise RlplugError(f"{name} is a command. 'rlplug {name} --help' describes it.")
     kinds = {entry.name: kind for kind in described for entry in catalog().entries(kind)}
     close = closest(name, kinds)
     if not close and ":" not in name and not name.endswith(".py"):
@@ -57,7 +63,7 @@ def _class_details(entry: Entry) -> dict[str, Any]:
     if entry.kind == "exploration":
         return {"compiled": cls.is_compiled(), "options": _config_options(cls.Config)}
     return {
-        **fitting_spaces(cls),
+        **_fitting_spaces(cls),
         "uses_masks": cls.uses_masks,
         "uses_exploration": cls.uses_exploration,
         "default_exploration": cls.default_exploration,
@@ -108,3 +114,31 @@ def _option(name: str, required: bool, default: Any, meaning: str | None) -> dic
 
     shown = None if required else json.loads(json.dumps(default, default=plain))
     return {"name": name, "required": required, "default": shown, "meaning": meaning or ""}
+
+
+def sample_spaces() -> dict[str, spaces.Space[Any]]:
+    return {
+        "Discrete": spaces.Discrete(3, start=-1),
+        "MultiDiscrete": spaces.MultiDiscrete([2, 3]),
+        "MultiBinary": spaces.MultiBinary(2),
+        "Box": spaces.Box(-1, 1, (2,)),
+        "image": spaces.Box(0, 255, (48, 48, 3), np.uint8),
+        "Tuple": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]),
+        "Dict": spaces.Dict({"b": spaces.Discrete(2), "a": spaces.Dict({"c": spaces.MultiBinary(1)})}),
+    }
+
+
+def _fitting_spaces(agent: type[Agent]) -> dict[str, list[str]]:
+    """Find the kinds of space that an agent fits, by asking its `unfit`."""
+    config, samples = agent.Config.model_construct(), sample_spaces()
+    action_kinds = [kind for kind in samples if kind != "image"]
+    pairs = [
+        (seen, done)
+        for seen in samples
+        for done in action_kinds
+        if not agent.unfit(Task(samples[seen], samples[done], value_bound=0.0, lookup=lookup), config)
+    ]
+    return {
+        "observations": [kind for kind in samples if any(seen == kind for seen, _ in pairs)],
+        "actions": [kind for kind in action_kinds if any(done == kind for _, done in pairs)],
+    }

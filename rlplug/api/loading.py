@@ -5,19 +5,19 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.reader import user_path
 from rlplug.config.stored import same_data
 from rlplug.config.values import decode
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
-from rlplug.runs.checkpoint import Checkpoint, SessionState, without_resume
+from rlplug.runs.checkpoint import Checkpoint, TrainerState, without_resume
 from rlplug.runs.folder import RECORD, RunFolder, naming_damage
-from rlplug.runs.record import Record
-from rlplug.training.curve import Curve
-from rlplug.training.own_loop import write_agent
+from rlplug.runs.record import Record, Status
+from rlplug.training.metrics import Metrics
 from rlplug.training.run import Origin, Run
+from rlplug.training.saving import RunWriter
 
 
 def load(
@@ -40,14 +40,14 @@ def load(
         # The record's scores are those of the agent that the run returned.
         is_returned = not checkpoint or checkpoint == returned == "last"
         summary = folder.summary(record, found) if is_returned else found.summary
-        write = partial(_save_loaded, agent, loaded.session, loaded.summary, folder, record, stored)
+        write = partial(_save_loaded, agent, loaded.trainer, loaded.summary, folder, record, stored)
         origin = Origin(stored.setup, record.model, record, write)
-        return Run(agent, decode(record.config), summary, Curve.of(found).rows(), folder.path, origin)
+        return Run(agent, decode(record.config), summary, Metrics.of(found).rows(), folder.path, origin)
 
 
 def _save_loaded(
     agent: Agent,
-    session: SessionState,
+    state: TrainerState,
     summary: dict[str, Any],
     source: RunFolder,
     record: Record,
@@ -61,7 +61,8 @@ def _save_loaded(
         )
         target.write_record(record)  # an old run.json may hold secrets
     else:
-        write_agent(target, Checkpoint.of(agent, session, summary | {"status": "saved"}), record)
+        checkpoint = Checkpoint.of(agent, state, summary | {"status": Status.SAVED.value})
+        RunWriter(target, record).write_last(checkpoint.policy_only())
 
 
 def _gives(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import gymnasium
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.reader import user_path
 from rlplug.config.run import RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
@@ -15,8 +15,8 @@ from rlplug.errors import RlplugError
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.runs.folder import RunFolder
-from rlplug.training.own_loop import loop_statistics, save_as_run
 from rlplug.training.run import Run
+from rlplug.training.saving import loop_statistics, save_from_own_loop
 from rlplug.training.warm_start import warm_start
 
 # Kept beside the agents, and not in them, so that an agent can be copied without its environment.
@@ -60,5 +60,5 @@ def save(agent: Agent | Run, path: str | PathLike[str], *, env: Env | None = Non
     folder = RunFolder(user_path(path, "The run's folder"))
     with folder.claimed():
         folder.require_free()
-        save_as_run(plan, agent, statistics, folder, plan.new_record(imports))
+        save_from_own_loop(plan, agent, statistics, folder, plan.new_record(imports))
     return None

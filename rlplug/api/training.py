@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, listed_settings, user_path
 from rlplug.config.run import COMPONENTS, PLURALS, Component, RunConfig, merged_settings
@@ -23,10 +23,10 @@ from rlplug.plans.stored_run import StoredConfig
 from rlplug.runs.files import fresh_folder
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
-from rlplug.training.job import Job
 from rlplug.training.options import Progress, RunOptions
-from rlplug.training.resuming import go_on, is_done, last_checkpoint, train_into
+from rlplug.training.resuming import is_done, last_checkpoint, resume_run, train_into
 from rlplug.training.run import Run
+from rlplug.training.trainer import Trainer
 
 Out = str | PathLike[str] | bool | None
 
@@ -73,14 +73,14 @@ def train(
             "as init=. To extend its own run, call rlplug.resume(folder, steps=TOTAL). To score it, call "
             "rlplug.evaluate(agent, env) or compare."
         )
-    given = RunOptions(stop_at=stop_at, progress=progress, trains_given_env=True)
+    options = RunOptions(stop_at=stop_at, progress=progress, trains_given_env=True)
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)
     if path is None:
-        return _reported(Job(plan, given).run())
+        return _reported(Trainer(plan, options).run())
     folder = RunFolder(path)
     with folder.claimed():
         record = plan.new_record([*imports, *modules_named_by(setup)])
-        return _reported(train_into(plan, folder, record, given))
+        return _reported(train_into(plan, folder, record, options))
 
 
 def resolved_config(
@@ -100,7 +100,7 @@ def resolved_config(
 def _planned(
     config: ConfigSource, settings: dict[str, Any], overrides: Iterable[str]
 ) -> tuple[RunConfig, RunPlan]:
-    """The config as it was given, and the plan that resolves it."""
+    """The config as it was options, and the plan that resolves it."""
     overrides, record = listed_settings(overrides), None
     if isinstance(config, str | PathLike) and (path := user_path(config, "config")).is_dir():
         record = RunFolder(path).read_record()
@@ -157,20 +157,20 @@ def resume(
     with folder.claimed():
         record, last = folder.read_record(), last_checkpoint(folder)
         setup = StoredConfig(folder.path, record, objects).setup(training=True)
-        done = last.session.step if last else 0
+        done = last.trainer.step if last else 0
         if limits.steps is not None and limits.steps != setup.steps:
             if limits.steps <= done:
                 raise RlplugError(
                     f"The run has taken {done:,} steps already. steps is the new total, so give more."
                 )
-            setup = _with_total(setup, limits.steps, drop_target=bool(last and last.session.reached_target))
+            setup = _with_total(setup, limits.steps, drop_target=bool(last and last.trainer.reached_target))
         elif is_done(record, last):
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
         plan = RunPlan.of(Problems.of(setup.env, setup), setup, stored_format=record.format)
-        given = RunOptions(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
-        return _reported(go_on(plan, folder, record, last, given))
+        options = RunOptions(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
+        return _reported(resume_run(plan, folder, record, last, options))
 
 
 def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:

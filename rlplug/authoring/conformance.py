@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rlplug.api.descriptions import find_any
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.authoring.agent_checks import AgentChecks
 from rlplug.authoring.env_checks import EnvChecks
 from rlplug.authoring.findings import Report

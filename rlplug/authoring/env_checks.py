@@ -123,7 +123,7 @@ class EnvChecks:
         )
 
     def _observations_change(self) -> None:
-        watch = self._random_play().watch_observations()
+        watch = self._random_play().check_observations()
         if found := watch.finding():
             raise CheckFailed(_as_clause(found))
         if watch.is_undecided and not watch.seen.starts_differ:

@@ -7,6 +7,7 @@ from typing import Any
 from rlplug.diagnostics.finding import findings_in
 from rlplug.errors import short_path
 from rlplug.runs.files import command
+from rlplug.runs.record import Status
 from rlplug.views.text import Table, shown
 
 
@@ -62,7 +63,7 @@ def run_text(run: Any, plugins: list[str]) -> str:
             *textwrap.wrap(f"Finding: {found.seen}", 100),
             *textwrap.wrap(f"Likely fix: {found.fix}", 100),
         ]
-    if summary["status"] in ("stopped", "interrupted", "trained"):
+    if summary["status"] in (Status.STOPPED, Status.INTERRUPTED, Status.TRAINED):
         lines.append(f"To go on: {command('resume', run.path, plugins)}")
     return "\n".join(lines)
 

@@ -1,14 +1,13 @@
 """Writes a run's config as JSON values, from which its options come back with their types."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rlplug.config.run import Component, RunConfig, object_name
-from rlplug.config.secrets import OptionPath, Secret, hide_secrets, is_reference, map_values, with_variables
-from rlplug.config.text import LeftOut, Text
+from rlplug.config.secrets import OptionPath, is_reference, with_variables
+from rlplug.config.text import LeftOut
 from rlplug.config.values import NotData, decode, encode
 
 KINDS = {
@@ -46,36 +45,6 @@ def _option(value: Any) -> Any:
 
 def _left_out(target: Any) -> str:
     return f"<{object_name(target)}>"
-
-
-def upgrade_config(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A config of format 1 or 2 as it is stored today, and the secrets that it held, by their variables.
-
-    Those formats stored secrets, and passed on text within lists though it looked like a flag or a number.
-    """
-    secrets: dict[str, Any] = {}
-
-    def upgraded_value(value: Any, path: OptionPath) -> Any:
-        hidden = hide_secrets(str(value) if isinstance(value, Text) else value, path[1:])
-        if isinstance(hidden, Secret):
-            hidden = with_variables(hidden, path)
-            secrets[hidden.variable] = hidden.value
-            return hidden
-        is_nested = "reset_options" in path or type(path[-1]) is int
-        is_ambiguous = type(value) is str and re.fullmatch(r"\W*(\d[\d\W]*|false|no|off)\W*", value, re.I)
-        return Text(value) if is_ambiguous and is_nested and KINDS[path[0]] in ("env", "wrapper") else value
-
-    def upgraded_entry(entry: Any, path: OptionPath) -> Any:
-        if not isinstance(entry, dict):
-            return entry and [upgraded_entry(item, (*path, index)) for index, item in enumerate(entry)]
-        entry = dict(entry)
-        for name in entry.keys() - {"name"}:
-            option = decode(entry[name])
-            if (changed := map_values(upgraded_value, option, (*path, name))) is not option:
-                entry[name] = encode(changed)
-        return entry
-
-    return data | {key: upgraded_entry(data[key], (key,)) for key in KINDS if key in data}, secrets
 
 
 def same_data(first: Any, second: Any) -> bool:

@@ -18,7 +18,7 @@ from rlplug.envs.problem import Problem
 from rlplug.evaluation.evaluator import HORIZON
 from rlplug.evaluation.result import Evaluation
 
-LEAST_EPISODES = 5
+MIN_EPISODES = 5
 _CLEARLY, _PROBABLY = 3.0, 2.0  # standard errors
 _NEAR_OPTIMAL = 0.05  # regret, as a share of the optimal value
 _RARE_PRIZE = 8.0  # standard deviations above the mean
@@ -43,7 +43,7 @@ class Diagnostics:
     def findings(self) -> list[Finding]:
         if causes := [found for found in (self.frozen, self._ignored_actions()) if found]:
             return causes
-        if self.history.episodes < LEAST_EPISODES:
+        if self.history.episodes < MIN_EPISODES:
             return []
         if found := self._same_return():
             return [found]
@@ -81,7 +81,7 @@ class Diagnostics:
 
     @cached_property
     def _has_learned(self) -> bool:
-        return self.history.episodes >= LEAST_EPISODES and self._is_above(self.history.early, _CLEARLY)
+        return self.history.episodes >= MIN_EPISODES and self._is_above(self.history.early, _CLEARLY)
 
     @cached_property
     def _play(self) -> RandomPlay | None:
@@ -102,7 +102,7 @@ class Diagnostics:
     @property
     def _has_rare_prize(self) -> bool:
         """Then the few episodes that can be played here tell no policy from another."""
-        if len(self._random_returns) < LEAST_EPISODES or self.evaluation.regret:  # which is exact
+        if len(self._random_returns) < MIN_EPISODES or self.evaluation.regret:  # which is exact
             return False
         random, late = Returns.of(self._random_returns), self.history.late
         typical, spread = max(random.mean, late.mean), max(random.deviation, late.deviation)
@@ -230,7 +230,7 @@ class Diagnostics:
 
     def _like_random(self) -> Finding | None:
         score = self._score
-        if score is None or len(self._random_returns) < LEAST_EPISODES or self._is_near_optimal:
+        if score is None or len(self._random_returns) < MIN_EPISODES or self._is_near_optimal:
             return None
         random = Returns.of(self._random_returns)
         is_better = score.beats(random, _PROBABLY) if self._is_held_out else self._is_above(random, _PROBABLY)
@@ -249,7 +249,7 @@ class Diagnostics:
     def _wins_the_same_episodes(self) -> bool:
         """Much of an episode's luck is the same for both, such as the day that it falls on."""
         gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
-        if self.endless or len(gains) < LEAST_EPISODES:
+        if self.endless or len(gains) < MIN_EPISODES:
             return False
         return (min(gains) >= 0 and max(gains) > 0) or Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
 

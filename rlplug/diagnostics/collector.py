@@ -10,8 +10,8 @@ from rlplug.envs.snapshot import digest_of
 from rlplug.evaluation.episodes import Timestep
 
 _EPISODES = 20
-_TAIL, _LEAST_TAIL = 32, 6  # the last steps of an episode that must go round for it to be a loop
-_LONGEST_PERIOD, _LEAST_ROUNDS = 8, 3
+_TAIL, _MIN_TAIL = 32, 6  # the last steps of an episode that must go round for it to be a loop
+_LONGEST_PERIOD, _MIN_ROUNDS = 8, 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class EpisodeCollector:
     def __init__(self) -> None:
         self._made_at, self._count = time.perf_counter(), 0
         self.episodes: list[EpisodeTrace] = []
-        self.seconds_to_open = self.seconds_a_step = 0.0
+        self.seconds_to_open = self.seconds_per_step = 0.0
         self._steps = 0
 
     def watch(self, timesteps: Iterator[Timestep]) -> Iterator[Timestep]:
@@ -59,10 +59,10 @@ class EpisodeCollector:
                 yield timestep
         finally:  # the scorer leaves an episode that does not end
             episode.timed_out = tail[-1].timed_out or tail[-1].action is not None
-            episode.loop = self._loop_in([*tail][-max(length // 2, _LEAST_TAIL) - 1 :])
+            episode.loop = self._loop_in([*tail][-max(length // 2, _MIN_TAIL) - 1 :])
             self._steps += length
             played = time.perf_counter() - self._made_at - self.seconds_to_open
-            self.seconds_a_step = played / max(self._steps, 1)
+            self.seconds_per_step = played / max(self._steps, 1)
 
     def _loop_in(self, tail: list[Timestep]) -> Loop | None:
         steps, digests = tail[-2::-1], dict[int, Any]()  # the latest first
@@ -73,9 +73,9 @@ class EpisodeCollector:
                 digests[back] = digest_of((timestep.obs, timestep.action))
             return digests[back]
 
-        if len(steps) < _LEAST_TAIL or digest(0) is None:
+        if len(steps) < _MIN_TAIL or digest(0) is None:
             return None
-        for period in range(1, min(_LONGEST_PERIOD, len(steps) // _LEAST_ROUNDS) + 1):
+        for period in range(1, min(_LONGEST_PERIOD, len(steps) // _MIN_ROUNDS) + 1):
             if all(digest(back) == digest(back - period) for back in range(period, len(steps))):
                 paid = steps[0].episode_return - steps[period].episode_return
                 return Loop([timestep.action for timestep in steps[period - 1 :: -1]], paid / period)

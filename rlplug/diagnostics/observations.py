@@ -12,7 +12,7 @@ ENOUGH_STEPS = 200
 
 
 @dataclass
-class Sightings:
+class ObservationCounts:
     """What the steps so far have shown. It holds JSON values, as a checkpoint keeps it."""
 
     steps: int = 0
@@ -23,11 +23,11 @@ class Sightings:
     changes_within: bool = False
 
 
-class ObservationWatch:
+class ObservationCheck:
     """Is shown steps for as long as it `is_undecided`, which in a sound environment is a step or two."""
 
-    def __init__(self, problem: Problem, seen: Sightings | None = None) -> None:
-        self.seen = seen or Sightings(changes_within=has_nothing_to_show(problem))
+    def __init__(self, problem: Problem, stored: dict[str, Any] | None = None) -> None:
+        self.seen = ObservationCounts(**stored or {"changes_within": has_nothing_to_show(problem)})
 
     @property
     def is_undecided(self) -> bool:
@@ -35,7 +35,7 @@ class ObservationWatch:
         has_single_steps = seen.steps >= ENOUGH_STEPS and not seen.steps_within
         return not (seen.changes_within or (seen.starts_differ and has_single_steps))
 
-    def see(self, first: Any, obs: Any, ended: bool) -> None:
+    def add(self, first: Any, obs: Any, ended: bool) -> None:
         """`first` is the observation that the episode began with."""
         seen, start = self.seen, digest_of(first)
         seen.steps += 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.training import Training
-from rlplug.diagnostics.observations import ObservationWatch
+from rlplug.diagnostics.observations import ObservationCheck
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.envs.snapshot import digest_of
@@ -19,10 +19,10 @@ from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
 from rlplug.seeding import own_global_generators
 
 _GLANCE = 20  # steps, which show most environments to heed their actions
-_LEAST_DIFFERENCES = 100
+_MIN_DIFFERENCES = 100
 _ENDLESS = 2_000  # steps
 _EPISODES, _STEPS = 20, 500  # a mean of random play wants both
-STRETCH = 100
+BIN_STEPS = 100
 """The steps of an endless task that stand for an episode."""
 
 
@@ -91,16 +91,17 @@ class RandomPlay:
         """For an endless task: the mean reward of each stretch."""
         with closing(self._walk(self.seconds)) as timesteps:
             totals = [
-                timestep.episode_return for timestep in islice(timesteps, 0, _EPISODES * STRETCH + 1, STRETCH)
+                timestep.episode_return
+                for timestep in islice(timesteps, 0, _EPISODES * BIN_STEPS + 1, BIN_STEPS)
             ]
-        return (np.diff(totals) / STRETCH).tolist()
+        return (np.diff(totals) / BIN_STEPS).tolist()
 
-    def watch_observations(self) -> ObservationWatch:
-        watch, first = ObservationWatch(self.problem), None
+    def check_observations(self) -> ObservationCheck:
+        watch, first = ObservationCheck(self.problem), None
         with closing(self._walk(self.seconds)) as timesteps:
             for timestep in timesteps:
                 if first is not None:
-                    watch.see(first.obs, timestep.obs, timestep.action is None)
+                    watch.add(first.obs, timestep.obs, timestep.action is None)
                 first = None if timestep.action is None else first or timestep
                 if not watch.is_undecided:
                     break
@@ -115,7 +116,7 @@ class RandomPlay:
         other_actions, episodes, steps = same
         # What the actions did may show only in an episode's last reward, unless there is none.
         saw_enough = episodes > 1 or (not episodes and not self.problem.time_limit and steps >= _ENDLESS)
-        return False if other_actions >= _LEAST_DIFFERENCES and saw_enough else None
+        return False if other_actions >= _MIN_DIFFERENCES and saw_enough else None
 
     def _compare_walks(self, length: int) -> tuple[int, int, int] | None:
         """None if two walks differ in what they are shown. Else the counts of other actions, episodes and steps."""

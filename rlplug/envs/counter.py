@@ -16,10 +16,10 @@ class StepCounter:
         """True while that thread saves. A monitor then hands nothing on until `wait_for_save` returns."""
         self.note_action: Callable[[Any], None] = deque(maxlen=0).append
         """Given each action that is played. It is a container's own method, as a call in Python costs too much."""
-        self.watches_observations = False
+        self.checks_observations = False
 
-    def see(self, first: Any, obs: Any, ended: bool) -> None:
-        """While `watches_observations`, given each step's observation after the first of its episode."""
+    def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
+        """While `checks_observations`, given each step's observation after the first of its episode."""
 
     def end_episode(self, episode_return: float, length: int, info: dict[str, Any]) -> None:
         """Called after the step that ended an episode was counted."""

@@ -30,7 +30,7 @@ class Monitor(MonitoredEnv):
         self.largest_reward = 0.0
         """The largest size of a reward that the agent was given."""
         self._lowest = self._highest = 0.0
-        self.situation: tuple[Any, np.ndarray | None] | None = None
+        self.start: tuple[Any, np.ndarray | None] | None = None
         """The observation and mask at the latest reset."""
         self.played: Any = None
         """The latest action, as the environment got it."""
@@ -82,7 +82,7 @@ class Monitor(MonitoredEnv):
                 self.mask = self._playable(obs, self._read_mask(obs, info))
         except BadValue as fault:
             raise RlplugError(f"At the reset after step {self._counter.step}, {fault}.") from None
-        self.situation, self._first_obs = (obs, self.mask), obs
+        self.start, self._first_obs = (obs, self.mask), obs
         return obs, info
 
     def _begin_episode(self) -> None:
@@ -140,8 +140,8 @@ class Monitor(MonitoredEnv):
         counter.step += 1
         counter.note_action(self.played)
         self.latest_info = info
-        if counter.watches_observations:
-            counter.see(self._first_obs, obs, ended)
+        if counter.checks_observations:
+            counter.check_observation(self._first_obs, obs, ended)
         own = self._own_reward(reward) if self._tap else reward
         self.episode_return += own
         self.episode_length += 1

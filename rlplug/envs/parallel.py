@@ -27,11 +27,11 @@ class TrainingEnv(Monitor):
 
     def __init__(self, env: Any, task: Task, counter: StepCounter, seed: int, volatile: list[str]) -> None:
         super().__init__(env, task, counter, seed)
-        self.copy, self._volatile = env, volatile
+        self.managed, self._volatile = env, volatile
         self._first_seed: int | None = None
         self._latest_state = NO_STATE
         self.obs: Any = None
-        """The latest observation that `Copies` has seen, or None if a reset is due."""
+        """The latest observation that `ParallelEnvs` has seen, or None if a reset is due."""
         self.wants_journal = False
         self.journal: SavedEnv | None = None
         """The state before this episode's reset, and the actions since."""
@@ -41,21 +41,21 @@ class TrainingEnv(Monitor):
         result = super().reset(seed=seed, options=options)
         if self._first_seed is None:
             self._first_seed = first_seed or 0
-            self.copy.mark_start()
+            self.managed.mark_start()
         return result
 
     def begin_reset(self, seed: int | None) -> None:
         """Let a copy in another process start on the reset that follows."""
         if self.episode_ended and seed is None:
             self.journal = self._state() if self.wants_journal else None
-        if isinstance(self.copy, SubprocessEnv) and self._lives is None:
-            self.copy.announce_reset(self._seed if seed is None else seed)
+        if isinstance(self.managed, SubprocessEnv) and self._lives is None:
+            self.managed.announce_reset(self._seed if seed is None else seed)
 
     def _state(self, without_nans: bool = False) -> SavedEnv | None:
         if self._first_seed is None:
             return None
         try:
-            state = self.copy.save_state(without_nans, self._volatile)
+            state = self.managed.save_state(without_nans, self._volatile)
         except Exception:  # it may be stepping in another thread. The agent is saved anyway
             state = self._latest_state._replace(unkept=[{"path": ["its latest state"], "needed": False}])
         if state is None:
@@ -78,7 +78,7 @@ class TrainingEnv(Monitor):
         """
         own_seed = self._seed
         self.reset(seed=saved.first_seed)
-        unkept = self.copy.apply(restore, saved.state, task, saved.first_seed, self._volatile)
+        unkept = self.managed.apply(restore, saved.state, task, saved.first_seed, self._volatile)
         self._latest_state = saved.state
         self.episode_ended, self._seed = True, None if is_own else own_seed
         return unkept
@@ -110,7 +110,7 @@ class TrainingEnvWithMemory(TrainingEnv):
         obs, info = super().reset(seed=seed, options=options)
         self._history = History(self._memory)
         obs = self._history.see(obs)
-        self.situation = obs, self.mask
+        self.start = obs, self.mask
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -118,7 +118,7 @@ class TrainingEnvWithMemory(TrainingEnv):
         return self._history.after(self.played, result)
 
 
-class Copies:
+class ParallelEnvs:
     """Implements the contract of that name. The first copy is always in this process."""
 
     def __init__(self, problem: Problem, task: Task, counter: StepCounter, *, itself: bool) -> None:
@@ -147,10 +147,10 @@ class Copies:
             if self._task.is_warm:  # what the agent was given holds only under these statistics
                 env.freeze(self._task.wrapper_statistics)
             seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
-            recorder = TrainingEnvWithMemory if self._task.memory else TrainingEnv
-            self.envs.append(recorder(env, self._task, self._counter, seed, factory.volatile))
+            monitor = TrainingEnvWithMemory if self._task.memory else TrainingEnv
+            self.envs.append(monitor(env, self._task, self._counter, seed, factory.volatile))
             self.reset_infos.append({})
-        self._remote = [env for env in self.envs if isinstance(env.copy, SubprocessEnv)]
+        self._remote = [env for env in self.envs if isinstance(env.managed, SubprocessEnv)]
 
     def _goes_remote(self, n: int, wanted: bool | None) -> bool:
         factory = self._problem.factory
@@ -177,7 +177,7 @@ class Copies:
             for env in self.envs:
                 stack.callback(env.close)
             for env in self._remote:
-                env.copy.hang_up()
+                env.managed.hang_up()
 
     def observations(self, seeds: Sequence[int | None] | None = None) -> list[Any]:
         envs = self.envs
@@ -224,8 +224,8 @@ class Copies:
         arrived = True
         for index, env in list(enumerate(self.envs))[first:]:
             env.largest_reward = resume.largest_reward
-            own = resume.copies[index] if index < len(resume.copies) else None
-            if saved := own or next(iter(resume.copies), None):
+            own = resume.envs[index] if index < len(resume.envs) else None
+            if saved := own or next(iter(resume.envs), None):
                 self.unkept.update(env.restore(saved, self._problem.task(0), is_own=saved is own))
             elif resume.generator and index == 0:
                 env.restore(SavedEnv(0, NO_STATE, []), self._problem.task(0), is_own=True)

@@ -58,7 +58,7 @@ class Evaluator:
     counter: StepCounter | None = None
     env: Any = None
     """An environment to play on, which is as good as new and stays open."""
-    onlooker: Callable[[Iterator[Timestep]], Iterator[Timestep]] | None = None
+    callback: Callable[[Iterator[Timestep]], Iterator[Timestep]] | None = None
     """Wraps each episode, in their order, and hands its timesteps on unchanged."""
     record: str | PathLike[str] | None = None
     """A new folder, in which `score` keeps the episodes as a Minari dataset."""
@@ -80,7 +80,7 @@ class Evaluator:
     def _recorded(self, episodes: int) -> Evaluation:
         folder, recording = user_path(self.record, "record"), Recording()
         require_room(folder)
-        played = replace(self, onlooker=recording.watch).play(episodes)
+        played = replace(self, callback=recording.watch).play(episodes)
         write_dataset(
             folder, recording.episodes(), self.problem.task(0).env_spaces, type(self.agent).__name__
         )
@@ -150,7 +150,7 @@ class Evaluator:
             totals: list[float] = []
             check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
             timesteps = player.episode(number)
-            for timestep in self.onlooker(timesteps) if self.onlooker else timesteps:
+            for timestep in self.callback(timesteps) if self.callback else timesteps:
                 totals.append(timestep.episode_return)
                 if timestep.action is None:
                     break
@@ -192,7 +192,7 @@ class Evaluator:
             return PolicyEvaluation.of(self.agent, self.problem.model)
 
 
-class Asked(Options):
+class EvaluationOptions(Options):
     """The episodes that a user asks an evaluation to play."""
 
     episodes: Count = 1

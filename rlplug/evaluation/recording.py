@@ -20,7 +20,7 @@ def as_episode(timesteps: Sequence[Timestep]) -> Episode:
 
 
 class Recording:
-    """Its `watch` is a scorer's onlooker."""
+    """Its `watch` is a scorer's callback."""
 
     def __init__(self) -> None:
         self._timesteps: list[list[Timestep]] = []

@@ -14,6 +14,7 @@ from rlplug.experiments.statistics import Scores
 from rlplug.experiments.worker import RunReply, RunRequest
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.folder import RunFolder
+from rlplug.runs.record import Status
 from rlplug.training.options import RunOptions
 
 Options = dict[str, Any]
@@ -143,4 +144,6 @@ class Candidates:
 
 def _can_resume(path: Path | None) -> bool:
     folder = RunFolder(path) if path else None
-    return bool(folder and folder.steps_saved() and folder.read_record().summary.get("status") != "diverged")
+    return bool(
+        folder and folder.steps_saved() and folder.read_record().summary.get("status") != Status.DIVERGED
+    )

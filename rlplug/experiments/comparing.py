@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.api.training import Out
 from rlplug.config.reader import ConfigSource, listed_settings, read_config, user_path
 from rlplug.config.run import merged_settings

@@ -24,7 +24,7 @@ from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.files import quoted
 from rlplug.runs.folder import RECORD
 from rlplug.runs.locks import locked
-from rlplug.training.curve import Curve, Row
+from rlplug.training.metrics import Metrics, Row
 
 NOT_REPLAYED = (
     "The environment does not repeat itself with a seed, so stored runs were reused on their config and source "
@@ -192,7 +192,7 @@ def _steps_in_one_go(run: StoredRun) -> int:
     return min(run.steps if run.is_finished else run.steps // 2, *breaks, run.steps)
 
 
-def _training_rewards(rows: list[Row], stored: Curve, steps: int) -> list[tuple[int, int, float]]:
+def _training_rewards(rows: list[Row], stored: Metrics, steps: int) -> list[tuple[int, int, float]]:
     """Pick the rows that are complete at `steps`, and of the stored curve's kind: with episodes or without."""
     return [
         (row["step"], row["episodes"], row["reward_per_step"])

@@ -15,8 +15,8 @@ from rlplug.errors import RlplugError
 from rlplug.experiments.labels import variant_labels
 from rlplug.experiments.results import RunResult
 from rlplug.runs.folder import COMPARISON, RunFolder, naming_damage, runs_within
-from rlplug.runs.record import Record
-from rlplug.training.curve import Curve, Row
+from rlplug.runs.record import Record, Status
+from rlplug.training.metrics import Metrics, Row
 from rlplug.training.resuming import is_done
 
 EARLIER = "earlier-"
@@ -29,7 +29,7 @@ class StoredRun:
 
     path: Path
     record: Record
-    curve: Curve | None
+    curve: Metrics | None
     steps: int
     is_finished: bool
 
@@ -41,7 +41,7 @@ class StoredRun:
             if folder.steps_saved():
                 last = folder.read_checkpoint()
                 with naming_damage(path):
-                    return cls(path, record, Curve.of(last), last.session.step, is_done(record, last))
+                    return cls(path, record, Metrics.of(last), last.trainer.step, is_done(record, last))
         except RlplugError:
             if record.is_finished:  # an unfinished run fails on its own, and stops nothing else
                 raise
@@ -106,7 +106,7 @@ def results_of(given: Iterable[Any], threshold: float | None) -> list[RunResult]
 def _read(folder: Path) -> tuple[RunResult, Record]:
     run = StoredRun.read(folder)
     record = run.record
-    if record.summary.get("status") == "saved":
+    if record.summary.get("status") == Status.SAVED:
         raise RlplugError(
             f"The agent in {folder} has no score. Compare rlplug.load(path).agent as one of agents."
         )

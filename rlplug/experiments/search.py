@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.api.training import Out
 from rlplug.config.reader import ConfigSource, as_yaml
 from rlplug.config.run import RunConfig, merged_settings

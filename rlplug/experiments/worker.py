@@ -31,9 +31,9 @@ from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
 from rlplug.seeding import dedicated_process
-from rlplug.training.job import Job
 from rlplug.training.options import RunOptions
 from rlplug.training.resuming import train_into
+from rlplug.training.trainer import Trainer
 from rlplug.training.watchdog import GRACE_SECONDS
 
 SECONDS_TO_STOP = 4 * GRACE_SECONDS
@@ -114,7 +114,7 @@ def _train(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
         with folder.claimed(SECONDS_TO_STOP):
             run = train_into(plan, folder, record, request.run_options)
     else:
-        run = Job(plan, request.run_options).run()
+        run = Trainer(plan, request.run_options).run()
     return RunReply(run.summary, run.metrics)
 
 
@@ -124,7 +124,7 @@ def _score(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
     folder.read_checkpoint(returned_checkpoint(folder, folder.read_record())).restore(agent)
     stream = request.run_options.stream
     scorer = Evaluator(agent, plan.problems.test, setup.seed, stream, info_keys=setup.info)
-    scorer.onlooker = partial(_watched, request.run_options)
+    scorer.callback = partial(_watched, request.run_options)
     return RunReply(scorer.play(setup.eval_episodes).summary())
 
 

@@ -1,6 +1,7 @@
-"""What a checkpoint holds. No other file knows its keys."""
+"""Defines what a checkpoint holds. Only the migrations also know its keys."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ NO_STATE = EnvState([], np.zeros(0, np.uint8), [])
 
 
 class SavedEnv(NamedTuple):
-    """How to bring a new copy of the environment to where one was."""
+    """How to bring a new environment to where one was."""
 
     first_seed: int
     state: EnvState
@@ -41,28 +42,30 @@ class SavedEnv(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ResumeState:
-    """What only further training needs of the session."""
+    """What only further training needs of the trainer and its environments."""
 
     generator: dict[str, Any] | None
-    """The state of the first copy's `np_random`, which a compiled loop draws from without any reset."""
-    copies: list[SavedEnv | None]
+    """The state of the first environment's `np_random`, which a compiled loop draws from without any reset."""
+    envs: list[SavedEnv | None]
     globals: dict[str, Any]
     first_value: float | None
     largest_reward: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class SessionState:
+class TrainerState:
     """How far training has come."""
 
     step: int
-    swapped_actions: int
-    best: tuple[float, int] | None
-    """The best mean return on the episodes that choose, and its step."""
-    reached_target: bool
-    reward_range: list[float]
-    curve: dict[str, Any]
-    inexact: str | None
+    metrics: dict[str, Any]
+    swapped_actions: int = 0
+    best: tuple[float, int] | None = None
+    """The best mean validation return, and its step."""
+    reached_target: bool = False
+    reward_range: Sequence[float] = (0.0, 0.0)
+    observations: dict[str, Any] | None = None
+    """What the check for frozen observations has seen."""
+    inexact: str | None = None
     """Why a run that is resumed from here would differ from an unbroken one."""
     resume: ResumeState | None = None
 
@@ -78,72 +81,66 @@ class Checkpoint:
     agent: dict[str, Any]
     rng: Any
     explorer: dict[str, Any] | None
-    session: SessionState
+    trainer: TrainerState
     summary: dict[str, Any]
-    format: int = FORMAT
-    """The format of the file that it was read from, and so of the agent's state."""
+    agent_format: int = FORMAT
+    """The format of the agent's state, which stays as it is when an old policy is written again."""
 
     @classmethod
-    def of(cls, agent: Agent, session: SessionState, summary: dict[str, Any]) -> "Checkpoint":
-        """It shares the agent's arrays, so write it before the agent learns on."""
-        return cls(**agent_state(agent), session=session, summary=summary)
+    def of(cls, agent: Agent, trainer: TrainerState, summary: dict[str, Any]) -> "Checkpoint":
+        """Take a checkpoint that shares the agent's arrays, so it must be written before the agent learns on."""
+        return cls(**agent_state(agent), trainer=trainer, summary=summary)
 
     def policy_only(self) -> "Checkpoint":
-        """A copy of its own, without what only further training needs."""
+        """Give an independent copy, without what only further training needs."""
         return replace(
             self,
             agent=without_resume(self.agent),
             explorer=without_resume(self.explorer),
-            session=replace(self.session, resume=None),
+            trainer=replace(self.trainer, resume=None),
         )
 
     def stored_task(self, lookup: Any) -> Task:
         observation_space, action_space = map(space_from_state, self.spaces)
         task = Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
-        memory = self.task.get("memory")
+        memory = self.task["memory"]
         return task.with_memory(MemorySettings.from_data(memory)) if memory else task
 
     def restore(self, agent: Agent) -> None:
-        migrate = getattr(agent, "migrate_state", None) if self.format < FORMAT else None
-        agent.load_state_dict(migrate(self.agent, self.format) if migrate else self.agent)
+        migrate = getattr(agent, "migrate_state", None) if self.agent_format < FORMAT else None
+        agent.load_state_dict(migrate(self.agent, self.agent_format) if migrate else self.agent)
         agent.rng.bit_generator.state = self.rng
         agent.task.known_masks.load_state_dict(self.masks)
         agent.task.wrapper_statistics = self.wrapper_statistics
-        agent.task.started_from = self.task.get("started_from")
+        agent.task.started_from = self.task["started_from"]
         if agent.task.explorer:
             agent.task.explorer.load_state_dict(self.explorer or {})
 
     def as_tree(self) -> dict[str, Any]:
-        session, resume = vars(self.session).copy(), self.session.resume
-        if resume:
-            session[RESUME] = vars(resume) | {
-                "copies": [
-                    saved and saved._asdict() | {"state": saved.state._asdict()} for saved in resume.copies
-                ]
-            }
-        return vars(self) | {"session": session}
+        trainer = vars(self.trainer).copy()
+        if resume := self.trainer.resume:
+            envs = [saved and saved._asdict() | {"state": saved.state._asdict()} for saved in resume.envs]
+            trainer[RESUME] = vars(resume) | {"envs": envs}
+        return vars(self) | {"trainer": trainer}
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any], format: int) -> "Checkpoint":
         tree = migrate_checkpoint(tree, format)
-        session, resume = tree["session"], tree["session"].get(RESUME)
-        if resume:
-            copies = [
+        trainer = tree["trainer"]
+        if resume := trainer.get(RESUME):  # it is read only to train further
+            envs = [
                 saved and SavedEnv(**saved | {"state": EnvState(**saved["state"])})
-                for saved in resume["copies"]
+                for saved in resume["envs"]
             ]
-            session = session | {RESUME: ResumeState(**resume | {"copies": copies})}
-        # A policy that is written again keeps its agent's state, and so that state's format.
-        parts: dict[str, Any] = {"format": format, **tree, "session": SessionState(**session)}
-        return cls(**parts)
+            trainer = trainer | {RESUME: ResumeState(**resume | {"envs": envs})}
+        return cls(**tree | {"trainer": TrainerState(**trainer)})
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:
     task = agent.task
-    memory = {"memory": task.memory.settings.as_data()} if task.memory else {}
-    start = {"started_from": task.started_from} if task.started_from else {}
+    extras = {"memory": task.memory and task.memory.settings.as_data(), "started_from": task.started_from}
     return {
-        "task": {name: getattr(task, name) for name in _TASK_FIELDS} | memory | start,
+        "task": {name: getattr(task, name) for name in _TASK_FIELDS} | extras,
         "spaces": [*map(space_state, task.env_spaces)],
         "masks": task.known_masks.state_dict(),
         "wrapper_statistics": task.wrapper_statistics,
@@ -154,7 +151,7 @@ def agent_state(agent: Agent) -> dict[str, Any]:
 
 
 def without_resume(state: Any) -> Any:
-    """A deep copy, without what only further training needs."""
+    """Give a deep copy, without what only further training needs."""
     if isinstance(state, dict):
         return {key: without_resume(item) for key, item in state.items() if key != RESUME}
     return [*map(without_resume, state)] if isinstance(state, list) else copy.deepcopy(state)

@@ -13,7 +13,7 @@ from rlplug.errors import RlplugError, suggest
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.files import write_atomically, write_json
 from rlplug.runs.locks import LOCK, is_locked, locked
-from rlplug.runs.record import Record
+from rlplug.runs.record import Record, Status
 from rlplug.runs.tensors import SUFFIX, Damaged, check_format, pieces_of, read_with_format, write_state
 
 RECORD, METRICS, CHECKPOINTS = "run.json", "metrics.csv", "checkpoints"
@@ -111,8 +111,8 @@ class RunFolder:
     def summary(self, record: Record, last: Checkpoint) -> dict[str, Any]:
         """The record is written after the checkpoint and adds the scores, but a crash can leave it behind."""
         summary = record.summary if record.summary.get("steps") == last.summary["steps"] else last.summary
-        if summary["status"] == "training" and not is_locked(self.path):
-            return summary | {"status": "killed"}
+        if summary["status"] == Status.TRAINING and not is_locked(self.path):
+            return summary | {"status": Status.KILLED.value}
         return summary
 
     def write_metrics(self, rows: Sequence[Any], columns: Sequence[str]) -> None:
@@ -127,7 +127,7 @@ class RunFolder:
 
     def write_last(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint to resume from, and keep only the one before it."""
-        name = f"step-{checkpoint.session.step:013}{SUFFIX}"
+        name = f"step-{checkpoint.trainer.step:013}{SUFFIX}"
         write_state(self._checkpoints / name, checkpoint.as_tree(), resumable=True)
         saved = self.steps_saved()
         for path in saved[:-2]:

@@ -1,5 +1,6 @@
 """What `run.json` holds. No other file knows its keys, but for those of the config and the summary."""
 
+from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -7,8 +8,23 @@ from pydantic import BaseModel, ConfigDict, Field
 from rlplug.runs.migrations import migrate_record
 from rlplug.runs.tensors import FORMAT
 
-DONE = ("finished", "reached target")
-"""The statuses of a run that is trained and scored."""
+
+class Status(StrEnum):
+    """How far a run has come, or how it ended. A summary holds the plain string."""
+
+    TRAINING = "training"
+    KILLED = "killed"
+    """It was training, and its process is gone."""
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+    DIVERGED = "diverged"
+    TRAINED = "trained"
+    """Training is over, and the score is still missing."""
+    FINISHED = "finished"
+    REACHED_TARGET = "reached target"
+    SAVED = "saved"
+    """It holds only a policy, such as one from a user's own loop."""
 
 
 class _Stored(BaseModel):
@@ -66,7 +82,7 @@ class Record(Provenance):
 
     @property
     def is_finished(self) -> bool:
-        return self.summary.get("status") in DONE
+        return self.summary.get("status") in (Status.FINISHED, Status.REACHED_TARGET)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":

@@ -1,81 +1,84 @@
-"""Gathers a run's evidence, and decides how much more the environment may be asked for."""
+"""Gathers the evidence for a run's diagnostics, and decides how much random play they may add."""
 
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.diagnostics.checks import LEAST_EPISODES, Diagnostics
+from rlplug.diagnostics.checks import MIN_EPISODES, Diagnostics
 from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.diagnostics.observations import ENOUGH_STEPS, finding_in_model
-from rlplug.diagnostics.random_play import STRETCH, RandomPlay
+from rlplug.diagnostics.random_play import BIN_STEPS, RandomPlay
 from rlplug.evaluation.episodes import TEST
 from rlplug.evaluation.result import Evaluation
-from rlplug.plans.run_plan import RunPlan
+from rlplug.runs.record import Status
 from rlplug.seeding import own_global_generators
-from rlplug.training.session import Session
+
+if TYPE_CHECKING:
+    from rlplug.training.trainer import Trainer
 
 _SHARE = 0.02  # of training's steps and of its seconds, for random play
-_LEAST_STEPS, _LEAST_SECONDS = 5_000, 0.5  # which a short run may spend all the same
-_MOST_STEPS, _MOST_EPISODES = 20_000, 2_000
+_MIN_STEPS, _MIN_SECONDS = 5_000, 0.5  # which a short run may spend all the same
+_MAX_STEPS, _MAX_EPISODES = 20_000, 2_000
 
 
-class Diagnosis:
-    """Make it just before the final score, and let `collector` look on while that is played."""
+def diagnose(
+    trainer: Trainer, agent: Agent, evaluation: Evaluation, collector: EpisodeCollector, seconds: float
+) -> list[dict[str, Any]]:
+    """Give the findings of a run that trained for `seconds`. A baseline has none, and nor has a search's trial."""
+    setup, problems, state = trainer.plan.setup, trainer.plan.problems, trainer.checkpoints.state
+    wanted = setup.diagnose and agent.learns and trainer.options.stream == TEST
+    if not wanted or trainer.step < ENOUGH_STEPS or state is None or trainer.status is not Status.TRAINED:
+        return []
+    from_model = problems.training.model and not trainer.observation_check.seen.steps
+    frozen = finding_in_model(problems.training) if from_model else trainer.observation_check.finding()
+    endless, history = not trainer.metrics.has_episodes, trainer.metrics.returns()
+    if history is None or (endless and evaluation.capped < len(evaluation.returns)):
+        return [asdict(frozen)] if frozen else []
+    largest_own = float(np.abs(state.reward_range).max())
+    diagnostics = Diagnostics(
+        agent=agent,
+        training=problems.training,
+        test=problems.test,
+        history=history,
+        endless=endless,
+        evaluation=evaluation,
+        collector=collector,
+        frozen=frozen,
+        sees_own_rewards=state.resume is not None
+        and bool(np.isclose(state.resume.largest_reward, largest_own)),
+        start_random_play=partial(_random_play, trainer, agent, evaluation, collector, seconds),
+    )
+    with own_global_generators(setup.seed):
+        return [*map(asdict, diagnostics.findings())]
 
-    def __init__(self, plan: RunPlan, session: Session, stream: str) -> None:
-        self._plan, self._session, self._stream = plan, session, stream
-        self._seconds = max(_LEAST_SECONDS, _SHARE * session.curve.seconds)
-        self.collector = EpisodeCollector()
 
-    def findings(self, agent: Agent, evaluation: Evaluation) -> list[dict[str, Any]]:
-        """As the summary stores them. A baseline has none, and nor has a trial of a search."""
-        session, problems = self._session, self._plan.problems
-        wanted = self._plan.setup.diagnose and agent.learns and self._stream == TEST
-        if not wanted or session.step < ENOUGH_STEPS or session.state is None or session.status != "trained":
-            return []
-        watch, resume = session.observations, session.state.resume
-        from_model = problems.training.model and not watch.seen.steps
-        frozen = finding_in_model(problems.training) if from_model else watch.finding()
-        endless = not session.curve.has_episodes
-        history = session.curve.history()
-        if history is None or (endless and evaluation.capped < len(evaluation.returns)):
-            return [asdict(frozen)] if frozen else []
-        largest_own = float(np.abs(session.state.reward_range).max())
-        diagnostics = Diagnostics(
-            agent=agent,
-            training=problems.training,
-            test=problems.test,
-            history=history,
-            endless=endless,
-            evaluation=evaluation,
-            collector=self.collector,
-            frozen=frozen,
-            sees_own_rewards=resume is not None and bool(np.isclose(resume.largest_reward, largest_own)),
-            start_random_play=partial(self._random_play, agent, evaluation, endless),
-        )
-        with own_global_generators(self._plan.setup.seed):
-            return [*map(asdict, diagnostics.findings())]
-
-    def _random_play(self, agent: Agent, evaluation: Evaluation, endless: bool) -> RandomPlay | None:
-        """None where it would take long, leave a trace, or move on what cannot be set back."""
-        problem, steps, collector = self._plan.problems.test, self._session.step, self.collector
-        factory = problem.factory
-        if factory.writes_files or factory.serves_itself:
-            return None
-        length = STRETCH if endless else min(float(np.mean(evaluation.lengths)), problem.time_limit or 1_000)
-        if collector.seconds_to_open + LEAST_EPISODES * length * collector.seconds_a_step > self._seconds:
-            return None
-        if factory.needs_a_process(beside_others=False):
-            return None
-        return RandomPlay(
-            problem=problem,
-            steps=min(steps, max(_LEAST_STEPS, int(_SHARE * steps)), _MOST_STEPS),
-            episodes=_MOST_EPISODES,
-            seconds=self._seconds,
-            seed=self._plan.setup.seed,
-            counter=self._session.validator.counter,
-            wrapper_statistics=agent.task.wrapper_statistics,
-        )
+def _random_play(
+    trainer: Trainer,
+    agent: Agent,
+    evaluation: Evaluation,
+    collector: EpisodeCollector,
+    training_seconds: float,
+) -> RandomPlay | None:
+    """Give None where random play would take long, write files, or change state that cannot be set back."""
+    problem, factory = trainer.plan.problems.test, trainer.plan.problems.test.factory
+    if factory.writes_files or factory.serves_itself:
+        return None
+    seconds = max(_MIN_SECONDS, _SHARE * training_seconds)
+    length = min(float(np.mean(evaluation.lengths)), problem.time_limit or 1_000)
+    steps_needed = MIN_EPISODES * (length if trainer.metrics.has_episodes else BIN_STEPS)
+    if collector.seconds_to_open + steps_needed * collector.seconds_per_step > seconds:
+        return None
+    if factory.needs_a_process(beside_others=False):
+        return None
+    return RandomPlay(
+        problem=problem,
+        steps=min(trainer.step, max(_MIN_STEPS, int(_SHARE * trainer.step)), _MAX_STEPS),
+        episodes=_MAX_EPISODES,
+        seconds=seconds,
+        seed=trainer.plan.setup.seed,
+        counter=trainer.validation.counter,
+        wrapper_statistics=agent.task.wrapper_statistics,
+    )

@@ -4,16 +4,17 @@ import math
 import re
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from rlplug.contracts.agent import Agent
+from rlplug.config.values import decode
 from rlplug.errors import cause
-from rlplug.plans.run_plan import RunPlan
 from rlplug.seeding import global_states, set_global_states
-from rlplug.training.curve import Curve
+from rlplug.training.callbacks import Callback
 from rlplug.training.observer_thread import ObserverThread
-from rlplug.training.options import Progress
+
+if TYPE_CHECKING:
+    from rlplug.training.trainer import Trainer
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 # Training waits for an observer out of an allowance. It starts full, and a share of the time refills it.
@@ -22,73 +23,76 @@ _ALLOWANCE_SECONDS, _ALLOWANCE_SHARE = 10.0, 0.1
 _SECONDS_BEFORE_SAVE, _SECONDS_AFTER_SAVE = 1.0, 5.0
 
 
-class Observers:
-    """The observers of a run that starts or resumes at `step`.
+class ObserverCallback(Callback):
+    """Passes a run's metrics on to its observers and its progress bar.
 
     Training waits for their calls, so that they neither see the agent within a step nor disturb the global
     generators. An observer that takes too long falls behind. If it uses the agent, it is dropped instead.
     """
 
-    def __init__(
-        self,
-        plan: RunPlan,
-        agent: Agent,
-        curve: Curve,
-        step: int,
-        progress: Progress | None,
-        stop_requested: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._plan, self._agent, self._curve = plan, agent, curve
-        self._progress, self._stop_requested = progress, stop_requested
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
         self._threads: dict[str, ObserverThread] = {}
         self._full_at: dict[str, float] = {}
         """When each observer's allowance will be full again."""
-        self._told_until, self._next_report = step, 0.0
-        self.are_at_work = False
+        self._sent_until, self._next_report = trainer.step, 0.0
+        self.are_running = False
         self.failures: list[str] = []
 
     @property
-    def wait_for_rows(self) -> bool:
+    def want_rows(self) -> bool:
         return bool(self._threads)
 
-    def tell(self, method: str, *arguments: Any) -> None:
-        """Call `start`, which also starts the threads, or `end`, which also ends them."""
-        if method == "start":
-            observers = {found.name: (found.cls, config) for found, config in self._plan.observers}
-            for name, (cls, config) in observers.items():
-                self._threads[name] = ObserverThread(cls, config, self._agent, self._told_until)
+    def start(self) -> None:
+        trainer = self.trainer
+        observers = {found.name: (found.cls, config) for found, config in trainer.plan.observers}
+        for name, (cls, config) in observers.items():
+            self._threads[name] = ObserverThread(cls, config, trainer.agent, trainer.step)
         try:
-            self._call_all(method, [arguments])
+            path = trainer.writer.folder.path if trainer.writer else None
+            self._call_all("start", [(decode(trainer.plan.config), path)])
         except BaseException:
             self._close()
             raise
-        if method == "end":
-            self._close()
 
-    def tell_progress(self, step: int) -> None:
-        """Pass on the rows that can no longer change."""
+    def on_sync(self) -> None:
+        trainer, progress = self.trainer, self.trainer.options.progress
         if self._threads:
-            self.tell_rows(self._curve.settled(step))
-        if self._progress and (now := time.monotonic()) >= self._next_report:
+            self.send_rows(trainer.metrics.settled(trainer.step))
+        if progress and (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
-            self._progress(step, self._plan.steps, self._curve.recent_return())
+            progress(trainer.step, trainer.plan.steps, trainer.metrics.totals(last_bins=10)[1])
 
-    def tell_rows(self, until: int) -> None:
-        if until > self._told_until and self._threads:
-            rows, self._told_until = self._curve.rows(self._told_until, until), until
+    on_training_end = on_sync
+
+    def send_rows(self, until: int) -> None:
+        if until > self._sent_until and self._threads:
+            rows, self._sent_until = self.trainer.metrics.rows(self._sent_until, until), until
             if rows:
                 self._call_all("metrics", [(row,) for row in rows])
+
+    def end(self, summary: dict[str, Any]) -> list[str]:
+        """Call each observer's `end`, and give the failures that this added."""
+        known = len(self.failures)
+        try:
+            self._call_all("end", [(summary,)])
+        finally:
+            self._close()
+        return self.failures[known:]
+
+    def _stop_requested(self) -> bool:
+        return self.trainer.watchdog.stop_asked_at is not None
 
     def _call_all(self, method: str, calls: Sequence[tuple[Any, ...]]) -> None:
         if not self._threads:
             return
         # What an observer or its library draws from the global generators must not change what is learned.
-        states, self.are_at_work = global_states(), True
+        states, self.are_running = global_states(), True
         try:
             for name in list(self._threads):
                 self._call(name, method, calls)
         finally:
-            self.are_at_work = False
+            self.are_running = False
             set_global_states(states)
 
     def _call(self, name: str, method: str, calls: Sequence[tuple[Any, ...]]) -> None:

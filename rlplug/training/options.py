@@ -7,7 +7,7 @@ from rlplug.evaluation.episodes import TEST
 from rlplug.runs.checkpoint import Checkpoint
 
 Progress = Callable[[int, int, float | None], None]
-"""Told the steps done, the steps in all, and the recent mean return, a few times a second."""
+"""A function that is given the steps done, the steps in all, and the recent mean return, a few times a second."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,14 +19,16 @@ class RunOptions:
     trains_given_env: bool = False
     """Whether an environment that came built is trained on itself, as opposed to a copy."""
     stream: str = TEST
-    """The episodes of the final score."""
+    """The stream of episodes that the final score is played on."""
     stall_seconds: float | None = None
+    """A run that takes no step for so long is stopped."""
     owns_process: bool = False
+    """Whether the watchdog may end the process, if nothing else stops the run."""
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where a resumed run goes on from."""
+class ResumePoint:
+    """The checkpoints from which a resumed run goes on."""
 
     last: Checkpoint
     best: Checkpoint | None

@@ -14,24 +14,24 @@ from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
 from rlplug.runs.record import Record, Resume
 from rlplug.runs.tensors import FORMAT
 from rlplug.spaces.matching import check_spaces
-from rlplug.training.job import Job
-from rlplug.training.options import RunOptions, Start
+from rlplug.training.options import ResumePoint, RunOptions
 from rlplug.training.run import Run
+from rlplug.training.trainer import Trainer
 
 _PROBLEM_KEYS = ("env", "eval_env", "wrappers")
 
 
-def train_into(plan: RunPlan, folder: RunFolder, record: Record, given: RunOptions) -> Run:
+def train_into(plan: RunPlan, folder: RunFolder, record: Record, options: RunOptions) -> Run:
     """Start a run in a claimed folder or, if that holds this very run unfinished, go on with it."""
     if not (folder.path / RECORD).exists():
         folder.require_free()
-        return Job(plan, given, folder, record).run()
+        return Trainer(plan, options, folder, record).run()
     earlier = folder.read_record()
     is_same = same_data(earlier.config, record.config)
     last = last_checkpoint(folder) if is_same else None
     if not is_same or is_done(earlier, last) or _changes(plan, earlier, last).is_another_problem:
         folder.require_free()
-    return go_on(plan, folder, earlier, last, given)
+    return resume_run(plan, folder, earlier, last, options)
 
 
 def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
@@ -40,11 +40,11 @@ def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 def is_done(record: Record, last: Checkpoint | None) -> bool:
     """A finished run whose last checkpoint was deleted has work to do again."""
-    return record.is_finished and last is not None and last.session.step == record.summary["steps"]
+    return record.is_finished and last is not None and last.trainer.step == record.summary["steps"]
 
 
-def go_on(
-    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, given: RunOptions
+def resume_run(
+    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, options: RunOptions
 ) -> Run:
     problem, now = plan.problems.training, plan.provenance
     changes = _changes(plan, record, last)
@@ -53,35 +53,35 @@ def go_on(
     if last:
         with naming_damage(folder.path):
             check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
-            resume = last.session.resume
+            resume = last.trainer.resume
             if resume is None:
                 raise RlplugError(
                     f"The last checkpoint in {folder.path} holds only a policy. Start a new run from it, with init."
                 )
-            inexact = last.session.inexact
+            inexact = last.trainer.inexact
             same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
             strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
         if is_done(record, last):
-            folder.write_policy(f"finished-{last.session.step}", replace(last, summary=record.summary))
+            folder.write_policy(f"finished-{last.trainer.step}", replace(last, summary=record.summary))
         if other_problem and BEST in folder.checkpoints():
-            folder.set_aside(BEST, f"best-before-{last.session.step}")
+            folder.set_aside(BEST, f"best-before-{last.trainer.step}")
         # The old environment's state may not fit the new one.
         if not same_data(record.config["env"], plan.config["env"]):
-            last = replace(last, session=replace(last.session, resume=replace(resume, copies=[])))
-        start = Start(
+            last = replace(last, trainer=replace(last.trainer, resume=replace(resume, envs=[])))
+        start = ResumePoint(
             last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name
         )
     entry = Resume(
-        step=last.session.step if last else 0,
+        step=last.trainer.step if last else 0,
         exact=False if inexact or changed else True if now.model else None,
-        inexact=inexact if last and last.session.step < plan.steps else None,
+        inexact=inexact if last and last.trainer.step < plan.steps else None,
         changed=changed,
         new_problem=bool(other_problem and last),
     )
     record = record.model_copy(
         update=dict(now) | {"config": plan.config, "format": FORMAT, "resumes": [*record.resumes, entry]}
     )
-    return Job(plan, given, folder, record, start).run()
+    return Trainer(plan, options, folder, record, start).run()
 
 
 def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
@@ -92,8 +92,8 @@ def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
     if changed:
         return Changes(changed, repeats=True, is_another_problem=True)
     # An instance that is given again has moved on in whatever training changes.
-    resume = last.session.resume if last and plan.problems.training.builder.given else None
-    states = [saved.state for saved in resume.copies if saved] if resume else []
+    resume = last.trainer.resume if last and plan.problems.training.builder.given else None
+    states = [saved.state for saved in resume.envs if saved] if resume else []
     moving = [name_of(decode(entry["path"])) for state in states for entry in (*state.changes, *state.unkept)]
     stored = {role: found for role, found in record.fingerprints.items() if role != "test_env"}
     return plan.problems.changes_since(stored, moving)

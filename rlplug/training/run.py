@@ -17,14 +17,14 @@ from rlplug.envs.fingerprint import changes_since, fingerprint_of
 from rlplug.envs.layers import Env
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.evaluation.evaluator import Asked, Evaluator
+from rlplug.evaluation.evaluator import EvaluationOptions, Evaluator
 from rlplug.evaluation.result import Evaluation
 from rlplug.plans.problems import code_of
 from rlplug.plans.provenance import source_fingerprint
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
 from rlplug.spaces.matching import check_spaces
-from rlplug.training.curve import Row
+from rlplug.training.metrics import Row
 
 _SCORING_KEYS = ("env", "test_env", "wrappers", "info")
 _EPISODES_WHERE_NONE_WERE_PLAYED = 100
@@ -135,7 +135,9 @@ class Run:
         if episodes is None:
             episodes = setup.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
         seed = setup.seed if seed is None else seed
-        asked = Asked.parse({"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
+        asked = EvaluationOptions.parse(
+            {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate"
+        )
         check_spaces(self.agent.task.env_spaces, problem, problem.name)
         scorer = Evaluator(
             self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=setup.info, **how

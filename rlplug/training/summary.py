@@ -1,27 +1,26 @@
-"""A run's summary: the facts of its training, and what it says in words."""
+"""Builds a run's summary: the facts of its training, and its notes."""
 
 from typing import Any
 
 from rlplug.contracts.agent import Agent
 from rlplug.envs.counter import StepCounter
 from rlplug.evaluation.evaluator import HORIZON
-from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
-from rlplug.runs.record import Resume
+from rlplug.runs.record import Resume, Status
 from rlplug.seeding import owns_global_generators
-from rlplug.training.curve import Curve
+from rlplug.training.metrics import Metrics
 
 
 def training_summary(
     plan: RunPlan,
     agent: Agent,
     counter: StepCounter,
-    curve: Curve,
+    metrics: Metrics,
     exploration: str | None,
-    status: str,
-    best: dict[str, Any] | None,
+    status: Status,
+    best_score: tuple[float, int] | None,
 ) -> dict[str, Any]:
-    problem, (episodes, training_return) = plan.problems.training, curve.totals()
+    problem, (episodes, training_return) = plan.problems.training, metrics.totals()
     heeds_masks = agent.uses_masks and not counter.swapped_actions
     return {
         "env": problem.name,
@@ -30,13 +29,14 @@ def training_summary(
         "seed": plan.setup.seed,
         "gamma": plan.problems.training.gamma,
         "threshold": problem.builder.reward_threshold,
-        "status": status,
+        "status": status.value,
         "learns": agent.learns,
         "steps": counter.step,
         "episodes": episodes,
-        "seconds": curve.seconds,
+        "seconds": metrics.clock.seconds,
         "training_return": training_return,
-        "best": best,
+        # The best policy's return is known only once it has been tested.
+        "best": {"return": None, "step": best_score[1]} if best_score else None,
         "masks": ("used" if heeds_masks else "swapped") if problem.masked else None,
         "swapped_actions": counter.swapped_actions,
         "findings": [],
@@ -44,8 +44,16 @@ def training_summary(
     }
 
 
-def notes_on(summary: dict[str, Any], resumes: list[Resume], problems: Problems) -> list[str]:
-    notes = []
+def run_notes(plan: RunPlan, agent: Agent, summary: dict[str, Any], resumes: list[Resume]) -> list[str]:
+    """Say in words what a user should know about how the run went."""
+    problems, notes = plan.problems, [*plan.notes]
+    if (start := agent.task.started_from) and start["how"] == "took over":
+        notes.append(f"It started from what {start['source']} had learned.")
+    elif start:
+        because = f" It could not take over its weights: {start['because']}." if "because" in start else ""
+        notes.append(
+            f"It first imitated {start['steps']:,} steps of {start['source']}, apart from its budget.{because}"
+        )
     if summary.get("updates") == 0:
         notes.append("The agent made no update, so it is as it began. A run may end within its warm-up.")
     if summary["swapped_actions"]:

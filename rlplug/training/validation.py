@@ -2,18 +2,24 @@
 
 import math
 import statistics
-from typing import Any
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from rlplug.contracts.agent import Agent
-from rlplug.diagnostics.returns import TrainingReturns
 from rlplug.envs.counter import StepCounter
+from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import VALIDATION
 from rlplug.evaluation.evaluator import Evaluator
 from rlplug.evaluation.result import standard_error
-from rlplug.plans.run_plan import RunPlan
-from rlplug.training.options import Start
+from rlplug.runs.checkpoint import Checkpoint
+from rlplug.runs.folder import BEST
+from rlplug.runs.record import Status
+from rlplug.training.callbacks import Callback
+from rlplug.training.options import ResumePoint
 
-NEVER = 2**62
+if TYPE_CHECKING:
+    from rlplug.training.trainer import Trainer
+
 # A target is tried at every evaluation, so the risk of one try is small: that of three standard errors.
 _STANDARD_ERRORS = 3.0
 _RISK = statistics.NormalDist().cdf(-_STANDARD_ERRORS)
@@ -24,59 +30,72 @@ _FIRST_MULTIPLE, _LAST_MULTIPLE = 5, 40
 _ENOUGH_EPISODES, _ENOUGH_STEPS = 5_000, 500_000
 
 
-class Validator:
-    """Says when an evaluation is due, which policy is the best, and whether the target is reached."""
+class ValidationCallback(Callback):
+    """Validates every `eval_every` steps, keeps the best policy, and ends a run that reaches its target."""
 
-    def __init__(self, plan: RunPlan, agent: Agent, start: Start | None, last_evaluated: int) -> None:
-        self._plan, self._agent = plan, agent
+    def __init__(self, trainer: Trainer, start: ResumePoint | None) -> None:
+        super().__init__(trainer)
+        self._plan = trainer.plan
         self.counter = StepCounter()
-        """Counts the steps of the latest evaluation."""
+        """Counts the steps of the latest evaluation, by which the watchdog knows that it has not stalled."""
         self.best = start.best if start else None
-        """The policy that did best, if the agent can be copied."""
-        self.best_score = self.best.session.best if self.best else None
+        """The policy that did best, if the agent has a `state_dict`."""
+        self.best_score = self.best.trainer.best if self.best else None
         """Its mean validation return, which is biased upwards by the selection, and its step."""
         self.reached_target = bool(
-            start and start.last.session.reached_target and plan.setup.target_return is not None
+            start and start.last.trainer.reached_target and self._plan.setup.target_return is not None
         )
         self._env: Any = None
-        """The environment for every evaluation, where a seeded reset is known to leave it as new."""
-        self._episodes = plan.setup.eval_episodes or 1
-        self.due_at = self._after(last_evaluated)
+        """The environment for every validation, where a seeded reset is known to leave it as new."""
+        self._episodes = self._plan.setup.eval_episodes or 1
+        self.due_at = self._next_due()
 
-    def _after(self, step: int) -> int:
+    def on_sync(self) -> None:
+        if self.trainer.step >= self.due_at:
+            self._validate()
+
+    def on_training_end(self) -> None:
+        self.on_sync()
+        trainer, setup = self.trainer, self._plan.setup
+        is_new = trainer.status is Status.TRAINING and trainer.metrics.last_validated != trainer.step
+        if is_new and setup.eval_env and setup.eval_every:
+            self._validate()  # the last policy may be the best
+
+    def _next_due(self) -> int:
         period = self._plan.setup.eval_every
-        return (step // period + 1) * period if period else NEVER
+        return (self.trainer.metrics.last_validated // period + 1) * period if period else sys.maxsize
 
-    def evaluate(self, step: int, training: TrainingReturns | None = None) -> float:
-        """Give the mean validation return, and see if the target is reached. `training` has training's returns."""
-        mean_return = self._scorer(VALIDATION).play(self._episodes).mean_return
-        target, lowest = self._plan.setup.target_return, training.lowest if training else math.inf
-        self.reached_target = (
-            target is not None and mean_return >= target and self._confirms(target, step, lowest)
-        )
-        self.due_at = self._after(step)
-        return mean_return
-
-    def is_best(self, mean_return: float, step: int) -> bool:
-        """Note this policy if it is the best. One that was confirmed at the target beats any other."""
+    def _validate(self) -> None:
+        trainer, metrics, target = self.trainer, self.trainer.metrics, self._plan.setup.target_return
+        trainer.divergence.check()
+        trainer.update_wrapper_statistics()
+        began = metrics.clock.seconds
+        with trainer.agent_at_rest():
+            mean_return = self._evaluator(VALIDATION).play(self._episodes).mean_return
+            self.reached_target = target is not None and mean_return >= target and self._confirms(target)
+        metrics.add_validation(trainer.step, mean_return, began)
+        self.due_at = self._next_due()
+        # A policy that was confirmed at the target beats any other.
         if self.reached_target or self.best_score is None or mean_return >= self.best_score[0]:
-            self.best_score = mean_return, step
-        return self.best_score[1] == step
+            self.best_score = mean_return, trainer.step
+            with suppress(RlplugError):  # an agent without state_dict, which a run that is not saved allows
+                self.best = Checkpoint.of(trainer.agent, trainer.state(), trainer.summary()).policy_only()
+            if trainer.writer and self.best:
+                trainer.writer.folder.write_policy(BEST, self.best)
+        metrics.clock.leave_out(metrics.clock.seconds - began)
 
-    def summary(self) -> dict[str, Any] | None:
-        """The best policy's return is known only once it has been played on the test episodes."""
-        return {"return": None, "step": self.best_score[1]} if self.best_score else None
-
-    def _confirms(self, target: float, step: int, lowest_in_training: float) -> bool:
+    def _confirms(self, target: float) -> bool:
         """Play new episodes, doubling their number, until a lower bound of their mean decides the matter."""
         scenarios = len(self._plan.problems.validation.builder.scenarios) or 1
         episodes = max(self._episodes, scenarios)
-        possible = self._scorer(VALIDATION).possible_rewards()
+        possible = self._evaluator(VALIDATION).possible_rewards()
+        training = self.trainer.metrics.returns()
+        lowest_in_training = training.lowest if training else math.inf
         returns: list[float] = []
         steps, lowest_reward = 0, 0.0
         while True:
-            scorer = self._scorer(f"confirming {len(returns)} at {step}")
-            evaluation = scorer.play(len(returns) or _FIRST_MULTIPLE * episodes)
+            evaluator = self._evaluator(f"confirming {len(returns)} at {self.trainer.step}")
+            evaluation = evaluator.play(len(returns) or _FIRST_MULTIPLE * episodes)
             returns += evaluation.returns
             steps += sum(evaluation.lengths)
             lowest_reward = min(lowest_reward, evaluation.reward_range[0])
@@ -90,12 +109,18 @@ class Validator:
             elif len(returns) >= _LAST_MULTIPLE * episodes:
                 return False
 
-    def _scorer(self, stream: str) -> Evaluator:
+    def _evaluator(self, stream: str) -> Evaluator:
         problem, seed = self._plan.problems.validation, self._plan.setup.seed
         if self._env is None and problem.model is None and problem.factory.rollout.forgets:
             self._env = problem.factory.open_apart(beside_others=True)
         return Evaluator(
-            self._agent, problem, seed, stream, beside_training=True, counter=self.counter, env=self._env
+            self.trainer.agent,
+            problem,
+            seed,
+            stream,
+            beside_training=True,
+            counter=self.counter,
+            env=self._env,
         )
 
     def close(self) -> None:

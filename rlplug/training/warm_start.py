@@ -111,15 +111,3 @@ def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
 def _normalizers(problem: Problem) -> int:
     with closing(problem.factory.open()) as env:
         return len(env.statistics())
-
-
-def notes_on_start(agent: Agent) -> list[str]:
-    start = agent.task.started_from
-    if start is None:
-        return []
-    if start["how"] == "took over":
-        return [f"It started from what {start['source']} had learned."]
-    because = f" It could not take over its weights: {start['because']}." if "because" in start else ""
-    return [
-        f"It first imitated {start['steps']:,} steps of {start['source']}, apart from its budget.{because}"
-    ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from rlplug.training.curve import COLUMNS, Row
+from rlplug.training.metrics import COLUMNS, Row
 from rlplug.views.text import shown
 
 _POINTS = 100

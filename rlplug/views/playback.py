@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from rlplug.api.building import problem_for
-from rlplug.api.offers import Sources, use_plugins
+from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
-from rlplug.evaluation.evaluator import Asked
+from rlplug.evaluation.evaluator import EvaluationOptions
 from rlplug.seeding import own_global_generators
 from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
@@ -41,7 +41,7 @@ def play(
     `run` is a run or its folder. With `env` it may also be an agent. `gif` is a .gif or an .mp4 file.
     """
     use_plugins(plugins)
-    asked = Asked.parse({"seed": seed, "max_steps": max_steps}, "play")
+    asked = EvaluationOptions.parse({"seed": seed, "max_steps": max_steps}, "play")
     video = Video(user_path(gif, "gif")) if gif else None
     opened = None if isinstance(run, Agent) else as_run(run)
     if env is None and opened is None:

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from matplotlib.figure import Figure
 
-from rlplug.api.offers import Sources
+from rlplug.api.plugins import Sources
 from rlplug.config.reader import user_path
 from rlplug.errors import RlplugError
 from rlplug.evaluation.evaluator import HORIZON
-from rlplug.evaluation.exact import situation
+from rlplug.evaluation.policy_evaluation import obs_and_mask
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.training.run import Run
@@ -103,7 +103,7 @@ def _draw_policy(axes: Any, run: Run, model: Model) -> None:
     values, arrows = np.full((len(grid), len(grid[0])), np.nan), {}
     reachable = {*model.start_state.tolist(), *np.unique(model.next_state).tolist()}
     for state in reachable - {-1}:
-        obs, mask = situation(model, state)
+        obs, mask = obs_and_mask(model, state)
         cell = divmod(int(obs), len(grid[0]))
         index = agent.task.actions.index(agent.act(obs, mask))
         arrows[cell] = _ARROWS.get(names[index], names[index])

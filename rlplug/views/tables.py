@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlplug.api.offers import Sources
+from rlplug.api.plugins import Sources
 from rlplug.contracts.abilities import Tabular
 from rlplug.errors import RlplugError
 from rlplug.views.naming import action_names, as_run

@@ -17,7 +17,7 @@ from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.managed import ManagedEnv
-from rlplug.envs.parallel import Copies, TrainingEnv
+from rlplug.envs.parallel import ParallelEnvs, TrainingEnv
 
 HER = {
     "name": "sb3-dqn",
@@ -129,7 +129,7 @@ class Steps(StepCounter):
 
     def copies(self, n=1, *, subprocesses=None):
         self.env.reset()  # as a resumed run does
-        copies = Copies(None, self.agent.task, self, itself=True)
+        copies = ParallelEnvs(None, self.agent.task, self, itself=True)
         copies.envs, copies.reset_infos = (
             [TrainingEnv(ManagedEnv(self.env, None, self.env), self.agent.task, self, 0)],
             [{}],

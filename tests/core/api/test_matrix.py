@@ -7,7 +7,7 @@ from gymnasium import spaces
 import rlplug
 from helpers import CONTINUOUS, QUICK, ROOT, Scripted, quick
 from rlplug import RlplugError
-from rlplug.api.fitting_spaces import sample_spaces
+from rlplug.api.descriptions import sample_spaces
 from rlplug.authoring.sameness import same
 
 PAIRS = [(kind, None) for kind in sample_spaces()] + [

@@ -15,7 +15,7 @@ import rlplug
 from helpers import Scripted, cli, quick, same_agents, write
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
-from rlplug.runs.tensors import read_state, write_state
+from rlplug.runs.tensors import _checksum, read_state, write_state
 
 STORED = sorted(Path(__file__).parent.glob("format*/*"))
 
@@ -84,9 +84,9 @@ def test_a_damaged_checkpoint_ends_in_a_run_or_in_our_error(agent):
     def check(rng, in_tree):
         if in_tree:
             tree = mangled(json.loads(tensors["tree"].tobytes()), rng)
-            save_file(
-                {**tensors, "tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)}, path, {"format": "1"}
-            )
+            arrays = {**tensors, "tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)}
+            checksums = json.dumps({name: _checksum(array) for name, array in arrays.items()})
+            save_file(arrays, path, {"format": "3", "checksums": checksums})
         else:
             content = bytearray(whole)
             content[rng.randrange(2000)] = rng.randrange(256)

@@ -1,0 +1,72 @@
+"""The base class of the trainer's callbacks, and the callback that stops a run which diverges."""
+
+from typing import TYPE_CHECKING
+
+from rlplug.errors import RlplugError
+
+if TYPE_CHECKING:
+    from rlplug.training.trainer import Trainer
+
+_DIVERGENCE_FACTOR = 1_000
+_STEPS_BETWEEN_CHECKS = 2_000
+
+
+class Callback:
+    """One concern of training, which the trainer calls whenever the agent's state is consistent."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+
+    def on_sync(self) -> None:
+        """Called at each `sync` of the agent, which may come many steps after the one before."""
+
+    def on_training_end(self) -> None:
+        """Called once the agent's `learn` has returned without an error."""
+
+
+class Diverged(RlplugError):
+    """The agent's values have diverged, so its present state is not worth saving."""
+
+
+class DivergenceCallback(Callback):
+    """Compares the agent's value of the latest start state with what the largest reward allows."""
+
+    def __init__(self, trainer: Trainer, first_value: float | None) -> None:
+        super().__init__(trainer)
+        model = trainer.plan.problems.training.model
+        self._largest_in_model = float(abs(model.reward).max()) if model else 0.0
+        self._due_at = 0
+        self.first_value = first_value
+        """An agent may start out high, through optimism or through large observations."""
+
+    def on_sync(self) -> None:
+        if (step := self.trainer.step) >= self._due_at:
+            self._due_at = step + (_STEPS_BETWEEN_CHECKS if step else 1)
+            self.check()
+
+    def on_training_end(self) -> None:
+        self.check()
+
+    def passes(self) -> bool:
+        try:
+            self.check()
+        except Exception:  # torch, for one, raises on a NaN itself
+            return False
+        return True
+
+    def check(self) -> None:
+        agent, envs = self.trainer.agent, self.trainer.parallel_envs.envs
+        if not envs or envs[0].start is None:
+            return
+        value = agent.value_estimate(*envs[0].start)
+        if value is None:
+            return
+        if self.first_value is None:
+            self.first_value = abs(value)
+        reward = max(self._largest_in_model, *(env.largest_reward for env in envs))
+        allowed = max(reward, 1.0) / max(1 - agent.config.gamma, 1e-4)
+        if not abs(value) <= _DIVERGENCE_FACTOR * max(allowed, self.first_value):
+            raise Diverged(
+                f"Training diverged by step {self.trainer.step}: a value reached {value:.3g}, and no reward was "
+                f"larger than {reward:.3g}. Lower the learning_rate."
+            )
