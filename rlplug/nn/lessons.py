@@ -11,7 +11,7 @@ from rlplug.nn.experience.batches import Batch
 from rlplug.nn.experience.replay import Replay
 
 _MIN_STEPS = 5_000  # fewer teach a critic too little to be trusted
-_LAST_WEIGHT = 0.01
+_LAST_WEIGHT = 0.01  # the loss's weight decays exponentially from 1 to this
 
 
 class Lessons:
@@ -28,23 +28,13 @@ class Lessons:
     def __bool__(self) -> bool:
         return self._replay is not None
 
-    @staticmethod
-    def held_until(budget: int) -> int:
-        """Return the step of training at which the imitation loss ends."""
-        return max(budget // 2, _MIN_STEPS)
-
-    @staticmethod
-    def weight(step: int, until: int) -> float:
-        """Return the loss's weight, which decays exponentially from 1 to a hundredth at `until`."""
-        return _LAST_WEIGHT ** (step / until)
-
     def fill(
         self,
         demonstrations: Sequence[Demonstration],
         advice_of: Callable[[Demonstration], Any],
         rng: np.random.Generator,
     ) -> None:
-        self._until = self.held_until(self._task.steps)
+        self._until = max(self._task.steps // 2, _MIN_STEPS)
         replay = self._open(2 * len(demonstrations), rng)  # an episode's last observation takes a slot too
         for step in demonstrations:
             replay.add(step, advice_of(step))
@@ -60,7 +50,7 @@ class Lessons:
         batch = self._replay.sample(rows, reuse=True)
         if step >= self._until:
             self._replay = None
-        return batch, self.weight(step, self._until)
+        return batch, _LAST_WEIGHT ** (step / self._until)
 
     def state_dict(self) -> dict[str, Any]:
         if self._replay is None:

@@ -124,8 +124,15 @@ def _checkpoint_from_format_2(tree: dict[str, Any]) -> dict[str, Any]:
     return {key: part for key, part in tree.items() if key != "session"} | {
         "task": {"memory": None, "started_from": None} | tree["task"],
         "spaces": [*map(_space_from_format_2, tree["spaces"])],
+        "masks": _masks_from_format_2(tree["masks"]),
         "trainer": trainer,
     }
+
+
+def _masks_from_format_2(known: dict[str, Any]) -> dict[str, Any]:
+    """The known masks had no lengths if all were equally long."""
+    flags, count = known["masks"].ravel(), len(known["keys"])
+    return {"lengths": np.full(count, flags.size // max(count, 1))} | known | {"masks": flags}
 
 
 def _space_from_format_2(space: dict[str, Any]) -> dict[str, Any]:

@@ -46,19 +46,19 @@ class ActionCoder:
         """This is each discrete dimension's number of categories."""
         self.discrete_leaves: list[Leaf] = []
         self.continuous_leaves: list[Leaf] = []
-        # For each leaf: its space, whether it is discrete, and its place among the dimensions of its kind.
-        self._places: list[tuple[Any, bool, slice]] = []
+        self.places: list[tuple[Any, bool, slice]] = []
+        """Each leaf has its space here, whether it is discrete, and its place among the dimensions of its kind."""
         self._unsupported: Leaf | None = None
         n_values = 0
         for leaf in self.leaves:
             if categories := category_ranges(leaf.space):
                 lows, sizes = categories
-                self._places.append((leaf.space, True, slice(len(self.sizes), len(self.sizes) + len(sizes))))
+                self.places.append((leaf.space, True, slice(len(self.sizes), len(self.sizes) + len(sizes))))
                 self.discrete_leaves.append(leaf)
                 self.lows += lows
                 self.sizes += sizes
             elif isinstance(leaf.space, spaces.Box):
-                self._places.append((leaf.space, False, slice(n_values, n_values + leaf.space.low.size)))
+                self.places.append((leaf.space, False, slice(n_values, n_values + leaf.space.low.size)))
                 self.continuous_leaves.append(leaf)
                 n_values += leaf.space.low.size
             else:
@@ -72,11 +72,11 @@ class ActionCoder:
         """This says whether a per-dimension mask differs from one with a flag for each action."""
 
         boxes = [leaf.space for leaf in self.continuous_leaves]
-        self._all_lows = np.concatenate([_EMPTY, *(box.low.ravel() for box in boxes)])
+        self.all_lows = np.concatenate([_EMPTY, *(box.low.ravel() for box in boxes)])
         all_highs = np.concatenate([_EMPTY, *(box.high.ravel() for box in boxes)])
-        self.free = self._all_lows < all_highs
+        self.free = self.all_lows < all_highs
         """This marks the Boxes' elements whose bounds differ, which are the continuous dimensions."""
-        self.low, self.high = self._all_lows[self.free], all_highs[self.free]
+        self.low, self.high = self.all_lows[self.free], all_highs[self.free]
         """These are each continuous dimension's bounds in the environment."""
         self.n_numbers = len(self.low)
         # The commonest continuous action is a short vector, which Python scales more quickly than NumPy.
@@ -137,7 +137,7 @@ class ActionCoder:
                 for number, (low, high, middle, radius) in zip(numbers.tolist(), self._ranges)
             ]
             return np.array(values, self.space.dtype)
-        middle, radius = self._scale
+        middle, radius = self.scale
         return self.from_values(entries, middle + radius * numbers)
 
     def split(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +146,7 @@ class ActionCoder:
 
     def numbers(self, action: Any) -> np.ndarray:
         """Return the action's continuous dimensions as float32 from -1 to 1."""
-        middle, radius = self._scale
+        middle, radius = self.scale
         is_plain = type(action) is np.ndarray and action.shape == self._short_shape
         return (((action if is_plain else self.values(action)) - middle) / radius).astype(np.float32)
 
@@ -156,7 +156,8 @@ class ActionCoder:
         return np.array(self.offsets[:-1], np.intp)
 
     @cached_property
-    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
+    def scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """These are the middle of each continuous dimension's range, and half its width."""
         if reason := self.why_not_bounded():
             raise RlplugError(f"The actions cannot be scaled: {reason}.")
         return (self.low + self.high) / 2, (self.high - self.low) / 2
@@ -164,7 +165,7 @@ class ActionCoder:
     @cached_property
     def _ranges(self) -> list[list[float]]:
         """These are each continuous dimension's lowest, highest and middle value, and half its range."""
-        return np.transpose([self.low, self.high, *self._scale]).tolist()
+        return np.transpose([self.low, self.high, *self.scale]).tolist()
 
     def categories(self, action: Any) -> list[int]:
         """Return the category of each of the action's discrete dimensions, counted from zero."""
@@ -188,10 +189,10 @@ class ActionCoder:
         if self.continuous_leaves:
             values = np.minimum(np.maximum(values, self.low), self.high)
             if self.n_numbers < len(self.free):
-                chosen, values = values, self._all_lows.copy()
+                chosen, values = values, self.all_lows.copy()
                 values[self.free] = chosen
         parts: list[Any] = []
-        for space, is_discrete, place in self._places:
+        for space, is_discrete, place in self.places:
             if isinstance(space, spaces.Discrete):
                 parts.append(integers[place.start])
             elif is_discrete:

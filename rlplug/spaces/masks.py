@@ -263,15 +263,15 @@ class KnownMasks:
 
     def state_dict(self) -> dict[str, Any]:
         masks = np.frombuffer(b"".join(self._masks.values()), np.bool_)
-        state = {"reliable": self._reliable, "keys": keys_to_array(self._masks), "masks": masks}
-        lengths = [len(flags) for flags in self._masks.values()]
-        return state | {"lengths": np.array(lengths)} if len(set(lengths)) > 1 else state
+        lengths = np.array([*map(len, self._masks.values())], np.int32)
+        return {
+            "reliable": self._reliable,
+            "keys": keys_to_array(self._masks),
+            "masks": masks,
+            "lengths": lengths,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        keys = keys_from_array(state["keys"])
-        if "lengths" in state:
-            masks = np.split(state["masks"], np.cumsum(state["lengths"])[:-1])
-        else:
-            masks = state["masks"].reshape(len(keys), -1) if keys else []
-        self._masks = {key: mask.tobytes() for key, mask in zip(keys, masks)}
+        masks = np.split(state["masks"], np.cumsum(state["lengths"])[:-1])
+        self._masks = {key: mask.tobytes() for key, mask in zip(keys_from_array(state["keys"]), masks)}
         self._reliable = state["reliable"]

@@ -20,7 +20,7 @@ Key = int | tuple[int, ...]
 DEFAULT_BINS = 10
 _CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
 _NUMERIC = (spaces.Box, spaces.MultiBinary)
-_UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
+UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
 
 
 def keys_to_array(keys: Iterable[Key]) -> np.ndarray:
@@ -44,22 +44,22 @@ class ObservationCoder:
         self.space = space
         self.leaves = leaves(space)
         self.images = [(leaf, layout) for leaf in self.leaves if (layout := image_layout(leaf.space))]
-        self._categorical = [leaf for leaf in self.leaves if isinstance(leaf.space, _CATEGORICAL)]
-        self._numeric = [
+        self.categorical_leaves = [leaf for leaf in self.leaves if isinstance(leaf.space, _CATEGORICAL)]
+        self.numeric_leaves = [
             leaf for leaf in self.leaves if isinstance(leaf.space, _NUMERIC) and not image_layout(leaf.space)
         ]
-        self.n_numbers = sum(math.prod(leaf.space.shape) for leaf in self._numeric)
-        self.number_dtype = np.result_type(np.bool_, *(leaf.space.dtype for leaf in self._numeric))
+        self.n_numbers = sum(math.prod(leaf.space.shape) for leaf in self.numeric_leaves)
+        self.number_dtype = np.result_type(np.bool_, *(leaf.space.dtype for leaf in self.numeric_leaves))
 
-        self._shifts: list[int] = []
-        self._ranges: list[range] = []
+        self.shifts: list[int] = []
+        self.value_ranges: list[range] = []
         self.n_categories = 0
-        for leaf in self._categorical:
+        for leaf in self.categorical_leaves:
             for low, size in zip(*ranges(leaf.space) or ()):
-                self._shifts.append(self.n_categories - low)
-                self._ranges.append(range(low, low + size))
+                self.shifts.append(self.n_categories - low)
+                self.value_ranges.append(range(low, low + size))
                 self.n_categories += size
-        self.n_codes = len(self._shifts)
+        self.n_codes = len(self.shifts)
         pixels = sum(math.prod(layout.shape) for _, layout in self.images)
         self.n_features = self.n_numbers + self.n_categories + pixels
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
@@ -68,13 +68,13 @@ class ObservationCoder:
     def boards(self) -> list[Board]:
         """These are the leaves that can be read as small grids. They are among the numbers, codes and images too."""
         found, start = [board_in(leaf, "images", index) for index, (leaf, _) in enumerate(self.images)], 0
-        for leaf in self._numeric:
+        for leaf in self.numeric_leaves:
             found.append(board_in(leaf, "numbers", start))
             start += math.prod(leaf.space.shape)
         start = 0
-        for leaf in self._categorical:
+        for leaf in self.categorical_leaves:
             end = start + math.prod(leaf.space.shape)
-            found.append(board_in(leaf, "codes", start, np.array(self._shifts[start:end])))
+            found.append(board_in(leaf, "codes", start, np.array(self.shifts[start:end])))
             start = end
         return [board for board in found if board]
 
@@ -89,15 +89,15 @@ class ObservationCoder:
         """Return the Box and MultiBinary leaves other than images, as one vector."""
         if self.is_vector:
             return obs
-        return _joined(self._numeric, obs)
+        return _joined(self.numeric_leaves, obs)
 
     def codes(self, obs: Any) -> list[int]:
         """Return where the ones would stand if the Discrete and MultiDiscrete leaves were one-hot."""
-        values = _joined(self._categorical, obs).tolist()
+        values = _joined(self.categorical_leaves, obs).tolist()
         # Compiled kernels index tables by these, and check nothing themselves.
-        if len(values) != self.n_codes or not all(map(contains, self._ranges, values)):
+        if len(values) != self.n_codes or not all(map(contains, self.value_ranges, values)):
             raise RlplugError(f"The observation {obs!r:.200} is not in its space, {self.space}.")
-        return [*map(add, values, self._shifts)]
+        return [*map(add, values, self.shifts)]
 
     def features(self, obs: Any, *, pixels: bool = True) -> np.ndarray:
         """Return one flat float32 vector: the continuous dimensions, the one-hots, and then the scaled pixels."""
@@ -151,13 +151,14 @@ def _leaf_keyer(space: Any, bins: int) -> Callable[[Any], tuple[int, ...]]:
     if space.dtype.kind != "f":
         return lambda value: tuple(np.asarray(value).ravel().tolist())
     binners = [
-        _binner(*bounds, bins) for bounds in zip(space.low.ravel().tolist(), space.high.ravel().tolist())
+        binner(*bounds, bins) for bounds in zip(space.low.ravel().tolist(), space.high.ravel().tolist())
     ]
     return lambda value: tuple([bin_of(x) for bin_of, x in zip(binners, np.asarray(value).ravel().tolist())])
 
 
-def _binner(low: float, high: float, bins: int) -> Callable[[float], int]:
-    if max(abs(low), abs(high)) >= _UNBOUNDED:
+def binner(low: float, high: float, bins: int) -> Callable[[float], int]:
+    """Return a function from a value of one continuous dimension to its bin."""
+    if max(abs(low), abs(high)) >= UNBOUNDED:
         # With no range to divide, bins widen with the distance from zero, and so suit any scale.
         density = bins / 6
         return lambda x: math.floor(math.asinh(4 * x) * density)

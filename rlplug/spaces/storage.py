@@ -24,7 +24,7 @@ def space_state(space: Space[Any]) -> dict[str, Any]:
 def space_from_state(state: dict[str, Any]) -> Space[Any]:
     match state["type"]:
         case "Discrete":
-            return spaces.Discrete(state["n"], start=state["start"], dtype=state.get("dtype", "int64"))
+            return spaces.Discrete(state["n"], start=state["start"], dtype=state["dtype"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
         case "MultiBinary":

@@ -36,7 +36,7 @@ class TracedActions:
         return self._joined(self._coder.continuous_leaves, action, self._float)[self._coder.free]
 
     def numbers(self, action: Any) -> Any:
-        middle, radius = np.array(self._coder._scale, self._float)
+        middle, radius = np.array(self._coder.scale, self._float)
         return ((self.values(action) - middle) / radius).astype(np.float32)
 
     def split(self, action: Any) -> tuple[Any, Any]:
@@ -58,7 +58,7 @@ class TracedActions:
     def compose(self, entries: Any = (), numbers: Any = ()) -> Any:
         if not self._coder.n_numbers:
             return self.from_values(entries)
-        middle, radius = np.array(self._coder._scale, self._float)
+        middle, radius = np.array(self._coder.scale, self._float)
         return self.from_values(entries, middle + radius * self._array(numbers))
 
     def from_values(self, entries: Any, values: Any = ()) -> Any:
@@ -67,9 +67,9 @@ class TracedActions:
         values = np.clip(self._array(values, dtype), coder.low.astype(dtype), coder.high.astype(dtype))
         # A dimension whose bounds are equal is taken from behind the chosen ones.
         places = np.where(coder.free, coder.free.cumsum() - 1, coder.n_numbers + np.arange(len(coder.free)))
-        values = np.concatenate([values, coder._all_lows.astype(dtype)])[places]
+        values = np.concatenate([values, coder.all_lows.astype(dtype)])[places]
         parts = []
-        for space, is_discrete, place in coder._places:
+        for space, is_discrete, place in coder.places:
             part = categories[place] if is_discrete else values[place]
             parts.append(part if is_discrete or space.dtype.kind == "f" else np.rint(part))
         return assemble(coder.space, map(self._typed, coder.leaves, parts))

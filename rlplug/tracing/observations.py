@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.task import Task
-from rlplug.spaces.observations import _UNBOUNDED, ObservationCoder, _binner
+from rlplug.spaces.observations import UNBOUNDED, ObservationCoder, binner
 
 _BITS_OF_INFINITY = 0x7F800000
 
@@ -19,12 +19,12 @@ def _joined(leaves: Any, obs: Any, dtype: Any) -> Any:
 
 def numbers(coder: ObservationCoder, obs: Any, dtype: Any = None) -> Any:
     """Return the Box and MultiBinary leaves other than images as one vector."""
-    return _joined(coder._numeric, obs, dtype)
+    return _joined(coder.numeric_leaves, obs, dtype)
 
 
 def codes(coder: ObservationCoder, obs: Any) -> Any:
     """Return the indices at which the ones would stand if the discrete leaves were one-hot."""
-    return _joined(coder._categorical, obs, np.int64) + np.array(coder._shifts)
+    return _joined(coder.categorical_leaves, obs, np.int64) + np.array(coder.shifts)
 
 
 def one_hots(places: Any, sizes: list[int]) -> Any:
@@ -34,7 +34,7 @@ def one_hots(places: Any, sizes: list[int]) -> Any:
 
 def category_flags(coder: ObservationCoder, obs: Any) -> Any:
     """Return the discrete leaves as one-hot codes."""
-    return one_hots(codes(coder, obs), [*map(len, coder._ranges)])
+    return one_hots(codes(coder, obs), [*map(len, coder.value_ranges)])
 
 
 def features(coder: ObservationCoder, obs: Any, *, pixels: bool = True) -> Any:
@@ -71,7 +71,7 @@ def _binned_by_edges(space: Any, values: Any, bins: int, keys: np.ndarray) -> An
     for row, (own, low, high) in enumerate(
         zip(wanted, space.low.ravel().tolist(), space.high.ravel().tolist())
     ):
-        edges[row, : len(own)] = [_least_float32(_binner(low, high, bins), number) for number in own]
+        edges[row, : len(own)] = [_least_float32(binner(low, high, bins), number) for number in own]
         rises[row, : len(own)] = np.diff(own, prepend=own[0] - 1)
     return np.where(values[:, None] >= edges, rises, 0).sum(axis=1) + [own[0] - 1 for own in wanted]
 
@@ -90,7 +90,7 @@ def _binned(space: Any, values: Any, bins: int) -> Any:
     if space.dtype.kind != "f":
         return values.astype(np.int64)
     values, low, high = (array.ravel().astype(np.float64) for array in (values, space.low, space.high))
-    unbounded = np.maximum(abs(low), abs(high)) >= _UNBOUNDED
+    unbounded = np.maximum(abs(low), abs(high)) >= UNBOUNDED
     low, high = np.where(unbounded, 0, low), np.where(unbounded, 0, high)
     per_unit = np.divide(bins, high - low, out=np.zeros_like(low), where=high > low)
     even = np.where(values == high, bins - 1, np.floor((values - low) * per_unit))

@@ -1,6 +1,8 @@
 """The cache of compiled kernels. A file in the way stands for a folder that cannot be written, also by root."""
 
 import errno
+import gc
+import importlib
 import runpy
 import shutil
 import sys
@@ -135,3 +137,17 @@ def test_a_cache_file_that_was_cut_short_is_compiled_anew(kept):
     (file,) = Path(first.stats.cache_path).iterdir()
     file.write_bytes(file.read_bytes()[:kept])
     assert constant_kernel(1)() == 1
+
+
+def test_a_kernel_compiles_anew_when_the_module_of_its_callee_was_renamed(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    write("caller.py", "def caller(): return callee(3)")
+    module = importlib.import_module("caller")
+    for name in ("old_callee", "new_callee"):
+        write(f"{name}.py", "import numpy as np\ndef callee(n): return np.ones(n).sum()")
+        importlib.invalidate_caches()
+        module.callee = njit(importlib.import_module(name).callee)
+        assert njit(cache=True)(module.caller)() == 3
+        del sys.modules[name], module.callee
+        Path(f"{name}.py").unlink()
+        gc.collect()  # numba remembers a module for as long as its kernels live

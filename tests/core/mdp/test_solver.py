@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -109,6 +111,7 @@ def test_a_malformed_model_is_named(start, outcomes, mask, message):
 
 @given(st.integers(0, 10**6), st.integers(1, 100))
 def test_a_model_holds_each_reachable_outcome_in_its_order(seed, n_actions):
+    @cache
     def outcomes(state, action):
         rng = np.random.default_rng([seed, state, action])
         chances = rng.dirichlet([1] * rng.integers(1, 4))

@@ -100,8 +100,8 @@ def test_outputs_and_gradients_equal_autograds(space, boards, compiled):
     optimiser.step(0)
     found = optimiser.state_dict()["resume"][0]["mean"]
     assert found.keys() == weights.keys()
-    for name, slope in found.items():
-        close(slope, weights[name].grad)
+    for name, grad in found.items():
+        close(grad, weights[name].grad)
 
 
 def learner(space, **options):

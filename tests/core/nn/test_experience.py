@@ -65,7 +65,7 @@ def replay_of(task=TASK, capacity=100, **options):
 
 
 @given(STEPS, st.integers(1, 4), st.sampled_from([1, 7, 100]), st.sampled_from([None, 0.5]), st.booleans())
-def test_n_step_returns_stay_in_their_episode_and_copy(steps, n_steps, capacity, exponent, vectors):
+def test_n_step_returns_stay_in_their_episode_and_environment(steps, n_steps, capacity, exponent, vectors):
     shape = (2,) if vectors else None
     replay = replay_of(
         capacity=capacity, n_steps=n_steps, n_envs=3, priority_exponent=exponent, action_shape=shape

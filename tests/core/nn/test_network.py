@@ -1,4 +1,4 @@
-"""Networks, their optimiser and their slow copies, held to autograd and torch's Adam."""
+"""Networks, their optimiser and their target networks, held to autograd and torch's Adam."""
 
 import copy
 
@@ -264,8 +264,8 @@ def test_each_target_is_the_moving_average_of_the_weights(backend):
         for average, tau in zip(averages, ([0.2, 0.05, 1, 0, 0.3][step % 5], 0.1)):
             for name, value in network.weights().items():
                 average[name] += tau * (value - average[name])
-    for slow, average in zip((target, other), averages):
-        for name, value in slow.weights().items():
+    for follower, average in zip((target, other), averages):
+        for name, value in follower.weights().items():
             close(value, average[name], 1e-6)
 
 

@@ -25,7 +25,7 @@ ORDER = spaces.Dict(
 )
 
 
-def test_an_action_is_composed_of_entries_and_numbers_and_split_again():
+def test_an_action_is_composed_of_its_dimensions_and_split_again():
     actions = Task(spaces.Discrete(1), ORDER).actions
     assert (actions.sizes, actions.n_numbers, actions.count) == ([3], 2, None)
     action = actions.compose([2], [0.5, -1])
@@ -36,7 +36,7 @@ def test_an_action_is_composed_of_entries_and_numbers_and_split_again():
         actions.compose([0, 0], [0, 0])
 
 
-def test_a_wide_box_of_whole_numbers_holds_numbers():
+def test_a_wide_box_of_integers_is_continuous():
     actions = ActionCoder(spaces.Box(0, 10**6, (1,), np.int32))
     assert (actions.sizes, actions.compose([], [0.5]).tolist()) == ([], [750_000])
 
@@ -56,7 +56,7 @@ def test_the_bounds_beneath_clip_action_are_found():
     assert playable_action_space(shifted) == spaces.Box(-3, 1, (1,))
 
 
-def test_numbers_past_their_bounds_are_clipped_before_they_are_played():
+def test_continuous_values_past_their_bounds_are_clipped_before_they_are_played():
     played = []
     env = Scripted(
         actions=spaces.Box(18, 26, (2,)), script=lambda env, action: played.append(action.tolist())
@@ -80,21 +80,25 @@ def test_masks_may_be_nested_as_for_gymnasiums_sample():
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4).filter(any), min_size=2, max_size=3))
-def test_a_swap_keeps_legal_entries_in_either_form_of_mask(flags):
-    actions = ActionCoder(spaces.MultiDiscrete([len(entry) for entry in flags]))
+def test_a_swap_keeps_legal_categories_in_either_form_of_mask(flags):
+    actions = ActionCoder(spaces.MultiDiscrete([len(dimension) for dimension in flags]))
     masks = [as_mask(tuple(flags), actions, keep_per_dimension=keep) for keep in (True, False)]
-    for chosen in itertools.product(*(range(len(entry)) for entry in flags)):
+    for chosen in itertools.product(*(range(len(dimension)) for dimension in flags)):
         expected = [
-            next(level % len(entry) for level in itertools.count(first) if entry[level % len(entry)])
-            for first, entry in zip(chosen, flags)
+            next(
+                category % len(dimension)
+                for category in itertools.count(first)
+                if dimension[category % len(dimension)]
+            )
+            for first, dimension in zip(chosen, flags)
         ]
         for mask in masks:
             swap = legal_swap(actions, np.array(chosen), mask)
             assert swap is None if expected == list(chosen) else swap.tolist() == expected
-            assert actions.entry_flags(mask).tolist() == [flag for entry in flags for flag in entry]
+            assert actions.entry_flags(mask).tolist() == [flag for dimension in flags for flag in dimension]
 
 
-def test_a_swap_keeps_the_numbers():
+def test_a_swap_keeps_the_continuous_dimensions():
     swap = legal_swap(
         ActionCoder(ORDER), {"item": 3, "amount": np.float32([20.1, 5, 7])}, np.bool_([0, 1, 0])
     )
@@ -107,7 +111,7 @@ def masked_by_method(nvec, flags, script=None):
     return env
 
 
-def test_only_the_illegal_entry_is_swapped_and_a_recorder_counts_it():
+def test_only_the_illegal_category_is_swapped_and_the_monitor_counts_it():
     played = []
     env = masked_by_method(
         [4] * 4, [1, 1, 1, 0, *[1] * 12], lambda env, action: played.append(action.tolist())
@@ -115,16 +119,16 @@ def test_only_the_illegal_entry_is_swapped_and_a_recorder_counts_it():
     run = rlplug.train(env=env, agent=lambda obs, mask: [3, 2, 1, 3], steps=3, eval_episodes=0)
     assert (played, run.summary["swapped_actions"]) == ([[0, 2, 1, 3]] * 3, 3)
     tally, policy = StepCounter(), run.agent.policy(np.random.default_rng(0))
-    recorder = Monitor(env, run.agent.task, tally, 0)
-    obs = recorder.reset()[0]
+    monitor = Monitor(env, run.agent.task, tally, 0)
+    obs = monitor.reset()[0]
     for which, count in ((policy, 0), (unswapped(policy), 1)):
-        recorder.step(which(obs, recorder.mask))
+        monitor.step(which(obs, monitor.mask))
         assert (played[-1], tally.swapped_actions) == ([0, 2, 1, 3], count)
 
 
 @pytest.mark.parametrize("agent", ["random", "tabular-q", "dqn", "sb3-dqn", "sb3-ppo", "sb3-maskable-ppo"])
 def test_a_mask_of_either_length_reads_the_same_in_training_and_acting(agent):
-    """On [2, 2], these flags allow only [1, 0] by entry, and only [0, 1] and [1, 0] as a list."""
+    """On [2, 2], these flags allow only [1, 0] per dimension, and only [0, 1] and [1, 0] as a list."""
     played = set()
     env = masked_by_method([2, 2], [0, 1, 1, 0], lambda env, action: played.add(tuple(action.tolist())))
     rlplug.train(env=env, agent=quick(agent), steps=64, out="run")
@@ -133,7 +137,7 @@ def test_a_mask_of_either_length_reads_the_same_in_training_and_acting(agent):
     assert played == {(1, 0)}
 
 
-def test_eight_entries_stay_apart_for_agents_that_list_nothing():
+def test_eight_dimensions_stay_apart_for_agents_that_list_nothing():
     flags, shown = [0, 0, 1, 1, 0, 0] * 8, []
 
     def check(env, action):
@@ -155,12 +159,14 @@ def test_eight_entries_stay_apart_for_agents_that_list_nothing():
         rlplug.train(env=masked_by_method([6] * 8, [*flags[:42], *[0] * 6]), agent="random")
 
 
-@pytest.mark.parametrize(("by_entry", "expected"), [(False, [0, 0, 0, 1, 0, 1]), (True, [0, 1, 1, 0, 1])])
-def test_a_plugins_agent_gets_listed_masks_unless_it_takes_them_by_entry(by_entry, expected):
+@pytest.mark.parametrize(
+    ("per_dimension", "expected"), [(False, [0, 0, 0, 1, 0, 1]), (True, [0, 1, 1, 0, 1])]
+)
+def test_a_plugins_agent_gets_listed_masks_unless_it_takes_them_per_dimension(per_dimension, expected):
     seen = []
 
     class Looking(rlplug.StepAgent):
-        uses_masks, takes_entry_masks, learns = True, by_entry, False
+        uses_masks, takes_entry_masks, learns = True, per_dimension, False
 
         def act(self, obs, mask=None):
             seen.append(mask.tolist())

@@ -67,7 +67,7 @@ def test_image_layouts(shape, expected):
     assert (layout and layout.channels_first) == expected
 
 
-def test_a_mask_by_entry_becomes_a_mask_over_all_combinations():
+def test_a_per_dimension_mask_becomes_a_mask_over_all_combinations():
     coder = ActionCoder(spaces.MultiDiscrete([2, 3]))
     for given_mask in ([0, 1, 1, 0, 1], (np.array([0, 1]), np.array([1, 0, 1]))):
         assert [coder.action(i).tolist() for i in np.flatnonzero(as_mask(given_mask, coder))] == [
