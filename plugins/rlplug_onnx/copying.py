@@ -143,6 +143,8 @@ class Copier:
         copied = self._keep(cls, type(cls.__name__, bases, {}))
         if not hasattr(cls, "__getattr__"):
             copied.__getattr__ = lambda instance, name: self._attribute(instance, name)
+        if cls is Agent:  # an agent is copied again for each path, where the general protocol is slow
+            copied.__copy__ = _shallow_copy
         for name, member in [*vars(cls).items()]:
             if not name.startswith(_NOT_COPIED) and not isinstance(member, MemberDescriptorType):
                 setattr(copied, name, self(member))
@@ -193,6 +195,12 @@ class _Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._names[name] = value
+
+
+def _shallow_copy(instance: Any) -> Any:
+    copied = object.__new__(type(instance))
+    vars(copied).update(vars(instance))
+    return copied
 
 
 def runs_copied_code(frame: FrameType) -> bool:

@@ -42,15 +42,6 @@ class TracedActions:
     def split(self, action: Any) -> tuple[Any, Any]:
         return self.categories(action), self.numbers(action)
 
-    def entry_flags(self, mask: Any) -> Any:
-        if self._coder.is_by_entry(mask):
-            return mask
-        flags = []
-        for size in self._coder.sizes:
-            flags.append(mask.reshape(size, -1).any(axis=1))
-            mask = mask.reshape(size, -1).any(axis=0)
-        return np.concatenate(flags)
-
     def _joined(self, leaves: list[Any], action: Any, dtype: Any) -> Any:
         parts = [self._array(leaf.of(action), dtype).ravel() for leaf in leaves]
         return np.concatenate([np.zeros(0, dtype), *parts])
@@ -61,9 +52,9 @@ class TracedActions:
         middle, radius = np.array(self._coder.scale, self._float)
         return self.from_values(entries, middle + radius * self._array(numbers))
 
-    def from_values(self, entries: Any, values: Any = ()) -> Any:
+    def from_values(self, categories: Any, values: Any = ()) -> Any:
         coder, dtype = self._coder, self._float
-        categories = self._array(entries, np.int64) + self._starts
+        categories = self._array(categories, np.int64) + self._starts
         values = np.clip(self._array(values, dtype), coder.low.astype(dtype), coder.high.astype(dtype))
         # A dimension whose bounds are equal is taken from behind the chosen ones.
         places = np.where(coder.free, coder.free.cumsum() - 1, coder.n_numbers + np.arange(len(coder.free)))
@@ -91,15 +82,15 @@ class TracedActions:
 
     def made_legal(self, action: Any, mask: Any) -> Any:
         """Return `action`, or what `legal_swap` plays in its place."""
-        coder, entries = self._coder, self.categories(action)
+        coder, chosen = self._coder, self.categories(action)
         if not coder.is_by_entry(mask):
-            return self.action(_cheapest(entries, coder.sizes, mask))
+            return self.action(_cheapest(chosen, coder.sizes, mask))
         categories = [
             _cheapest([category], [end - start], mask[start:end])
-            for category, (start, end) in zip(entries, pairwise(coder.offsets))
+            for category, (start, end) in zip(chosen, pairwise(coder.offsets))
         ]
         return self.from_values(categories, self.values(action))
 
 
-def _cheapest(entries: Any, sizes: list[int], mask: Any) -> Any:
-    return np.where(mask, swap_costs(entries, sizes).astype(np.float32), np.inf).argmin()
+def _cheapest(categories: Any, sizes: list[int], mask: Any) -> Any:
+    return np.where(mask, swap_costs(categories, sizes).astype(np.float32), np.inf).argmin()

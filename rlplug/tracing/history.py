@@ -1,4 +1,4 @@
-"""`memory` and `finite_horizon` within a graph."""
+"""The history that `memory` and `finite_horizon` add to an observation, carried in a graph's memory."""
 
 import copy
 from functools import partial

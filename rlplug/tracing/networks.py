@@ -12,11 +12,11 @@ from rlplug.spaces.leaves import assemble
 from rlplug.tracing import observations
 from rlplug.tracing.graph import Graph
 
-_NOTHING = np.zeros(0, np.float32)
+_EMPTY = np.zeros(0, np.float32)
 
 
 class TracedNetwork:
-    """A built-in network is rebuilt from its weights, whichever back end runs it. torch converts a user's."""
+    """A network for symbolic observations. A built-in one is rebuilt from its weights, and torch converts a user's."""
 
     def __init__(self, network: Network | Target, graph: Graph) -> None:
         self._network, self._graph, self._coder = network, graph, network._coder
@@ -47,14 +47,14 @@ class TracedNetwork:
     def _outputs(self, network: Network | Target, extra: Any, *parts: Any) -> Any:
         obs = assemble(self._coder.space, iter(parts))
         if hasattr(self._module, "user"):
-            return self._users(obs, extra)
+            return self._user_module(obs, extra)
         self._weights = network.weights()
         return self._built_in(obs, extra)
 
     def _numbers(self, obs: Any) -> Any:
         normalizer = self._network.normalizer
         if not self._coder.n_numbers:
-            return _NOTHING
+            return _EMPTY
         if normalizer and normalizer.origin is not None:
             numbers = (observations.numbers(self._coder, obs) - normalizer.origin).astype(np.float32)
         else:
@@ -68,12 +68,12 @@ class TracedNetwork:
             for leaf, layout in self._coder.images
         ]
 
-    def _users(self, obs: Any, extra: Any) -> Any:
+    def _user_module(self, obs: Any, extra: Any) -> Any:
         module: Any = self._module
         coder, pixels = self._coder, self._pixels(obs)
         if module._one_image:
             return self._graph.torch(module.user, pixels[0])
-        flags = observations.category_flags(coder, obs) if coder.n_codes else _NOTHING
+        flags = observations.category_flags(coder, obs) if coder.n_codes else _EMPTY
         features = np.concatenate([self._numbers(obs), flags, *(image.ravel() for image in pixels), extra])
         return self._graph.torch(module.user, features)
 
@@ -84,7 +84,7 @@ class TracedNetwork:
             numbers = numbers[other_columns(boards, len(numbers))]
             seen = [self._board(number, board, obs) for number, board in enumerate(boards)]
         else:
-            seen = [self._tower(number, image) for number, image in enumerate(self._pixels(obs))]
+            seen = [self._convolved(number, image) for number, image in enumerate(self._pixels(obs))]
         x = np.concatenate([numbers, *seen, extra]) @ weights["weight0"] + weights["bias0"]
         if self._coder.n_codes:
             x = x + self._graph.numpy.take(
@@ -97,7 +97,7 @@ class TracedNetwork:
             x = x @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
         return self._graph.network_output(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
 
-    def _tower(self, number: int, image: Any) -> Any:
+    def _convolved(self, number: int, image: Any) -> Any:
         """Return an image's features after its convolutions, flattened with the channels last."""
         module: Any = self._module
         for place, layer in enumerate(module.towers[number]):

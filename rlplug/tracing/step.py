@@ -20,17 +20,7 @@ from rlplug.tracing.graph import Graph
 from rlplug.tracing.history import TracedHistory
 from rlplug.tracing.networks import TracedNetwork
 
-_ACTION_METHODS = (
-    "entry_flags",
-    "action",
-    "index",
-    "categories",
-    "values",
-    "numbers",
-    "split",
-    "compose",
-    "from_values",
-)
+_ACTION_METHODS = "action", "index", "categories", "values", "numbers", "split", "compose", "from_values"
 
 
 def traced_step(agent: Agent, obs: Any, flags: Any, graph: Graph) -> Any:
@@ -82,11 +72,8 @@ def _traced_form(graph: Graph, step_mask: Any, value: Any) -> Any:
     if isinstance(value, Network | Target):
         return TracedNetwork(value, graph)
     if isinstance(value, ObservationCoder):
-        return _overloaded(
-            value,
-            graph,
-            **{name: partial(getattr(observations, name), value) for name in ("features", "numbers")},
-        )
+        features, numbers = partial(observations.features, value), partial(observations.numbers, value)
+        return _overloaded(value, graph, features=features, numbers=numbers)
     if isinstance(value, ActionCoder):
         actions = TracedActions(value, graph)
         return _overloaded(value, graph, **{name: getattr(actions, name) for name in _ACTION_METHODS})

@@ -50,7 +50,7 @@ pickle.dump(results, open("outputs.pickle", "wb"))
 
 
 class Noise(Scripted):
-    """Random rewards, and random masks for entries of these `sizes`."""
+    """Random rewards, and random masks for discrete dimensions of these `sizes`."""
 
     def __init__(self, observations, actions, sizes=()):
         super().__init__(observations, actions, script=lambda env, action: {"reward": env.np_random.normal()})
@@ -155,7 +155,7 @@ def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime
         "attention": trained(PPO | {"network": "attending"}, VECTOR, FORCES, steps=32),
         "table with bins": trained("tabular-q", spaces.Tuple([VECTOR, spaces.Box(-np.inf, np.inf, (1,))]), FIVE, [5], steps=600),
         "ppo": trained(PPO, NESTED, MIXED, [3, 2], memory=True, finite_horizon=True, wrappers=[{"name": "TimeLimit", "max_episode_steps": 5}]),
-        "ppo with a listed mask": trained(PPO, VECTOR, ORDERS, [12]),
+        "ppo with a joint mask": trained(PPO, VECTOR, ORDERS, [12]),
         "sac": trained({"name": "sac", "batch_size": 8, "learning_starts": 48}, NESTED, FORCES),
         "c51": trained({"name": C51, "atoms": 5}, VECTOR, FIVE, [5]),
         "actor": trained(Actor, NESTED, MIXED, [3, 2]),

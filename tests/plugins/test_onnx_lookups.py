@@ -24,7 +24,7 @@ RULES = {
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_only_the_values_that_an_entry_can_have_are_looked_up(name):
+def test_only_the_values_that_a_dimension_can_have_are_looked_up(name):
     class Rule(rlplug.Agent):
         def learn(self, training):
             pass

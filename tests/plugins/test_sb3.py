@@ -61,7 +61,7 @@ def test_a_zoo_presets_values_carry_over():
             "optimizer_class": "AdamW",
         },
     }
-    rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", **preset), steps=100, out="run")
+    rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", **preset), steps=100, eval_episodes=0, out="run")
     model = rlplug.load("run").agent.model
     assert isinstance(model.policy.mlp_extractor.policy_net[1], torch.nn.ELU)
     assert (model.n_envs, model.get_vec_normalize_env().norm_reward) == (2, False)
@@ -96,7 +96,13 @@ def test_an_authors_subclass_takes_a_few_lines():
         algorithm = LoudPpo
 
     rlplug.register("agent", "loud", Loud)
-    rlplug.train(env="CartPole-v1", agent={"name": "loud", "volume": 11, "n_steps": 64}, steps=64, out="run")
+    rlplug.train(
+        env="CartPole-v1",
+        agent={"name": "loud", "volume": 11, "n_steps": 64},
+        steps=64,
+        eval_episodes=0,
+        out="run",
+    )
     assert rlplug.load("run").agent.model.volume == 11
 
 
@@ -190,7 +196,9 @@ def test_a_missing_device_is_refused_for_a_new_run_and_passed_over_for_a_stored_
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(RlplugError, match=f"device = '{device}', but torch finds no such device"):
         rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", device=device), steps=32)
-    run = rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", device="cpu"), steps=32, out="run")
+    run = rlplug.train(
+        env="CartPole-v1", agent=quick("sb3-ppo", device="cpu"), steps=32, eval_episodes=0, out="run"
+    )
     record = Path("run/run.json")
     record.write_text(record.read_text().replace('"cpu"', f'"{device}"'))
     assert rlplug.load("run").config["agent"]["device"] == device

@@ -57,7 +57,7 @@ def test_what_plain_sb3_takes_gives_its_weights(seen, policy, given):
     assert_as_plain("sb3-ppo", sb3.PPO, policy, lambda: Scripted(seen, script=paying), policy_kwargs=given)
 
 
-def test_maskable_ppo_on_eight_entries_is_sb3_contribs_own():
+def test_maskable_ppo_on_eight_dimensions_is_sb3_contribs_own():
     class Orders(Scripted):
         def __init__(self):
             super().__init__(VECTOR, spaces.MultiDiscrete([6] * 8), script=paying)
@@ -143,7 +143,7 @@ OLD_RUNS = {
 
 
 @pytest.mark.parametrize("name", OLD_RUNS)
-def test_a_run_of_release_0_1_keeps_its_translation(name):
+def test_a_run_of_release_0_1_keeps_its_adapters(name):
     """These were written by that release, and are never regenerated."""
     path, env = shutil.copytree(ROOT / "tests/plugins/sb3_format1" / name, name), Scripted(**OLD_RUNS[name])
     old = rlplug.load(path).agent

@@ -109,7 +109,9 @@ class Traced(NDArrayOperatorsMixin):
             raise ValueError(f"an array of shape {self.shape} is not one number")
         if ranges is None or self.graph.decide is None:
             raise Untraceable("calls int() on a value that could be any number. Use .astype(int)")
-        return self.graph.decide(self.reshape(()) if self.ndim else self.copy(), range(*ranges[0]))
+        return self.graph.decide(
+            self.reshape(()) if self.ndim else self.copy(), range(ranges[0][0], ranges[0][1])
+        )
 
     __index__ = __int__
 
@@ -129,7 +131,9 @@ class Traced(NDArrayOperatorsMixin):
         return self.copy()
 
     def copy(self, order: Any = None) -> "Traced":
-        return Traced(self.graph, self.tensor, self.dtype, self.shape)
+        copied = object.__new__(Traced)
+        copied.__dict__ = self.__dict__.copy()
+        return copied
 
     def with_range(self, start: Any, stop: Any) -> "Traced":
         """Note the range of its integers: one for all of them, or one for each in flat order."""
