@@ -1,8 +1,8 @@
-"""The policy's distribution: a softmax over each entry's legal levels, and a Gaussian for each number.
+"""The policy's distribution: a masked softmax for each discrete dimension, and a Gaussian for each continuous one.
 
-The actor's outputs are a logit for each level of each entry, and then each number's mean. A *draw* is a
-float32 row: each entry's level, each number before it is clipped to [-1, 1], and, where the task has masks,
-a flag for each level that was legal. `offsets` (entries + 1,) says where each entry's levels start.
+The actor's outputs are a logit for each category of each discrete dimension, and then the continuous means. A *draw*
+is a float32 row: the chosen categories, the continuous values before they are clipped to [-1, 1], and, where the task
+has masks, a flag for each category that was legal. `offsets` (discrete + 1,) has each dimension's first logit.
 """
 
 import math
@@ -22,52 +22,54 @@ GREEDY = np.zeros(0, np.uint64)
 
 
 class Distribution:
-    """Draws a task's actions from an actor's outputs, and says how likely draws are."""
+    """The distribution of a task's actions, given an actor's outputs."""
 
     def __init__(self, task: Task, log_std_init: float | list[float]) -> None:
         self._actions = actions = task.actions
         self._offsets = np.array(actions.offsets, np.int64)
-        self._n_entries, self._n_levels = len(actions.sizes), actions.offsets[-1]
-        self._n_values = self._n_entries + actions.n_numbers
-        self.n_outputs = self._n_levels + actions.n_numbers
-        self.draw_size = self._n_values + (self._n_levels if task.masked else 0)
+        self._n_discrete, self._n_categories = len(actions.sizes), actions.offsets[-1]
+        self._n_values = self._n_discrete + actions.n_numbers
+        self.n_outputs = self._n_categories + actions.n_numbers
+        self.draw_size = self._n_values + (self._n_categories if task.masked else 0)
         self.log_std = Parameter(np.full(actions.n_numbers, log_std_init))
 
     def draw(self, outputs: ndarray, row: int, mask: Any, rng: ndarray) -> tuple[Any, ndarray]:
-        """The environment's action for one row of `outputs` (rows, n_outputs), and its draw."""
+        """Return the environment's action for one row of `outputs` (rows, n_outputs), and its draw."""
         actions = self._actions
         if mask is None:
             draw, mask, listed = np.empty(self.draw_size, np.float32), _NO_MASK, False
         else:
-            draw = np.empty(self._n_values + self._n_levels, np.float32)
+            draw = np.empty(self._n_values + self._n_categories, np.float32)
             mask, listed = np.array(mask, np.bool_), actions.is_factored and not actions.is_by_entry(mask)
-        level = _draw.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
+        category = _draw.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
         if actions.are_indices:
-            return level, draw
-        return actions.compose(draw[: self._n_entries], draw[self._n_entries : self._n_values]), draw
+            return category, draw
+        return actions.compose(draw[: self._n_discrete], draw[self._n_discrete : self._n_values]), draw
 
     def draw_of(self, action: Any, mask: Any) -> ndarray:
-        """The draw for an action that something else chose."""
-        entries, numbers = self._actions.split(action)
+        """Return the draw for an action that something else chose."""
+        categories, continuous = self._actions.split(action)
         flags = self._actions.entry_flags(mask).copy()
-        flags[self._offsets[:-1] + entries] = True
-        return np.concatenate([entries, numbers, flags], dtype=np.float32)[: self.draw_size]
+        flags[self._offsets[:-1] + categories] = True
+        return np.concatenate([categories, continuous, flags], dtype=np.float32)[: self.draw_size]
 
     def leads_to(self, draw: ndarray, action: Any) -> bool:
-        """Whether `action` is the one that `draw` stands for."""
-        entries, numbers = self._actions.split(action)
-        drawn = draw[self._n_entries : self._n_values].clip(-1, 1)
-        return np.array_equal(draw[: self._n_entries], entries) and np.allclose(drawn, numbers, atol=1e-3)
+        """Return whether `action` is the one that `draw` stands for."""
+        categories, continuous = self._actions.split(action)
+        drawn = draw[self._n_discrete : self._n_values].clip(-1, 1)
+        return np.array_equal(draw[: self._n_discrete], categories) and np.allclose(
+            drawn, continuous, atol=1e-3
+        )
 
     def evaluate(self, outputs: ndarray, draws: ndarray, rows: ndarray) -> tuple[ndarray, float]:
-        """The log-probability of each of `draws[rows]`, and the mean entropy. `outputs` has a row for each."""
+        """Return the log-probability of each of `draws[rows]`, and the mean entropy. `outputs` has a row for each."""
         log_p, self._probs = np.empty(len(rows)), np.empty(outputs.shape, np.float32)
         return log_p, _evaluate.call(
             outputs, self._offsets, self.log_std.flat, draws, rows, self._probs, log_p
         )
 
     def backward(self, grad_log_p: ndarray, grad_entropy: float, draws: ndarray, rows: ndarray) -> ndarray:
-        """The outputs' gradient, given those of the latest `evaluate`'s results. `log_std` gets its own."""
+        """Return the outputs' gradient, given those of the latest `evaluate`'s results. `log_std` gets its own."""
         log_std, grad_outputs = self.log_std, self._probs
         grad_log_std = np.empty(len(log_std.flat), np.float32)
         _backward.call(
@@ -84,33 +86,33 @@ def _draw(
     outputs: ndarray, row: int, offsets: ndarray, log_std: ndarray, mask: ndarray, listed: bool, rng: ndarray,
     draw: ndarray,
 ) -> int:  # fmt: skip
-    """Fill `draw`, and give the last entry's level. `mask` is empty, by entry, or `listed` for each action.
+    """Fill `draw`, and give the last dimension's category. `mask` is empty, by dimension, or `listed` for each action.
 
-    Under a listed mask, a level is legal if some legal action has it after the levels drawn so far.
+    Under a listed mask, a category is legal if some legal action has it after the categories drawn so far.
     """
-    n_entries, logits = len(offsets) - 1, outputs[row]
-    flags = draw[n_entries + len(log_std) :]
+    n_discrete, logits = len(offsets) - 1, outputs[row]
+    flags = draw[n_discrete + len(log_std) :]
     first, span, chosen = 0, len(mask), 0  # the part of a listed mask that is still open
-    for entry in range(n_entries):
-        start, end = offsets[entry], offsets[entry + 1]
+    for dim in range(n_discrete):
+        start, end = offsets[dim], offsets[dim + 1]
         span //= end - start
         best, chosen = -np.inf, -1
-        for level in range(start, end):
-            legal = not len(mask) or (not listed and mask[level])
+        for category in range(start, end):
+            legal = not len(mask) or (not listed and mask[category])
             if listed:
-                for action in range(first + (level - start) * span, first + (level - start + 1) * span):
+                for action in range(first + (category - start) * span, first + (category - start + 1) * span):
                     legal |= mask[action]
             if len(flags):
-                flags[level] = legal
+                flags[category] = legal
             if legal:  # with Gumbel's noise, the highest score is a draw from the softmax
-                score = logits[level] - (math.log(-math.log1p(-uniform(rng))) if len(rng) else 0.0)
+                score = logits[category] - (math.log(-math.log1p(-uniform(rng))) if len(rng) else 0.0)
                 if score > best or chosen < 0:
-                    best, chosen = score, level - start
-        draw[entry] = chosen
+                    best, chosen = score, category - start
+        draw[dim] = chosen
         first += chosen * span
-    for number in range(len(log_std)):
-        noise = math.exp(log_std[number]) * normal(rng) if len(rng) else 0.0
-        draw[n_entries + number] = logits[offsets[-1] + number] + noise
+    for dim in range(len(log_std)):
+        noise = math.exp(log_std[dim]) * normal(rng) if len(rng) else 0.0
+        draw[n_discrete + dim] = logits[offsets[-1] + dim] + noise
     return chosen
 
 
@@ -122,35 +124,37 @@ def _evaluate(
 ) -> float:  # fmt: skip
     """Fill `log_p` (rows,), and give the mean entropy.
 
-    `probs`, like `outputs`, takes each level's probability and each number's distance from its mean, in
+    `probs`, like `outputs`, takes each category's probability and each continuous value's distance from its mean, in
     deviations.
     """
-    n_entries, entropy = len(offsets) - 1, 0.0
+    n_discrete, entropy = len(offsets) - 1, 0.0
     for row in range(len(rows)):
         draw, logits, log_p[row] = draws[rows[row]], outputs[row], 0.0
-        flags = draw[n_entries + len(log_std) :]
-        for entry in range(n_entries):
-            start, end = offsets[entry], offsets[entry + 1]
+        flags = draw[n_discrete + len(log_std) :]
+        for dim in range(n_discrete):
+            start, end = offsets[dim], offsets[dim + 1]
             highest, total, weighted = np.float32(-np.inf), np.float32(0), np.float32(0)
-            for level in range(start, end):
-                if not len(flags) or flags[level]:
-                    highest = max(highest, logits[level])
-            for level in range(start, end):
-                gap = logits[level] - highest
-                probs[row, level] = odds = np.exp(gap) if not len(flags) or flags[level] else np.float32(0)
+            for category in range(start, end):
+                if not len(flags) or flags[category]:
+                    highest = max(highest, logits[category])
+            for category in range(start, end):
+                gap = logits[category] - highest
+                probs[row, category] = odds = (
+                    np.exp(gap) if not len(flags) or flags[category] else np.float32(0)
+                )
                 total += odds
                 weighted += odds * gap
-            for level in range(start, end):
-                probs[row, level] /= total
+            for category in range(start, end):
+                probs[row, category] /= total
             log_total = np.log(total)
-            log_p[row] += logits[start + int(draw[entry])] - highest - log_total
+            log_p[row] += logits[start + int(draw[dim])] - highest - log_total
             entropy += (log_total - weighted / total) / len(rows)
-    for number in range(len(log_std)):
-        column, sharpness = offsets[-1] + number, math.exp(-log_std[number])
+    for dim in range(len(log_std)):
+        column, sharpness = offsets[-1] + dim, math.exp(-log_std[dim])
         for row in range(len(rows)):
-            probs[row, column] = z = (draws[rows[row], n_entries + number] - outputs[row, column]) * sharpness
-            log_p[row] -= 0.5 * z * z + log_std[number] + _LOG_ROOT_TWO_PI
-        entropy += 0.5 + _LOG_ROOT_TWO_PI + log_std[number]
+            probs[row, column] = z = (draws[rows[row], n_discrete + dim] - outputs[row, column]) * sharpness
+            log_p[row] -= 0.5 * z * z + log_std[dim] + _LOG_ROOT_TWO_PI
+        entropy += 0.5 + _LOG_ROOT_TWO_PI + log_std[dim]
     return entropy
 
 
@@ -160,27 +164,27 @@ def _backward(
     grad_log_p: ndarray, grad_entropy: float, offsets: ndarray, log_std: ndarray, draws: ndarray, rows: ndarray,
     probs: ndarray, grad_log_std: ndarray,
 ) -> None:  # fmt: skip
-    """Turn `_evaluate`'s `probs` into the gradient by the outputs, and fill `grad_log_std` (numbers,)."""
+    """Turn `_evaluate`'s `probs` into the gradient by the outputs, and fill `grad_log_std` (continuous,)."""
     for row in range(len(rows)):
-        for entry in range(len(offsets) - 1):
-            start, end = offsets[entry], offsets[entry + 1]
+        for dim in range(len(offsets) - 1):
+            start, end = offsets[dim], offsets[dim + 1]
             entropy = 0.0
             if grad_entropy:
-                for level in range(start, end):
-                    entropy -= probs[row, level] * _safe_log(probs[row, level])
-            for level in range(start, end):
+                for category in range(start, end):
+                    entropy -= probs[row, category] * _safe_log(probs[row, category])
+            for category in range(start, end):
                 factor = grad_log_p[row]
                 if grad_entropy:
-                    factor += grad_entropy / len(rows) * (_safe_log(probs[row, level]) + entropy)
-                probs[row, level] *= -factor
-            probs[row, start + int(draws[rows[row], entry])] += grad_log_p[row]
-    for number in range(len(log_std)):
-        column, sharpness, total = offsets[-1] + number, math.exp(-log_std[number]), grad_entropy
+                    factor += grad_entropy / len(rows) * (_safe_log(probs[row, category]) + entropy)
+                probs[row, category] *= -factor
+            probs[row, start + int(draws[rows[row], dim])] += grad_log_p[row]
+    for dim in range(len(log_std)):
+        column, sharpness, total = offsets[-1] + dim, math.exp(-log_std[dim]), grad_entropy
         for row in range(len(rows)):
             z = probs[row, column]
             probs[row, column] = grad_log_p[row] * z * sharpness
             total += grad_log_p[row] * (z * z - 1)
-        grad_log_std[number] = total
+        grad_log_std[dim] = total
 
 
 @lean

@@ -23,7 +23,7 @@ from rlplug import (
     UnitSchedule,
     Update,
 )
-from rlplug.kernels import direct
+from rlplug.kernels import FixedTypes
 from rlplug_tabular import migrations
 from rlplug_tabular.bins import Bins
 from rlplug_tabular.table import BY_VISITS, SETTLING, TRACE_COLUMNS, QTable, update
@@ -134,8 +134,7 @@ class TabularQ(QAgent, Migratable):
         self.bins = Bins(task, config.bins, config.fit_bins)
         self.key: Callable[[Any], Any] = self.bins.key
         self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
-        self.explorer.defer_to_table(self._visits)
-        self._skips_unvisited = self.explorer.prospects.table_plans
+        self._skips_unvisited = self.explorer.defer_to_table(self._visits)
         """This says whether a truncation in a state that was never acted in bootstraps from the state before it.
 
         Such a state may only ever come as time runs out, and then its high first value would never fade.
@@ -150,7 +149,7 @@ class TabularQ(QAgent, Migratable):
         self._loop = "env.step"
         self._is_in_core_loop = False
         self._latest_obs, self._latest_row = None, 0
-        self._update: Any = None
+        self._update = FixedTypes(update)
         self._gamma, self._double = config.gamma, config.double
         self._exponent = SETTLING if config.exponent == "settling" else config.exponent
         self._settling = task.steps, 1 / min(max(task.steps / 2, 1), _MOST_SETTLING_STEPS)
@@ -233,16 +232,12 @@ class TabularQ(QAgent, Migratable):
         row = self._latest_row if obs is self._latest_obs else self._row(obs)
         next_row = -1 if transition.terminated else self._row(next_obs)
         (_, last_rate, ramp, _), (budget, share) = self._rate_terms, self._settling
-        arguments = (
+        self._update.call(
             table.q, table.visits, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
             self._gamma, self._rate(steps) if steps < ramp else last_rate, self._exponent,
             (budget - steps) * share, self._sums, self.trace, steps,
         )  # fmt: skip
-        if self._update:
-            self._update(*arguments)
-        else:
-            self._update = direct(update, *arguments)[1]
         self.steps = steps = steps + 1
         if steps == self._log_due:
             self._log_progress(row, transition.mask)
@@ -271,7 +266,7 @@ class TabularQ(QAgent, Migratable):
             self.bins.fit_once(map(model.observation, range(model.n_states)))
             self.key = self.bins.key
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
-        if training.model and self.explorer.rule and not overridden:
+        if training.model and self.explorer.strategy().is_compiled() and not overridden:
             self._loop = "compiled"
             self._learn_on_model(training)
             return
@@ -286,9 +281,8 @@ class TabularQ(QAgent, Migratable):
         """Train in the compiled loop, which samples the model in place of calling `env.step`."""
         from rlplug_tabular.model_loop import compiled_loop
 
-        model, explorer = training.model, self.explorer
-        assert model is not None and explorer.rule is not None
-        table, rule, bonuses = self.table, explorer.rule, explorer.prospects
+        model, explorer, table = training.model, self.explorer, self.table
+        assert model is not None
         rows = np.array([table.row(self.key(model.observation(state))) for state in range(model.n_states)])
         masks = np.ones((model.n_states, model.n_actions), np.bool_) if model.mask is None else model.mask
         # The environment's own generator, drawn from as its `step` would, gives the very same episodes.
@@ -298,28 +292,16 @@ class TabularQ(QAgent, Migratable):
             model.next_state, model.reward, masks, rows,
         )  # fmt: skip
         choice = np.zeros(model.n_actions), np.zeros(model.n_actions), np.ones(model.n_actions, np.bool_)
-        plan = None
-        if ahead := bonuses.lookahead:
-            count_rows = np.array(
-                [ahead.cells.row(model.observation(state)) for state in range(model.n_states)]
-            )
-            plan = (
-                ahead.cells.array,
-                ahead.trail(0),
-                count_rows,
-                tuple(map(float, bonuses.weight.terms)),
-                ahead.discount,
-            )
-        largest = np.array([bonuses.largest_reward]) if bonuses.is_relative else np.zeros(0)
+        inputs = explorer.kernel_inputs(map(model.observation, range(model.n_states)))
         episode = np.array([-1.0, 0.0, 0.0, 0.0])  # its state, return and length, and the state before
         ends, returns, lengths = np.empty((3, _COMPILED_STRIDE))
         actions = np.empty(_COMPILED_STRIDE, np.int32)
-        run = compiled_loop(plans=plan is not None)
+        run = compiled_loop(plans=inputs.lookahead is not None)
         while training.sync():
             steps = training.stride(min(_COMPILED_STRIDE, self._log_due - self.steps))
             ended = run(
-                rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng,
-                choice, model.mask is not None, explorer.strategy().needs_counts, largest, plan,
+                *inputs.rule,
+                choice, model.mask is not None, inputs.needs_counts, inputs.largest_reward, inputs.lookahead,
                 arrays, generator, training.time_limit or -1, self._skips_unvisited,
                 table.q, table.visits, self.config.gamma, self._rate_terms, self._exponent,
                 self._settling, self._sums, self.trace,
@@ -331,8 +313,8 @@ class TabularQ(QAgent, Migratable):
                 raise RlplugError(
                     f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action."
                 )
-            explorer.step = self.steps = self.steps + steps
-            bonuses.largest_reward = float(largest.sum())
+            self.steps += steps
+            explorer.advance(steps, inputs)
             training.record(
                 steps, ends[:ended], returns[:ended], lengths[:ended], episode[1], actions[:steps]
             )

@@ -14,7 +14,7 @@ BY_VISITS = -1.0
 SETTLING = 0.0
 """In place of an exponent, this stands for `settling_rate`."""
 TRACE_COLUMNS = 7
-_LEAST_GROWTH = 256  # entries
+_LEAST_GROWTH = 256  # values
 _WIDE = 256  # with more actions than this, most of a row is never tried
 
 
@@ -80,7 +80,7 @@ class QTable:
         return moved
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the visited rows or, of a wide table, only the entries that have left their initial value."""
+        """Return the visited rows or, of a wide table, only the values that have left their initial value."""
         keys, rows = self.visited()
         state = {"keys": np.array(keys, np.int64)}
         if self.q.shape[2] <= _WIDE:

@@ -31,7 +31,7 @@ class ValueIteration(Agent):
     def learn(self, training: Training) -> None:
         model = training.model
         assert model is not None
-        self._rows = model.keyed(self.task.key)
+        self._rows = {self.task.key(model.observation(state)): state for state in range(model.n_states)}
         if len(self._rows) < model.n_states:
             raise RlplugError("value-iteration cannot act here: different states give the same observation.")
         solution = model.solve(self.config.gamma)

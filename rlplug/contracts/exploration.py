@@ -19,7 +19,7 @@ _DRAWS = 32
 
 @dataclass(kw_only=True)
 class Choice:
-    """What a strategy sees when it picks an action. Each array has one entry for each action."""
+    """What a strategy sees when it picks an action. Each array has a value for each action."""
 
     obs: Any
     mask: np.ndarray
@@ -49,7 +49,7 @@ def _counts_or_zeros(choice: Choice) -> np.ndarray:
 
 
 def count_bonus(visits: float) -> float:
-    """The usual bonus. Its second term makes sure that one unlucky try does not write an action off."""
+    """Return the usual bonus. Its second term makes sure that one noisy try does not write an action off."""
     return 1 / math.sqrt(visits) + 5 / visits
 
 
@@ -62,6 +62,7 @@ class KernelRule:
 
     def __init__(self, kernel: Any, options: list[Schedule], memory: int, n_actions: int) -> None:
         from rlplug.compiling import keep_fresh
+        from rlplug.kernels import FixedTypes
 
         keep_fresh(kernel)
         self.kernel = kernel
@@ -70,7 +71,7 @@ class KernelRule:
         self.memory = np.zeros(memory)
         self.rng = np.zeros(1, np.uint64)
         self._q = np.zeros(n_actions)
-        self._direct: Any = None
+        self._typed = FixedTypes(kernel)
         self._ramps = [
             (place, option.function(), option.steps, option.end)
             for place, option in enumerate(options)
@@ -81,15 +82,10 @@ class KernelRule:
         for place, value_at, steps, end in self._ramps:
             self.options[place] = value_at(step) if step < steps else end
         self._q[...] = q  # the kernel gets the dtype and length that it expects, and may overwrite them
-        if self._direct:
-            return self._direct(self._q, mask, counts, self.options, self.memory, self.rng)
-        from rlplug.kernels import direct
-
-        index, self._direct = direct(self.kernel, self._q, mask, counts, self.options, self.memory, self.rng)
-        return index
+        return self._typed.call(self._q, mask, counts, self.options, self.memory, self.rng)
 
     def frequencies(self, q: Any, mask: np.ndarray, counts: np.ndarray, step: int) -> np.ndarray:
-        """An unbiased estimate of the kernel's probabilities, which leaves its state as it was."""
+        """Return an unbiased estimate of the kernel's probabilities, which leaves its state as it was."""
         memory, rng = self.memory.copy(), self.rng.copy()
         chosen = np.zeros(len(mask))
         for _ in range(_DRAWS):
@@ -100,9 +96,9 @@ class KernelRule:
 
 
 class Exploration:
-    """Define `select`, or `probabilities`, or a numba `kernel`.
+    """The base of strategies. A subclass defines `select`, or `probabilities`, or a numba `kernel`.
 
-    Each copy of the environment gets an instance of its own.
+    Each parallel environment gets an instance of its own.
     """
 
     class Config(Options):
@@ -141,12 +137,12 @@ class Exploration:
 
     @classmethod
     def is_compiled(cls) -> bool:
-        """Whether the kernel is all there is to this strategy."""
+        """Return whether the kernel is all there is to this strategy."""
         hooks = ("select", "reset", "observe", "step_bonus")
         return cls.kernel is not None and all(getattr(cls, h) is getattr(Exploration, h) for h in hooks)
 
     def select(self, choice: Choice) -> int:
-        """The zero-based index of a legal action."""
+        """Return the zero-based index of a legal action."""
         if self.rule:
             return self.rule.select(choice.q, choice.mask, _counts_or_zeros(choice), choice.step)
         chances = np.where(choice.mask, self.probabilities(choice), 0.0)
@@ -156,28 +152,28 @@ class Exploration:
         return int(np.searchsorted(totals, choice.rng.random() * totals[-1], side="right"))
 
     def probabilities(self, choice: Choice) -> np.ndarray:
-        """Each action's probability. The core drops the illegal ones, rescales and samples."""
+        """Return each action's probability. The core drops the illegal ones, rescales and samples."""
         if self.rule:
             return self.rule.frequencies(choice.q, choice.mask, _counts_or_zeros(choice), choice.step)
         raise RlplugError(f"{type(self).__name__} does not define probabilities(choice).")
 
     def initial_q(self) -> float | None:
-        """The Q-value of an action that was never tried, if the strategy depends on it."""
+        """Return the Q-value of an action that was never tried, if the strategy depends on it."""
         return None
 
     def bonus_weight(self) -> Schedule | float | None:
-        """For a strategy that plans ahead: how much bonuses count, in the units of the Q-values that it sees.
+        """Return how much bonuses count if it plans ahead, in the units of the Q-values that it sees.
 
         The value of all future bonuses is then learned beside the agent's own values, and added to `choice.q`.
         """
         return None if type(self).step_bonus is Exploration.step_bonus else 1.0
 
     def step_bonus(self, transition: Transition, visits: int) -> float:
-        """A step's bonus, which the weight multiplies. `visits` counts its action in its cell, this time included."""
+        """Return a step's bonus before its weight. `visits` counts its action in its cell, this time included."""
         return count_bonus(visits)
 
     def logged_exploration(self, step: int, reward_unit: float) -> float | None:
-        """Its epsilon, temperature or bonus, for the curve `exploration`. Q is seen in `reward_unit`s."""
+        """Return its epsilon, temperature or bonus, for the curve `exploration`. Q is seen in `reward_unit`s."""
         return None
 
     def log(self, **values: float) -> None:
@@ -185,10 +181,10 @@ class Exploration:
         self.task.log(values)
 
     def reset(self) -> None:
-        """Called before the first choice of each episode."""
+        """Prepare for the first choice of an episode."""
 
     def observe(self, transition: Transition) -> None:
-        """Called after each step."""
+        """Take note of a step."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}

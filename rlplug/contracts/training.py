@@ -10,55 +10,55 @@ from rlplug.mdp.model import Model
 
 
 class MonitoredEnv(Wrapper[Any, Any, Any, Any]):
-    """An environment inside the core's recorder, which seeds, counts, guards and measures it."""
+    """An environment inside the core's monitor, which seeds, counts, guards and measures it."""
 
     mask: np.ndarray | None = None
     """The mask for the latest observation, or None where the task has no masks."""
 
     def announce(self, action: Any) -> None:
-        """Name the action of the next `step`, so that a copy in a subprocess can start on it."""
+        """Name the action of the next `step`, so that an environment in a subprocess can start on it."""
 
 
 class Copies(Protocol):
-    """Several copies of the environment, stepped as a batch. Lists have an entry for each copy."""
+    """Parallel environments, stepped as a batch. Lists have an item for each of them."""
 
     @property
     def envs(self) -> Sequence[MonitoredEnv]: ...
 
     @property
     def masks(self) -> list[Any]:
-        """The mask for each copy's latest observation, or None."""
+        """The mask for each environment's latest observation, or None."""
 
     @property
     def reset_infos(self) -> list[dict[str, Any]]: ...
 
     def observations(self, seeds: Sequence[int | None] | None = None) -> list[Any]:
-        """What to act on next. A copy whose episode has ended is reset first, and with `seeds` every copy is."""
+        """Return what to act on next. Those whose episode has ended are reset first, and with `seeds` all are."""
 
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, float, bool, bool, dict[str, Any]]]:
-        """Step the first `len(actions)` copies. An ended episode's observation is its final one."""
+        """Step the first `len(actions)` environments. An ended episode's observation is its final one."""
 
 
 class Training(Protocol):
     """What the core offers an agent while it learns."""
 
     step: int
-    """The steps taken so far, over all copies of the environment."""
+    """The steps taken so far, over all parallel environments."""
     model: Model | None
     """The exact model, where there is one and nothing wraps the environment's behaviour."""
     time_limit: int | None
 
     def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
-        """`n` copies as a batch. By default all but the first get a process each where that pays."""
+        """Return `n` environments as a batch. By default all but the first get a process each where that pays."""
 
     def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[MonitoredEnv]:
-        """The same copies, to be reset and stepped one by one."""
+        """Return the same environments, to be reset and stepped one by one."""
 
     def sync(self) -> bool:
         """Call wherever the agent's state is consistent. False means that `learn` should return now."""
 
     def stride(self, most: int) -> int:
-        """How many steps, up to `most`, to take before the next `sync`."""
+        """Return how many steps, up to `most`, to take before the next `sync`."""
 
     def record(
         self,

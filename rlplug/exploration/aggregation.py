@@ -8,13 +8,13 @@ from numpy import ndarray
 from rlplug.kernels import FixedTypes, lean
 from rlplug.spaces.observations import ObservationCoder
 
-MAX_PLACES = 2048
+MAX_CELLS = 2048
 MAX_AXES = 32
 _FIRST_RADIUS, _LEAST_ROOM, _VISITS_EACH = 0.01, 256, 100
 
 
 class StateAggregation:
-    """An observation belongs to the nearest place, and founds a new one if none is within a radius.
+    """A state aggregation, in which an observation belongs to the nearest cell within a radius, or founds one.
 
     A distance is the root mean square over the axes, each in units of the range that was seen on it. The axes
     are the observation's features or, if those are too many, random projections of them.
@@ -25,26 +25,26 @@ class StateAggregation:
         axes = min(coder.n_features, MAX_AXES)
         if coder.n_features > MAX_AXES:
             self._projection = np.random.default_rng(0).standard_normal((axes, coder.n_features), np.float32)
-        self._points = np.zeros((axes, MAX_PLACES), np.float32)
+        self._points = np.zeros((axes, MAX_CELLS), np.float32)
         self._range = np.array([np.full(axes, np.inf), np.full(axes, -np.inf)], np.float32)
-        self._squares = np.zeros(MAX_PLACES, np.float32)
+        self._squares = np.zeros(MAX_CELLS, np.float32)
         self._count, self._radius = 0, _FIRST_RADIUS
         self._affordable = max(steps_an_action // _VISITS_EACH, _LEAST_ROOM)
         self._exact_lead = 0
-        """How many more visits were exactly at a place than were not."""
+        """How many more visits were exactly at a cell than were not."""
 
     @property
     def is_full(self) -> bool:
-        """Where observations seldom recur exactly, there are no more places than the budget can explore."""
-        return self._count == MAX_PLACES or (self._count >= self._affordable and self._exact_lead < 0)
+        """Where observations seldom recur exactly, there are no more cells than the budget can explore."""
+        return self._count == MAX_CELLS or (self._count >= self._affordable and self._exact_lead < 0)
 
     def find(self, obs: Any) -> int | None:
-        """The number of the place that `obs` belongs to, if there is one."""
+        """Return the number of the cell that `obs` belongs to, if there is one."""
         number, distance = self._nearest(self._point(obs), self._count, widen=False)
         return number if distance <= self._radius else None
 
     def visit(self, obs: Any) -> int:
-        """Like `find`, but it founds a place if need be. There must be room for one."""
+        """Do as `find` does, but found a cell if need be. There must be room for one."""
         point = self._point(obs)
         number, distance = self._nearest(point, self._count, widen=True)
         self._exact_lead += 1 if distance == 0 else -1
@@ -54,7 +54,7 @@ class StateAggregation:
         return number
 
     def thin_out(self) -> ndarray:
-        """Merge the more crowded half of the places into the rest. Gives each old place's new number."""
+        """Merge the more crowded half of the cells into the rest. Return each old cell's new number."""
         points = self._points[:, : self._count].T.copy()
         gaps = np.array(
             [self._nearest(point, earlier, widen=False)[1] for earlier, point in enumerate(points)]
@@ -92,24 +92,24 @@ class StateAggregation:
 def _find_nearest(
     points: ndarray, among: int, point: ndarray, seen: ndarray, widen: bool, squares: ndarray
 ) -> tuple[int, float]:
-    """Which of the first `among` of `points` (axes, places) is nearest to `point` (axes,), and how far it is.
+    """Return which of the first `among` of `points` (axes, cells) is nearest to `point` (axes,), and how far it is.
 
     `seen` (2, axes) has each axis's lowest and highest value, which `widen` makes take in `point`.
-    `squares` (places,) is scratch.
+    `squares` (cells,) is scratch.
     """
-    for place in range(among):
-        squares[place] = 0
+    for cell in range(among):
+        squares[cell] = 0
     for axis in range(len(point)):
         value = point[axis]
         low, high = min(seen[0, axis], value), max(seen[1, axis], value)
         if widen:
             seen[0, axis], seen[1, axis] = low, high
         per_range = np.float32(1 / (high - low) if high - low > 1e-30 else 0)
-        for place in range(among):
-            gap = (points[axis, place] - value) * per_range
-            squares[place] += gap * gap
+        for cell in range(among):
+            gap = (points[axis, cell] - value) * per_range
+            squares[cell] += gap * gap
     nearest, least = 0, np.float32(np.inf)
-    for place in range(among):
-        if squares[place] < least:
-            nearest, least = place, squares[place]
+    for cell in range(among):
+        if squares[cell] < least:
+            nearest, least = cell, squares[cell]
     return nearest, np.sqrt(least / len(point))

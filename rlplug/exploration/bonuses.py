@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from rlplug.exploration.lookahead import Lookahead
 
 QValues = Callable[[Any], Any]
-"""From an observation to a value for each action."""
+"""A function from an observation to a value for each action."""
 
 
 class QWithBonuses:
-    """Counts visits, blends in the initial value, divides by the largest reward and adds the bonuses ahead.
+    """The Q-values that a strategy sees.
 
-    It does only those that the strategy asks for, and serves all copies of the environment.
+    This counts visits, blends in the initial value, divides by the largest reward and adds the bonuses ahead.
+    It does only those that the strategy asks for, and serves all parallel environments.
     """
 
     def __init__(self, task: Task, strategy: Exploration) -> None:
@@ -34,33 +35,32 @@ class QWithBonuses:
         self._row = 0
         self.is_relative = bool(strategy.sees_relative_q)
         self.largest_reward = 0.0
-        self.table_plans = False
-        """Whether the strategy plans ahead through the agent's table, which starts high, and not a `lookahead`."""
         weight = strategy.bonus_weight()
         self.weight = as_schedule(weight or 0.0)
         self._weight_at = self.weight.function()
         self.lookahead: Lookahead | None = None
-        self._cells: VisitCounts | None = None
+        self._visits: VisitCounts | None = None
         if weight is not None:
             from rlplug.exploration import lookahead
 
             self.lookahead = lookahead.Lookahead(task)
-            self._cells = self.lookahead.cells
+            self._visits = self.lookahead.counts
         elif self._needs_counts or self._prior is not None:
-            self._cells = VisitCounts(task, layers=1)
+            self._visits = VisitCounts(task, layers=1)
 
-    def defer_to_table(self, counts_of: Callable[[Any], ndarray]) -> None:
+    def defer_to_table(self, counts_of: Callable[[Any], ndarray]) -> bool:
         self._counts_of = counts_of if self._needs_counts else None
+        table_plans = self._prior is not None and self.lookahead is not None
         if self._prior is not None:  # a table that starts high plans ahead by itself
-            self.table_plans = self.lookahead is not None
             self._prior = self.lookahead = None
         if not self.lookahead:
-            self._cells = None
+            self._visits = None
+        return table_plans
 
     @property
     def is_needed(self) -> bool:
         """Whether the strategy is shown anything but the agent's Q-values."""
-        return bool(self._cells or self._counts_of or self.is_relative)
+        return bool(self._visits or self._counts_of or self.is_relative)
 
     @property
     def watches(self) -> bool:
@@ -75,8 +75,8 @@ class QWithBonuses:
         return self.largest_reward or 1.0
 
     def peek(self, obs: Any, q_values: QValues, step: int) -> tuple[ndarray, QValues]:
-        """The visit counts at `obs`, and the Q-values to show. Nothing changes."""
-        row = self._cells.find(obs) if self._cells else None
+        """Return the visit counts at `obs`, and the Q-values to show. Nothing changes."""
+        row = self._visits.find(obs) if self._visits else None
         counts = self._counts(obs, row)
         ahead = self._weight_at(step) * self.lookahead.values(row) if self.lookahead else 0.0
         return counts, lambda obs: self._rescaled(q_values(obs), counts) + ahead
@@ -84,12 +84,12 @@ class QWithBonuses:
     def arrive(
         self, obs: Any, mask: ndarray, q_values: QValues, step: int, env_index: int
     ) -> tuple[ndarray, QValues]:
-        """Like `peek`, for a choice in training. `depart` must follow."""
+        """Do as `peek` does, for a choice in training. `depart` must follow."""
         row, lookahead = None, self.lookahead
-        if self._cells:
-            if (moved := self._cells.make_room()) is not None and lookahead:
+        if self._visits:
+            if (moved := self._visits.make_room()) is not None and lookahead:
                 lookahead.renumber(moved)
-            row = self._row = self._cells.row(obs)
+            row = self._row = self._visits.row(obs)
         counts = self._counts(obs, row)
         if not lookahead:
             return counts, lambda obs: self._rescaled(q_values(obs), counts)
@@ -101,13 +101,13 @@ class QWithBonuses:
     def depart(self, index: int, env_index: int) -> None:
         if self.lookahead:
             self.lookahead.depart(env_index, self._row, int(index))
-        elif self._cells:
-            self._cells.array[self._row, 0, index] += 1
+        elif self._visits:
+            self._visits.array[self._row, 0, index] += 1
 
     def _counts(self, obs: Any, row: int | None) -> ndarray:
         if self._counts_of:
             return self._counts_of(obs)
-        return self._no_counts if row is None or not self._cells else self._cells.array[row, 0]
+        return self._no_counts if row is None or not self._visits else self._visits.array[row, 0]
 
     def _rescaled(self, given: Any, counts: ndarray) -> ndarray:
         q = np.empty(len(counts))
@@ -134,15 +134,15 @@ class QWithBonuses:
             lookahead.finish(env_index, transition.terminated, transition.next_obs, weight)
 
     def state_dict(self) -> dict[str, Any]:
-        state = self._cells.state_dict() if self._cells else {}
+        state = self._visits.state_dict() if self._visits else {}
         if self.is_relative:
             state["largest_reward"] = self.largest_reward
         return state | ({"lookahead": self.lookahead.state_dict()} if self.lookahead else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.largest_reward = state.get("largest_reward", 0.0) if self.is_relative else 0.0
-        if self._cells and "cells" in state:
-            self._cells.load_state_dict(state)
+        if self._visits and "cells" in state:
+            self._visits.load_state_dict(state)
         if self.lookahead:
             self.lookahead.load_state_dict(state.get("lookahead", {}))
 

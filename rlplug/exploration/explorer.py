@@ -1,8 +1,8 @@
 """Joins any agent that has Q-values to any exploration strategy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,66 +18,97 @@ class IllegalChoice(RlplugError):
     """A strategy chose what is no legal action."""
 
 
+class KernelInputs(NamedTuple):
+    """The strategy, as arguments for a compiled loop. It is provisional, as kernels are."""
+
+    rule: tuple[Any, ...]
+    """The kernel, its schedules' terms (options, 4), and the `options`, `memory` and `rng` that it takes."""
+    needs_counts: bool
+    largest_reward: np.ndarray
+    """This holds the largest reward so far if the strategy sees Q in that unit, and is otherwise empty."""
+    lookahead: tuple[Any, ...] | None
+    """A `Lookahead`'s table and trail, each state's row in it, the weight's terms, and the discount."""
+
+
 class Explorer:
-    """Owns the step count, one strategy for each copy of the environment, and the `prospects` that they see."""
+    """The step count, a strategy for each parallel environment, and the bonuses that they all see."""
 
     def __init__(self, task: Task, strategy: type[Exploration], config: Any) -> None:
         self.step = 0
         self.acting_env = 0
-        """The copy that `select` chooses for, where it is not told."""
+        """The environment that `select` chooses for, where it is not told."""
         self.rng = np.random.default_rng(stream_seed(task.seed, "explorer"))
         self._task, self._strategy, self._config = task, strategy, config
         self._compiled = strategy.is_compiled()
-        self._copies: list[Exploration] = []
+        self._strategies: list[Exploration] = []
         self._rules: dict[int, KernelRule] = {}
         self._in_episode: set[int] = set()
         self._saved_memory: dict[int, Any] = {}
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
         self.initial_q = self.strategy().initial_q()
-        self.prospects = QWithBonuses(task, self.strategy())
-        self._shows_prospects = self.prospects.is_needed
+        self.bonuses = QWithBonuses(task, self.strategy())
+        self._shows_bonuses = self.bonuses.is_needed
 
     def strategy(self, env_index: int = 0) -> Exploration:
-        while len(self._copies) <= env_index:
-            copy = self._strategy(self._task, self._config)
-            if copy.rule:
-                copy.rule.rng[:] = self.rng.integers(2**64, dtype=np.uint64)
+        while len(self._strategies) <= env_index:
+            strategy = self._strategy(self._task, self._config)
+            if strategy.rule:
+                strategy.rule.rng[:] = self.rng.integers(2**64, dtype=np.uint64)
                 if self._compiled:
-                    self._rules[len(self._copies)] = copy.rule
-            self._copies.append(copy)
-        return self._copies[env_index]
-
-    @property
-    def rule(self) -> KernelRule | None:
-        """What a compiled loop calls in place of `select`, if the strategy allows it."""
-        return self._rules.get(0)
+                    self._rules[len(self._strategies)] = strategy.rule
+            self._strategies.append(strategy)
+        return self._strategies[env_index]
 
     @property
     def watches(self) -> bool:
         """Whether `observe` has anything to do."""
-        return not self._compiled or self._strategy.kernel_memory > 0 or self.prospects.watches
+        return not self._compiled or self._strategy.kernel_memory > 0 or self.bonuses.watches
 
     @property
     def watches_only_ends(self) -> bool:
-        return self._compiled and self.watches and not self.prospects.watches
+        return self._compiled and self.watches and not self.bonuses.watches
 
-    def defer_to_table(self, counts_of: Callable[[Any], np.ndarray]) -> None:
-        """For an agent that counts its own visits and starts its own table at `initial_q`."""
-        self.prospects.defer_to_table(counts_of)
-        self._shows_prospects = self.prospects.is_needed
+    def defer_to_table(self, counts_of: Callable[[Any], np.ndarray]) -> bool:
+        """Leave visit counts and the initial value to an agent's own table, which starts at `initial_q`.
+
+        Return whether those high values now stand in for the strategy's planning ahead.
+        """
+        table_plans = self.bonuses.defer_to_table(counts_of)
+        self._shows_bonuses = self.bonuses.is_needed
+        return table_plans
+
+    def kernel_inputs(self, observations: Iterable[Any]) -> KernelInputs:
+        """Return what a compiled loop needs in place of `select`. `observations` has one for each of its states."""
+        rule, bonuses = self._rules[0], self.bonuses
+        arrays = None
+        if lookahead := bonuses.lookahead:
+            rows = np.array([*map(lookahead.counts.row, observations)])
+            weight = tuple(map(float, bonuses.weight.terms))
+            arrays = lookahead.counts.array, lookahead.trail(0), rows, weight, lookahead.discount
+        return KernelInputs(
+            (rule.kernel, rule.schedules, rule.options, rule.memory, rule.rng),
+            self._strategy.needs_counts,
+            np.array([bonuses.largest_reward] if bonuses.is_relative else [], np.float64),
+            arrays,
+        )
+
+    def advance(self, steps: int, inputs: KernelInputs) -> None:
+        """Count the steps that a compiled loop took with `inputs`."""
+        self.step += steps
+        self.bonuses.largest_reward = float(inputs.largest_reward.sum())
 
     def select(
         self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int | None = None
     ) -> int:
-        """The index of the action to take next."""
+        """Return the index of the action to take next."""
         if env_index is None:
             env_index = self.acting_env
         if mask is None:
             mask = self._all_legal
         counts = self._no_counts
-        if self._shows_prospects:
-            counts, q_values = self.prospects.arrive(obs, mask, q_values, self.step, env_index)
+        if self._shows_bonuses:
+            counts, q_values = self.bonuses.arrive(obs, mask, q_values, self.step, env_index)
         if rule := self._rules.get(env_index):
             index = rule.select(q_values(obs), mask, counts, self.step)
         else:
@@ -89,20 +120,20 @@ class Explorer:
             index = int(index) if isinstance(index, np.integer) else index
         if not (isinstance(index, int) and 0 <= index < len(mask) and mask[index]):
             raise self._illegal(index, mask)
-        if self._shows_prospects:
-            self.prospects.depart(index, env_index)
+        if self._shows_bonuses:
+            self.bonuses.depart(index, env_index)
         self.step += 1
         return index
 
     def select_batch(self, observations: list[Any], masks: list[Any], q: np.ndarray) -> list[int]:
-        """An index for each copy, whose Q-values are that row of `q`."""
+        """Return an index for each environment, whose Q-values are that row of `q`."""
 
-        def of_this_copy(obs: Any) -> np.ndarray:
+        def of_this_env(obs: Any) -> np.ndarray:
             return q[number]
 
         indices = []
         for number, obs in enumerate(observations):
-            indices.append(self.select(obs, masks[number], of_this_copy, number))
+            indices.append(self.select(obs, masks[number], of_this_env, number))
         return indices
 
     def _illegal(self, index: Any, mask: np.ndarray) -> IllegalChoice:
@@ -112,7 +143,7 @@ class Explorer:
         )
 
     def sampler(self, q_values: Callable[[Any], Any], rng: np.random.Generator) -> Callable[[Any, Any], int]:
-        """For one episode: from an observation and its mask to an index, as `select` would choose now.
+        """Return a function from an observation and its mask to an index, which plays one episode as `select` would.
 
         A copy of the strategy chooses, drawing from `rng`, and no step or visit is counted.
         """
@@ -124,7 +155,7 @@ class Explorer:
 
         def select(obs: Any, mask: Any) -> int:
             mask = self._all_legal if mask is None else mask
-            counts, values = self.prospects.peek(obs, q_values, self.step)
+            counts, values = self.bonuses.peek(obs, q_values, self.step)
             choice = self._choice(obs, mask, values, counts)
             choice.rng = rng
             index = strategy.select(choice)
@@ -137,32 +168,33 @@ class Explorer:
     def probabilities(
         self, obs: Any, mask: Any, q_values: Callable[[Any], Any], env_index: int = 0
     ) -> np.ndarray:
-        """How likely the strategy is to take each action here, as Expected SARSA needs."""
+        """Return how likely the strategy is to take each action here, as Expected SARSA needs."""
         mask = self._all_legal if mask is None else mask
-        counts, q_values = self.prospects.peek(obs, q_values, self.step)
+        counts, q_values = self.bonuses.peek(obs, q_values, self.step)
         chances = np.where(
             mask, self.strategy(env_index).probabilities(self._choice(obs, mask, q_values, counts)), 0
         )
         return chances / chances.sum()
 
     def curves(self, q: Any = None, mask: Any = None) -> dict[str, float]:
-        """For an agent to log: `exploration`, and with a state's Q-values the `entropy` of a choice there.
+        """Return the curve `exploration`, and with a state's Q-values the `entropy` of a choice there.
 
         Each is left out where it does not apply. The entropy is in nats, and takes up to 0.1 ms.
         """
-        strategy, unit = self.strategy(), self.prospects.reward_unit
+        strategy, unit = self.strategy(), self.bonuses.reward_unit
         level = strategy.logged_exploration(self.step, unit)
         values = {} if level is None else {"exploration": level}
         # Only a bare kernel is sure to be unchanged by being asked.
-        if q is None or not self.rule or strategy.needs_counts or self.prospects.adds_to_q:
+        rule = self._rules.get(0)
+        if q is None or not rule or strategy.needs_counts or self.bonuses.adds_to_q:
             return values
-        mask, memory = self._all_legal if mask is None else mask, self.rule.memory.copy()
-        self.rule.memory[:] = 0
+        mask, memory = self._all_legal if mask is None else mask, rule.memory.copy()
+        rule.memory[:] = 0
         choice = self._choice(None, mask, lambda _: np.divide(q, unit), self._no_counts)
         with np.errstate(all="ignore"):  # values that have run away are the divergence guard's to report
             chances = strategy.probabilities(choice)[mask]
             chances = chances[chances > 0] / chances.sum()
-        self.rule.memory[:] = memory
+        rule.memory[:] = memory
         return values | {"entropy": abs(float(chances @ np.log(chances)))}
 
     def _choice(
@@ -180,13 +212,13 @@ class Explorer:
 
     def observe(self, transition: Transition) -> None:
         strategy = self.strategy(transition.env_index)
-        self.prospects.observe(transition, strategy, self.step)
+        self.bonuses.observe(transition, strategy, self.step)
         strategy.observe(transition)
         if transition.terminated or transition.truncated:
             self.end_episode(transition.env_index)
 
     def end_episode(self, env_index: int) -> None:
-        """All that `observe` does for a strategy that is only a kernel."""
+        """Do all that `observe` does for a strategy that is only a kernel."""
         self._in_episode.discard(env_index)
         if rule := self.strategy(env_index).rule:
             rule.memory[:] = 0
@@ -197,7 +229,7 @@ class Explorer:
         return self._strategy.reset is Exploration.reset
 
     def continue_episode(self, env_index: int) -> None:
-        """This copy is in the episode that it was in when it was saved."""
+        """Note that this environment is in the episode that it was in when it was saved."""
         if rule := self.strategy(env_index).rule:
             rule.memory[:] = self._saved_memory.get(env_index, 0.0)
 
@@ -205,21 +237,21 @@ class Explorer:
         return {
             "step": self.step,
             "rng": self.rng.bit_generator.state,
-            **self.prospects.state_dict(),
+            **self.bonuses.state_dict(),
             "copies": [
-                {"state": copy.state_dict()}
-                | ({"rng": copy.rule.rng, "resume": copy.rule.memory} if copy.rule else {})
-                for copy in self._copies
+                {"state": strategy.state_dict()}
+                | ({"rng": strategy.rule.rng, "resume": strategy.rule.memory} if strategy.rule else {})
+                for strategy in self._strategies
             ],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for env_index, saved in enumerate(state["copies"]):
-            copy = self.strategy(env_index)
-            copy.load_state_dict(saved["state"])
-            if copy.rule:
-                copy.rule.rng[:] = saved["rng"]
+            strategy = self.strategy(env_index)
+            strategy.load_state_dict(saved["state"])
+            if strategy.rule:
+                strategy.rule.rng[:] = saved["rng"]
                 self._saved_memory[env_index] = saved.get("resume", 0.0)
         self.step = state["step"]
         self.rng.bit_generator.state = state["rng"]
-        self.prospects.load_state_dict(state)
+        self.bonuses.load_state_dict(state)

@@ -96,13 +96,13 @@ _arrive_typed, _depart_typed, _finish_typed = map(FixedTypes, (_arrive, _depart,
 
 
 class Lookahead:
-    """The table of B, and a trail for each copy of the environment. Provisional, as kernels are."""
+    """The table of B, and a trail for each parallel environment. It is provisional, as kernels are."""
 
     KERNELS = _arrive, _depart, _finish
     """What a compiled loop calls in place of the methods of those names."""
 
     def __init__(self, task: Task) -> None:
-        self.cells = VisitCounts(task, layers=3)
+        self.counts = VisitCounts(task, layers=3)
         self.discount = float(min(task.gamma, _MOST_DISCOUNT))
         self._trails: list[ndarray] = []
         self._unconfirmed: set[int] = set()
@@ -113,13 +113,13 @@ class Lookahead:
         return self._trails[env_index]
 
     def values(self, row: int | None) -> ndarray | float:
-        """B for each action in a row of `cells`."""
+        """Return B for each action in a row of `counts`."""
         if row is None:
             return UNTRIED
-        return np.where(self.cells.array[row, _VISITS] > 0, self.cells.array[row, _AHEAD], UNTRIED)
+        return np.where(self.counts.array[row, _VISITS] > 0, self.counts.array[row, _AHEAD], UNTRIED)
 
     def renumber(self, moved: ndarray) -> None:
-        """Follow the rows of `cells` to where `make_room` moved them."""
+        """Follow the rows of `counts` to where `make_room` moved them."""
         for steps in map(_steps_of, self._trails):
             steps[:, 0] = moved[steps[:, 0].astype(np.intp)]
 
@@ -127,41 +127,41 @@ class Lookahead:
         if env_index in self._unconfirmed:  # an action that was chosen and never observed led nowhere
             self._trails[env_index][0, 0] -= 1
             self._unconfirmed.discard(env_index)
-        _arrive_typed.call(self.cells.array, self.trail(env_index), row, q, mask, weight, self.discount)
+        _arrive_typed.call(self.counts.array, self.trail(env_index), row, q, mask, weight, self.discount)
 
     def depart(self, env_index: int, row: int, action: int) -> None:
-        _depart_typed.call(self.cells.array, self._trails[env_index], row, action)
+        _depart_typed.call(self.counts.array, self._trails[env_index], row, action)
         self._unconfirmed.add(env_index)
 
     def confirm(self, env_index: int) -> bool:
-        """Note that the copy's latest choice was played. False if there was none."""
+        """Note that the environment's latest choice was played. False if there was none."""
         was_chosen = env_index in self._unconfirmed
         self._unconfirmed.discard(env_index)
         return was_chosen
 
     def latest_visits(self, env_index: int) -> int:
-        """How often the copy's latest action was taken in its cell."""
+        """Return how often the environment's latest action was taken in its cell."""
         row, action, _ = _steps_of(self._trails[env_index])[-1]
-        return int(self.cells.array[int(row), _VISITS, int(action)])
+        return int(self.counts.array[int(row), _VISITS, int(action)])
 
     def pay(self, env_index: int, bonus: float) -> None:
-        """Replace the bonus of the copy's latest step."""
+        """Replace the bonus of the environment's latest step."""
         _steps_of(self._trails[env_index])[-1, 2] = bonus
 
     def finish(self, env_index: int, terminated: bool, next_obs: Any, weight: float) -> None:
-        row = None if terminated else self.cells.find(next_obs)
+        row = None if terminated else self.counts.find(next_obs)
         trail, next_row = self.trail(env_index), -1 if row is None else row
-        _finish_typed.call(self.cells.array, trail, bool(terminated), next_row, weight, self.discount)
+        _finish_typed.call(self.counts.array, trail, bool(terminated), next_row, weight, self.discount)
 
     def state_dict(self) -> dict[str, Any]:
         return {"trails": [_steps_of(trail).copy() for trail in self._trails]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load `cells` first."""
+        """Load `counts` first."""
         self._trails, self._unconfirmed = [], set()
         for env_index, steps in enumerate(state.get("trails", [])):
             # Kernels do not check their indices.
-            if not ((steps[:, :2] >= 0) & (steps[:, :2] < self.cells.array.shape[::2])).all():
+            if not ((steps[:, :2] >= 0) & (steps[:, :2] < self.counts.array.shape[::2])).all():
                 raise ValueError("a stored step of the lookahead is outside its table")
             trail = self.trail(env_index)
             trail[0, 0], trail[1 : len(steps) + 1] = len(steps), steps

@@ -11,7 +11,7 @@ from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
 
 
 class VisitCounts:
-    """`array` is (rows, layers, actions), and its first layer counts visits.
+    """The visit counts. `array` is (rows, layers, actions), and its first layer counts visits.
 
     A finite observation is its own cell, as is a state of a model. Any other belongs to one of the `StateAggregation`.
     """
@@ -20,12 +20,12 @@ class VisitCounts:
         self._coder = task.observations
         self._rows: dict[Key, int] = {}
         self.array = np.zeros((0, layers, task.n_actions))
-        self._places = None
+        self._aggregation = None
         self._fixed_cells: FixedAggregation | None = None
         if not (self._coder.is_finite or task.has_model):
             from rlplug.exploration.aggregation import StateAggregation
 
-            self._places = StateAggregation(self._coder, task.steps // task.n_actions)
+            self._aggregation = StateAggregation(self._coder, task.steps // task.n_actions)
 
     def _key(self, obs: Any) -> Key:
         if self._fixed_cells:
@@ -35,14 +35,14 @@ class VisitCounts:
         return tuple(self._coder.features(obs).view(np.int32).tolist())
 
     def find(self, obs: Any) -> int | None:
-        """The row of `obs`, if it has one. Nothing changes."""
+        """Return the row of `obs`, if it has one. Nothing changes."""
         if not self._rows:
             return None
-        return self._places.find(obs) if self._places else self._rows.get(self._key(obs))
+        return self._aggregation.find(obs) if self._aggregation else self._rows.get(self._key(obs))
 
     def row(self, obs: Any) -> int:
-        """The row of `obs`, which is made if need be. Call `make_room` first."""
-        key = self._places.visit(obs) if self._places else self._key(obs)
+        """Return the row of `obs`, which is made if need be. Call `make_room` first."""
+        key = self._aggregation.visit(obs) if self._aggregation else self._key(obs)
         row = self._rows.setdefault(key, len(self._rows))
         if row == len(self.array):
             more = np.zeros((row // 4 + 1, *self.array.shape[1:]))
@@ -50,10 +50,10 @@ class VisitCounts:
         return row
 
     def make_room(self) -> ndarray | None:
-        """Merge rows if there are as many places as there may be. It then gives each old row's new number."""
-        if not (self._places and self._places.is_full):
+        """Merge rows if there are as many cells as there may be. Then return each old row's new number."""
+        if not (self._aggregation and self._aggregation.is_full):
             return None
-        moved = self._places.thin_out()
+        moved = self._aggregation.thin_out()
         old, self.array = self.array[: len(moved)], np.zeros_like(self.array)
         np.add.at(self.array[:, 0], moved, old[:, 0])
         # The other layers are averaged over the visits.
@@ -71,7 +71,7 @@ class VisitCounts:
         }
         if self._fixed_cells:
             return state | {"origin": self._fixed_cells.origin}
-        return state | {"places": self._places and self._places.state_dict()}
+        return state | {"places": self._aggregation and self._aggregation.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rows = {key: row for row, key in enumerate(keys_from_array(state["cells"]))}
@@ -79,10 +79,10 @@ class VisitCounts:
         self.array[:, 0] = np.reshape(state["counts"], self.array[:, 0].shape)
         self.array[:, 1:] = state.get("layers", 0)
         if "origin" in state:  # a stored run that counted on a fixed grid or hash goes on doing so
-            self._places, self._fixed_cells = None, FixedAggregation(self._coder)
+            self._aggregation, self._fixed_cells = None, FixedAggregation(self._coder)
             self._fixed_cells.origin = state["origin"]
-        elif self._places:
-            self._places.load_state_dict(state["places"])
+        elif self._aggregation:
+            self._aggregation.load_state_dict(state["places"])
             # Kernels do not check their indices.
             if len(self._rows) != state["places"]["points"].shape[1]:
-                raise ValueError("the stored places do not match their counts")
+                raise ValueError("the stored cells do not match their counts")

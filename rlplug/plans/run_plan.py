@@ -109,16 +109,16 @@ class RunPlan:
         return agent
 
     def check_copies(self) -> None:
-        """Refuse an environment whose copies differ, or of which too few can exist for this run."""
-        training, choosing, scoring = (
+        """Refuse an environment whose instances differ, or of which too few can exist for this run."""
+        training, validation, test = (
             self.problems.training.factory,
             self.problems.validation.factory,
             self.problems.test.factory,
         )
         if self.setup.eval_every:
-            training.require_beside(choosing, "Evaluation during training")
-        if scoring is not training:
-            scoring.open().close()
+            training.require_beside(validation, "Evaluation during training")
+        if test is not training:
+            test.open().close()
 
     @cached_property
     def provenance(self) -> Provenance:

@@ -129,7 +129,7 @@ def test_an_action_that_is_never_legal_lures_nobody():
     agent = rlplug.train(
         env=Scripted(spaces.Discrete(1), mask=[1, 0]), agent="tabular-q", exploration="ucb", steps=300
     ).agent
-    assert agent.explorer.prospects.lookahead.values(0)[0] < 5
+    assert agent.explorer.bonuses.lookahead.values(0)[0] < 5
 
 
 def test_copies_resume_exactly_while_their_places_are_merged():

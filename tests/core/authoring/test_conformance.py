@@ -68,7 +68,7 @@ class Unmasked(TabularQ):
 
 class Restless(TabularQ):
     def act(self, obs, mask=None):
-        self.explorer.rule.rng[0] += 1
+        self.explorer.strategy().rule.rng[0] += 1
         return super().act(obs, mask)
 
 
