@@ -136,7 +136,7 @@ class Dqn(nn.DeepAgent, QAgent):
         return self._one_q[0]
 
     def exploring_q_batch(self, observations: list[Any]) -> ndarray:
-        """`exploring_q_values` for an observation of each environment, as (envs, actions), in one forward pass."""
+        """Return `exploring_q_values` for each environment, as (envs, actions), in one forward pass."""
         rows = len(observations)
         q = np.zeros((rows, self._one_q.size))
         if self.updates or self.task.is_warm:
@@ -166,7 +166,7 @@ class Dqn(nn.DeepAgent, QAgent):
             self.target.follow(self.tau)
 
     def _explored(self, transition: Transition) -> bool:
-        """Whether the action was not a greedy one, by the Q-values that it was chosen on."""
+        """Return whether the action was not a greedy one, by the Q-values that it was chosen on."""
         last_obs = self._last_obs
         row = transition.env_index if len(last_obs) > 1 else 0
         if row < len(last_obs) and last_obs[row] is transition.obs:
@@ -180,7 +180,7 @@ class Dqn(nn.DeepAgent, QAgent):
         return 0 <= action < len(q) and q[action] < best  # the replay refuses an index that is out of range
 
     def _current_gamma(self) -> float:
-        """The discount at this step. The horizon, 1 / (1 - gamma), grows exponentially."""
+        """Return the discount at this step. The horizon, 1 / (1 - gamma), grows exponentially."""
         first, last = self.config.first_gamma, self.config.gamma
         progress = self.steps / self.gamma_rises_until
         if progress >= 1:
@@ -216,16 +216,16 @@ class Dqn(nn.DeepAgent, QAgent):
             self.network.shrink_inputs(math.exp(-_DECAY_PERIOD * self._input_decay * rate))
 
     def online_q(self, obs: nn.Inputs, mask: ndarray | None = None) -> ndarray:
-        """The online network's Q-values, (rows, actions). An action that `mask` forbids gets minus infinity."""
+        """Return the online network's Q-values, (rows, actions), with minus infinity where `mask` forbids."""
         return self.head.q(self.network(obs), mask)
 
     def target_q(self, obs: nn.Inputs, mask: ndarray | None = None) -> ndarray:
-        """Like `online_q`, by the target network if there is one."""
+        """Do as `online_q` does, by the target network if there is one."""
         network = self.target if self._target_period else self.network
         return self.head.q(network(obs), mask)
 
     def targets(self, batch: nn.Batch) -> ndarray:
-        """What the Q-value of each row's action should be, (rows,): r + γ Q̂(s′, the best action there)."""
+        """Return each row's target, (rows,): r + γ Q̂(s′, the best action there)."""
         values = choices = self.target_q(batch.next_obs, batch.next_mask)
         if self._double:
             choices = self.online_q(batch.next_obs, batch.next_mask)
@@ -234,7 +234,7 @@ class Dqn(nn.DeepAgent, QAgent):
         return targets
 
     def loss_gradient(self, q: ndarray, targets: ndarray, batch: nn.Batch) -> ndarray:
-        """The gradient of the batch's mean loss with respect to `q`. Both are (rows, actions)."""
+        """Return the gradient of the batch's mean loss with respect to `q`. Both are (rows, actions)."""
         grad_q = np.zeros(q.shape, np.float32)
         _loss_gradient(q, batch.action, targets, batch.weight, self._huber, grad_q)
         return grad_q
@@ -318,7 +318,7 @@ def _bootstrap(
 
 @_checked_kernel
 def _td_errors(q: ndarray, action: ndarray, targets: ndarray, errors: ndarray) -> None:
-    """How far each row's Q-value is above its target. `q` is (rows, actions), and the rest (rows,)."""
+    """Fill `errors` with each row's Q-value less its target. `q` is (rows, actions), and the rest (rows,)."""
     for row in range(len(q)):
         errors[row] = q[row, action[row]] - targets[row]
 
@@ -327,7 +327,7 @@ def _td_errors(q: ndarray, action: ndarray, targets: ndarray, errors: ndarray) -
 def _loss_gradient(
     q: ndarray, action: ndarray, targets: ndarray, weight: ndarray, huber: bool, grad_q: ndarray
 ) -> None:
-    """The gradient of the squared or Huber loss. `q` and `grad_q` are (rows, actions), and the rest (rows,)."""
+    """Fill `grad_q` for the squared or Huber loss. It and `q` are (rows, actions), and the rest (rows,)."""
     for row in range(len(q)):
         error = q[row, action[row]] - targets[row]
         derivative = min(max(error, -1.0), 1.0) if huber else 2 * error

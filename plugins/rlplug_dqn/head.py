@@ -11,7 +11,6 @@ from numpy import ndarray
 
 from rlplug import RlplugError
 from rlplug.kernels import FixedTypes, lean
-from rlplug_dqn.traced import traced_q
 
 _NO_MASK = np.zeros((0, 0), np.bool_)
 
@@ -26,12 +25,15 @@ class Head:
     def real_q(self, outputs: ndarray, unit: float, q: ndarray) -> ndarray:
         """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it."""
         if type(outputs) is not ndarray:  # an export's symbolic array, which no kernel takes
-            return traced_q(outputs, self._n_actions, unit)
+            q = outputs[:, : self._n_actions]
+            if self._dueling:
+                q = q + (outputs[:, self._n_actions :] - q.mean(axis=1, keepdims=True))
+            return q * np.float32(unit)
         _combine_float64.call(outputs, _NO_MASK, float(unit), q)
         return q
 
     def q(self, outputs: ndarray, mask: ndarray | None = None) -> ndarray:
-        """(rows, actions) float32, with minus infinity where `mask` forbids an action."""
+        """Return the Q-values, (rows, actions) float32, with minus infinity where `mask` forbids an action."""
         if mask is None and not self._dueling:
             return outputs
         q = np.empty((len(outputs), self._n_actions), np.float32)
@@ -43,7 +45,7 @@ class Head:
         return q
 
     def backward(self, grad_q: Any, rows: int) -> ndarray:
-        """The gradient with respect to the outputs, given that for the Q-values."""
+        """Return the gradient with respect to the outputs, given that for the Q-values."""
         if getattr(grad_q, "shape", None) != (rows, self._n_actions):
             raise RlplugError(
                 f"loss_gradient should give an array of shape {rows, self._n_actions}, and gave {grad_q!r:.200}."

@@ -9,10 +9,8 @@ from numpy import ndarray
 
 from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Training, Transition, nn
 from rlplug.kernels import FixedTypes, lean, new_rng
-from rlplug_ppo import migrations
 from rlplug_ppo.config import PpoConfig
-from rlplug_ppo.distribution import GREEDY, Distribution
-from rlplug_ppo.traced import likeliest_action
+from rlplug_ppo.distribution import GREEDY, Distribution, likeliest_action
 
 _METRICS = ("loss", "entropy", "approx_kl", "clip_fraction")
 _IMITATION_ENT_COEF = 0.25  # which leaves each other category a probability of about exp(-1 / this)
@@ -132,7 +130,7 @@ class Ppo(nn.DeepAgent, StepAgent):
         return actions
 
     def _values(self, obs: nn.Inputs | list[Any]) -> ndarray:
-        """The critic's values (rows,), in the environment's own unit."""
+        """Return the critic's values (rows,), in the environment's own unit."""
         shift, scale = self.returns.affine[:, 0].tolist()
         return self.critic(obs)[:, 0] / scale + shift
 
@@ -154,7 +152,7 @@ class Ppo(nn.DeepAgent, StepAgent):
             self.rollout.clear()
 
     def _draw_behind(self, transition: Transition) -> ndarray:
-        """What `explore` drew for this step. In a user's own loop, the action may have come from elsewhere."""
+        """Return what `explore` drew for this step. In a user's own loop, the action may have come from elsewhere."""
         draw = self._draws.pop(transition.env_index, None)
         distribution = self.distribution
         if draw is not None and (self._is_in_run or distribution.leads_to(draw, transition.action)):
@@ -208,12 +206,12 @@ class Ppo(nn.DeepAgent, StepAgent):
                 yield loss, entropy, kl, clipped
 
     def _advantages_and_targets(self, is_first: bool) -> tuple[ndarray, ndarray]:
-        """For each row: how much better than usual its action was, and what the critic should give."""
+        """Return each row's advantage, and the critic's target."""
         config, rewards = self.config, self.rewards
         in_units = self.rollout.advantages(
             lambda obs: self._values(obs) / rewards.unit, config.gae_lambda, rewards.unit
         )
-        advantages, returns = (numbers * rewards.unit for numbers in in_units)
+        advantages, returns = (values * rewards.unit for values in in_units)
         if is_first:
             self.log(value=returns.mean())
             if config.scale_rewards:
@@ -265,7 +263,9 @@ class Ppo(nn.DeepAgent, StepAgent):
 
     @classmethod
     def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
-        return migrations.options(super().migrate_options(options, format, task), format)
+        stored = super().migrate_options(options, format, task)
+        # In formats 1 and 2, the discount rose from this to `gamma` once an episode had terminated.
+        return {name: value for name, value in stored.items() if name != "first_gamma"}
 
 
 @FixedTypes

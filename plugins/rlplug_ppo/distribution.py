@@ -6,6 +6,7 @@ has masks, a flag for each category that was legal. `offsets` (discrete + 1,) ha
 """
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,24 @@ class Distribution:
         if len(grad_log_std):
             log_std.backward(grad_log_std)
         return grad_outputs
+
+
+def likeliest_action(actions: Any, outputs: ndarray, mask: ndarray | None) -> Any:
+    """Return the greedy action for one row of the actor's outputs, in NumPy that an export can follow."""
+    is_listed = mask is not None and not actions.is_by_entry(mask)
+    still_open: Any = mask  # of a listed mask, the actions that have the categories chosen so far
+    categories = []
+    for start, end in pairwise(actions.offsets):
+        logits = outputs[start:end]
+        if is_listed:
+            still_open = still_open.reshape(end - start, -1)
+            categories.append(np.where(still_open.any(axis=1), logits, -np.inf).argmax())
+            still_open = still_open[categories[-1]]
+        else:
+            categories.append(
+                (logits if mask is None else np.where(mask[start:end], logits, -np.inf)).argmax()
+            )
+    return actions.compose(categories, outputs[actions.offsets[-1] :])
 
 
 @FixedTypes

@@ -152,29 +152,29 @@ class Sac(nn.DeepAgent, StepAgent):
         return self.steps < self.warm_up and not self.task.is_warm
 
     def explore(self, obs: Any, mask: Any = None) -> Any:
-        numbers = self._random_numbers(0) if self._warms_up else Draw(self.actor.one(obs), self.rng).action[0]
-        return self.task.actions.compose((), numbers)
+        values = self._random_action(0) if self._warms_up else Draw(self.actor.one(obs), self.rng).action[0]
+        return self.task.actions.compose((), values)
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
         if self._warms_up:
-            rows: Any = map(self._random_numbers, range(len(observations)))
+            rows: Any = map(self._random_action, range(len(observations)))
         else:
             rows = Draw(self.actor(observations), self.rng).action
-        return [self.task.actions.compose((), numbers) for numbers in rows]
+        return [self.task.actions.compose((), values) for values in rows]
 
-    def _random_numbers(self, env_index: int) -> ndarray:
-        """A random action. One dimension is held for a heavy-tailed time, to reach places that jitter does not.
+    def _random_action(self, env_index: int) -> ndarray:
+        """Return a random action. One dimension is held for a heavy-tailed time, to get further than jitter does.
 
         Holding them all would throw a body of many joints on its back, and teach it to get along there.
         """
-        numbers = self.rng.uniform(-1, 1, self.task.actions.n_numbers)
+        values = self.rng.uniform(-1, 1, self.task.actions.n_numbers)
         self.held += [[0, 0.0, 0]] * (env_index + 1 - len(self.held))
         which, value, left = self.held[env_index]
         if not left:
-            which, value = int(self.rng.integers(len(numbers))), float(numbers[0])
+            which, value = int(self.rng.integers(len(values))), float(values[0])
             left = min(self.rng.zipf(2), _LONGEST_HOLD)
-        numbers[which], self.held[env_index] = value, [which, value, left - 1]
-        return numbers
+        values[which], self.held[env_index] = value, [which, value, left - 1]
+        return values
 
     # Learning
 
@@ -262,8 +262,7 @@ class Sac(nn.DeepAgent, StepAgent):
 
     def imitate(self, demonstrations: Sequence[Demonstration]) -> None:
         """Fit the actor to the advice, while the critics learn its values."""
-        numbers = self.task.actions.numbers
-        self.lessons.fill(demonstrations, lambda step: numbers(step.advice), self.rng)
+        self.lessons.fill(demonstrations, lambda step: self.task.actions.numbers(step.advice), self.rng)
         for step in demonstrations:
             self._store(step)
         self.rewards.refresh()
@@ -345,5 +344,5 @@ def _actor_loss(first: ndarray, second: ndarray, log_p: ndarray, pessimism: floa
 
 @lean
 def _share_of_first(first: float, second: float, pessimism: float) -> float:
-    """How much the first of two critics' values counts."""
+    """Return how much the first of two critics' values counts."""
     return (1 + pessimism) / 2 if first <= second else (1 - pessimism) / 2

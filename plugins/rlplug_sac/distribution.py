@@ -1,4 +1,4 @@
-"""The policy's distribution: the tanh of a Gaussian. An actor gives each number's mean, then each log deviation."""
+"""The policy's distribution: the tanh of a Gaussian. An actor gives each dimension's mean, then each log deviation."""
 
 import math
 
@@ -13,7 +13,7 @@ _FLOOR = float32(1e-6)  # keeps the log of tanh's derivative finite
 
 
 class Draw:
-    """Actions (rows, numbers) for an actor's `outputs` (rows, 2 × numbers), with their `log_p` (rows,)."""
+    """Actions (rows, dimensions) for an actor's `outputs` (rows, 2 × dimensions), with their `log_p` (rows,)."""
 
     __slots__ = ("_outputs", "_spread", "action", "log_p")
 
@@ -29,7 +29,7 @@ class Draw:
         return self._outputs[:, : self.action.shape[1]]
 
     def backward(self, grad_action: ndarray, grad_log_p: float) -> ndarray:
-        """The outputs' gradient, given those of `action` and of each `log_p`, with the noise held fixed."""
+        """Return the outputs' gradient, given those of `action` and of each `log_p`, with the noise held fixed."""
         grad_outputs = np.empty(self._outputs.shape, float32)
         _backward.call(self._outputs, self._spread, self.action, grad_action, grad_log_p, grad_outputs)
         return grad_outputs

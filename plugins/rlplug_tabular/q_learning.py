@@ -24,7 +24,6 @@ from rlplug import (
     Update,
 )
 from rlplug.kernels import FixedTypes
-from rlplug_tabular import migrations
 from rlplug_tabular.bins import Bins
 from rlplug_tabular.table import BY_VISITS, SETTLING, TRACE_COLUMNS, QTable, update
 from rlplug_tabular.traced import all_keys, traced_best
@@ -139,10 +138,9 @@ class TabularQ(QAgent, Migratable):
 
         Such a state may only ever come as time runs out, and then its high first value would never fade.
         """
-        rate = config.learning_rate
-        if not isinstance(rate, Schedule):
-            rate = Schedule.model_construct(start=BY_VISITS, end=BY_VISITS)
-        self._rate_terms, self._rate = rate.terms, rate.function()
+        self._rate_terms = BY_VISITS, BY_VISITS, 0.0, 0.0
+        if isinstance(rate := config.learning_rate, Schedule):
+            self._rate_terms, self._rate = rate.terms, rate.function()
         self.steps = 0
         self.trace = np.zeros((config.trace, TRACE_COLUMNS))
         self._all_legal = np.ones(task.n_actions, np.bool_)
@@ -350,10 +348,10 @@ class TabularQ(QAgent, Migratable):
 
     @classmethod
     def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
-        return migrations.options(options, format)
+        return {"fit_bins": False} | options  # the earliest runs did not fit their bins
 
     def migrate_state(self, state: dict[str, Any], format: int) -> dict[str, Any]:
-        return migrations.state(state, format, self.bins)
+        return {"bins": self.bins.state_dict(), "sums": np.zeros(3)} | state  # the earliest runs had neither
 
     def take_over(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state | {"steps": 0, "trace": 0, "sums": 0})

@@ -142,6 +142,7 @@ class Imitator(Protocol):
         """Before training, learn to act on each step's `advice`, in such a way that training goes on from there."""
 
 
+@runtime_checkable
 class Exportable(Protocol):
     """An agent whose `act` is not plain NumPy around networks, and that says itself how it is exported."""
 

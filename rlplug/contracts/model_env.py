@@ -16,7 +16,7 @@ from rlplug.spaces.masks import KEY
 
 
 class ModelEnv(Env[Any, Any], ABC):
-    """Give the two spaces, `starts` and `outcomes`. They supply `reset`, `step` and the exact model.
+    """A finite environment. A subclass gives the two spaces, `starts` and `outcomes`, which supply the rest.
 
     A state is any hashable value, such as an integer or a tuple of them.
     """
@@ -28,11 +28,11 @@ class ModelEnv(Env[Any, Any], ABC):
 
     @abstractmethod
     def starts(self) -> Sequence[tuple[float, Any]]:
-        """The start states, each after its probability."""
+        """Return the start states, each after its probability."""
 
     @abstractmethod
     def outcomes(self, state: Any, action: Any) -> Sequence[Outcome]:
-        """An ordered list of (probability, next state, reward, terminated). It depends on nothing else."""
+        """Return an ordered list of (probability, next state, reward, terminated). It depends on nothing else."""
 
     def observation(self, state: Any) -> Any:
         space = self.observation_space
@@ -45,7 +45,7 @@ class ModelEnv(Env[Any, Any], ABC):
         return np.array(state, space.dtype)
 
     def legal_actions(self, state: Any) -> Sequence[bool] | None:
-        """A flag for each action, which becomes `info["action_mask"]`, or None for no masks."""
+        """Return a flag for each action, which becomes `info["action_mask"]`, or None for no masks."""
         return None
 
     def state_name(self, state: Any) -> str:
@@ -74,7 +74,7 @@ class ModelEnv(Env[Any, Any], ABC):
         return {} if legal is None else {KEY: np.array(legal, np.int8)}
 
     def exact_model(self, max_states: int = MAX_STATES) -> Model | None:
-        """None if a subclass has a `step` or `reset` of its own, which `outcomes` may not describe."""
+        """Return the model, or None if a subclass has its own `step` or `reset`, which `outcomes` may not describe."""
         own_methods = (getattr(getattr(self, name), "__func__", None) for name in ("step", "reset"))
         coder = ActionCoder(self.action_space)
         if tuple(own_methods) != (ModelEnv.step, ModelEnv.reset) or coder.why_not_enumerable():

@@ -33,23 +33,23 @@ class Observer:
         return self._borrow_agent()
 
     def start(self, run_config: dict[str, Any], path: Path | None) -> None:
-        """Called before training, also when a run is resumed."""
+        """Prepare for training. This is also called when a run is resumed."""
 
     def metrics(self, row: dict[str, Any]) -> None:
-        """Called with each row of the run's metrics, once it is complete."""
+        """Take each row of the run's metrics, once it is complete."""
 
     def end(self, summary: dict[str, Any]) -> None:
-        """Called after training and its evaluation, or after a failure. The summary's status tells which."""
+        """Finish after training and its evaluation, or after a failure. The summary's status tells which."""
 
     @staticmethod
     def curves(row: Mapping[str, Any]) -> dict[str, float]:
-        """The values of a row that are worth drawing against its step."""
+        """Return the values of a row that are worth drawing against its step."""
         counters = ("step", "episodes", "seconds")
         return {name: value for name, value in row.items() if name not in counters and value is not None}
 
     @staticmethod
     def flat(nested: Mapping[Any, Any]) -> dict[str, Any]:
-        """A config or a summary as numbers and text, under keys such as `agent.gamma`. None is left out."""
+        """Return a config or a summary as numbers and text, under keys such as `agent.gamma`. None is left out."""
         found: dict[str, Any] = {}
         for key, value in nested.items():
             if isinstance(value, Mapping):

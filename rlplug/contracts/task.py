@@ -139,15 +139,15 @@ class Task:
         return self.value_bound is not None
 
     def key(self, obs: Any) -> Key:
-        """A hashable key for a table. Continuous numbers are put in bins."""
+        """Return a hashable key for a table. Continuous values are put in bins."""
         return self.observations.key(obs)
 
     def features(self, obs: Any) -> np.ndarray:
-        """A flat float32 vector, with the discrete parts one-hot."""
+        """Return a flat float32 vector, with the discrete parts one-hot."""
         return self.observations.features(obs)
 
     def mask_for(self, obs: Any, mask: Any) -> np.ndarray | None:
-        """The mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
+        """Return the mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
         source = self.mask_source
         if mask is None:
             if source is None:
@@ -179,7 +179,7 @@ class Task:
         return guard_for(self.observation_space)
 
     def checked(self, obs: Any) -> Any:
-        """A user's observation, held to the same rules as the environment's were in training."""
+        """Return a user's observation, held to the same rules as the environment's were in training."""
         try:
             return self._guard(obs)
         except BadValue as fault:
@@ -196,7 +196,7 @@ class Task:
         return guard_for(self.env_spaces.observation_space)
 
     def checked_env_obs(self, obs: Any) -> Any:
-        """Like `checked`, for an observation to which a memory has not yet added."""
+        """Do as `checked` does, for an observation to which a memory has not yet added."""
         try:
             return self._env_guard(obs)
         except BadValue as fault:
@@ -207,14 +207,14 @@ class Task:
         return guard_for(self.action_space, "the action", clip=True)
 
     def checked_action(self, action: Any) -> Any:
-        """`action` in its space's own types, with its continuous dimensions clipped to their bounds."""
+        """Return `action` in its space's own types, with its continuous dimensions clipped to their bounds."""
         try:
             return self._action_guard(action)
         except BadValue as fault:
             raise RlplugError(f"The agent chose what the environment does not take: {fault}.") from None
 
     def with_memory(self, settings: MemorySettings) -> "Task":
-        """The task of an agent that sees more than the environment shows. No model holds for what it sees."""
+        """Return the task of an agent that sees more than the environment shows. No model holds for what it sees."""
         memory = Memory(self.observation_space, self.action_space, settings)
         return replace(self, observation_space=memory.space, memory=memory, value_bound=None, n_states=None)
 

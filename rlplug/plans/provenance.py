@@ -35,7 +35,7 @@ def _providers(module: str) -> list[str]:
 
 
 def versions(targets: Iterable[Any]) -> dict[str, str]:
-    """Python, the libraries, the installed plugins, and the packages that `targets` come from."""
+    """Return the versions of Python, the libraries, the installed plugins, and the packages of `targets`."""
     packages = [*_LIBRARIES]
     for module in filter(None, map(_module_of, targets)):
         if str(getattr(module, "__file__", "")).startswith(INSTALLED):
@@ -50,7 +50,7 @@ def _module_of(target: Any) -> Any:
 
 
 def source_fingerprint(target: Any) -> str | None:
-    """A hash of the code behind a class or function. None if that is unknown.
+    """Return a hash of the code behind a class or function, or None if that is unknown.
 
     It is unknown in a notebook, and where a file was edited after it may have been imported.
     """
@@ -81,7 +81,7 @@ def _process_start() -> float:
 
 
 def _collect(file: Path, files: set[Path]) -> None:
-    """A package's every file, or a lone module and the neighbours that it imports."""
+    """Add a package's every file, or a lone module and the neighbours that it imports."""
     if file in files:
         return
     if file.name == "__init__.py":
