@@ -14,6 +14,8 @@ from helpers import ROOT, python, write
 from rlplug.kernels import njit
 
 SOLVE = """
+import sys
+sys.modules["ipykernel"] = sys  # as in a notebook, where somebody waits
 from numba.core import event
 with event.install_recorder("numba:compile") as compiled:
     import rlplug
@@ -24,7 +26,7 @@ print(round(value, 6), "compiled" if compiled.buffer else "cached", rlplug.__fil
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes its cache folder from XDG_CACHE_HOME")
 @pytest.mark.parametrize("home_is_writable", [True, False])
-def test_a_read_only_install_runs_and_caches_where_it_can(home_is_writable):
+def test_a_read_only_install_caches_where_it_can_and_says_when_it_compiles(home_is_writable):
     shutil.copytree(ROOT / "rlplug", "rlplug", ignore=shutil.ignore_patterns("__pycache__"))
     for module in list(Path("rlplug").rglob("__init__.py")):
         write(module.with_name("__pycache__"), "")
@@ -33,17 +35,16 @@ def test_a_read_only_install_runs_and_caches_where_it_can(home_is_writable):
     Path("tmp").mkdir()
     env = {"XDG_CACHE_HOME": str(Path("home").resolve()), "NUMBA_CACHE_DIR": "", "TMPDIR": "tmp"}
     copy = Path("rlplug/__init__.py").resolve()
-    assert python("-c", SOLVE, env=env).stdout == f"0.542026 compiled {copy}\n"
-    second = "cached" if home_is_writable else "compiled"
-    assert python("-c", SOLVE, env=env).stdout == f"0.542026 {second} {copy}\n"
+    first, second = (python("-c", SOLVE, env=env) for _ in range(2))
+    assert first.stdout == f"0.542026 compiled {copy}\n"
+    notice = first.stderr.strip()
+    if home_is_writable:
+        assert notice == "rlplug is compiling its kernels. Only a first run has to wait for this."
+        assert (second.stdout, second.stderr) == (f"0.542026 cached {copy}\n", "")
+    else:
+        assert notice == "rlplug is compiling its kernels. To keep them, set NUMBA_CACHE_DIR to a folder."
+        assert (second.stdout, second.stderr) == (first.stdout, first.stderr)
     assert not any(Path("tmp").iterdir())
-
-
-def test_only_a_first_run_says_that_it_compiles():
-    in_a_notebook = "import sys; sys.modules['ipykernel'] = sys" + SOLVE
-    first, second = (python("-c", in_a_notebook, env={"NUMBA_CACHE_DIR": "cache"}).stderr for _ in range(2))
-    assert first.strip() == "rlplug is compiling its kernels. Only a first run has to wait for this."
-    assert second == ""
 
 
 def test_numba_and_the_import_system_are_as_they_were_for_everybody_else():
