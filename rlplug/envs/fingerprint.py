@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import closing
+from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +37,8 @@ def fingerprint_of(problem: Problem) -> Fingerprint:
         )
         played = [] if problem.builder.given else rollout(env, problem.task(0))
     played = [digest for digest in played if digest is not None]  # a fault may have been a passing one
-    return Fingerprint(rollout=played, data=data, numbers=numbers)
+    repeats = bool(played) and not problem.model and all(map(eq, played, problem.factory.rollout.digests))
+    return Fingerprint(rollout=played, repeats=repeats, data=data, numbers=numbers)
 
 
 def changes_since(old: Fingerprint, now: Fingerprint, problem: Problem, moving: Collection[str]) -> Changes:

@@ -88,12 +88,10 @@ def open_pool(
         run: Pool
         if cluster is not None:
             run = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
+        elif executor:
+            run = partial(_on_executor, executor)
         else:
-            run = (
-                partial(_on_executor, executor)
-                if executor
-                else stack.enter_context(closing(_Processes(workers)))
-            )
+            run = stack.enter_context(closing(_Processes(workers)))
         yield lambda requests: run(
             {key: replace(request, setup=shipped(request.setup)) for key, request in requests.items()}
         )

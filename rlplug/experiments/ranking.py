@@ -102,11 +102,10 @@ class Ranking:
     def _about_the_scores(self) -> list[str]:
         seeds, first = sorted({len(agent.finished) for agent in self.scored}), self.scored[0].finished[0]
         counted = f"{seeds[0]}" if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
-        episodes = (
-            f"{first.summary['eval_episodes']:,} episode{'s' if first.summary['eval_episodes'] > 1 else ''}"
-        )
+        episodes = first.summary["eval_episodes"]
         notes = [
-            f"Scores are typical of {counted} seed{'s' if seeds[-1] > 1 else ''}, each played on {episodes}"
+            f"Scores lie between the IQM and the mean of {counted} seed{'s' if seeds[-1] > 1 else ''}, "
+            f"each evaluated on {episodes:,} episode{'s' if episodes > 1 else ''}"
         ]
         if first.held_out:
             options = {key: value for key, value in first.held_out.items() if key != "reset_options"}

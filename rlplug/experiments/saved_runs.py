@@ -173,7 +173,8 @@ def _digests(record: Record) -> dict[Any, Any]:
     digests: dict[Any, Any] = {"registration": mark} if (mark := record.sources.get("registration")) else {}
     for role, found in record.fingerprints.items():
         if role != "eval_env":  # which belongs to the method
-            digests |= {(role, key): digest for key, digest in (found.data | found.numbers).items()}
+            steps = dict(enumerate(found.rollout)) if found.repeats else {}
+            digests |= {(role, key): digest for key, digest in (found.data | found.numbers | steps).items()}
     return digests
 
 

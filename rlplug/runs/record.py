@@ -51,6 +51,8 @@ class Fingerprint(_Stored):
 
     rollout: list[int | None]
     """One for each of some seeded random steps."""
+    repeats: bool = False
+    """It is True if another instance gave the same rollout, so that a different one means a change."""
     data: dict[str, int]
     """One for each attribute that holds arrays or containers."""
     numbers: dict[str, int]

@@ -49,7 +49,7 @@ def outcome(comparison):
     ]
 
 
-def test_results_are_the_same_wherever_they_run_and_equal_trains():
+def test_results_are_the_same_wherever_they_run_and_equal_trains(without_figures):
     here = rlplug.compare(**GRID, workers=0)
     with ThreadPoolExecutor(2) as threads:
         for place in ({"workers": 1}, {"workers": 2}, {"executor": threads, "out": "threads"}):
@@ -183,7 +183,7 @@ def test_labels_stay_text_in_every_file():
     assert Path("out/figure-1-FrozenLake-v1.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_a_cluster_survives_a_killed_worker_and_reports_a_missing_plugin_or_scheduler(tmp_path):
+def test_a_cluster_survives_a_killed_worker_and_reports_what_is_missing(tmp_path, without_figures):
     from distributed import Client
 
     def start(stack, folder, module, *words):
@@ -270,7 +270,7 @@ def test_a_cluster_that_loses_its_last_worker_says_how_to_go_on(monkeypatch):
             rlplug.compare(**grid, cluster=cluster.scheduler_address, progress=stop_worker)
 
 
-def test_a_run_that_its_user_extended_is_never_deleted():
+def test_a_run_that_its_user_extended_is_never_deleted(without_figures):
     grid = {
         "envs": "CartPole-v1",
         "agents": "tabular-q",
@@ -291,14 +291,14 @@ def test_a_run_that_its_user_extended_is_never_deleted():
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
-def test_a_changed_registration_is_no_reuse():
+def test_a_changed_registration_is_no_reuse(without_figures):
     for limit in (3, 5):
         gymnasium.register("Pole-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=limit)
         found = rlplug.compare(envs="Pole-v0", overrides=["agent=random"], seeds=1, workers=0, out="out")
         assert found.rows[0]["return"] == limit
 
 
-def test_an_interrupted_comparison_says_how_to_go_on():
+def test_an_interrupted_comparison_says_how_to_go_on(without_figures):
     def interrupt(done, total, recent):
         if done == 2:
             raise KeyboardInterrupt

@@ -15,11 +15,7 @@ import rlplug
 from helpers import write
 from stateful import Gamble, OneStep
 
-
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    """Drawing them takes most of a small comparison's time."""
-    monkeypatch.setattr("rlplug.experiments.report.write_files", lambda comparison, folder: None)
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 def compare(env, agent="tabular-q", **settings):

@@ -9,6 +9,9 @@ import pytest
 import rlplug
 from helpers import write
 from rlplug import RlplugError
+from stateful import OneStep
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 LAKE = {"envs": "FrozenLake-v1", "steps": 2000, "eval_episodes": 20, "workers": 0}
 
@@ -18,6 +21,20 @@ def test_finished_runs_of_different_problems_are_not_pooled():
         env = gymnasium.make("Pendulum-v1", g=gravity)
         rlplug.train(env=env, agent="random", steps=1, seed=seed, eval_episodes=1, out=f"all/{seed}")
     assert [row["env"] for row in rlplug.compare(runs="all").rows] == ["Pendulum-v1", "Pendulum-v1 (2)"]
+
+
+def test_finished_runs_on_data_that_no_attribute_holds_are_pooled_only_while_it_is_the_same():
+    prices = []
+
+    class Priced(OneStep):
+        def pay(self, action):
+            return prices[-1]
+
+    rlplug.register("env", "priced", Priced)
+    for seed, price in enumerate((1, 1, 2)):
+        prices.append(price)
+        rlplug.train(env="priced", agent="random", steps=1, seed=seed, eval_episodes=1, out=f"all/{seed}")
+    assert [(row["seeds"], row["return"]) for row in rlplug.compare(runs="all").rows] == [(2, 1), (1, 2)]
 
 
 def test_runs_under_one_name_are_labelled_by_what_differs():

@@ -4,7 +4,7 @@ import pytest
 from pydantic import Field
 
 import rlplug
-from helpers import Scripted, cli, write
+from helpers import Scripted, write
 from rlplug import RlplugError
 from rlplug.registry.catalog import catalog
 
@@ -54,7 +54,7 @@ def test_a_search_resumes_prunes_and_writes_a_config_for_train():
     assert reported == [8, 12]
     assert (resumed.options, resumed.trials) == (whole.options, whole.trials)
     assert resumed.trials["pruned"] > 0
-    cli("train", "out/best.yaml", "--out", "run")
+    rlplug.train("out/best.yaml", out="run")
     assert rlplug.load("run").config["agent"]["learning_rate"] == resumed.options["agent.learning_rate"]
 
 
