@@ -169,9 +169,7 @@ class Sb3Agent(Agent):
     def _normalized(self, env: TrainingVecEnv) -> Any:
         if not self.config.normalize:
             return env
-        options = dict(
-            Normalize.parse({}, "normalize") if self.config.normalize is True else self.config.normalize
-        )
+        options = dict(Normalize() if self.config.normalize is True else self.config.normalize)
         space = env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         numeric = [

@@ -137,7 +137,10 @@ class Attending(torch.nn.Module):
         return self.head(self.attention(tokens, tokens, tokens)[0].flatten(1))
 
 
-def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime():
+def test_each_agent_gives_its_own_actions_in_a_process_that_has_only_onnxruntime(monkeypatch):
+    # This test compares the actions itself, so export's own check can be shorter.
+    monkeypatch.setattr("rlplug_onnx.episodes.PLAYED_STEPS", 64)
+    monkeypatch.setattr("rlplug_onnx.episodes.SAMPLED_EPISODES", 8)
     sys.path.append(str(ROOT / "examples/rlplug-c51"))
     from rlplug_c51.agent import C51
 
