@@ -1,4 +1,4 @@
-"""The verbs that need no run: build an environment, evaluate a policy, solve a problem."""
+"""Defines the functions that need no run: they build an environment, evaluate a policy and solve a problem."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -76,7 +76,7 @@ def evaluate(
 
 
 def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings: Any) -> Problem:
-    """`env` with the discount, the masks and the kind of time limit that a trained agent is used to."""
+    """Make a problem of `env`, with the discount, masks and kind of time limit that the agent was trained on."""
     if isinstance(agent, Agent):
         task = agent.task
         usual = {"gamma": task.gamma, "masks": task.masks}
@@ -99,7 +99,7 @@ def solve(
     plugins: Sources = (),
     overrides: Iterable[str] = (),
 ) -> "Solution":
-    """Q*, V* and the optimal policy of an environment that has an exact model.
+    """Compute Q*, V* and the optimal policy of an environment that has an exact model.
 
     By default the time limit is ignored and gamma is 0.99. With `within_limit`, episodes end at the
     limit, if there is one, and gamma defaults to 1.

@@ -1,4 +1,4 @@
-"""The Python form of the command `export`, which a plugin provides."""
+"""Defines the Python form of the command `export`, which a plugin provides."""
 
 import warnings
 from os import PathLike

@@ -66,7 +66,7 @@ def _save_loaded(
 
 
 def _gives(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:
-    """Whether `load` would give this agent now. It may be another checkpoint's, or either may have changed."""
+    """Say if `load` would give this agent now. It may be another checkpoint's, or either may have changed."""
     try:
         if not same_data(folder.read_record().model_dump(), record.model_dump()):
             return False

@@ -1,4 +1,4 @@
-"""An agent for a user's own loop: built, and saved as a run."""
+"""Builds an agent for a user's own loop, and saves it as a run."""
 
 from os import PathLike
 from typing import Any

@@ -1,4 +1,4 @@
-"""What is on offer: register and list."""
+"""Loads plugins, and registers and lists their names."""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -23,7 +23,7 @@ def register(kind: str, name: str, target: Any) -> None:
 
 
 def available(kind: str, plugins: Sources = (), *, gymnasium: bool = True) -> list[dict[str, Any]]:
-    """The agents, explorations, envs, wrappers, networks, observers or plugins, none of which is imported."""
+    """List the agents, explorations, envs, wrappers, networks, observers or plugins, and import none."""
     use_plugins(plugins)
     if kind.lower() in ("plugin", "plugins"):
         return [

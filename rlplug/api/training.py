@@ -1,4 +1,4 @@
-"""Starts a run, or goes on with one."""
+"""Defines `train` and `resume`."""
 
 import warnings
 from collections.abc import Iterable
@@ -63,9 +63,8 @@ def train(
     unfinished, that goes on. `stop_at` pauses the run at the first end of an episode from that step on.
     """
     imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
-    out = (
-        out if isinstance(out, bool) else out_path(out)
-    )  # before an environment can change the working folder
+    if not isinstance(out, bool):
+        out = out_path(out)  # before an environment can change the working folder
     setup, plan = _planned(config, settings, overrides)
     if isinstance(plan.agent.agent.source, Agent):
         raise RlplugError(
@@ -86,7 +85,7 @@ def train(
 def resolved_config(
     config: ConfigSource = None, *, plugins: Sources = (), overrides: Iterable[str] = (), **settings: Any
 ) -> dict[str, Any]:
-    """The config that `train` would store for these arguments, which `train` takes as it is."""
+    """Give the config that `train` would store for these arguments, which `train` takes as it is."""
     use_plugins(plugins)
     setup, plan = _planned(config, settings, overrides)
     data = {key: plan.config[key] for key in COMPONENTS} | plan.config  # these three read best at the top
@@ -118,7 +117,7 @@ def _planned(
 
 
 def _changes_since(record: Record, plan: RunPlan) -> list[str]:
-    """What a repeat of the run depends on besides its config, and is not as it was."""
+    """List what a repeat of the run depends on besides its config, and has changed."""
     now = plan.provenance
     changes = [
         f"the version of {name}"
@@ -174,7 +173,7 @@ def resume(
 
 
 def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:
-    """Schedules stay as they are, except a step size that would be zero for the rest of the run."""
+    """Give the config a new total. Schedules stay, except a step size that would be zero from here on."""
     options = dict(setup.agent.options)
     for name in resolve("agent", setup.agent.target).cls.step_sizes:
         if isinstance(schedule := options.get(name), dict) and schedule.get("end") == 0:

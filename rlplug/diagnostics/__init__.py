@@ -1,1 +1,1 @@
-"""Findings: what a run, or a little random play, shows to be wrong."""
+"""Finds what a run, or a little random play, shows to be wrong."""

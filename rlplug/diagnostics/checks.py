@@ -21,12 +21,15 @@ from rlplug.evaluation.result import Evaluation
 MIN_EPISODES = 5
 _CLEARLY, _PROBABLY = 3.0, 2.0  # standard errors
 _NEAR_OPTIMAL = 0.05  # regret, as a share of the optimal value
-_RARE_PRIZE = 8.0  # standard deviations above the mean
+_RARE_REWARD = 8.0  # standard deviations above the mean
 
 
 @dataclass(kw_only=True, eq=False)
 class Diagnostics:
-    """A finding that explains the others is given alone. Random play is asked for only where learning is in doubt."""
+    """The checks of one run. A finding that explains the others is given alone.
+
+    Random play is started only where it is in doubt whether the agent has learned.
+    """
 
     agent: Agent
     training: Problem
@@ -72,7 +75,7 @@ class Diagnostics:
         return regret is not None and regret <= _NEAR_OPTIMAL * abs(optimum or 0.0)
 
     def _is_above(self, other: Returns, standard_errors: float) -> bool:
-        """Training's last episodes are many more than the score's, and speak for it unless it falls short of them."""
+        """Say if the policy beats `other`. Training's many last episodes count too, unless the score is below them."""
         score, late = self._score, self.history.late
         if score is None or self._is_held_out:
             return late.beats(other, standard_errors)
@@ -91,8 +94,8 @@ class Diagnostics:
     def _random_returns(self) -> list[float]:
         if (play := self._play) is None:
             return []
-        walk = play.rewards_per_step if self.endless else partial(play.returns, self._has_unproven_lead)
-        return _unless_it_fails(walk) or []
+        rollout = play.rewards_per_step if self.endless else partial(play.returns, self._has_unproven_lead)
+        return _unless_it_fails(rollout) or []
 
     def _has_unproven_lead(self, random_returns: list[float]) -> bool:
         random = Returns.of(random_returns)
@@ -100,13 +103,13 @@ class Diagnostics:
         return not are_same and self._is_above(random, 0) and not self._is_above(random, _CLEARLY)
 
     @property
-    def _has_rare_prize(self) -> bool:
-        """Then the few episodes that can be played here tell no policy from another."""
+    def _has_rare_reward(self) -> bool:
+        """Say if returns hinge on a reward so rare that a few episodes cannot tell two policies apart."""
         if len(self._random_returns) < MIN_EPISODES or self.evaluation.regret:  # which is exact
             return False
         random, late = Returns.of(self._random_returns), self.history.late
-        typical, spread = max(random.mean, late.mean), max(random.deviation, late.deviation)
-        return self.history.highest - typical > max(_RARE_PRIZE * spread, 2 * abs(typical))
+        usual, spread = max(random.mean, late.mean), max(random.deviation, late.deviation)
+        return self.history.highest - usual > max(_RARE_REWARD * spread, 2 * abs(usual))
 
     @property
     def _unit(self) -> str:
@@ -116,7 +119,7 @@ class Diagnostics:
 
     def _ignored_actions(self) -> Finding | None:
         play, pairs = self._play, zip(self._random_returns, self.evaluation.returns)
-        if play is None or self._has_rare_prize or (not self.endless and any(a != b for a, b in pairs)):
+        if play is None or self._has_rare_reward or (not self.endless and any(a != b for a, b in pairs)):
             return None
         matter = _unless_it_fails(play.actions_matter)
         return IGNORED_ACTIONS if matter is False else None
@@ -142,12 +145,12 @@ class Diagnostics:
         score, history, played = self._score, self.history, self.evaluation
         if self.endless or not self.sees_own_rewards or score is None:
             return None
-        # Luck alone takes the best of n episodes about this far above their mean.
-        luck = (math.sqrt(2 * math.log(history.episodes)) + 1) * score.deviation + 0.05 * abs(score.mean)
+        # Noise alone takes the best of n episodes about this far above their mean.
+        noise = (math.sqrt(2 * math.log(history.episodes)) + 1) * score.deviation + 0.05 * abs(score.mean)
         if (
             self._has_learned
             and score.mean > 0
-            and (self._is_held_out or score.mean + luck >= history.highest)
+            and (self._is_held_out or score.mean + noise >= history.highest)
         ):
             return None  # whatever its values are, it plays as well as training ever did
         starts = [episode.start for episode in self.collector.episodes]
@@ -200,7 +203,7 @@ class Diagnostics:
         )
 
     def _does_harm(self, stuck: list[EpisodeTrace]) -> bool:
-        """A policy may well stay put once it has arrived, or where that is the way to survive."""
+        """Say if the loop costs return. A policy may well stay put once it has arrived, or in order to survive."""
         history, played = self.history, self.evaluation
         paid = Returns.of([played.returns[episode.number] for episode in stuck]).as_spread_as(history.late)
         if _is_far_below(paid, history.late, 1 / 4) or _is_far_below(paid, history.early, 1 / 2):
@@ -236,7 +239,7 @@ class Diagnostics:
         is_better = score.beats(random, _PROBABLY) if self._is_held_out else self._is_above(random, _PROBABLY)
         if is_better or self._wins_the_same_episodes():
             return None
-        if self._has_rare_prize and not random.beats(score, _CLEARLY):
+        if self._has_rare_reward and not random.beats(score, _CLEARLY):
             return None
         return Finding(
             "no-better-than-random",
@@ -247,7 +250,7 @@ class Diagnostics:
         )
 
     def _wins_the_same_episodes(self) -> bool:
-        """Much of an episode's luck is the same for both, such as the day that it falls on."""
+        """Compare with random play in pairs of episodes, which share much of their noise."""
         gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
         if self.endless or len(gains) < MIN_EPISODES:
             return False
@@ -264,7 +267,7 @@ def _mean_value(agent: Agent, starts: list[Any]) -> float | None:
 
 
 def _unless_it_fails(work: Callable[[], Any]) -> Any:
-    """The run is trained and scored by now, and is not to be lost over an environment that random play upsets."""
+    """Give None for any error, so that a finished run is not lost over an environment that random play upsets."""
     try:
         return work()
     except Exception, SystemExit:

@@ -1,4 +1,4 @@
-"""Looks on while a run's score is played, and so learns about its policy without a step of its own."""
+"""Collects evidence from a run's test episodes, without taking a step of its own."""
 
 import time
 from collections import deque
@@ -16,7 +16,7 @@ _LONGEST_PERIOD, _MIN_ROUNDS = 8, 3
 
 @dataclass(frozen=True)
 class Loop:
-    """Actions that were played round and round until their episode was over, always in the same states."""
+    """Actions that were repeated until their episode was over, always in the same states."""
 
     actions: list[Any]
     reward_per_step: float
@@ -24,7 +24,7 @@ class Loop:
 
 @dataclass
 class EpisodeTrace:
-    """One episode of the score. `number` is its place there."""
+    """What is kept of one test episode. `number` is its index among them."""
 
     number: int
     start: Timestep
@@ -34,7 +34,7 @@ class EpisodeTrace:
 
 
 class EpisodeCollector:
-    """Make it just before the score is played, since it also times the environment."""
+    """Traces the first test episodes. It times the environment too, so it must be made just before them."""
 
     def __init__(self) -> None:
         self._made_at, self._count = time.perf_counter(), 0
@@ -57,7 +57,7 @@ class EpisodeCollector:
                 tail.append(timestep)
                 length += 1
                 yield timestep
-        finally:  # the scorer leaves an episode that does not end
+        finally:  # the evaluator leaves an episode that does not end
             episode.timed_out = tail[-1].timed_out or tail[-1].action is not None
             episode.loop = self._loop_in([*tail][-max(length // 2, _MIN_TAIL) - 1 :])
             self._steps += length

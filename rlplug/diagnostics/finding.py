@@ -1,4 +1,4 @@
-"""What a diagnosis reports."""
+"""Defines the findings that diagnostics report."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ def findings_in(summary: Mapping[str, Any]) -> list[Finding]:
 
 
 def shared_findings(label: str, summaries: Sequence[Mapping[str, Any]]) -> list[str]:
-    """One line for each kind of finding among the runs of one agent, in the words of the first to have it."""
+    """Give one line for each kind of finding among the runs of one agent, in the words of the first to have it."""
     kinds: dict[str, list[Finding]] = {}
     for found in (found for summary in summaries for found in findings_in(summary)):
         kinds.setdefault(found.name, []).append(found)
@@ -31,7 +31,7 @@ def shared_findings(label: str, summaries: Sequence[Mapping[str, Any]]) -> list[
 
 
 def log_findings(summary: Mapping[str, Any]) -> None:
-    """Unless a program has set logging up, these go to standard error."""
+    """Log a run's findings, which go to standard error unless a program has set logging up."""
     for found in findings_in(summary):
         logging.getLogger("rlplug.findings").warning("%s on %s: %s", summary["agent"], summary["env"], found)
 

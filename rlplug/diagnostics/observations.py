@@ -17,14 +17,14 @@ class ObservationCounts:
 
     steps: int = 0
     steps_within: int = 0
-    """Those that did not end their episode. An episode's last observation is often a mere filler."""
+    """The steps that did not end their episode. An episode's last observation is often a mere filler."""
     first: int | None = None
     starts_differ: bool = False
     changes_within: bool = False
 
 
 class ObservationCheck:
-    """Is shown steps for as long as it `is_undecided`, which in a sound environment is a step or two."""
+    """Checks that observations change. It is given steps while it `is_undecided`, usually only one or two."""
 
     def __init__(self, problem: Problem, stored: dict[str, Any] | None = None) -> None:
         self.seen = ObservationCounts(**stored or {"changes_within": has_nothing_to_show(problem)})
@@ -36,7 +36,7 @@ class ObservationCheck:
         return not (seen.changes_within or (seen.starts_differ and has_single_steps))
 
     def add(self, first: Any, obs: Any, ended: bool) -> None:
-        """`first` is the observation that the episode began with."""
+        """Add a step that led to `obs`, in an episode that began with `first`."""
         seen, start = self.seen, digest_of(first)
         seen.steps += 1
         seen.first = start if seen.first is None else seen.first
@@ -55,7 +55,7 @@ class ObservationCheck:
 
 
 def finding_in_model(problem: Problem) -> Finding | None:
-    """A compiled loop shows no observations, but its model has them all."""
+    """Check the model's observations, since a compiled loop shows none."""
     model = problem.require_model()
     digests = (digest_of(model.observation(n)) for n in range(model.n_states))
     first = next(digests)
@@ -63,11 +63,11 @@ def finding_in_model(problem: Problem) -> Finding | None:
 
 
 def has_nothing_to_show(problem: Problem) -> bool:
-    """Such a space says that there is nothing to observe."""
+    """Say if the observation space has a single value, which declares that there is nothing to observe."""
     parts = [leaf.space for leaf in leaves(problem.observation_space)]
     return all(
-        max(levels[1], default=1) == 1
-        if (levels := ranges(part))
+        max(categories[1], default=1) == 1
+        if (categories := ranges(part))
         else hasattr(part, "low") and bool((part.low == part.high).all())
         for part in parts
     )

@@ -1,4 +1,4 @@
-"""Plays at random, within limits, on one untouched copy after another."""
+"""Plays at random, within limits, each time on a fresh environment."""
 
 import time
 from collections.abc import Callable, Generator
@@ -18,7 +18,7 @@ from rlplug.envs.snapshot import digest_of
 from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
 from rlplug.seeding import own_global_generators
 
-_GLANCE = 20  # steps, which show most environments to heed their actions
+_FIRST_STEPS = 20  # steps, which show most environments to heed their actions
 _MIN_DIFFERENCES = 100
 _ENDLESS = 2_000  # steps
 _EPISODES, _STEPS = 20, 500  # a mean of random play wants both
@@ -44,9 +44,9 @@ class _RandomAgent(Agent):
 
 @dataclass(kw_only=True)
 class RandomPlay:
-    """Meets the episodes that a score of this `seed` and `stream` meets.
+    """Random play on the episodes that an evaluation with this `seed` is played on.
 
-    Each walk ends after `steps` steps or `episodes` episodes, and each question is given up after `seconds`.
+    Each rollout ends after `steps` steps or `episodes` episodes, and each question is given up after `seconds`.
     """
 
     problem: Problem
@@ -54,29 +54,28 @@ class RandomPlay:
     episodes: int
     seconds: float
     seed: int = 0
-    stream: str = TEST
     counter: StepCounter = field(default_factory=StepCounter)
     wrapper_statistics: list[Any] = field(default_factory=list)
 
-    def _walk(self, seconds: float, choices: int = 0) -> Generator[Timestep]:
-        """`choices` seeds the actions alone."""
-        task, deadline = self.problem.task(choices), time.perf_counter() + seconds
+    def _rollout(self, seconds: float, action_seed: int = 0) -> Generator[Timestep]:
+        """Yield the timesteps of random episodes, until a limit is reached."""
+        task, deadline = self.problem.task(action_seed), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics
         agent, steps = _RandomAgent(task, None), 0
         with own_global_generators(self.seed), closing(self.problem.factory.open_apart()) as env:
-            player = EpisodeRunner(agent, self.problem, env, self.seed, self.stream, self.counter, False)
+            runner = EpisodeRunner(agent, self.problem, env, self.seed, TEST, self.counter, False)
             for number in range(self.episodes):
-                for timestep in player.episode(number):
+                for timestep in runner.episode(number):
                     yield timestep
                     steps += timestep.action is not None
                     if steps > self.steps or time.perf_counter() > deadline:
                         return
 
     def returns(self, wants_more: Callable[[list[float]], bool]) -> list[float]:
-        """After a first few episodes, it asks whether to go on to its limits."""
+        """Give the returns of a first few episodes, and of more up to the limits if `wants_more` says so."""
         found: list[float] = []
         has_asked = False
-        with closing(self._walk(self.seconds)) as timesteps:
+        with closing(self._rollout(self.seconds)) as timesteps:
             for count, timestep in enumerate(timesteps):
                 if timestep.action is not None:
                     continue
@@ -88,8 +87,8 @@ class RandomPlay:
         return found
 
     def rewards_per_step(self) -> list[float]:
-        """For an endless task: the mean reward of each stretch."""
-        with closing(self._walk(self.seconds)) as timesteps:
+        """Give the mean reward in each bin of an endless task."""
+        with closing(self._rollout(self.seconds)) as timesteps:
             totals = [
                 timestep.episode_return
                 for timestep in islice(timesteps, 0, _EPISODES * BIN_STEPS + 1, BIN_STEPS)
@@ -97,33 +96,33 @@ class RandomPlay:
         return (np.diff(totals) / BIN_STEPS).tolist()
 
     def check_observations(self) -> ObservationCheck:
-        watch, first = ObservationCheck(self.problem), None
-        with closing(self._walk(self.seconds)) as timesteps:
+        check, first = ObservationCheck(self.problem), None
+        with closing(self._rollout(self.seconds)) as timesteps:
             for timestep in timesteps:
                 if first is not None:
-                    watch.add(first.obs, timestep.obs, timestep.action is None)
+                    check.add(first.obs, timestep.obs, timestep.action is None)
                 first = None if timestep.action is None else first or timestep
-                if not watch.is_undecided:
+                if not check.is_undecided:
                     break
-        return watch
+        return check
 
     def actions_matter(self) -> bool | None:
-        """Whether other actions give other observations or rewards. None if too little was seen to tell."""
-        if self._compare_walks(_GLANCE) is None:
+        """Say if other actions give other observations or rewards, or give None if too little was seen to tell."""
+        if self._compare_rollouts(_FIRST_STEPS) is None:
             return True
-        if (same := self._compare_walks(self.steps)) is None:
+        if (same := self._compare_rollouts(self.steps)) is None:
             return True
         other_actions, episodes, steps = same
         # What the actions did may show only in an episode's last reward, unless there is none.
         saw_enough = episodes > 1 or (not episodes and not self.problem.time_limit and steps >= _ENDLESS)
         return False if other_actions >= _MIN_DIFFERENCES and saw_enough else None
 
-    def _compare_walks(self, length: int) -> tuple[int, int, int] | None:
-        """None if two walks differ in what they are shown. Else the counts of other actions, episodes and steps."""
-        with closing(self._walk(self.seconds / 2)) as timesteps:
+    def _compare_rollouts(self, length: int) -> tuple[int, int, int] | None:
+        """Count the differing actions, episodes and steps of two rollouts. Give None if their outcomes differ."""
+        with closing(self._rollout(self.seconds / 2)) as timesteps:
             first = [(_shown(timestep), digest_of(timestep.action)) for timestep in islice(timesteps, length)]
         other_actions = episodes = steps = 0
-        with closing(self._walk(self.seconds / 2, choices=1)) as timesteps:
+        with closing(self._rollout(self.seconds / 2, action_seed=1)) as timesteps:
             for (shown, action), timestep in zip(first, timesteps):
                 if shown is None or _shown(timestep) != shown:
                     return None

@@ -1,4 +1,4 @@
-"""Sets of returns, and whether one is better than another beyond luck."""
+"""Summarises sets of returns, and tests whether one mean is above another."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Returns:
-    """The returns of `count` episodes. In an endless task, they are the rewards per step of as many stretches."""
+    """The returns of `count` episodes. In an endless task, they are the rewards per step of as many bins."""
 
     count: int
     mean: float
@@ -32,13 +32,13 @@ class Returns:
         return self.mean - other.mean > standard_errors * error + _ROUNDING * abs(other.mean)
 
     def as_spread_as(self, other: "Returns") -> "Returns":
-        """A few episodes may have missed a rare prize that many met, and then understate their own luck."""
+        """Widen the deviation to `other`'s, since a few episodes may have missed a rare reward that many met."""
         return Returns(self.count, self.mean, max(self.deviation, other.deviation))
 
 
 @dataclass(frozen=True)
 class TrainingReturns:
-    """What training's episodes paid: the first ones, the last ones, and the extremes of all."""
+    """The returns of training's first and last episodes, and the extremes of all."""
 
     episodes: int
     early: Returns

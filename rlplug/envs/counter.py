@@ -1,4 +1,4 @@
-"""What recorders count into."""
+"""Defines the counter that monitors report their steps to."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class StepCounter:
-    """The steps, swaps and episodes of all the monitors that share it."""
+    """Counts the steps and swapped actions of all the monitors that share it."""
 
     def __init__(self) -> None:
         self.step = self.swapped_actions = 0
@@ -15,14 +15,14 @@ class StepCounter:
         self.saving = False
         """True while that thread saves. A monitor then hands nothing on until `wait_for_save` returns."""
         self.note_action: Callable[[Any], None] = deque(maxlen=0).append
-        """Given each action that is played. It is a container's own method, as a call in Python costs too much."""
+        """Is given each action that is played. It is a container's method, as a Python call costs too much."""
         self.checks_observations = False
 
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
-        """While `checks_observations`, given each step's observation after the first of its episode."""
+        """Called while `checks_observations`, with each step's observation and its episode's first."""
 
     def end_episode(self, episode_return: float, length: int, info: dict[str, Any]) -> None:
         """Called after the step that ended an episode was counted."""
 
     def wait_for_save(self) -> None:
-        """Returns once `saving` is over."""
+        """Return once `saving` is over."""

@@ -1,4 +1,4 @@
-"""The wrapper through which every agent meets its environment."""
+"""Defines the monitor, the wrapper through which every agent steps its environment."""
 
 import copy
 from math import isfinite
@@ -37,8 +37,10 @@ class Monitor(MonitoredEnv):
         self.latest_info: dict[str, Any] = {}
         self._first_obs: Any = None
         source = task.mask_source
-        remembers = source is not None and mask_key(source) is None and not (task.has_model or task.memory)
-        self._remembering = task if remembers and task.observations.is_finite else None
+        records_masks = (
+            source is not None and mask_key(source) is None and not (task.has_model or task.memory)
+        )
+        self._mask_recording_task = task if records_masks and task.observations.is_finite else None
         self._counter, self._actions = counter, task.actions
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
@@ -51,12 +53,12 @@ class Monitor(MonitoredEnv):
 
     @property
     def own_rewards(self) -> tuple[float, float]:
-        """The lowest and the highest of the environment's own rewards, with zero among them."""
+        """Give the lowest and the highest of the environment's own rewards, with zero among them."""
         return self._lowest, self._highest
 
     @property
     def np_random(self) -> np.random.Generator:
-        """The environment's generator, seeded as its first reset would have done."""
+        """Give the environment's generator, seeded as its first reset would have done."""
         if self._seed is not None:
             self.env.np_random, self._seed = np.random.default_rng(self._seed), None
         return self.env.np_random
@@ -79,7 +81,7 @@ class Monitor(MonitoredEnv):
                 self._counter.wait_for_save()
             obs = self._guard(obs)
             if self._read_mask:
-                self.mask = self._playable(obs, self._read_mask(obs, info))
+                self.mask = self._checked_mask(obs, self._read_mask(obs, info))
         except BadValue as fault:
             raise RlplugError(f"At the reset after step {self._counter.step}, {fault}.") from None
         self.start, self._first_obs = (obs, self.mask), obs
@@ -134,7 +136,7 @@ class Monitor(MonitoredEnv):
             if self._read_mask:
                 self.mask = self._last_mask(obs, info) if terminated else self._read_mask(obs, info)
                 if not ended:
-                    self._playable(obs, self.mask)
+                    self._checked_mask(obs, self.mask)
         except BadValue as fault:
             raise RlplugError(f"At step {counter.step + 1}, {fault}.") from None
         counter.step += 1
@@ -156,7 +158,7 @@ class Monitor(MonitoredEnv):
         return obs, reward, False, False, info
 
     def _own_reward(self, given: float) -> float:
-        """What the environment paid in the step for which its wrappers gave `given`."""
+        """Give the environment's own reward for the step for which its wrappers gave `given`."""
         self.largest_reward = max(self.largest_reward, abs(given))
         paid = self._tap.paid
         if paid is None:
@@ -164,12 +166,12 @@ class Monitor(MonitoredEnv):
         self._tap.paid = 0.0
         return paid
 
-    def _playable(self, obs: Any, mask: np.ndarray) -> np.ndarray:
+    def _checked_mask(self, obs: Any, mask: np.ndarray) -> np.ndarray:
         # Searching bytes is many times quicker than any().
         if (1 not in mask.tobytes()) if self._discrete else allows_nothing(mask, self._actions):
             raise BadValue("the action mask", mask.tolist(), "which allows nothing, yet the episode goes on")
-        if self._remembering:
-            self._remembering.known_masks.add(self._remembering.key(obs), mask)
+        if self._mask_recording_task:
+            self._mask_recording_task.known_masks.add(self._mask_recording_task.key(obs), mask)
         return mask
 
     def _last_mask(self, obs: Any, info: dict[str, Any]) -> np.ndarray:

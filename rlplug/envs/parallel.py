@@ -1,4 +1,4 @@
-"""The copies of the environment that a run trains on: opened, stepped as a batch, saved and restored."""
+"""Opens, steps, saves and restores the parallel environments that a run trains on."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -19,11 +19,11 @@ from rlplug.seeding import stream_seed
 from rlplug.spaces.memory import History
 
 SECONDS_TO_START = 0.3
-"""About what a subprocess costs."""
+"""Roughly how long a subprocess takes to start."""
 
 
 class TrainingEnv(Monitor):
-    """A monitor that can say how to bring a new copy to where this one is."""
+    """A monitor that can say how to bring a new environment to where this one is."""
 
     def __init__(self, env: Any, task: Task, counter: StepCounter, seed: int, volatile: list[str]) -> None:
         super().__init__(env, task, counter, seed)
@@ -45,7 +45,7 @@ class TrainingEnv(Monitor):
         return result
 
     def begin_reset(self, seed: int | None) -> None:
-        """Let a copy in another process start on the reset that follows."""
+        """Let an environment in another process start on the reset that follows."""
         if self.episode_ended and seed is None:
             self.journal = self._state() if self.wants_journal else None
         if isinstance(self.managed, SubprocessEnv) and self._lives is None:
@@ -64,7 +64,7 @@ class TrainingEnv(Monitor):
         return SavedEnv(self._first_seed, state, actions=[])
 
     def saved(self, *, within_step: bool, failed: bool) -> SavedEnv | None:
-        """Within a step, the journal does not lead to the present observation. A failure's NaNs are left behind."""
+        """Give what a resume needs, without a failure's NaNs. Within a step the journal is of no use."""
         if self.episode_ended or within_step or not self.journal:
             return self._state(failed)
         return self.journal._replace(
@@ -72,9 +72,9 @@ class TrainingEnv(Monitor):
         )
 
     def restore(self, saved: SavedEnv, task: Task, *, is_own: bool) -> list[str]:
-        """Gives the names of what it could not get back.
+        """Restore the saved state, and give the names of what could not be restored.
 
-        Another copy's state gives it that one's level, say, and leaves it episodes of its own.
+        Another environment's state gives it that one's level, say, and leaves it episodes of its own.
         """
         own_seed = self._seed
         self.reset(seed=saved.first_seed)
@@ -84,7 +84,7 @@ class TrainingEnv(Monitor):
         return unkept
 
     def replay(self, saved: SavedEnv) -> bool:
-        """Play an episode up to where it was saved, uncounted. Gives whether it has got to the same place."""
+        """Replay the saved episode's actions without counting them, and say if the observation is the saved one."""
         counted, self._counter = self._counter, StepCounter()
         self.obs = self.reset()[0]
         for action in decode(saved.actions):
@@ -119,7 +119,7 @@ class TrainingEnvWithMemory(TrainingEnv):
 
 
 class ParallelEnvs:
-    """Implements the contract of that name. The first copy is always in this process."""
+    """A run's environments, as the protocol `rlplug.Copies` describes them. The first is in this process."""
 
     def __init__(self, problem: Problem, task: Task, counter: StepCounter, *, itself: bool) -> None:
         self.envs: list[TrainingEnv] = []
@@ -131,11 +131,11 @@ class ParallelEnvs:
         """The names of what a resume could not bring back."""
 
     def open(self, n: int, subprocesses: bool | None) -> None:
-        """Have `n` copies. Each is seeded by its number, so that its episodes are its own."""
+        """Open environments until there are `n`. Each is seeded by its index, so that its episodes are its own."""
         factory, step = self._problem.factory, self._counter.step
         remote = own_globals = False
         if n > 1:
-            remote = self._goes_remote(n, subprocesses)
+            remote = self._uses_subprocesses(n, subprocesses)
             own_globals = not self._problem.model and factory.rollout.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
@@ -152,7 +152,7 @@ class ParallelEnvs:
             self.reset_infos.append({})
         self._remote = [env for env in self.envs if isinstance(env.managed, SubprocessEnv)]
 
-    def _goes_remote(self, n: int, wanted: bool | None) -> bool:
+    def _uses_subprocesses(self, n: int, wanted: bool | None) -> bool:
         factory = self._problem.factory
         factory.require_copyable("n_envs")
         if wanted:
@@ -164,7 +164,7 @@ class ParallelEnvs:
         if factory.needs_a_process(beside_others=True):
             if wanted is False and factory.second_env is SecondEnv.SAME:
                 raise RlplugError(
-                    f"Copies of {self._problem.name} share state in one process, so they need subprocesses."
+                    f"Instances of {self._problem.name} share state in one process, so they need subprocesses."
                 )
             return wanted is None
         if wanted is False or self._problem.model or not factory.rollout.is_slow:
@@ -205,7 +205,7 @@ class ParallelEnvs:
         return results
 
     def keep_journals(self, wanted: bool) -> None:
-        """Copies never end their episodes together, so before a checkpoint each notes its next one."""
+        """Have each environment record its next episode, since they never all end one at a checkpoint's step."""
         for env in self.envs:
             env.wants_journal, env.journal = wanted, env.journal if wanted else None
 
@@ -213,14 +213,14 @@ class ParallelEnvs:
         return all(env.episode_ended or env.journal for env in self.envs)
 
     def saved(self, *, within_step: bool, failed: bool) -> list[SavedEnv | None]:
-        """Each copy's state, or None where it cannot be had."""
+        """Give each environment's state, or None where it cannot be had."""
         return [env.saved(within_step=within_step, failed=failed) for env in self.envs]
 
     def model_generator_state(self) -> Any:
         return self.envs[0].np_random.bit_generator.state if self.envs and self._problem.model else None
 
     def restore(self, resume: ResumeState, first: int, *, replay: bool) -> bool:
-        """Bring the copies from number `first` on to where they were. Gives whether every replay got there."""
+        """Restore the environments from index `first` on, and say if every replayed episode came out the same."""
         arrived = True
         for index, env in list(enumerate(self.envs))[first:]:
             env.largest_reward = resume.largest_reward

@@ -1,1 +1,1 @@
-"""Scores: episodes that are played, and values that are exact."""
+"""Evaluates a policy, by playing episodes and exactly on a model."""

@@ -20,9 +20,8 @@ from rlplug.envs.counter import StepCounter
 from rlplug.envs.parallel import SECONDS_TO_START
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.evaluation.episodes import TEST, EpisodeRunner, Timestep
+from rlplug.evaluation.episodes import TEST, EpisodeRunner, Recording, Timestep
 from rlplug.evaluation.policy_evaluation import PolicyEvaluation
-from rlplug.evaluation.recording import Recording
 from rlplug.evaluation.result import Evaluation, standard_error
 from rlplug.runs.datasets import require_room, write_dataset
 from rlplug.seeding import own_global_generators
@@ -65,17 +64,17 @@ class Evaluator:
 
     def score(self, episodes: int) -> Evaluation:
         """Give the episodes' scores and, with a model, the exact ones."""
-        played, outlook = self._recorded(episodes) if self.record else self.play(episodes), self._outlook
+        played, exact = self._recorded(episodes) if self.record else self.play(episodes), self._exact
         return replace(
             played,
-            value=outlook.value(self.problem.gamma) if outlook else None,
+            value=exact.value(self.problem.gamma) if exact else None,
             optimal_value=self.problem.optimal_value,
             possible_rewards=self.possible_rewards(),
         )
 
     def possible_rewards(self) -> tuple[float, float] | None:
         """Give the lowest and the highest reward that the model, if there is one, lets this policy meet."""
-        return self._outlook.reward_range() if self._outlook else None
+        return self._exact.reward_range() if self._exact else None
 
     def _recorded(self, episodes: int) -> Evaluation:
         folder, recording = user_path(self.record, "record"), Recording()
@@ -97,22 +96,22 @@ class Evaluator:
         self._has_cut_off = False
         with ExitStack() as stack, own_global_generators(self.seed):
 
-            def player(env: Any) -> EpisodeRunner:
+            def runner_on(env: Any) -> EpisodeRunner:
                 if env is not self.env:
                     stack.enter_context(closing(env))
                 return EpisodeRunner(
                     self.agent, self.problem, env, self.seed, self.stream, counter, self.sample
                 )
 
-            players = [player(self.env or factory.open_apart(beside_others=self.beside_training))]
+            runners = [runner_on(self.env or factory.open_apart(beside_others=self.beside_training))]
             began = time.perf_counter()
-            found = self._play_in_parallel(players, range(1))
-            lanes = self._parallel_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
-            players += map(player, [factory.open_remote() for _ in range(lanes - 1)])
-            found += self._play_in_parallel(players, range(1, count))
+            found = self._play_in_parallel(runners, range(1))
+            n_envs = self._choose_n_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
+            runners += map(runner_on, [factory.open_remote() for _ in range(n_envs - 1)])
+            found += self._play_in_parallel(runners, range(1, count))
         returns = [*map(self._return_of, found)]
         lengths = [len(episode.totals) for episode in found]
-        rewards = np.array([player.env.own_rewards for player in players])
+        rewards = np.array([runner.env.own_rewards for runner in runners])
         return Evaluation(
             returns,
             [_discounted(episode.totals, self.problem.gamma) for episode in found],
@@ -125,31 +124,32 @@ class Evaluator:
             info=info_means([episode.info for episode in found], self.info_keys),
         )
 
-    def _parallel_envs(self, seconds_each: float, episodes: int) -> int:
+    def _choose_n_envs(self, seconds_each: float, episodes: int) -> int:
         """Choose the number of parallel environments. Only those that carry nothing over give the same episodes."""
         agent, factory = self.agent, self.problem.factory
-        lanes = min(agent.n_envs, episodes)
-        if lanes < 2 or agent.subprocesses is False or seconds_each * episodes < 2 * lanes * SECONDS_TO_START:
+        n_envs = min(agent.n_envs, episodes)
+        pays = n_envs > 1 and seconds_each * episodes >= 2 * n_envs * SECONDS_TO_START
+        if not pays or agent.subprocesses is False or not factory.can_be_shipped:
             return 1
-        walk = factory.rollout if factory.can_be_shipped else None
-        return lanes if walk and walk.is_slow and walk.forgets and not walk.draws_from_globals else 1
+        rollout = factory.rollout
+        return n_envs if rollout.is_slow and rollout.forgets and not rollout.draws_from_globals else 1
 
-    def _play_in_parallel(self, players: list[EpisodeRunner], numbers: range) -> list[_Episode]:
-        """The players take turns step by step, so that those with a process of their own work at once."""
+    def _play_in_parallel(self, runners: list[EpisodeRunner], numbers: range) -> list[_Episode]:
+        """The runners take turns step by step, so that those with a process of their own work at once."""
         found: dict[int, _Episode] = {}
         waiting = iter(numbers)
-        lanes = [self._lane(player, waiting, found, len(players) > 1) for player in players]
-        while lanes:
-            lanes = [lane for lane in lanes if next(lane, False)]
+        turns = [self._play_in_turns(runner, waiting, found, len(runners) > 1) for runner in runners]
+        while turns:
+            turns = [turn for turn in turns if next(turn, False)]
         return [found[number] for number in numbers]
 
-    def _lane(
-        self, player: EpisodeRunner, numbers: Iterator[int], found: dict[int, _Episode], takes_turns: bool
+    def _play_in_turns(
+        self, runner: EpisodeRunner, numbers: Iterator[int], found: dict[int, _Episode], takes_turns: bool
     ) -> Iterator[bool]:
         for number in numbers:
             totals: list[float] = []
             check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
-            timesteps = player.episode(number)
+            timesteps = runner.episode(number)
             for timestep in self.callback(timesteps) if self.callback else timesteps:
                 totals.append(timestep.episode_return)
                 if timestep.action is None:
@@ -157,7 +157,7 @@ class Evaluator:
                 if len(totals) - 1 == check_at and (check_at := self._cap()) < len(totals):
                     break
                 if takes_turns:
-                    player.env.announce(timestep.action)
+                    runner.env.announce(timestep.action)
                     yield True
             ended = timestep.action is None
             found[number] = _Episode(np.array(totals[1:]), timestep.info or {}, ended)
@@ -172,12 +172,12 @@ class Evaluator:
         """Decide how long to go on with an episode that has reached the short cap."""
         if self.max_steps:
             return self.max_steps
-        if self._outlook and not self._outlook.may_end():
+        if self._exact and not self._exact.may_end():
             return self._short_cap
         return min(max(self._short_cap, 4 * self._longest), HORIZON) if self._has_cut_off else HORIZON
 
     def _return_of(self, episode: _Episode) -> float:
-        """Episodes that never end all count as `HORIZON` steps, the unplayed ones at their latest rate."""
+        """Give an episode's return. One that never ends is extrapolated to `HORIZON` steps at its latest rate."""
         totals, length = episode.totals, len(episode.totals)
         if episode.ended or self.max_steps:
             return float(totals[-1])
@@ -185,7 +185,7 @@ class Evaluator:
         return float(totals[-1] + rate * (HORIZON - length))
 
     @cached_property
-    def _outlook(self) -> PolicyEvaluation | None:
+    def _exact(self) -> PolicyEvaluation | None:
         if self.problem.model is None or self.sample:
             return None
         with own_global_generators(self.seed):
@@ -212,8 +212,9 @@ def _discounted(totals: np.ndarray, gamma: float) -> float:
 
 
 def info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, float | None]:
-    """A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
+    """Give the mean of each key over the episodes' last `infos`.
 
+    A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
     A word or an Enum's member has no mean, so each gets its share of the episodes, as `key=word`.
     """
     means: dict[str, float | None] = {}

@@ -1,4 +1,4 @@
-"""What a model says of a policy, without an episode being played."""
+"""Evaluates a policy exactly on a model, without playing an episode."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,12 +23,12 @@ class PolicyEvaluation:
 
     @classmethod
     def of(cls, agent: Agent, model: Model) -> "PolicyEvaluation | None":
-        """None if the policy has memory or hidden randomness."""
+        """Give None if the policy has memory or hidden randomness."""
         weights = policy_weights(agent, model)
         return None if weights is None else cls(model, weights)
 
     def value(self, gamma: float) -> float | None:
-        """None if it is not finite."""
+        """Give the expected discounted return, or None if that is not finite."""
         from rlplug.mdp.solver import policy_values, start_value
 
         try:
@@ -38,7 +38,7 @@ class PolicyEvaluation:
 
     @cached_property
     def _possible(self) -> np.ndarray:
-        """For each of the model's outcomes, whether the policy can meet it."""
+        """Say for each of the model's outcomes whether the policy can meet it."""
         taken = np.repeat(self.weights.ravel() > 0, np.diff(self.model.offsets))
         return taken & (self.model.probability > 0)
 
@@ -55,9 +55,9 @@ def obs_and_mask(model: Model, state: int) -> tuple[Any, np.ndarray | None]:
 
 
 def policy_weights(agent: Agent, model: Model) -> np.ndarray | None:
-    """Each action's probability in each state that the policy can reach. The other rows are zero.
+    """Give each action's probability in each state that the policy can reach. The other rows are zero.
 
-    None if the policy has memory or hidden randomness.
+    The result is None if the policy has memory or hidden randomness.
     """
     if agent.has_memory or agent.task.memory:
         return None

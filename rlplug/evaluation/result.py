@@ -1,4 +1,4 @@
-"""The result of an evaluation, and the standard error of its mean return."""
+"""Defines the result of an evaluation, and the standard error of its mean return."""
 
 import math
 import statistics
@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Returns are sums of the environment's own reward. The exact scores are None without a model."""
+    """A policy's scores. Returns are sums of the environment's own reward, and exact values need a model."""
 
     returns: list[float]
     discounted_returns: list[float]

@@ -1,1 +1,1 @@
-"""Run folders: what is in them, and how it is written and read."""
+"""Defines what a run's folder holds, and how it is written and read."""

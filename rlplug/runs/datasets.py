@@ -44,7 +44,7 @@ def _minari() -> Any:
 
 
 def data_folder(name: str) -> Path | None:
-    """Where the data of a dataset's folder, or of a local dataset's id, is. None if there is none."""
+    """Find the data of a dataset's folder or of a local dataset's id, or give None."""
     folders = [Path(name).expanduser()]
     if not folders[0].exists() and _ID.fullmatch(name):
         folders.append(_minari().storage.get_dataset_path(name))
@@ -110,7 +110,7 @@ def _columns(space: Any, rows: Sequence[Any]) -> Any:
 
 
 def _dataset_id(folder: Path) -> str:
-    """Below Minari's root, a dataset's id must be its path from there. Elsewhere it follows the folder's name."""
+    """Give a dataset's id: its path from Minari's root if it is below that, and else its folder's name."""
     minari, place = _minari(), folder.resolve()
     # Minari's own function for this creates the folder.
     root = Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets")).resolve()

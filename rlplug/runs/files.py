@@ -32,25 +32,25 @@ def write_json(path: Path, data: Any) -> None:
 
 
 def quoted(path: str | PurePath) -> str:
-    """A path in a command to copy. With forward slashes, a usual one needs no quotes on Windows either."""
+    """Quote a path for a shell command. With forward slashes, a usual one needs no quotes on Windows."""
     return shlex.quote(short_path(path).as_posix())
 
 
 def command(verb: str, path: Path, plugins: Iterable[str]) -> str:
-    """A command on a run's folder, to copy."""
+    """Give a command on a run's folder, for a user to copy."""
     flags = [word for source in plugins for word in ("--plugin", quoted(source))]
     return " ".join(["rlplug", verb, quoted(path), *flags])
 
 
 def slug(*names: str) -> str:
-    """A part of a file's name, safe on every system."""
+    """Make a part of a file's name that is safe on every system."""
     return "_".join(
         re.sub(r"[^\w-]+", "-", name.rpartition("/")[2], flags=re.ASCII).strip("-")[:40] for name in names
     )
 
 
 def first_free(folder: Path, pattern: str) -> Path:
-    """The first path that does not exist, with a number from 1 up in the braces of `pattern`."""
+    """Give the first path that does not exist, with a number from 1 up in the braces of `pattern`."""
     return next(path for number in count(1) if not (path := folder / pattern.format(number)).exists())
 
 

@@ -1,4 +1,4 @@
-"""A run's folder. docs/runs.md gives its format."""
+"""Reads and writes a run's folder, whose format docs/runs.md gives."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ BEST = "best"
 
 @contextmanager
 def naming_damage(path: Path) -> Iterator[None]:
-    """Around code that takes apart what a folder holds, which may be anything."""
+    """Report the errors of code that takes a folder's content apart as damage, since that may be anything."""
     try:
         yield
     except (
@@ -39,7 +39,7 @@ def naming_damage(path: Path) -> Iterator[None]:
 
 
 def runs_within(path: Path) -> list[Path]:
-    """The runs in a folder of runs, or in a comparison's folder."""
+    """Find the runs in a folder of runs, or in a comparison's folder."""
     return sorted(found.parent for found in [*path.glob(f"*/{RECORD}"), *path.glob(f"runs/*/{RECORD}")])
 
 
@@ -109,7 +109,7 @@ class RunFolder:
             raise Damaged(f"{path} is damaged: {error!r}") from None
 
     def summary(self, record: Record, last: Checkpoint) -> dict[str, Any]:
-        """The record is written after the checkpoint and adds the scores, but a crash can leave it behind."""
+        """Give the record's summary, which adds the scores, unless a crash has left it behind the checkpoint's."""
         summary = record.summary if record.summary.get("steps") == last.summary["steps"] else last.summary
         if summary["status"] == Status.TRAINING and not is_locked(self.path):
             return summary | {"status": Status.KILLED.value}

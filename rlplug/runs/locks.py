@@ -12,7 +12,7 @@ LOCK, LEASE = ".lock", ".lease"
 LEASE_SECONDS = 10.0
 """Where the file system has no locks, the holder renews a lease, which a killed one loses after this long."""
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-_GLANCE_SECONDS = 0.2  # `is_locked` holds a free lock for an instant
+_PROBE_SECONDS = 0.2  # `is_locked` holds a free lock for an instant
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def locked(folder: Path, wait: float = 0.0) -> Iterator[None]:
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = _system_lock(folder, wait + _GLANCE_SECONDS) or _lease(folder, wait)
+        lock = _system_lock(folder, wait + _PROBE_SECONDS) or _lease(folder, wait)
     except Timeout:
         raise RlplugError(f"{folder} is in use by another process. Name another folder.") from None
     except OSError as error:
@@ -46,7 +46,7 @@ def is_locked(folder: Path) -> bool:
 
 
 def _system_lock(folder: Path, wait: float) -> Any:
-    """None where the file system has no locks."""
+    """Acquire the system's lock, or give None where the file system has none."""
     from filelock import FileLock
 
     # filelock's own fallback is a marker that only the machine which made it can break.

@@ -1,4 +1,4 @@
-"""What `run.json` holds. No other file knows its keys, but for those of the config and the summary."""
+"""Defines what `run.json` holds."""
 
 from enum import StrEnum
 from typing import Any
@@ -38,7 +38,7 @@ class Resume(_Stored):
 
     step: int
     exact: bool | None
-    """None where state outside the environment's attributes cannot be ruled out."""
+    """It is None where state outside the environment's attributes cannot be ruled out."""
     inexact: str | None
     changed: list[str]
     unkept: list[str] = []
@@ -50,13 +50,13 @@ class Fingerprint(_Stored):
     """Digests by which a run knows its environment again."""
 
     rollout: list[int | None]
-    """One for each of some seeded random steps."""
+    """A digest for each of some seeded random steps."""
     repeats: bool = False
     """It is True if another instance gave the same rollout, so that a different one means a change."""
     data: dict[str, int]
-    """One for each attribute that holds arrays or containers."""
+    """A digest for each attribute that holds arrays or containers."""
     numbers: dict[str, int]
-    """One for each attribute that is a single number."""
+    """A digest for each attribute that is a single number."""
 
 
 class Provenance(_Stored):
@@ -71,13 +71,13 @@ class Record(Provenance):
     """A run's config, results and history."""
 
     config: dict[str, Any]
-    """As `rlplug.config.stored` writes it."""
+    """The resolved config, as `rlplug.config.stored` writes it."""
     summary: dict[str, Any] = {}
     python_objects: list[str]
     imports: list[str]
     resumes: list[Resume] = []
     fingerprints: dict[str, Fingerprint] = {}
-    """Of `env`, and of `eval_env` and `test_env` where the run has them."""
+    """The fingerprints of `env`, and of `eval_env` and `test_env` where the run has them."""
     secrets: dict[str, Any] = Field({}, exclude=True, repr=False)
     """The values of the secrets that a config of format 1 or 2 held."""
     format: int = FORMAT

@@ -115,7 +115,7 @@ def _checksum(array: np.ndarray) -> int:
 
 
 def pieces_of(path: Path) -> set[str]:
-    """The pieces that a checkpoint needs. A damaged one needs none."""
+    """Give the pieces that a checkpoint needs. A damaged one needs none."""
     with suppress(*_DAMAGE), safe_open(path, "numpy") as file:
         return set(file.metadata()["pieces"].split())
     return set()

@@ -1,12 +1,15 @@
-"""The base class of the trainer's callbacks, and the callback that stops a run which diverges."""
+"""Defines the base class of the trainer's callbacks, and those that track its progress and notice divergence."""
 
-from typing import TYPE_CHECKING
+import time
+from typing import TYPE_CHECKING, Any
 
 from rlplug.errors import RlplugError
+from rlplug.training.action_statistics import ActionStatistics
 
 if TYPE_CHECKING:
     from rlplug.training.trainer import Trainer
 
+_MAX_BUFFERED_ACTIONS = 2_048
 _DIVERGENCE_FACTOR = 1_000
 _STEPS_BETWEEN_CHECKS = 2_000
 
@@ -22,6 +25,45 @@ class Callback:
 
     def on_training_end(self) -> None:
         """Called once the agent's `learn` has returned without an error."""
+
+
+class ProgressCallback(Callback):
+    """Measures the speed of training, and adds to the metrics what no episode's end reports."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        model = trainer.plan.problems.training.model
+        self.action_statistics = ActionStatistics(trainer.agent.task.actions, model and model.action_names)
+        self.played: list[Any] = []
+        """The latest actions, which the metrics do not have yet."""
+        self.steps_per_second = 0.0
+        self._synced_step, self._synced_at = trainer.step, time.monotonic()
+
+    @property
+    def seems_endless(self) -> bool:
+        return not (self.trainer.time_limit or self.trainer.metrics.has_episodes)
+
+    def on_sync(self) -> None:
+        trainer = self.trainer
+        if trainer.step > self._synced_step:
+            now = time.monotonic()
+            self.steps_per_second = (trainer.step - self._synced_step) / max(now - self._synced_at, 1e-9)
+            self._synced_step, self._synced_at = trainer.step, now
+        if self.seems_endless:
+            envs = trainer.parallel_envs.envs
+            total_reward = (trainer.model_return or 0.0) + sum(env.episode_return for env in envs)
+            info = envs[0].latest_info if envs else None
+            trainer.metrics.add_unfinished(trainer.step, total_reward, info or {})
+        if trainer.observers.want_rows or len(self.played) > _MAX_BUFFERED_ACTIONS:
+            self.flush_actions()
+
+    on_training_end = on_sync
+
+    def flush_actions(self) -> None:
+        played, self.played[:] = self.played[:], []  # at once, as a signal or the watchdog may flush too
+        self.trainer.metrics.add_actions(
+            self.trainer.step - len(played), played, self.action_statistics.totals
+        )
 
 
 class Diverged(RlplugError):

@@ -15,8 +15,7 @@ from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.envs.rewards import as_reward
 from rlplug.errors import RlplugError
-from rlplug.evaluation.episodes import EpisodeRunner
-from rlplug.evaluation.recording import as_episode
+from rlplug.evaluation.episodes import EpisodeRunner, as_episode
 from rlplug.runs.datasets import Episode
 from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.guards import BadValue
@@ -26,42 +25,42 @@ from rlplug.spaces.memory import History
 
 MOST_STEPS, MOST_BYTES = 200_000, 2**30
 _LEAST_PLAYED, _MOST_PLAYED = 2_000, 20_000
-_DETOURS = 0.2  # of the steps, in every second episode
+_RANDOM_SHARE = 0.2  # of the steps, in every second episode
 _STREAM = "demonstrations"
 
 
 def most_steps(task: Task) -> int:
-    """How many demonstrations are held at once."""
+    """Give the most demonstrations that are held at once."""
     parts = [leaf.space for leaf in leaves(task.observation_space)]
     size = sum(math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize for part in parts)
     return max(1, min(MOST_STEPS, MOST_BYTES // max(size, 1)))
 
 
 def played_by(teacher: Agent, problem: Problem, task: Task) -> list[Episode]:
-    """A fifth of the budget's steps, within limits. `task` gets the statistics that they were played under."""
+    """Play a fifth of the budget's steps, within limits, and give `task` the wrappers' statistics."""
     left = min(max(task.steps // 5, _LEAST_PLAYED), _MOST_PLAYED, task.steps, most_steps(task))
     rng = np.random.default_rng(stream_seed(task.seed, _STREAM))
     draw = task.actions.sampler(rng)
     # A teacher with memory would remember its own choice, and not what was played.
-    takes_detours = not (teacher.has_memory or teacher.task.memory)
+    is_perturbed = not (teacher.has_memory or teacher.task.memory)
 
-    def detour(action: Any, mask: Any) -> Any:
-        return draw(mask) if rng.random() < _DETOURS else action
+    def perturb(action: Any, mask: Any) -> Any:
+        return draw(mask) if rng.random() < _RANDOM_SHARE else action
 
     episodes = []
-    with closing(problem.factory.open()) as copy, own_global_generators(task.seed):
-        player = EpisodeRunner(teacher, problem, copy, task.seed, _STREAM, StepCounter(), sample=False)
+    with closing(problem.factory.open()) as env, own_global_generators(task.seed):
+        runner = EpisodeRunner(teacher, problem, env, task.seed, _STREAM, StepCounter(), sample=False)
         for number in count():
-            timesteps = player.episode(number, detour if takes_detours and number % 2 else None)
+            timesteps = runner.episode(number, perturb if is_perturbed and number % 2 else None)
             episodes.append(as_episode([*islice(timesteps, left + 1)]))
             if not (left := left - len(episodes[-1].actions)):
                 break
-        task.wrapper_statistics = copy.statistics()
+        task.wrapper_statistics = env.statistics()
     return episodes
 
 
 def demonstrations_of(episodes: Iterable[Episode], task: Task, gamma: float) -> list[Demonstration]:
-    """The first `most_steps` of the episodes, as the agent that has `task` and `gamma` would have met them."""
+    """Give the episodes' first `most_steps`, as an agent with this `task` and `gamma` would have met them."""
     found: list[Demonstration] = []
     most = most_steps(task)
     for number, episode in enumerate(episodes):
@@ -119,7 +118,7 @@ def _steps(episode: Episode, task: Task) -> Iterator[Demonstration]:
 
 
 def _mask(episode: Episode, step: int, task: Task, *, may_be_empty: bool = False) -> Any:
-    """In the form that the agent takes. Where a dataset has none, all actions count as legal."""
+    """Give a step's mask in the agent's form. Where a dataset has none, all actions count as legal."""
     if task.mask_source is None:
         return None
     if episode.masks:

@@ -1,4 +1,4 @@
-"""What one call that trains a run is given, besides the run's plan."""
+"""Defines what a trainer is given besides the run's plan."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Goes on with the run in a folder, and records what has changed since it was saved."""
+"""Resumes the run in a folder, and records what has changed since it was saved."""
 
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 
 def is_done(record: Record, last: Checkpoint | None) -> bool:
-    """A finished run whose last checkpoint was deleted has work to do again."""
+    """Say if nothing is left to do. A finished run whose last checkpoint was deleted has work again."""
     return record.is_finished and last is not None and last.trainer.step == record.summary["steps"]
 
 
@@ -85,7 +85,7 @@ def resume_run(
 
 
 def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
-    """How the environments differ from those that the run was trained and chosen on."""
+    """Find how the environments differ from those that the run was trained and validated on."""
     changed = [f"the {key}" for key in _PROBLEM_KEYS if not same_data(record.config[key], plan.config[key])]
     if plan.provenance.model != record.model:
         changed.append("the environment's model")

@@ -1,4 +1,4 @@
-"""A trained agent, together with the problem that it was trained on."""
+"""Defines `Run`, a trained agent together with the problem that it was trained on."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -32,10 +32,10 @@ _EPISODES_WHERE_NONE_WERE_PLAYED = 100
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run needs to meet its problem again, and to be saved."""
+    """What a run needs to build its problem again, and to be saved."""
 
     setup: Callable[[], RunConfig]
-    """Raises if a loaded run needs something that was not given."""
+    """Gives the config, and raises if a loaded run needs something that was not given."""
     model: str | None
     record: Record | None
     """What its folder holds, if it has one."""
@@ -73,14 +73,14 @@ class Run:
         self.path = folder.path
 
     def make_env(self, **options: Any) -> Env:
-        """The environment that it was trained on, with its options, its wrappers and their statistics."""
+        """Build the environment that it was trained on, with its options, its wrappers and their statistics."""
         setup = self.origin.setup()
         env = EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
         normalization.freeze(env, self.agent.task.wrapper_statistics)
         return env
 
     def problem(self, *, scored: bool = False, **build_options: Any) -> Problem:
-        """The problem that it was trained on or, with `scored`, the one that its score is played on."""
+        """Give the problem that it was trained on or, with `scored`, the one that its score is played on."""
         setup = self.origin.setup()
         env = setup.scored_env if scored else setup.env
         problem = Problem(env, setup, **build_options)
@@ -139,13 +139,13 @@ class Run:
             {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate"
         )
         check_spaces(self.agent.task.env_spaces, problem, problem.name)
-        scorer = Evaluator(
+        evaluator = Evaluator(
             self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=setup.info, **how
         )
-        return scorer.score(asked.episodes)
+        return evaluator.score(asked.episodes)
 
     def variant(self, test_env: Any, overrides: list[str]) -> RunConfig:
-        """The run's config, with the variant as its `env`."""
+        """Give the run's config, with the variant as its `env`."""
         for setting in overrides:
             if read_setting(setting)[0][0] not in _SCORING_KEYS:
                 raise RlplugError(
@@ -158,7 +158,7 @@ class Run:
 
 
 def _changes(record: Record, problem: Problem, role: str) -> list[str]:
-    """How `problem` differs from the environment that had this role in the run."""
+    """List how `problem` differs from the environment that had this role in the run."""
     if role not in record.fingerprints:
         return []
     changed = changes_since(record.fingerprints[role], fingerprint_of(problem), problem, ()).changed

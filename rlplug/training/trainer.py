@@ -1,6 +1,5 @@
 """Carries out one run's plan: it trains, tests, and returns a run or attaches one to the error that ended it."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
@@ -26,8 +25,7 @@ from rlplug.runs.folder import RunFolder, naming_damage
 from rlplug.runs.record import Record, Status
 from rlplug.runs.tensors import check_storable
 from rlplug.seeding import own_global_generators, set_global_states, stream_seed
-from rlplug.training.action_statistics import ActionStatistics
-from rlplug.training.callbacks import Diverged, DivergenceCallback
+from rlplug.training.callbacks import Diverged, DivergenceCallback, ProgressCallback
 from rlplug.training.checkpointing import CheckpointCallback
 from rlplug.training.diagnosing import diagnose
 from rlplug.training.metrics import Metrics
@@ -41,7 +39,6 @@ from rlplug.training.warm_start import warm_start
 from rlplug.training.watchdog import Abandoned, Watchdog
 
 _SECONDS_BETWEEN_SYNCS = 0.1
-_MAX_BUFFERED_ACTIONS = 2_048
 
 
 class Trainer(StepCounter):
@@ -78,24 +75,20 @@ class Trainer(StepCounter):
         if state:
             self.step, self.swapped_actions = state.step, state.swapped_actions
             self.metrics.load_state_dict(state.metrics)
-        self._action_statistics = ActionStatistics(
-            agent.task.actions, problem.model and problem.model.action_names
-        )
-        self._played: list[Any] = []
-        self.note_action = self._played.append
         self.observation_check = ObservationCheck(problem, state.observations if state else None)
         self.checks_observations = self.observation_check.is_undecided
-        self._synced_step, self._synced_at, self._steps_per_second = self.step, time.monotonic(), 0.0
         self._result: dict[str, Any] = {}
         """The run's summary from the end of training on."""
         self._returned_agent = agent
 
         self.watchdog = Watchdog(self)
+        self.progress = ProgressCallback(self)
+        self.note_action = self.progress.played.append
         self.divergence = DivergenceCallback(self, self._resume.first_value if self._resume else None)
         self.validation = ValidationCallback(self, start)
         self.observers = ObserverCallback(self)
         self.checkpoints = CheckpointCallback(self, state)
-        self._callbacks = self.divergence, self.validation, self.observers, self.checkpoints
+        self._callbacks = self.progress, self.divergence, self.validation, self.observers, self.checkpoints
 
     def run(self) -> Run:
         if self.writer:
@@ -167,8 +160,7 @@ class Trainer(StepCounter):
             finally:
                 self.agent.task.log = no_log
                 with self.checkpoints.lock:
-                    self._flush_actions()
-        self._update_metrics()
+                    self.progress.flush_actions()
         for callback in self._callbacks:
             callback.on_training_end()
 
@@ -216,11 +208,6 @@ class Trainer(StepCounter):
         return self.copies(n, subprocesses=subprocesses).envs[:n]
 
     def sync(self) -> bool:
-        if self.step > self._synced_step:
-            now = time.monotonic()
-            self._steps_per_second = (self.step - self._synced_step) / max(now - self._synced_at, 1e-9)
-            self._synced_step, self._synced_at = self.step, now
-        self._update_metrics()
         for callback in self._callbacks:
             callback.on_sync()
         return self.has_work_left
@@ -229,9 +216,11 @@ class Trainer(StepCounter):
         if self.checkpoints.wants_pause or self.step == 0:  # the divergence check needs the first values
             return 1
         until = min(self.plan.steps, self.validation.due_at, self.options.stop_at or self.plan.steps)
-        if self._seems_endless:
+        if self.progress.seems_endless:
             until = min(until, self.metrics.next_edge(self.step))
-        return max(1, min(most, int(self._steps_per_second * _SECONDS_BETWEEN_SYNCS), until - self.step))
+        return max(
+            1, min(most, int(self.progress.steps_per_second * _SECONDS_BETWEEN_SYNCS), until - self.step)
+        )
 
     def record(
         self,
@@ -242,9 +231,9 @@ class Trainer(StepCounter):
         unfinished: float = 0.0,
         actions: np.ndarray | None = None,
     ) -> None:
-        self._flush_actions()
+        self.progress.flush_actions()
         if actions is not None:
-            self.metrics.add_actions(self.step, actions, self._action_statistics.totals_of_indices)
+            self.metrics.add_actions(self.step, actions, self.progress.action_statistics.totals_of_indices)
         self.metrics.add_episodes(self.step + ends, returns, lengths)
         self.model_return = None if len(ends) and ends[-1] == steps else float(unfinished)
         self.step += steps
@@ -267,23 +256,7 @@ class Trainer(StepCounter):
         with self.checkpoints.lock:
             pass
 
-    # Metrics and state.
-
-    @property
-    def _seems_endless(self) -> bool:
-        return not (self.time_limit or self.metrics.has_episodes)
-
-    def _update_metrics(self) -> None:
-        if self._seems_endless:
-            envs = self.parallel_envs.envs
-            total_reward = (self.model_return or 0.0) + sum(env.episode_return for env in envs)
-            self.metrics.add_unfinished(self.step, total_reward, envs[0].latest_info or {} if envs else {})
-        if self.observers.want_rows or len(self._played) > _MAX_BUFFERED_ACTIONS:
-            self._flush_actions()
-
-    def _flush_actions(self) -> None:
-        played, self._played[:] = self._played[:], []  # at once, as a signal or the watchdog may flush too
-        self.metrics.add_actions(self.step - len(played), played, self._action_statistics.totals)
+    # The state that is saved.
 
     def update_wrapper_statistics(self) -> None:
         """Give the agent its wrappers' present statistics, unless it came trained with its own."""
@@ -292,7 +265,7 @@ class Trainer(StepCounter):
 
     def state(self, resume: ResumeState | None = None, *, within_step: bool = False) -> TrainerState:
         self.update_wrapper_statistics()
-        self._flush_actions()
+        self.progress.flush_actions()
         rewards = [reward for env in self.parallel_envs.envs for reward in env.own_rewards]
         rewards += self.checkpoints.state.reward_range if self.checkpoints.state else [0.0]
         return TrainerState(

@@ -55,13 +55,13 @@ def _why_not_take_over(teacher: Agent, agent: Agent) -> str | None:
         return "its actions have other bounds"
     if agent.keeps_table and not _same_bounds(teacher.task.env_spaces[0], agent.task.env_spaces[0]):
         return "its observations have other bounds"
-    if _grid_readings(teacher.task) != _grid_readings(agent.task):
+    if _grid_encoding(teacher.task) != _grid_encoding(agent.task):
         return "its grids or images have other bounds"
     return None
 
 
-def _grid_readings(task: Task) -> list[Any]:
-    """What a network takes from bounds: the levels of each board, and the scale of each image."""
+def _grid_encoding(task: Task) -> list[Any]:
+    """Give what a network takes from bounds: each board's categories, and each image's scale."""
     coder = task.observations
     boards = filter(is_surely_a_board, coder.boards)
     return [(board.lowest, board.highest) for board in boards] + [layout.scale for _, layout in coder.images]

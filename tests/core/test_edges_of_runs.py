@@ -1,4 +1,4 @@
-"""Runs whose environment, or one of its copies, is used or behaves in an unusual way."""
+"""Runs in which an environment is used or behaves in an unusual way."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Which episodes are played, for how long, and what is made of their luck."""
+"""Which episodes are played, for how long, and what is made of their noise."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def test_a_small_edge_is_clear_on_shared_episodes():
     assert (found.pairs[0]["first"], found.pairs[0]["clear"]) == ("one", True)
 
 
-def test_no_reported_score_comes_from_the_episodes_that_chose():
+def test_no_test_score_comes_from_the_validation_episodes():
     runs = [
         rlplug.train(env=Noise, agent="tabular-q", steps=200, eval_every=10, seed=seed) for seed in range(12)
     ]
@@ -66,7 +66,7 @@ def test_the_best_policy_is_scored_like_the_last():
     assert run.summary["best"]["return"] == rlplug.load("run", checkpoint="best").evaluate().mean_return
 
 
-def test_luck_reaches_no_goal_and_merit_does():
+def test_noise_reaches_no_target_and_merit_does():
     for edge, status in ((0.0, "finished"), (0.5, "reached target")):
         env = {"name": Noise, "edge": edge}
         runs = [

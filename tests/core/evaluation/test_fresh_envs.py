@@ -92,7 +92,7 @@ def test_an_instance_that_cannot_be_copied_serves_itself_if_a_reset_leaves_it_as
     assert "scored as training left it" in given.summary["notes"][0]
 
 
-def test_an_option_that_the_environment_uses_up_is_whole_for_each_copy():
+def test_an_option_that_the_environment_uses_up_is_whole_for_each_instance():
     class Popping(OneStep):
         def __init__(self, prizes):
             self.prizes = prizes
@@ -135,7 +135,7 @@ def test_a_constructor_that_draws_builds_one_problem(draw):
     assert run.summary["mean_return"] == rlplug.load("run", env=env).evaluate().mean_return == 1
 
 
-def test_copies_that_are_other_problems_are_refused_and_those_with_other_ports_are_not():
+def test_instances_that_are_other_problems_are_refused_and_those_with_other_ports_are_not():
     arms = iter(range(1000))
     with pytest.raises(RlplugError, match=r"instances of Bandit differ.*Bandit\.best"):
         rlplug.train(env=bandit(lambda env: next(arms) % 10), agent="tabular-q", out="run")
@@ -211,7 +211,7 @@ def test_a_cursor_in_a_module_gives_one_score():
     assert run.summary["mean_return"] == run.evaluate().mean_return == 21 * FIRST_20_DAYS
 
 
-def test_where_one_copy_can_exist_a_run_is_scored_and_a_refusal_closes_it():
+def test_where_one_instance_can_exist_a_run_is_scored_and_a_refusal_closes_it():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = free.getsockname()

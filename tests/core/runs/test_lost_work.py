@@ -107,21 +107,21 @@ def test_a_run_that_the_disk_cannot_take_is_saved_elsewhere(monkeypatch):
 @pytest.mark.parametrize("agent", ["dqn", "sb3-dqn"])
 @pytest.mark.parametrize("ending", [ConnectionError, rlplug.Interrupted, "deleted"])
 def test_a_run_that_is_trained_but_not_scored_is_finished_by_resume(agent, ending):
-    class Copies(Curriculum):
+    class Fragile(Curriculum):
         trained, is_broken = False, ending != "deleted"
 
         def close(self):
-            Copies.trained |= self.episodes > 35
+            Fragile.trained |= self.episodes > 35
 
         def step(self, action):
             if self.trained and self.is_broken:
                 drop_connection() if ending is ConnectionError else signal.raise_signal(signal.SIGTERM)
             return super().step(action)
 
-    settings = {"env": Copies, "agent": quick(agent), "steps": 200, "out": "run"}
+    settings = {"env": Fragile, "agent": quick(agent), "steps": 200, "out": "run"}
     if ending == "deleted":
         rlplug.train(**settings, stop_at=100)
-        rlplug.resume("run", env=Copies)
+        rlplug.resume("run", env=Fragile)
         max(Path("run/checkpoints").glob("step-*")).unlink()
     else:
         with pytest.raises(ending) as caught:
@@ -130,10 +130,10 @@ def test_a_run_that_is_trained_but_not_scored_is_finished_by_resume(agent, endin
         assert rlplug.load("run").summary["status"] == "trained"
     with pytest.raises(RlplugError, match="not finished"):
         rlplug.compare(runs="run")
-    Copies.is_broken = False
-    assert rlplug.resume("run", env=Copies).summary["status"] == "finished"
+    Fragile.is_broken = False
+    assert rlplug.resume("run", env=Fragile).summary["status"] == "finished"
     assert rlplug.compare(runs="run").rows[0]["steps"] >= 200
-    extended = rlplug.resume("run", steps=240, env=Copies)
+    extended = rlplug.resume("run", steps=240, env=Fragile)
     assert agent == "dqn" or extended.agent.model.replay_buffer.size() >= 240
 
 

@@ -21,7 +21,7 @@ def noting(seen, actions=None, **options):
     return lambda: Scripted(actions=actions, script=lambda env, action: seen.append(action), **options)
 
 
-def by_stretch(run, name, width):
+def by_bin(run, name, width):
     return {(row["step"] - 1) // width: row[name] for row in run.metrics if row[name] is not None}
 
 
@@ -33,8 +33,8 @@ def test_each_action_has_its_share_of_the_steps_since_the_row_before(steps, n, s
     run = rlplug.train(env=env, agent="random", steps=steps, eval_episodes=0)
     played = np.array(seen[-steps:])
     for action in range(start, start + n):
-        shares = by_stretch(run, f"action/{action}", width)
-        ends = [0, *((stretch + 1) * width for stretch in shares)]
+        shares = by_bin(run, f"action/{action}", width)
+        ends = [0, *((bin + 1) * width for bin in shares)]
         assert [*shares.values()] == pytest.approx(
             [np.mean(played[a:b] == action) for a, b in pairwise(ends)]
         )
@@ -64,7 +64,7 @@ def test_the_compiled_loop_counts_the_actions_that_its_table_does():
     assert shares @ steps == pytest.approx(visits, abs=5000 - steps.sum() + 1e-6) and steps.sum() > 4900
 
 
-def test_numbers_are_pooled_alike_across_a_resume():
+def test_continuous_actions_are_binned_alike_across_a_resume():
     rule = lambda obs, mask: obs[:1] / 3  # noqa: E731
     config = {"env": "Pendulum-v1", "agent": rule, "steps": 3500, "eval_episodes": 0}
     rlplug.train(**config, stop_at=200, out="run")
@@ -92,7 +92,7 @@ def test_info_keys_get_the_means_of_episodes_last_steps():
 def test_info_comes_from_unfinished_episodes_only_where_none_ends(length, curve):
     env = lambda: Scripted(length=length, script=lambda env, action: {"info": {"clock": env.steps}})  # noqa: E731
     run = rlplug.train(env=env, agent="random", steps=2000, info=["clock"], eval_episodes=0)
-    assert [*by_stretch(run, "info/clock", 4).values()] == [*curve]
+    assert [*by_bin(run, "info/clock", 4).values()] == [*curve]
 
 
 def test_sb3s_values_are_those_of_plain_sb3_at_the_steps_of_its_updates():

@@ -165,7 +165,7 @@ def test_tensorboard_gets_the_curve():
     ]
 
 
-def test_copies_in_subprocesses_train_like_copies_in_this_process():
+def test_environments_in_subprocesses_train_like_those_in_this_process():
     clip = {"name": "ClipReward", "min_reward": -0.5, "max_reward": 0.5}
     runs = [
         rlplug.train(
