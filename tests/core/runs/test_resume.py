@@ -94,18 +94,18 @@ sys.addaudithook(die)
 # On this clock a checkpoint is always due, and never so late that it must be taken within an episode.
 ticks = itertools.count()
 time.monotonic = lambda: next(ticks) * 1e-5
-rlplug.train(env="CartPole-v1", agent="tabular-q", steps=1500, checkpoint_seconds=1e-6, out=out)
+rlplug.train(env="CartPole-v1", agent="tabular-q", steps=2500, checkpoint_seconds=1e-6, out=out)
 """
 
 
 def test_a_killed_run_resumes_to_the_same_end():
     """It dies as it is about to put a file in place: once for each of a checkpoint's three files."""
-    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=1500, out="straight")
+    rlplug.train(env="CartPole-v1", agent="tabular-q", steps=2500, out="straight")
     unfinished = set()
-    for rename in (30, 31, 32):
+    for rename in (15, 16, 17):
         python("-c", KILLED, out := f"killed{rename}", rename, code=9)
         unfinished |= {path.name for path in Path(out).rglob("*.partial")}
-        assert 0 < rlplug.load(out).steps < 1500
+        assert 0 < rlplug.load(out).steps < 2500
         rlplug.resume(out)
         assert same(stored("straight"), stored(out))
     assert len(unfinished) == 3
