@@ -134,8 +134,8 @@ class Normalize(Options):
 
     norm_obs: bool = True
     norm_reward: bool = True
-    clip_obs: float = Field(10.0, gt=0)
-    clip_reward: float = Field(10.0, gt=0)
+    clip_obs: float = Field(default=10.0, gt=0)
+    clip_reward: float = Field(default=10.0, gt=0)
 
 
 class CommonOptions(CopyOptions, Agent.Config):
