@@ -93,5 +93,5 @@ class _KeptLegal:
         obs = task.checked(obs)
         legal = task.mask_for(obs, mask)
         action = task.checked_action(self.choose(obs, legal))
-        swap = legal_swap(task.actions, action, legal)
+        swap = None if legal is None else legal_swap(task.actions, action, legal)
         return action if swap is None else swap

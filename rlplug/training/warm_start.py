@@ -3,7 +3,7 @@
 import copy
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -104,7 +104,7 @@ def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
         demonstrations = demonstrations_of(
             played_by(source.agent, problem, agent.task), agent.task, agent.config.gamma
         )
-    agent.imitate(demonstrations)
+    cast(Imitator, agent).imitate(demonstrations)
     return {"how": "imitated", "steps": len(demonstrations)}
 
 

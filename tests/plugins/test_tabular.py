@@ -77,7 +77,7 @@ class Outside(rlplug.Exploration):
 @pytest.mark.parametrize(
     ("env", "strategy", "options"),
     [
-        *[("breakfast", strategy, {}) for strategy in STRATEGIES],
+        *[("breakfastcoffee", strategy, {}) for strategy in STRATEGIES],
         ("Taxi-v4", Outside, {"double": True}),
         (
             "FrozenLake8x8-v1",

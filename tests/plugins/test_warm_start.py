@@ -137,10 +137,11 @@ def test_a_comparison_starts_its_learners_from_init_and_notices_another_source(t
         how = {"env": "FrozenLake-v1", "steps": 20, "seeds": 1, "eval_episodes": 1, "workers": 0}
         found = rlplug.compare(agents=["tabular-q", "random"], init=source, out=tmp_path / "out", **how)
         assert [bool(run.summary["init"]) for run in found.runs] == [True, False]
+        assert [run.summary["gamma"] for run in found.runs] == [0.9, 0.9]
         return found.runs[0].reused
 
     source = tmp_path / "source"
-    train("FrozenLake-v1", out=source, steps=50)
+    train("FrozenLake-v1", out=source, steps=50, gamma=0.9)
     assert [reused(), reused()] == [False, True]
     rlplug.resume(source, steps=100)
     assert not reused()
@@ -258,7 +259,7 @@ def test_what_cannot_be_started_from_is_refused_with_the_reason(tmp_path):
         ({"init": object()}, "is no run, agent"),
         ({"init": rule, "agent": "random"}, "does not learn"),
         (
-            {"init": rule, "agent": type("Plain", (Keeping,), {"imitate": rlplug.Agent.imitate})},
+            {"init": rule, "agent": type("Plain", (Keeping,), {"imitate": None})},
             "cannot imitate",
         ),
         ({"init": None, "agent": source, "env": Scripted(spaces.Dict(parts))}, "give it as init="),
