@@ -54,6 +54,7 @@ def owns_global_generators() -> bool:
     if threading.current_thread() is not threading.main_thread():
         return False
     frames = sys._current_frames()
+    del frames[threading.get_ident()]  # a frame that held itself would keep its callers' environments alive
     others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
     return not any(_runs_users_code(frames.get(thread.ident or 0)) for thread in others)
 

@@ -9,12 +9,13 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
 from enum import Enum
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from rlplug.config.values import NotData, decode, encode
+from rlplug.envs.constants import constants_of
 from rlplug.envs.snapshot import (
     GENERATORS,
     MAPPINGS,
@@ -23,18 +24,17 @@ from rlplug.envs.snapshot import (
     SEQUENCES,
     TEXT,
     Snapshot,
+    digest_of,
     is_a,
+    is_plain_object,
     parts_of,
 )
+from rlplug.errors import redacted
 
 MAX_VALUES, MAX_BYTES = 100_000, 16 * 2**20
 """The most that is saved unasked: objects in one attribute, and bytes of arrays in one environment."""
 _CONTAINERS = {kind.__name__: kind for kind in (*MAPPINGS, *SEQUENCES, SimpleNamespace)}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, list, set, dict)}
-
-
-class IsText(NotData):
-    """Text may be a token, or a folder that is gone by the time of a resume, so it is not stored unasked."""
 
 
 class Encoder:
@@ -44,6 +44,10 @@ class Encoder:
         self.buffer = bytearray()
         self._start, self._without_nans = start, without_nans
         self._texts = {value: path for path, value in start.leaves() if type(value) in (str, bytes)}
+        self._constants: dict[Any, list[Any]] = {}
+        """The address of each constant: of text by its value, and of any other by its `id`."""
+        for address, value in constants_of(start):
+            self._constants.setdefault(value if type(value) is str else id(value), address)
         self._examples = {type(node.value): node.path for node in start.nodes.values()}
         self._seen: dict[int, tuple[int, Any]] = {}
         """The new objects so far, by `id`. Each has a number, by which a second reference to it is stored."""
@@ -65,6 +69,8 @@ class Encoder:
             return self._scalar(value)
         if id(value) in self._start.nodes and not self._is_declared:
             return ["start", encode([*self._start.nodes[id(value)].path])]
+        if id(value) in self._constants and not (self._is_declared or _is_code(value)):
+            return ["constant", encoded_key(self._constants[id(value)]), digest_of(value)]
         if id(value) in self._seen:
             return ["again", self._seen[id(value)][0]]
         self._seen[id(value)] = (number := len(self._seen)), value
@@ -72,9 +78,11 @@ class Encoder:
 
     def _scalar(self, value: Any) -> Any:
         if is_a(value, TEXT) and not (self._is_declared or is_a(value, Enum)):
-            if value not in self._texts:
-                raise IsText
-            return ["start", encode([*self._texts[value]])]
+            if value in self._texts:
+                return ["start", encode([*self._texts[value]])]
+            if value in self._constants:
+                return ["constant", encoded_key(self._constants[value]), None]
+            raise NotData  # new text may be a token, or a folder that is gone by the time of a resume
         if is_a(value, np.generic):
             return ["item", self._array(np.asarray(value))]
         if self._without_nans and value != value:
@@ -97,14 +105,15 @@ class Encoder:
         if parts is None or is_a(value, METHODS) or hasattr(kind, "__del__"):
             raise NotData
         self._room -= len(parts)
-        # Keys are names, such as those of what is counted, so their text is kept.
-        items = [[encode(key), self._value(part)] for key, part in parts.items()]
+        items = [[encoded_key(key), self._value(part)] for key, part in parts.items()]
         if kind is defaultdict and value.default_factory in _FACTORIES.values():
             return ["defaultdict", value.default_factory.__name__, items]
         if kind in _CONTAINERS.values() and kind is not defaultdict:
             return [kind.__name__, value.maxlen if kind is deque else None, items]
-        if kind in self._examples:  # a class is never looked up by its name, since that could run code
-            return ["like", encode([*self._examples[kind]]), items]
+        if kind in self._examples:  # a class is never imported by its name, since that would run code
+            return ["like", ["start", encode([*self._examples[kind]])], items]
+        if id(kind) in self._constants:
+            return ["like", ["class", encode(self._constants[id(kind)])], items]
         raise NotData
 
     def _view(self, array: np.ndarray) -> Any:
@@ -122,11 +131,10 @@ class Encoder:
         return None
 
     def _array(self, array: np.ndarray) -> Any:
-        if array.dtype.kind in "SU" and not self._is_declared:
-            raise IsText
+        is_text = array.dtype.kind in "SU" and not self._is_declared
         is_too_large = len(self.buffer) + array.nbytes > MAX_BYTES and not self._is_declared
         has_nans = self._without_nans and array.dtype.kind in "fc" and np.isnan(array).any()
-        if array.dtype.hasobject or is_too_large or has_nans:
+        if array.dtype.hasobject or is_text or is_too_large or has_nans:
             raise NotData
         offset = len(self.buffer)
         self.buffer += array.tobytes("A")
@@ -136,8 +144,9 @@ class Encoder:
 class Decoder:
     """Builds what an `Encoder` stored. `at` gives the object that takes the place of the start's at a path."""
 
-    def __init__(self, buffer: np.ndarray, at: Callable[[Any], Any]) -> None:
+    def __init__(self, start: Snapshot, buffer: np.ndarray, at: Callable[[Any], Any]) -> None:
         self._buffer, self._at = buffer, at
+        self._constants = {tuple(address): value for address, value in constants_of(start)}
         self._new: dict[int | None, Any] = {}
 
     def decoded(self, code: Any, number: int | None = None) -> Any:
@@ -149,6 +158,11 @@ class Decoder:
                 return self._new[number]
             case ["start", path]:
                 return self._at(decode(path))
+            case ["constant", address, digest]:
+                constant = self._constants[tuple(decode(address))]
+                if _is_code(constant) or digest not in (None, digest_of(constant)):
+                    raise NotData  # the environment had changed it
+                return constant
             case ["data", data]:
                 return decode(data)
             case ["complex", real, imaginary]:
@@ -168,22 +182,44 @@ class Decoder:
         return code
 
     def _container(self, tag: str, argument: Any, items: list[Any], number: int | None) -> Any:
-        kind: Any = type(self._at(decode(argument))) if tag == "like" else _CONTAINERS[tag]
+        match tag, argument:
+            case "like", ["class", address]:
+                example = self._constants[tuple(decode(address))]
+            case _:
+                example = self.decoded(argument) if tag == "like" else _CONTAINERS[tag]
+        kind: Any = example if isinstance(example, type) else type(example)
         if issubclass(kind, tuple | frozenset):
             values = [self.decoded(part) for _, part in items]
             return kind._make(values) if hasattr(kind, "_fields") else kind(values)
         if kind is defaultdict:
-            built: Any = defaultdict(
-                self._at(decode(argument)).default_factory if tag == "like" else _FACTORIES[argument]
-            )
-        else:
-            built = (
-                deque(maxlen=argument) if kind is deque else object.__new__(kind) if tag == "like" else kind()
-            )
+            built: Any = defaultdict(example.default_factory if tag == "like" else _FACTORIES[argument])
+        elif tag != "like":
+            built = deque(maxlen=argument) if kind is deque else kind()
+        elif hasattr(kind, "__del__") or not is_plain_object(built := object.__new__(kind)):
+            raise NotData  # the file was not written by `Encoder`
         self._new[number] = built  # its parts may refer back to it
         for key, part in items:
             put(built, decode(key), self.decoded(part))
         return built
+
+
+def _is_code(value: Any) -> bool:
+    """A run's folder is data, so it never decides which function an attribute holds."""
+    return callable(value) or is_a(value, ModuleType)
+
+
+def holds_objects(code: Any) -> bool:
+    """Whether an encoded value holds an object of one of the user's classes."""
+    return type(code) is list and any(
+        (type(part) is str and part == "like") or holds_objects(part) for part in code
+    )
+
+
+def encoded_key(key: Any) -> Any:
+    """Keys are names, such as those of what is counted, so their text is kept unless it holds a secret."""
+    if redacted(text := repr(key)) != text:
+        raise NotData
+    return encode(key)
 
 
 def put(holder: Any, key: Any, value: Any) -> None:

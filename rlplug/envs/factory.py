@@ -1,21 +1,26 @@
 """Builds a problem's environments, so that each is untouched and keeps out of the others' way."""
 
+import gc
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.managed import ManagedEnv, open_env, with_env_index
 from rlplug.envs.probe import Probe, ProbeRollout, SecondEnv
 from rlplug.envs.rewards import lives_wrapper
-from rlplug.envs.snapshot import Snapshot, differing, digest_of, name_of
+from rlplug.envs.snapshot import MAPPINGS, SEQUENCES, Snapshot, differing, digest_of, is_a, name_of
 from rlplug.envs.subprocess_env import SubprocessEnv
 from rlplug.errors import RlplugError, cause
 from rlplug.seeding import global_states, own_global_generators
 
+_LARGE_BYTES = 2**25
 _USE_ENV_INDEX = (
     "If each needs a port or a file of its own, give the constructor the parameter env_index and derive it from that. "
     "Random numbers will not do, since every constructor gets the same ones."
@@ -33,6 +38,12 @@ class ResetSnapshot:
             """Differs between two snapshots if one reset drew more random numbers than the other."""
         self.as_built, self.after_reset = env.as_built.digests(), snapshot.digests()
         self.obs_digest = digest_of(self.obs)
+        hashed = [node for node in snapshot.nodes.values() if node.digest is not None]
+        self.size = sum(sys.getsizeof(node.value) for node in hashed)
+        self.opaque = [
+            name_of(node.path) for node in hashed if not is_a(node.value, (np.ndarray, *MAPPINGS, *SEQUENCES))
+        ]
+        """The names of libraries' objects, such as MuJoCo's data, whose timers differ with each reset."""
         self.iterators = [name_of(node.path) for node in snapshot.nodes.values() if node.only_advances]
 
 
@@ -52,6 +63,7 @@ class EnvFactory:
     ) -> None:
         self._builder, self._options, self._task = builder, options, task
         self._as_built, self._after_reset = first.as_built, first.after_reset
+        self._is_large = first.size > _LARGE_BYTES
         self._has_lives = lives_wrapper(first_env) is not None
         self.volatile: list[str] = []
         """What differs between two new environments after the same reset, such as a process id."""
@@ -76,7 +88,10 @@ class EnvFactory:
         self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
         if self.serves_itself:
             # A wrapper may well count episodes. That changes nothing for the agent unless the observation shows it.
-            moved = [*first.iterators, *(name for name in carried if name.startswith(f"{inner_name}."))]
+            moved = [
+                name for name in carried if name.startswith(f"{inner_name}.") and name not in first.opaque
+            ]
+            moved += first.iterators
             if moved or first.obs_digest != again.obs_digest:
                 raise RlplugError(
                     f"{self._builder.name} is one instance that cannot be copied, and "
@@ -110,6 +125,8 @@ class EnvFactory:
         return self._guard is not None and self._guard.has_written
 
     def _build(self, **how: Any) -> ManagedEnv:
+        if self._is_large:  # a closed one whose attributes form a cycle would stay in memory beside it
+            gc.collect()
         env = open_env(self._builder, self._options, primed=self._primed, **how)
         if env.guard and not self.writes_files:
             self._guard = env.guard
@@ -117,19 +134,21 @@ class EnvFactory:
 
     def open(self, **how: Any) -> ManagedEnv:
         """An environment in this process, to be closed. `how` is as for `open_env`."""
-        env = self._spare.pop() if self._spare else self._build(**how)
+        is_reused = self._reuses_envs and not (how or self.writes_files)
+        env = self._spare.pop() if is_reused and self._spare else self._build(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
             self.built_otherwise.update(names)
             if vars(self).get("second_env") in (None, SecondEnv.ANOTHER_PROBLEM):
                 env.close()
                 self._refuse_another_problem(names)
                 env = self._build(**how)
-        if self._reuses_envs:
-            env.stop_guarding()
+        if is_reused:
             env.release = partial(self._take_back, env)
         return env
 
     def _take_back(self, env: ManagedEnv) -> None:
+        if env.guard:
+            env.guard.put_back()
         if env not in self._spare:  # an agent may close what the core closes too
             self._spare.append(env)
 

@@ -1,12 +1,14 @@
 """Keeps an environment from erasing the logs and videos that training has written.
 
-A wrapper such as SB3's `Monitor` starts its file anew whenever it is built. Python's audit event for `open` is the
-one moment at which that can be seen coming. The hook returns at once in any thread that is not within `FileGuard`.
+A wrapper such as SB3's `Monitor` starts its file anew whenever it is built. Python's audit events are the
+one place where that can be seen coming. The hook returns at once in any thread that is not within `FileGuard`.
 """
 
 import os
+import shutil
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -24,11 +26,13 @@ _active = _Active()
 
 
 class FileGuard:
-    """Within it, a file that is about to be started anew is first moved aside, to a name that ends in `suffix`."""
+    """Within it, a file or folder that is about to be erased is first kept under a name that ends in `suffix`."""
 
     def __init__(self, suffix: str = "training") -> None:
         _listen()
-        self._suffix = suffix
+        self._suffix, self._since = suffix, time.time()
+        self.keeps_removed = True
+        """False within episodes, where an environment may well use files up."""
         self._written: set[Path] = set()
         self._set_aside: dict[Path, Path] = {}
 
@@ -42,20 +46,36 @@ class FileGuard:
     def __exit__(self, *exception: object) -> None:
         _active.guard = self._outer
 
-    def before_writing(self, path: Path, truncates: bool) -> None:
-        if truncates and path not in self._written and path.is_file():
-            names = (f"{path}.{self._suffix}{f'-{number}' if number > 1 else ''}" for number in count(1))
-            with suppress(OSError):  # Windows moves no file that is open
-                self._set_aside[path] = path.replace(next(name for name in names if not Path(name).exists()))
+    def before_writing(self, path: Path, *, truncates: bool = False, removes: bool = False) -> None:
+        removes &= self.keeps_removed
+        is_new = path in self._written or any(folder in self._set_aside for folder in path.parents)
         self._written.add(path)
+        if is_new or not (truncates or removes):
+            return
+        names = (Path(f"{path}.{self._suffix}{f'-{number}' if number > 1 else ''}") for number in count(1))
+        aside = next(name for name in names if not name.exists())
+        _active.guard = None  # these calls raise audit events too
+        with suppress(OSError):  # it is not there, or Windows holds it open
+            if truncates and path.is_file():
+                self._set_aside[path] = path.replace(aside)
+            elif (
+                removes and path.stat().st_mtime < self._since
+            ):  # so not a simulator's output for this environment
+                shutil.copytree(path, aside, copy_function=os.link) if path.is_dir() else aside.hardlink_to(
+                    path
+                )
+                self._set_aside[path] = aside
+        _active.guard = self
 
     def put_back(self) -> None:
         """Give the old files their names again. What was written in their place ends in `.evaluation`."""
         while self._set_aside:
             path, aside = self._set_aside.popitem()
             with suppress(OSError):
+                if path.is_dir():
+                    shutil.rmtree(f"{path}.evaluation", ignore_errors=True)
                 path.replace(f"{path}.evaluation")
-            with suppress(OSError):  # the environment may have deleted its folder
+            with suppress(OSError):  # the environment may have deleted the folder around it
                 aside.replace(path)
 
 
@@ -65,10 +85,17 @@ def _listen() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or _active.guard is None:
+    if (guard := _active.guard) is None:
         return
-    path, _, flags = arguments
-    if flags & (os.O_WRONLY | os.O_RDWR) and not isinstance(path, int):
-        path = Path(os.fsdecode(path)).resolve()
-        if "__pycache__" not in path.parts and not path.is_char_device():
-            _active.guard.before_writing(path, bool(flags & os.O_TRUNC))
+    match event, arguments:
+        case "open", (name, _, flags) if flags & (os.O_WRONLY | os.O_RDWR) and not isinstance(name, int):
+            how = {"truncates": bool(flags & os.O_TRUNC)}
+        case ("os.remove", (name, -1)) | ("shutil.rmtree", (name, None)) | ("os.rename", (_, name, _, -1)):
+            how = {"removes": True}
+        case "os.mkdir", (name, _, -1) if not Path(os.fsdecode(name)).exists():
+            how = {}
+        case _:
+            return
+    path = Path(os.fsdecode(name)).resolve()
+    if "__pycache__" not in path.parts and not path.is_char_device():
+        guard.before_writing(path, **how)

@@ -41,6 +41,8 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
         self.release, self.guard = release, guard
         if guard is None:
             self.step = env.step  # type: ignore[method-assign]  # so that this layer costs a step nothing
+        else:
+            guard.keeps_removed = False
         self.as_built = Snapshot(env.env if isinstance(env, OwnGlobalGenerators) else env)
         self._generators = self.as_built.generators()
         self._scenarios = layers_of(env, Scenarios)
@@ -80,11 +82,6 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
     def close(self) -> None:
         self.release()
 
-    def stop_guarding(self) -> None:
-        """From now on its files are training's."""
-        self.guard = None
-        self.step = self.env.step  # type: ignore[method-assign]
-
     def take_turn(self, number: int) -> None:
         """Let the next reset begin the scenario of this number, going round after the last."""
         for scenarios in self._scenarios:
@@ -105,9 +102,9 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
             item for item in Snapshot(self.env).generators() if item is not self._inner.np_random
         ]
 
-    def save_state(self, without_nans: bool, left_out: Sequence[str]) -> EnvState | None:
+    def save_state(self, failed: bool, left_out: Sequence[str]) -> EnvState | None:
         """What has changed since `mark_start`, or None if that is unknown."""
-        return save_state(self.start, without_nans, left_out) if self.start else None
+        return save_state(self.start, failed, left_out) if self.start else None
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function(env, *arguments)` in the environment's process."""
@@ -140,7 +137,9 @@ def open_env(
 
         @stack.callback
         def close() -> None:
-            with guard if guard and trains_from is None else nullcontext():
+            if guard:
+                guard.keeps_removed = True
+            with guard or nullcontext():
                 release()
 
         opened = ManagedEnv(OwnGlobalGenerators(env) if own_globals else env, release, guard)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rlplug.config.values import decode
 from rlplug.contracts.task import Task
+from rlplug.envs.encoding import holds_objects
 from rlplug.envs.managed import ManagedEnv
 from rlplug.envs.probe import random_rollout
 from rlplug.envs.snapshot import Snapshot, digest_of, name_of, parts_of
@@ -22,40 +23,54 @@ def restore(
     """`env` has had its first reset. Gives the names of what it could not get back.
 
     A flag such as `ready` may stand for something that could not be saved, such as a solver. So an environment that
-    has such things first plays an episode, in which it makes them for itself.
+    has such things first plays an episode, in which it makes them for itself. A layer that still lacks one gets none of
+    its attributes back.
     """
     start = env.start
     assert start
-    unkept = {name_of(path := decode(entry["path"])): (path, entry["needed"]) for entry in state.unkept}
-    spared = [*unkept, *left_out]
-    inner = type(env.unwrapped).__name__
+    unkept = {name_of(entry["path"]): entry for entry in state.unkept}
+    spared, inner = [*unkept, *left_out], type(env.unwrapped).__name__
+    afresh: set[str] = set()
     if unkept or any(node.is_handle and node.path[0] == inner for node in start.nodes.values()):
-        needed = [path for path, is_needed in unkept.values() if is_needed]
-        for layer in _warm_up(env, task, first_seed, needed):
-            unkept[f"any other attribute of {layer}"] = [layer], False
-            kept = [
-                c for c in state.changes if (path := decode(c["path"]))[0] != layer or path[1] == "_np_random"
-            ]
-            state = state._replace(changes=kept)
-        for name in _renewed(env, first_seed, {name: path for name, (path, _) in unkept.items()}):
+        missing = _warm_up(env, task, first_seed, [entry for entry in unkept.values() if entry["needed"]])
+        for name in _renewed(env, first_seed, {name: entry["path"] for name, entry in unkept.items()}):
             del unkept[name]
+        afresh = {entry["path"][0] for entry in missing if name_of(entry["path"]) in unkept}
     try:
-        failed = restore_state(start, state, spared)
-    except Exception:  # an object of the user's may refuse to be copied, in any way
-        failed = ["the environment's state"]
+        failed = restore_state(start, _without(state, afresh), spared)
+        # What is stored by its content is another object than it was, which the environment may not expect.
+        if not state.failed and any(holds_objects(change["value"]) for change in state.changes):
+            next(random_rollout(env, task, first_seed))
+            failed = restore_state(start, _without(state, afresh), spared)
+    except Exception:
+        afresh = {*start.layers}
+        failed = restore_state(start, _without(state, afresh), spared)
     env.find_generators()
-    env.stop_guarding()
-    return [*unkept, *failed]
+    return [*unkept, *failed, *(f"any other attribute of {layer}" for layer in afresh)]
 
 
-def _warm_up(env: ManagedEnv, task: Task, seed: int, needed: list[Any]) -> set[str]:
-    """Play until an episode has ended and all that is `needed` was there. Gives the layers that still lack some."""
-    deadline = time.perf_counter() + _SECONDS
+def _without(state: EnvState, layers: set[str]) -> EnvState:
+    """`state` without the attributes of these layers, but for Gymnasium's generator."""
+    paths = (decode(change["path"]) for change in state.changes)
+    kept = [
+        change
+        for change, path in zip(state.changes, paths)
+        if path[0] not in layers or path[1] == "_np_random"
+    ]
+    return state._replace(changes=kept)
+
+
+def _warm_up(env: ManagedEnv, task: Task, seed: int, needed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Play until an episode has ended and all that is `needed` was set. Gives what is missing, or is other data."""
+    deadline, unset = time.perf_counter() + _SECONDS, needed
     for *_, (_, _, terminated, truncated) in islice(random_rollout(env, task, seed + 1), _STEPS):
-        needed = [path for path in needed if _value_at(env.start, path) is None]
-        if ((terminated or truncated) and not needed) or time.perf_counter() > deadline:
+        unset = [entry for entry in unset if _value_at(env.start, entry["path"]) is None]
+        if ((terminated or truncated) and not unset) or time.perf_counter() > deadline:
             break
-    return {path[0] for path in needed}
+    data = (entry for entry in needed if entry.get("digest") is not None)
+    return unset + [
+        entry for entry in data if digest_of(_value_at(env.start, entry["path"])) != entry["digest"]
+    ]
 
 
 def _renewed(env: ManagedEnv, seed: int, paths: dict[str, Any]) -> list[str]:

@@ -86,15 +86,17 @@ def parts_of(value: Any, most: int = sys.maxsize) -> dict[Any, Any] | None:
     return None
 
 
-class _Digester(pickle.Pickler):
-    """Pickles into a checksum. The bytes are never kept."""
+class _Checksum:
+    """A file that keeps only a checksum of what is written to it."""
 
-    def __init__(self) -> None:
-        super().__init__(self, protocol=5)
-        self.digest = 0
+    digest = 0
 
     def write(self, content: Any) -> None:
         self.digest = zlib.crc32(pickle.PickleBuffer(content).raw(), self.digest)
+
+
+class _DataPickler(pickle.Pickler):
+    """Leaves out mapped files and other environments."""
 
     def reducer_override(self, value: Any) -> Any:
         if is_a(value, np.memmap):
@@ -104,12 +106,12 @@ class _Digester(pickle.Pickler):
 
 def digest_of(value: Any) -> int | None:
     """A checksum of what `value` holds, or None if there is no telling."""
-    digester = _Digester()
+    checksum = _Checksum()
     try:
-        digester.dump(value)
+        _DataPickler(checksum, protocol=5).dump(value)
     except Exception:  # whatever an object raises to say that it cannot be pickled
         return None
-    return digester.digest
+    return checksum.digest
 
 
 def name_of(path: Any) -> str:

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from rlplug.config.values import decode, encode
-from rlplug.envs.encoding import Decoder, Encoder, IsText, put
+from rlplug.config.values import decode
+from rlplug.envs.encoding import Decoder, Encoder, encoded_key, put
 from rlplug.envs.snapshot import (
     GENERATORS,
     MAPPINGS,
@@ -31,29 +31,43 @@ from rlplug.envs.snapshot import (
     name_of,
     parts_of,
 )
+from rlplug.errors import redacted
 from rlplug.runs.checkpoint import EnvState
 
 MAX_ITEMS = 256
 """Up to this size, a container's unchanged items are not stored, so they may hold anything."""
+_DELETED = object()
 _DECLARED = "state_dict()"
 
 
-def save_state(start: Snapshot, without_nans: bool = False, left_out: Sequence[str] = ()) -> EnvState:
-    """What has changed since `start`. What cannot be stored is named, but for the attributes in `left_out`."""
-    encoder, changes, unkept = Encoder(start, without_nans), [], []
+def save_state(start: Snapshot, failed: bool = False, left_out: Sequence[str] = ()) -> EnvState:
+    """What has changed since `start`. What cannot be stored is named, but for the attributes in `left_out`.
+
+    If the run has `failed`, what holds a NaN is not stored.
+    """
+    encoder, changes, unkept = Encoder(start, without_nans=failed), [], []
     for path, value, in_place in _changes(start):
         if is_within(name_of(path), left_out):
             continue
         declared = path[-1] == _DECLARED
         try:  # besides what is no data, a `state_dict` may need a simulator that has just failed
-            code = encoder.encoded(
-                value.state_dict() if declared else value, in_place=in_place, declared=declared
+            given = value.state_dict() if declared else value
+            code = (
+                ["deleted"]
+                if value is _DELETED
+                else encoder.encoded(given, in_place=in_place, declared=declared)
             )
-            changes.append({"path": encode([*path]), "in_place": in_place, "value": code})
-        except Exception as error:
-            keys = [key if type(key) in (str, int) else type(key).__name__ for key in path]
-            unkept.append({"path": keys, "needed": not (declared or isinstance(error, IsText))})
-    return EnvState(changes, np.frombuffer(encoder.buffer, np.uint8), unkept)
+            changes.append({"path": encoded_key([*path]), "in_place": in_place, "value": code})
+        except Exception:
+            keys = [
+                key if type(key) is int else redacted(key) if type(key) is str else type(key).__name__
+                for key in path
+            ]
+            is_data = hasattr(type(value), "__array__") and not (in_place or failed)
+            unkept.append(
+                {"path": keys, "needed": not declared, "digest": digest_of(value) if is_data else None}
+            )
+    return EnvState(changes, np.frombuffer(encoder.buffer, np.uint8), unkept, failed)
 
 
 def _declares_state(node: Node) -> bool:
@@ -93,6 +107,7 @@ def _changes(start: Snapshot) -> Iterator[tuple[Path, Any, bool]]:
             for key, part in now.items():
                 if key not in before or not _same(before[key], part):
                     yield (*node.path, key), part, False
+            yield from (((*node.path, key), _DELETED, False) for key in before if key not in now)
         elif now is None or [*now] != [*before] or not all(map(_same, before.values(), now.values())):
             yield node.path, value, True
         for key in map(id, before.values()):
@@ -116,7 +131,7 @@ def restore_state(start: Snapshot, state: EnvState, spared: Sequence[str] = ()) 
         with suppress(LookupError):  # the code was edited since, and the change has no place any more
             path = decode(change["path"])
             changes.append((path, start.at(path if change["in_place"] else path[:-1]), change))
-    decoder = Decoder(state.buffer, lambda path: copies.get(id(value := start.at(path)), value))
+    decoder = Decoder(start, state.buffer, lambda path: copies.get(id(value := start.at(path)), value))
     generators = {
         id(target): decoder.decoded(change["value"])
         for _, target, change in changes
@@ -133,13 +148,13 @@ def restore_state(start: Snapshot, state: EnvState, spared: Sequence[str] = ()) 
 
     for node in start.nodes.values():
         if id(node.value) in copies and _is_set_by_key(node.value):
-            for key, part in _unasked(node, node.parts or {}).items():
-                if not (is_within(name_of((*node.path, key)), spared) or start.is_handle(part)):
-                    put(copies[id(node.value)], key, copies.get(id(part), part))
+            _set_back(start, node, copies, spared)
     for path, target, change in changes:
         try:
             value = decoder.decoded(change["value"])
-            if path[-1] == _DECLARED:
+            if change["value"] == ["deleted"]:
+                _delete(copies[id(target)], path[-1])
+            elif path[-1] == _DECLARED:
                 target.load_state_dict(value)
             elif change["in_place"]:
                 _overwrite(copies[id(target)], value)
@@ -148,6 +163,25 @@ def restore_state(start: Snapshot, state: EnvState, spared: Sequence[str] = ()) 
         except Exception:
             failed.append(name_of(path))
     return sorted(set(failed))
+
+
+def _set_back(start: Snapshot, node: Node, copies: dict[int, Any], spared: Sequence[str]) -> None:
+    """Give the copy of `node` the parts that it had at the start, or their copies."""
+    holder, before = copies[id(node.value)], _unasked(node, node.parts or {})
+    for key in before | _unasked(node, parts_of(holder) or {}):
+        if is_within(name_of((*node.path, key)), spared) or start.is_handle(before.get(key)):
+            continue
+        if key in before:
+            put(holder, key, copies.get(id(before[key]), before[key]))
+        else:
+            _delete(holder, key)
+
+
+def _delete(holder: Any, key: Any) -> None:
+    if is_a(holder, dict):
+        del holder[key]
+    else:
+        object.__delattr__(holder, key)
 
 
 def _private_copies(

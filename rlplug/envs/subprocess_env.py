@@ -85,10 +85,10 @@ class SubprocessEnv(Env[Any, Any]):
     def mark_start(self) -> None:
         self._call("mark_start")
 
-    def save_state(self, without_nans: bool, left_out: Sequence[str]) -> EnvState | None:
+    def save_state(self, failed: bool, left_out: Sequence[str]) -> EnvState | None:
         """None while the environment is at work, or if its process has died."""
         with suppress(RlplugError):
-            return None if self._awaited else self._call("save_state", without_nans, left_out)
+            return None if self._awaited else self._call("save_state", failed, left_out)
         return None
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:

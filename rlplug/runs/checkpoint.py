@@ -24,6 +24,8 @@ class EnvState(NamedTuple):
     buffer: np.ndarray
     unkept: list[dict[str, Any]]
     """What has changed but could not be stored."""
+    failed: bool = False
+    """Whether it was saved after an error."""
 
 
 NO_STATE = EnvState([], np.zeros(0, np.uint8), [])

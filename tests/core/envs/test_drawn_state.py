@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
-from hypothesis import Phase as Stage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +40,18 @@ class Slotted:
 
 Pair = namedtuple("Pair", "left right")
 Phase = enum.Enum("Phase", "A B C")
+
+
+@dataclass
+class Order:
+    size: int
+
+
+class Stage:
+    """It equals only itself."""
+
+
+STAGES, NAMED = [Stage() for _ in range(7)], [{"name": f"level {number}"} for number in range(7)]
 
 
 def put(holder, key, value):
@@ -85,6 +96,10 @@ def with_closure():
     return job, lambda: job.work()
 
 
+def won_or_lost(k):
+    return "won" if k % 2 else "lost"
+
+
 def keeping(change):
     """A move that changes its value in place."""
     return lambda value, k, data: (change(value, k), value)[1]
@@ -108,6 +123,11 @@ KEPT = {
     "view": (lambda data: viewed(), keeping(lambda v, k: v[1].__iadd__(k)), repr),
     "window": (lambda data: data["prices"][:3], lambda v, k, data: data["prices"][k:][:3], repr),
     "level": (lambda data: data["levels"][0], lambda v, k, data: data["levels"][k % 3], repr),
+    "module's": (lambda data: STAGES[0], lambda v, k, data: STAGES[(STAGES.index(v) + k) % 7], STAGES.index),
+    "named": (lambda data: NAMED[0], lambda v, k, data: NAMED[k % 7], repr),
+    "word": (lambda data: None, lambda v, k, data: won_or_lost(k), repr),
+    "orders": (lambda data: [], keeping(lambda v, k: v.append(Order(k))), repr),
+    "deleted": (lambda data: SimpleNamespace(bonus=1), keeping(lambda v, k: vars(v).pop("bonus", 0)), repr),
     "record": (lambda data: data["jobs"][0], lambda v, k, data: data["jobs"][k], repr),
     "shared": (lambda data: shared(), next_job, repr),
     "new object": (lambda data: Job(0), lambda v, k, data: Job(v.size + k, notes=[v.size]), repr),
@@ -138,7 +158,7 @@ LOST = {
 KINDS = KEPT | LOST
 
 
-@settings(max_examples=40, phases=[Stage.generate])  # shrinking would take minutes
+@settings(max_examples=40, phases=["generate"])  # shrinking would take minutes
 @given(
     st.lists(st.sampled_from([*KEPT]), min_size=1, max_size=8),
     st.lists(st.sampled_from([*LOST]), max_size=1),
@@ -152,7 +172,7 @@ def test_a_resume_keeps_the_users_data_and_is_exact_or_says_what_it_lost(
     data = {
         "prices": np.arange(200.0),
         "levels": [{"walls": [n, n + 1], "map": np.eye(2) * n} for n in range(3)],
-        "jobs": [Job(size) for size in range(100)],
+        "jobs": [Job(size) for size in range(300)],
     }
     before, kinds = pickle.dumps(data), [*kept, *lost]
 

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import random
+import shutil
 import signal
 import sys
 import threading
@@ -88,7 +89,33 @@ class Diary(Days):
         return 0
 
 
-@pytest.mark.parametrize("env", [lambda: Monitor(Days(), "log"), Diary])
+class Tidy(Diary):
+    def __init__(self):
+        Path("log.monitor.csv").unlink(missing_ok=True)
+        super().__init__()
+
+
+class Summing(Days):
+    """It writes its log when it is closed, under another name first."""
+
+    steps = 0
+
+    def pay(self, action):
+        self.steps += 1
+        return 0
+
+    def close(self):
+        Path("partial").write_text("line\n" * (2 + self.steps))
+        Path("partial").replace("log.monitor.csv")
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
+@pytest.mark.parametrize("env", [lambda: Monitor(Days(), "log"), Diary, Tidy, Summing])
 def test_scoring_and_resuming_leave_the_log_of_training_whole(env):
     def lines(suffix=""):
         return len(Path(f"log.monitor.csv{suffix}").read_text().splitlines()) - 2
@@ -119,6 +146,20 @@ def test_only_training_records_videos_and_a_resume_overwrites_none(monkeypatch):
     assert saved == [f"rl-video-episode-{number}" for number in (0, 4, 8)]
     rlplug.resume("run", env=env, steps=15)
     assert (len(saved) == len({*saved}), saved[-1]) == (True, "rl-video-from-10-episode-12")
+
+
+def test_a_folder_of_logs_that_each_constructor_clears_is_kept():
+    class Clearing(Days):
+        def __init__(self):
+            super().__init__()
+            shutil.rmtree("logs", ignore_errors=True)
+            Path("logs").mkdir()
+
+        def pay(self, action):
+            return write(f"logs/{self.day}", "").exists()
+
+    rlplug.train(env=Clearing, agent="random", steps=9, eval_episodes=2)
+    assert [len([*Path(name).iterdir()]) for name in ("logs", "logs.evaluation")] == [9, 2]
 
 
 def test_an_environment_that_changes_folder_diverts_nothing():

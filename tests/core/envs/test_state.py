@@ -84,6 +84,49 @@ def test_a_flag_is_never_restored_without_what_it_stands_for(built_at, clock):
     assert same_agents(run, unbroken) == (built_at == 1)
 
 
+def test_a_number_is_never_restored_beside_other_data_than_it_stands_for():
+    class Sharded(OneStep):
+        days, loaded = 0, None
+
+        def pay(self, action):
+            self.days += 1
+            if self.loaded != self.days // 100:
+                self.loaded, self.data = self.days // 100, np.full(2**21 + 1, self.days // 100)
+            return self.data[0] == self.loaded
+
+    run, _ = resumed(Sharded)
+    assert "any other attribute of Sharded" in run.summary["notes"][0]
+    assert run.summary["training_return"] == 1
+
+
+def test_state_that_the_environment_raises_on_does_not_stop_a_resume():
+    levels = [Solver.__new__(Solver) for _ in range(7)]  # which no attribute and no module holds
+
+    class Stepping(OneStep):
+        def __init__(self):
+            self.level = levels[0]
+
+        def pay(self, action):
+            self.level = levels[(levels.index(self.level) + 1) % 7]
+            return 0
+
+    run, _ = resumed(Stepping)
+    assert (run.steps, "any other attribute of Stepping" in run.summary["notes"][0]) == (300, True)
+
+
+def test_a_secret_option_within_a_key_is_not_stored():
+    class Caching(Days):
+        def __init__(self, api_key):
+            super().__init__()
+            self.api_key, self.cache = api_key, {}
+
+        def pay(self, action):
+            return self.cache.setdefault(f"/prices?day={self.day}&key={self.api_key}", 1)
+
+    rlplug.train(env={"name": Caching, "api_key": "hunter2-hunter2"}, agent="random", steps=5, out="run")
+    assert not any(b"hunter2" in path.read_bytes() for path in Path("run").rglob("*.*"))
+
+
 def test_a_connection_is_set_up_again_before_its_flag_comes_back():
     class Logged(Curriculum):
         def __init__(self):
@@ -115,7 +158,7 @@ def test_text_is_not_stored_and_a_resume_reads_it_anew():
             return super().step(action)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TOKEN", "the-first-token")
+        patch.setenv("TOKEN", "-".join(["the", "first", "token"]))  # so that it is no word of this module
         rlplug.train(env=Signed, agent="tabular-q", steps=200, stop_at=100, out="run")
         assert not any(b"the-first" in path.read_bytes() for path in Path("run").rglob("*.*"))
         patch.setenv("TOKEN", "another")
