@@ -85,6 +85,7 @@ class EnvBuilder:
         self.takes_env_index = "env_index" in own and "env_index" not in env.options
         self.draws_when_built = False
         """Whether a constructor has drawn from Python's or NumPy's global generator."""
+        self.records_videos = False
         self.folder = Path.cwd()
         given_scenarios = None if self._takes_reset_options else env.options.get("reset_options")
         self.scenarios = listed_scenarios(checked_reset_options(given_scenarios, self.name), self.name)
@@ -127,7 +128,7 @@ class EnvBuilder:
                 env = self._construct(options)
                 release, self.draws_when_built = env.close, _draws() != before
             try:
-                env = _with_videos_for(trains_from, self._wrapped(env))
+                env = self._with_videos_for(trains_from, self._wrapped(env))
                 if primed:
                     env.reset(seed=0)
             except BaseException:
@@ -137,6 +138,16 @@ class EnvBuilder:
             env.close()
             return self.open(extra, trains_from=trains_from, primed=primed)
         return env, release if self.given else env.close
+
+    def _with_videos_for(self, trains_from: int | None, env: Env) -> Env:
+        """`RecordVideo` numbers its files from zero, and another program writes them, unseen by a `FileGuard`."""
+        for recorder in layers_of(env, RecordVideo):
+            self.records_videos = True
+            if trains_from is None:
+                env = replace_layer(env, recorder, lambda layer: layer.env)
+            elif trains_from:
+                recorder.name_prefix += f"-from-{trains_from}"
+        return env
 
     def _construct(self, options: dict[str, Any]) -> Env:
         limit = self._pop_limit(options)
@@ -184,16 +195,6 @@ class EnvBuilder:
 
 def _draws() -> int | None:
     return digest_of([global_states().get(name) for name in ("python", "numpy")])
-
-
-def _with_videos_for(trains_from: int | None, env: Env) -> Env:
-    """`RecordVideo` numbers its files from zero, and another program writes them, where no `FileGuard` sees it."""
-    for recorder in layers_of(env, RecordVideo):
-        if trains_from is None:
-            env = replace_layer(env, recorder, lambda layer: layer.env)
-        elif trains_from:
-            recorder.name_prefix += f"-from-{trains_from}"
-    return env
 
 
 def _checking(factory: Any, name: str) -> Any:

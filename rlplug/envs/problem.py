@@ -77,7 +77,7 @@ class Problem:
                 f"The model of {self.name} does not count steps, so it does not hold with finite_horizon. "
                 "'rlplug solve --within-limit' gives the optimum."
             )
-        if env.render_mode == "human":
+        if env.render_mode == "human" or self.builder.records_videos:
             raise NoModel(f"{self.name} is to be watched, so its steps must be real.")
         model = exact_model(env.env, self.name, self.masked, max_states)
         if self.mask_source not in (None, "info") or (model.mask is not None) != self.masked:
