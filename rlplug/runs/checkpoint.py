@@ -135,7 +135,8 @@ class Checkpoint:
                 for saved in resume["envs"]
             ]
             trainer = trainer | {RESUME: ResumeState(**resume | {"envs": envs})}
-        return cls(**tree | {"trainer": TrainerState(**trainer)})
+        parts: dict[str, Any] = tree | {"trainer": TrainerState(**trainer)}
+        return cls(**parts)
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:

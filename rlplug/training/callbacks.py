@@ -33,7 +33,9 @@ class ProgressCallback(Callback):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         model = trainer.plan.problems.training.model
-        self.action_statistics = ActionStatistics(trainer.agent.task.actions, model and model.action_names)
+        self.action_statistics = ActionStatistics(
+            trainer.agent.task.actions, model.action_names if model else None
+        )
         self.played: list[Any] = []
         """The latest actions, which the metrics do not have yet."""
         self.steps_per_second = 0.0

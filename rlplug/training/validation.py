@@ -125,7 +125,8 @@ class ValidationCallback(Callback):
 
     def close(self) -> None:
         if self._env is not None:
-            self._env.close()
+            env, self._env = self._env, None  # so that its memory is free for the test's environment
+            env.close()
 
 
 def lower_bound(returns: list[float], scenarios: int, unmet_loss: float, lowest: float = math.inf) -> float:
