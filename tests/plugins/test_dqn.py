@@ -333,14 +333,13 @@ def test_the_units_of_rewards_and_observations_do_not_matter():
 def test_replay_keeps_each_frame_once_and_only_as_many_as_there_are():
     settings = {
         "env": lambda: Scripted(spaces.Box(0, 255, (96, 96, 3), np.uint8), length=100),
+        "wrappers": [{"name": "FrameStackObservation", "stack_size": 4}],
         "eval_episodes": 0,
     }
     options = {"name": "dqn", "network": "small-cnn", "net_arch": [4], "learning_starts": 10**9}
-    rlplug.train(**settings, agent=options, steps=1)  # so that imports are not counted
+    rlplug.train(**settings, agent=options, steps=101)  # so that imports and compiling are not counted
     tracemalloc.start()
-    run = rlplug.train(
-        **settings, wrappers=[{"name": "FrameStackObservation", "stack_size": 4}], agent=options, steps=2000
-    )
+    run = rlplug.train(**settings, agent=options, steps=2000)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert run.steps * 96 * 96 * 3 < used < 1.1 * run.steps * 96 * 96 * 3
