@@ -7,7 +7,6 @@ from typing import Any
 from rlplug.diagnostics.finding import findings_in
 from rlplug.errors import short_path
 from rlplug.runs.files import command
-from rlplug.runs.record import Status
 from rlplug.views.text import Table, shown
 
 
@@ -42,6 +41,8 @@ def _where(run: Any) -> str:
 
 
 def run_text(run: Any, plugins: list[str]) -> str:
+    from rlplug.runs.record import Status  # it brings NumPy, which `rlplug list` should not wait for
+
     summary = run.summary
     how = f"{summary['agent']} ({summary['exploration']})" if summary["exploration"] else summary["agent"]
     took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"

@@ -26,13 +26,14 @@ def command(monkeypatch, capfd):
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list"], ["list", "envs"], TRAIN], ids=" ".join)
-def test_light_commands_never_import_torch(words):
+def test_light_commands_import_no_heavy_library(words):
     imported = [
         line.rpartition("|")[2].strip()
         for line in python("-X", "importtime", "-m", "rlplug", *words).stderr.splitlines()
     ]
     assert "typer" in imported
     assert "torch" not in imported
+    assert ("numpy" in imported) == (words not in (["--help"], ["list"]))
 
 
 def test_train_saves_to_fresh_folders_that_the_other_commands_open(command):
