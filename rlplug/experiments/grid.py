@@ -184,6 +184,6 @@ def _on_one_env(
         steps = steps if cls.learns else min(steps, cls.default_steps)
         plan = RunPlan.of(problems, setup.model_copy(update={"steps": steps}))
         plan.agent.build(steps, config.seed)  # some options are refused only when the agent is built
-        plan.check_copies()
+        plan.check_envs()
         label = strategy_label or plan.strategy_name
         yield Combination(env_label, agent_label, label, plan, threshold, modules_named_by(setup))

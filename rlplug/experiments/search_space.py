@@ -44,7 +44,7 @@ class Space:
     def __init__(self, setup: RunConfig, search: Search) -> None:
         self.start = RunPlan.of(Problems.of(setup.env, setup), setup)
         self.start.problems.training.factory.open().close()  # an environment whose instances differ is refused now
-        self.start.check_copies()
+        self.start.check_envs()
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
         agent = Component(setup.agent.target or self.start.setup.agent.target, setup.agent.options)

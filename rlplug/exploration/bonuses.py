@@ -140,6 +140,7 @@ class QWithBonuses:
         return state | ({"lookahead": self.lookahead.state_dict()} if self.lookahead else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        # The state may be that of another strategy, or of one that did not yet plan ahead.
         self.largest_reward = state.get("largest_reward", 0.0) if self.is_relative else 0.0
         if self._visits and "cells" in state:
             self._visits.load_state_dict(state)

@@ -77,7 +77,7 @@ class VisitCounts:
         self._rows = {key: row for row, key in enumerate(keys_from_array(state["cells"]))}
         self.array = np.zeros((len(self._rows), *self.array.shape[1:]))
         self.array[:, 0] = np.reshape(state["counts"], self.array[:, 0].shape)
-        self.array[:, 1:] = state.get("layers", 0)
+        self.array[:, 1:] = state["layers"]
         if "origin" in state:  # a stored run that counted on a fixed grid or hash goes on doing so
             self._aggregation, self._fixed_cells = None, FixedAggregation(self._coder)
             self._fixed_cells.origin = state["origin"]

@@ -108,7 +108,7 @@ class RunPlan:
         self.problems.training.tell_masks(agent.task)
         return agent
 
-    def check_copies(self) -> None:
+    def check_envs(self) -> None:
         """Refuse an environment whose instances differ, or of which too few can exist for this run."""
         training, validation, test = (
             self.problems.training.factory,

@@ -126,6 +126,7 @@ def _checkpoint_from_format_2(tree: dict[str, Any]) -> dict[str, Any]:
         "spaces": [*map(_space_from_format_2, tree["spaces"])],
         "masks": _masks_from_format_2(tree["masks"]),
         "trainer": trainer,
+        "explorer": tree["explorer"] and {"layers": 0} | tree["explorer"],  # visit counts could be all it had
     }
 
 

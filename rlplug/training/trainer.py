@@ -60,7 +60,7 @@ class Trainer(StepCounter):
                 start.last.restore(agent)
         elif folder or plan.setup.eval_env:
             check_storable(agent.state_dict())  # an agent that cannot be saved says so before it trains
-        plan.check_copies()
+        plan.check_envs()
         if plan.setup.init and not start:
             warm_start(plan, agent)
 
