@@ -199,7 +199,9 @@ def _private_copies(
     bases = [
         value.base for value in changed if type(value) is np.ndarray
     ]  # which a write to a view would reach
-    waiting, stale, stuck = [*{*map(id, [*changed, *bases])} & start.nodes.keys()], set(), set()
+    waiting = [*{*map(id, [*changed, *bases])} & start.nodes.keys()]
+    stale: set[int] = set()
+    stuck: set[int] = set()
     for key in waiting:  # the list grows while it is walked
         if key not in copies and key not in stale:
             is_copied = _can_be_copied(start, start.nodes[key])

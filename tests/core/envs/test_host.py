@@ -144,7 +144,7 @@ def test_only_training_records_videos_and_a_resume_overwrites_none(monkeypatch):
     saved, env = [], lambda: Recorder(Drawn(), "videos", episode_trigger=lambda episode: episode % 4 == 0)
     rlplug.train(env=env, agent="random", steps=10, out="run").evaluate()
     assert saved == [f"rl-video-episode-{number}" for number in (0, 4, 8)]
-    lake = Recorder(gymnasium.make("FrozenLake-v1", render_mode="rgb_array"), "lake")
+    lake = Recorder(gymnasium.make("FrozenLake-v1", render_mode="rgb_array"), "lake", episode_trigger=bool)
     assert rlplug.make_agent("tabular-q", lambda: lake).task.has_model is False  # or no step would be filmed
     rlplug.resume("run", env=env, steps=15)
     assert (len(saved) == len({*saved}), saved[-1]) == (True, "rl-video-from-10-episode-12")
