@@ -205,7 +205,7 @@ def test_a_model_serves_no_agent_that_sees_more_than_its_states():
     ],
 )
 def test_what_cannot_be_remembered_is_refused(env, setting, message, monkeypatch):
-    monkeypatch.setattr("rlplug.envs.horizon.STEPS", 50)
+    monkeypatch.setattr("rlplug.envs.probe.HORIZON_STEPS", 50)
     with pytest.raises(RlplugError, match=message):
         rlplug.train(env=env, agent="dqn", **setting)
 
