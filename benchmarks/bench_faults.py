@@ -110,9 +110,9 @@ def one_fault(number: int) -> dict[str, Any]:
         lost, called_exact = 0.0, True
         for folder in (RunFolder(path.parent) for path in out.rglob("run.json")):
             if not folder.read_record().is_finished:
-                saved = folder.steps_saved() or [folder.path / "run.json"]
+                saved = folder.step_checkpoints() or [folder.path / "run.json"]
                 lost = max(lost, when - saved[-1].stat().st_mtime)
-                called_exact &= not (folder.steps_saved() and folder.read_checkpoint().trainer.inexact)
+                called_exact &= not (folder.step_checkpoints() and folder.read_checkpoint().trainer.inexact)
         (result, level), (expected, expected_level) = (
             ending(verb, given, out),
             unbroken(verb, subprocesses, agent),

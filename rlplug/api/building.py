@@ -35,8 +35,8 @@ def _env_config(overrides: Iterable[str] = (), **settings: Any) -> _EnvConfig:
 def make_env(env: Any, *, wrappers: Any = None, plugins: Sources = (), **options: Any) -> Env:
     """Build an environment as a run would. `options` go to its constructor."""
     use_plugins(plugins)
-    setup = _env_config(env=env, wrappers=wrappers)
-    return EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
+    run_config = _env_config(env=env, wrappers=wrappers)
+    return EnvBuilder(run_config.env.under(Component(None, options)), run_config.wrappers).build()
 
 
 def evaluate(
@@ -82,8 +82,8 @@ def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings:
         usual = {"gamma": task.gamma, "masks": task.masks}
         usual["finite_horizon"] = bool(task.memory and task.memory.settings.horizon)
         settings = usual | {key: value for key, value in settings.items() if value is not None}
-    setup = _env_config(env=env, **settings)
-    problem = Problem(setup.env, setup, **build_options)
+    run_config = _env_config(env=env, **settings)
+    problem = Problem(run_config.env, run_config, **build_options)
     if isinstance(agent, Agent):
         check_spaces(agent.task.env_spaces, problem, problem.name)
     return problem
@@ -107,6 +107,6 @@ def solve(
     if gamma is None and within_limit:
         gamma = 1.0
     use_plugins(plugins)
-    setup = _env_config(overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
-    problem = Problem(setup.env, setup, max_states=MAX_STATES)
+    run_config = _env_config(overrides, env=env, wrappers=wrappers, masks=masks, gamma=gamma)
+    problem = Problem(run_config.env, run_config, max_states=MAX_STATES)
     return problem.require_model().solve(problem.gamma, problem.time_limit if within_limit else None)

@@ -13,7 +13,7 @@ from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
 from rlplug.runs.checkpoint import Checkpoint, TrainerState, without_resume
-from rlplug.runs.folder import RECORD, RunFolder, naming_damage
+from rlplug.runs.folder import RECORD, RunFolder, reporting_damage
 from rlplug.runs.record import Record, Status
 from rlplug.training.metrics import Metrics
 from rlplug.training.run import Origin, Run
@@ -33,7 +33,7 @@ def load(
     folder = RunFolder(user_path(path, "The run's folder"))
     record, found = folder.read_record(), folder.read_checkpoint(checkpoint or "last")
     stored = StoredConfig(folder.path, record, objects)
-    with naming_damage(folder.path):
+    with reporting_damage(folder.path):
         returned = returned_checkpoint(folder, record)
         loaded = found if checkpoint or returned == "last" else folder.read_checkpoint(returned)
         agent = stored.agent(loaded)
@@ -41,7 +41,7 @@ def load(
         is_returned = not checkpoint or checkpoint == returned == "last"
         summary = folder.summary(record, found) if is_returned else found.summary
         write = partial(_save_loaded, agent, loaded.trainer, loaded.summary, folder, record, stored)
-        origin = Origin(stored.setup, record.model, record, write)
+        origin = Origin(stored.run_config, record.model, record, write)
         return Run(agent, decode(record.config), summary, Metrics.of(found).rows(), folder.path, origin)
 
 
@@ -55,7 +55,7 @@ def _save_loaded(
     target: RunFolder,
 ) -> None:
     """Copy the whole run if `agent` is the one that its folder gives, and else write `agent` alone."""
-    if _gives(source, record, stored, agent):
+    if _is_what_load_returns(source, record, stored, agent):
         shutil.copytree(
             source.path, target.path, ignore=shutil.ignore_patterns(".*", RECORD), dirs_exist_ok=True
         )
@@ -65,7 +65,7 @@ def _save_loaded(
         RunWriter(target, record).write_last(checkpoint.policy_only())
 
 
-def _gives(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:
+def _is_what_load_returns(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:
     """Say if `load` would give this agent now. It may be another checkpoint's, or either may have changed."""
     try:
         if not same_data(folder.read_record().model_dump(), record.model_dump()):

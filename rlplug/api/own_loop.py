@@ -29,13 +29,13 @@ def make_agent(agent: Any, env: Any, *, plugins: Sources = (), **settings: Any) 
     It is untrained, unless `init` names what to start from.
     """
     imports = use_plugins(plugins)
-    setup = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
-    plan = RunPlan.of(Problems.of(setup.env, setup), setup, own_loop=True)
+    run_config = RunConfig.parse(merged_settings(None, {"agent": agent, "env": env, **settings}), "config")
+    plan = RunPlan.of(Problems.of(run_config.env, run_config), run_config, own_loop=True)
     built = plan.build_agent()
-    if setup.init:
+    if run_config.init:
         warm_start(plan, built)
-    instance = setup.env.target if isinstance(setup.env.target, gymnasium.Env) else None
-    _made[built] = plan, [*imports, *modules_named_by(setup)], instance
+    instance = run_config.env.target if isinstance(run_config.env.target, gymnasium.Env) else None
+    _made[built] = plan, [*imports, *modules_named_by(run_config)], instance
     return built
 
 

@@ -65,7 +65,7 @@ def train(
     imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
     if not isinstance(out, bool):
         out = out_path(out)  # before an environment can change the working folder
-    setup, plan = _planned(config, settings, overrides)
+    run_config, plan = _config_and_plan(config, settings, overrides)
     if isinstance(plan.agent.agent.source, Agent):
         raise RlplugError(
             "This agent is trained already, and train would teach it nothing. To start a new run from it, give it "
@@ -75,11 +75,11 @@ def train(
     options = RunOptions(stop_at=stop_at, progress=progress, trains_given_env=True)
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)
     if path is None:
-        return _reported(Trainer(plan, options).run())
+        return _with_findings_logged(Trainer(plan, options).run())
     folder = RunFolder(path)
     with folder.claimed():
-        record = plan.new_record([*imports, *modules_named_by(setup)])
-        return _reported(train_into(plan, folder, record, options))
+        record = plan.new_record([*imports, *modules_named_by(run_config)])
+        return _with_findings_logged(train_into(plan, folder, record, options))
 
 
 def resolved_config(
@@ -87,33 +87,33 @@ def resolved_config(
 ) -> dict[str, Any]:
     """Give the config that `train` would store for these arguments, which `train` takes as it is."""
     use_plugins(plugins)
-    setup, plan = _planned(config, settings, overrides)
+    run_config, plan = _config_and_plan(config, settings, overrides)
     data = {key: plan.config[key] for key in COMPONENTS} | plan.config  # these three read best at the top
     for key in ("env", "eval_env", "test_env"):
-        name = getattr(getattr(setup, key), "target", None)
+        name = getattr(getattr(run_config, key), "target", None)
         if isinstance(name, str) and ":" in name:  # without its module, the name would be unknown
             data[key] = data[key] | {"name": name}
     return data
 
 
-def _planned(
+def _config_and_plan(
     config: ConfigSource, settings: dict[str, Any], overrides: Iterable[str]
 ) -> tuple[RunConfig, RunPlan]:
     """The config as it was options, and the plan that resolves it."""
     overrides, record = listed_settings(overrides), None
     if isinstance(config, str | PathLike) and (path := user_path(config, "config")).is_dir():
         record = RunFolder(path).read_record()
-        setup = StoredConfig(path, record, {}).with_settings(settings, overrides)
+        run_config = StoredConfig(path, record, {}).with_settings(settings, overrides)
     else:
         data = merged_settings(config, settings, overrides)
         if plural := sorted(data.keys() & {*PLURALS, "seeds"}):
             raise RlplugError(f"{plural[0]} is a setting of compare. train takes one {plural[0][:-1]}.")
         data.pop("tune", None)  # a config for tune trains its untuned start
-        setup = RunConfig.parse(data, "config")
-    plan = RunPlan.of(Problems.of(setup.env, setup), setup)
+        run_config = RunConfig.parse(data, "config")
+    plan = RunPlan.of(Problems.of(run_config.env, run_config), run_config)
     if record and (changes := ", ".join(_changes_since(record, plan))):
         warnings.warn(f"This may not repeat the run in {config}. What has changed: {changes}.", stacklevel=3)
-    return setup, plan
+    return run_config, plan
 
 
 def _changes_since(record: Record, plan: RunPlan) -> list[str]:
@@ -131,7 +131,7 @@ def _changes_since(record: Record, plan: RunPlan) -> list[str]:
     return changes
 
 
-def _reported(run: Run) -> Run:
+def _with_findings_logged(run: Run) -> Run:
     log_findings(run.summary)
     return run
 
@@ -155,30 +155,32 @@ def resume(
     folder.read_record()  # before the lock, which would create the folder
     with folder.claimed():
         record, last = folder.read_record(), last_checkpoint(folder)
-        setup = StoredConfig(folder.path, record, objects).setup(training=True)
+        run_config = StoredConfig(folder.path, record, objects).run_config(training=True)
         done = last.trainer.step if last else 0
-        if limits.steps is not None and limits.steps != setup.steps:
+        if limits.steps is not None and limits.steps != run_config.steps:
             if limits.steps <= done:
                 raise RlplugError(
                     f"The run has taken {done:,} steps already. steps is the new total, so give more."
                 )
-            setup = _with_total(setup, limits.steps, drop_target=bool(last and last.trainer.reached_target))
+            run_config = _with_total(
+                run_config, limits.steps, drop_target=bool(last and last.trainer.reached_target)
+            )
         elif is_done(record, last):
             raise RlplugError(
                 f"The run is finished, after {done:,} steps. To extend it, give a new total of steps."
             )
-        plan = RunPlan.of(Problems.of(setup.env, setup), setup, stored_format=record.format)
+        plan = RunPlan.of(Problems.of(run_config.env, run_config), run_config, stored_format=record.format)
         options = RunOptions(stop_at=limits.stop_at, progress=progress, trains_given_env=True)
-        return _reported(resume_run(plan, folder, record, last, options))
+        return _with_findings_logged(resume_run(plan, folder, record, last, options))
 
 
-def _with_total(setup: RunConfig, total: int, *, drop_target: bool) -> RunConfig:
+def _with_total(run_config: RunConfig, total: int, *, drop_target: bool) -> RunConfig:
     """Give the config a new total. Schedules stay, except a step size that would be zero from here on."""
-    options = dict(setup.agent.options)
-    for name in resolve("agent", setup.agent.target).cls.step_sizes:
+    options = dict(run_config.agent.options)
+    for name in resolve("agent", run_config.agent.target).cls.step_sizes:
         if isinstance(schedule := options.get(name), dict) and schedule.get("end") == 0:
             options[name] = {**schedule, "steps": total}
-    target = None if drop_target else setup.target_return
-    return setup.model_copy(
-        update={"steps": total, "agent": Component(setup.agent.target, options), "target_return": target}
+    target = None if drop_target else run_config.target_return
+    return run_config.model_copy(
+        update={"steps": total, "agent": Component(run_config.agent.target, options), "target_return": target}
     )

@@ -24,7 +24,7 @@ from rlplug.contracts.abilities import Policy as Policy
 from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.remembering import WithMemory
 from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_one_env, drive_parallel_envs
-from rlplug.contracts.task import USUAL_GAMMA, Task
+from rlplug.contracts.task import DEFAULT_GAMMA, Task
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
 from rlplug.errors import RlplugError
@@ -36,7 +36,7 @@ class Agent(Defaults, Tunable, Evaluable, Resumable, WarmStart, Parallel, ABC):
 
     class Config(Options):
         gamma: float = Field(
-            USUAL_GAMMA, ge=0, le=1, description="The discount. It defaults to the problem's."
+            DEFAULT_GAMMA, ge=0, le=1, description="The discount. It defaults to the problem's."
         )
 
     learns: ClassVar[bool] = True

@@ -40,7 +40,7 @@ def no_log(values: Mapping[str, float]) -> None:
     """Outside a run, there is no curve to add to."""
 
 
-USUAL_GAMMA = 0.99
+DEFAULT_GAMMA = 0.99
 
 
 class Spaces(NamedTuple):
@@ -56,7 +56,7 @@ class Task:
 
     observation_space: Space[Any]
     action_space: Space[Any]
-    gamma: float = USUAL_GAMMA
+    gamma: float = DEFAULT_GAMMA
     steps: int = 0
     """The training budget."""
     seed: int = 0

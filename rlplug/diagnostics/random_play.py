@@ -62,7 +62,7 @@ class RandomPlay:
         task, deadline = self.problem.task(action_seed), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics
         agent, steps = _RandomAgent(task, None), 0
-        with own_global_generators(self.seed), closing(self.problem.factory.open_apart()) as env:
+        with own_global_generators(self.seed), closing(self.problem.factory.open_isolated()) as env:
             runner = EpisodeRunner(agent, self.problem, env, self.seed, TEST, self.counter, False)
             for number in range(self.episodes):
                 for timestep in runner.episode(number):

@@ -10,7 +10,7 @@ class StepCounter:
 
     def __init__(self) -> None:
         self.step = self.swapped_actions = 0
-        self.may_save = False
+        self.agent_is_idle = False
         """True while the agent waits for the environment, so that another thread finds it whole."""
         self.saving = False
         """True while that thread saves. A monitor then hands nothing on until `wait_for_save` returns."""

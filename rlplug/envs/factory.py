@@ -71,7 +71,7 @@ class EnvFactory:
         """Whether a second reset with the same seed left the environment otherwise than the first."""
         self._guard = first_env.guard
         """That of the latest environment, or of one that has written a file."""
-        self.built_otherwise: set[str] = set()
+        self.varying_attributes: set[str] = set()
         """The attributes in which two new environments were seen to differ."""
         self._primed = self._may_leak = False
         # With a model, an environment keeps nothing between episodes and holds nothing open.
@@ -86,7 +86,7 @@ class EnvFactory:
     def _compare(self, first: ResetSnapshot, again: ResetSnapshot, inner_name: str) -> None:
         carried = differing(first.after_reset, again.after_reset)
         self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
-        if self.serves_itself:
+        if self.is_single_instance:
             # A wrapper may well count episodes. That changes nothing for the agent unless the observation shows it.
             moved = [
                 name for name in carried if name.startswith(f"{inner_name}.") and name not in first.opaque
@@ -104,7 +104,7 @@ class EnvFactory:
                 other = ResetSnapshot(env)
             self.volatile = differing(first.after_reset, other.after_reset)
             self._may_leak = bool(self.volatile) or other.obs_digest != first.obs_digest
-            self.built_otherwise.update(differing(other.as_built, first.as_built))
+            self.varying_attributes.update(differing(other.as_built, first.as_built))
         # An environment may draw its problem at its first reset. What the next reset changes is no such draw.
         drawn = {
             name
@@ -116,7 +116,7 @@ class EnvFactory:
         )
 
     @property
-    def serves_itself(self) -> bool:
+    def is_single_instance(self) -> bool:
         """Whether the user gave one instance that cannot be copied."""
         return self._builder.given is not None and not self._builder.given.can_be_copied
 
@@ -137,7 +137,7 @@ class EnvFactory:
         is_reused = self._reuses_envs and not (how or self.writes_files)
         env = self._spare.pop() if is_reused and self._spare else self._build(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
-            self.built_otherwise.update(names)
+            self.varying_attributes.update(names)
             if vars(self).get("second_env") in (None, SecondEnv.ANOTHER_PROBLEM):
                 env.close()
                 self._refuse_another_problem(names)
@@ -166,14 +166,14 @@ class EnvFactory:
         if self._task.has_model or not (beside_others or self._may_leak):
             return False
         if self.second_env is not SecondEnv.SAME:  # it may be merely noisy, and then this process will do
-            return self.can_be_shipped
+            return self.can_run_in_subprocess
         return beside_others and self.envs_interfere
 
-    def open_apart(self, *, beside_others: bool = False) -> ManagedEnv | SubprocessEnv:
+    def open_isolated(self, *, beside_others: bool = False) -> ManagedEnv | SubprocessEnv:
         """An environment that shares no state with any other."""
-        return self.open_remote() if self.needs_a_process(beside_others=beside_others) else self.open()
+        return self.open_subprocess() if self.needs_a_process(beside_others=beside_others) else self.open()
 
-    def open_remote(self, **how: Any) -> SubprocessEnv:
+    def open_subprocess(self, **how: Any) -> SubprocessEnv:
         with ExitStack() as stack:
             options = stack.enter_context(with_env_index(self._builder, self._options))
             env = SubprocessEnv(
@@ -191,10 +191,10 @@ class EnvFactory:
         return lambda options, **how: open_env(builder(), options, **how)
 
     @property
-    def can_be_shipped(self) -> bool:
+    def can_run_in_subprocess(self) -> bool:
         """Whether another process could build an environment."""
         try:
-            return not self.serves_itself and self._shipped is not None
+            return not self.is_single_instance and self._shipped is not None
         except RlplugError:
             return False
 
@@ -208,20 +208,20 @@ class EnvFactory:
 
     @cached_property
     def second_env(self) -> SecondEnv:
-        return self._probe.second_env(built_otherwise=bool(self.built_otherwise))
+        return self._probe.second_env(attributes_vary=bool(self.varying_attributes))
 
     @cached_property
     def envs_interfere(self) -> bool:
         return self._probe.envs_interfere()
 
     def require_copyable(self, purpose: str) -> None:
-        if self.serves_itself:
+        if self.is_single_instance:
             raise RlplugError(
                 f"{purpose} needs a second environment, and {self._builder.name} is one instance "
                 "that cannot be copied. Pass its name, its class or a function that builds it."
             )
 
-    def require_beside(self, other: "EnvFactory", purpose: str) -> None:
+    def require_coexistence(self, other: "EnvFactory", purpose: str) -> None:
         """Refuse, before any training, what needs one of `other` beside ours where only one can exist."""
         if other._builder.given is self._builder.given:
             self.require_copyable(purpose)
@@ -238,14 +238,14 @@ class EnvFactory:
 
     def require_isolation(self, purpose: str) -> None:
         """Refuse environments that disturb each other even from processes of their own."""
-        if self._share_resources:
+        if self._envs_share_resources:
             raise RlplugError(
                 f"{purpose} needs several instances of {self._builder.name} at once, and they disturb each other, even "
                 f"from processes of their own. {_USE_ENV_INDEX}"
             )
 
     @cached_property
-    def _share_resources(self) -> bool:
+    def _envs_share_resources(self) -> bool:
         if self._task.has_model:
             return False
         if self.second_env is not SecondEnv.SAME:  # then no rollout can tell
@@ -254,4 +254,6 @@ class EnvFactory:
             in_one_process = self.envs_interfere
         except Exception:  # a simulator of which a process can have only one
             in_one_process = True
-        return in_one_process and self.can_be_shipped and self._probe.envs_interfere(self.open_remote)
+        return (
+            in_one_process and self.can_run_in_subprocess and self._probe.envs_interfere(self.open_subprocess)
+        )

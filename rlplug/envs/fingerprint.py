@@ -33,7 +33,9 @@ def fingerprint_of(problem: Problem) -> Fingerprint:
     with closing(problem.factory.open()) as env:
         # A model has a digest of its own, which covers all data.
         data, numbers = (
-            ({}, {}) if problem.model else _attribute_digests(env.as_built, problem.factory.built_otherwise)
+            ({}, {})
+            if problem.model
+            else _attribute_digests(env.as_built, problem.factory.varying_attributes)
         )
         played = [] if problem.builder.given else rollout(env, problem.task(0))
     played = [digest for digest in played if digest is not None]  # a fault may have been a passing one
@@ -41,12 +43,14 @@ def fingerprint_of(problem: Problem) -> Fingerprint:
     return Fingerprint(rollout=played, repeats=repeats, data=data, numbers=numbers)
 
 
-def changes_since(old: Fingerprint, now: Fingerprint, problem: Problem, moving: Collection[str]) -> Changes:
-    """`moving` names the attributes that training changes."""
+def changes_since(
+    old: Fingerprint, now: Fingerprint, problem: Problem, changed_by_training: Collection[str]
+) -> Changes:
+    """`changed_by_training` names the attributes that training changes."""
 
     def differing(before: dict[str, int], after: dict[str, int]) -> list[str]:
         names = (name for name, digest in before.items() if after.get(name, digest) != digest)
-        return [name for name in names if not any(is_within(other, [name]) for other in moving)]
+        return [name for name in names if not any(is_within(other, [name]) for other in changed_by_training)]
 
     def play_again() -> list[int | None]:
         with closing(problem.factory.open()) as env:

@@ -82,7 +82,7 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
     def close(self) -> None:
         self.release()
 
-    def take_turn(self, number: int) -> None:
+    def set_scenario(self, number: int) -> None:
         """Let the next reset begin the scenario of this number, going round after the last."""
         for scenarios in self._scenarios:
             scenarios.turn = number

@@ -52,7 +52,7 @@ class Monitor(MonitoredEnv):
             self._discrete = range(int(space.start), int(space.start) + int(space.n))
 
     @property
-    def own_rewards(self) -> tuple[float, float]:
+    def raw_reward_range(self) -> tuple[float, float]:
         """Give the lowest and the highest of the environment's own rewards, with zero among them."""
         return self._lowest, self._highest
 
@@ -73,10 +73,10 @@ class Monitor(MonitoredEnv):
             self._begin_episode()
         try:
             try:
-                self._counter.may_save = True
+                self._counter.agent_is_idle = True
                 obs, info = self.env.reset(seed=seed, options=options)
             finally:
-                self._counter.may_save = False
+                self._counter.agent_is_idle = False
             if self._counter.saving:
                 self._counter.wait_for_save()
             obs = self._guard(obs)
@@ -112,7 +112,7 @@ class Monitor(MonitoredEnv):
         ):
             action = swap
             counter.swapped_actions += 1
-        self.played, counter.may_save = action, True
+        self.played, counter.agent_is_idle = action, True
         if type(action) is not int:  # `step` may change it in place
             action = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
         try:
@@ -123,7 +123,7 @@ class Monitor(MonitoredEnv):
             explain_unpacking(error)
             raise
         finally:  # else the watchdog would go on breaking into the code that tidies up
-            counter.may_save = False
+            counter.agent_is_idle = False
         if counter.saving:
             counter.wait_for_save()
         if type(info) is not dict and info is not None:

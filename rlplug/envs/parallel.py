@@ -139,7 +139,7 @@ class ParallelEnvs:
             own_globals = not self._problem.model and factory.rollout.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
-                env: Any = factory.open_remote(trains_from=step, own_globals=own_globals)
+                env: Any = factory.open_subprocess(trains_from=step, own_globals=own_globals)
             else:
                 env = factory.open(
                     trains_from=step, itself=self._itself and not index, own_globals=own_globals
@@ -160,7 +160,7 @@ class ParallelEnvs:
                 factory.require_isolation("n_envs")
             return True
         if not self.envs:
-            factory.require_beside(factory, "n_envs")
+            factory.require_coexistence(factory, "n_envs")
         if factory.needs_a_process(beside_others=True):
             if wanted is False and factory.second_env is SecondEnv.SAME:
                 raise RlplugError(
@@ -170,7 +170,7 @@ class ParallelEnvs:
         if wanted is False or self._problem.model or not factory.rollout.is_slow:
             return False
         seconds_in_steps = factory.rollout.step_seconds * (self._task.steps - self._counter.step)
-        return seconds_in_steps > 4 * n * SECONDS_TO_START and factory.can_be_shipped
+        return seconds_in_steps > 4 * n * SECONDS_TO_START and factory.can_run_in_subprocess
 
     def close(self) -> None:
         with ExitStack() as stack:

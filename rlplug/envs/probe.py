@@ -29,14 +29,14 @@ _TRIES = 8  # a constructor that draws one of a few problems may draw the same o
 
 def random_rollout(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Endless random legal play: the observation, its mask, the action and the step's result without its info."""
-    recorder, rng = Monitor(env, task, StepCounter(), seed), np.random.default_rng(seed)
-    obs, _ = recorder.reset()
+    monitor, rng = Monitor(env, task, StepCounter(), seed), np.random.default_rng(seed)
+    obs, _ = monitor.reset()
     while True:
-        mask = recorder.mask
+        mask = monitor.mask
         action = task.actions.sampler(rng)(mask)
-        result = recorder.step(action)
+        result = monitor.step(action)
         yield obs, mask, action, result[:4]
-        obs = recorder.reset()[0] if result[2] or result[3] else result[0]
+        obs = monitor.reset()[0] if result[2] or result[3] else result[0]
 
 
 def played_horizon(env: Any, task: Task) -> int | None:
@@ -62,7 +62,7 @@ class ProbeRollout:
     """One for each step. None stands for a step that raised."""
     step_seconds: float
     draws_from_globals: bool
-    forgets: bool
+    resets_cleanly: bool
     """Whether a seeded reset afterwards left it as it leaves a new one, and it wrote no file."""
 
     @property
@@ -113,21 +113,23 @@ class Probe:
                 if (seconds := time.perf_counter() - began) > SECONDS:
                     break
             draws = digest_of(global_states()) != before
-            forgets = (
+            resets_cleanly = (
                 digests[-1] is not None and env.reset(seed=0) and Snapshot(env.env).digests() == after_reset
             )
         has_written = env.guard and env.guard.has_written
-        self.first = ProbeRollout(digests, seconds / len(digests), draws, bool(forgets) and not has_written)
+        self.first = ProbeRollout(
+            digests, seconds / len(digests), draws, bool(resets_cleanly) and not has_written
+        )
 
-    def second_env(self, *, built_otherwise: bool) -> SecondEnv:
-        """With `built_otherwise`, it looks for an environment whose attributes differ from the first one's."""
+    def second_env(self, *, attributes_vary: bool) -> SecondEnv:
+        """With `attributes_vary`, it looks for an environment whose attributes differ from the first one's."""
         env, steps = self._open(), len(self.first.digests)
-        for _ in range(_TRIES if built_otherwise else 0):
+        for _ in range(_TRIES if attributes_vary else 0):
             if env.as_built.digests() == self._as_built:
                 env.close()
                 env = self._open()
         with closing(env):
-            twin = faithful_copy(env.env) if built_otherwise else None
+            twin = faithful_copy(env.env) if attributes_vary else None
             if (second := rollout(env, self._task, steps)) == self.first.digests:
                 return SecondEnv.SAME
             again = rollout(ManagedEnv(twin, lambda: None, env.guard) if twin else env, self._task, steps)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.contracts.agent import Agent
-from rlplug.contracts.task import USUAL_GAMMA, Task
+from rlplug.contracts.task import DEFAULT_GAMMA, Task
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.factory import EnvFactory, ResetSnapshot
 from rlplug.envs.layers import time_limit
@@ -39,7 +39,7 @@ class Problem:
     ) -> None:
         self.builder = builder = EnvBuilder(env, config.wrappers)
         self.name, self._masks = builder.name, config.masks
-        self.gamma = USUAL_GAMMA if config.gamma is None else config.gamma
+        self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.finite_horizon = config.finite_horizon
         self.model: Model | None = None
         self.why_no_model = ""
@@ -133,14 +133,14 @@ class Problem:
     def _value_bound(self) -> float | None:
         return self.model.value_bound(self.gamma) if self.model else None
 
-    def tell_masks(self, task: Task) -> None:
+    def add_known_masks(self, task: Task) -> None:
         """A model knows every state's mask, also of the states that training never meets."""
         if self.model and self.model.mask is not None and task.observations.is_finite and not task.memory:
             for state, mask in enumerate(self.model.mask):
                 task.known_masks.add(task.key(self.model.observation(state)), mask)
 
     @cached_property
-    def fingerprint(self) -> str | None:
+    def model_fingerprint(self) -> str | None:
         """Tells this problem from another, where there is a model."""
         return self.model.fingerprint() if self.model else None
 

@@ -76,8 +76,8 @@ class SubprocessEnv(Env[Any, Any]):
     def render(self) -> Any:
         return self._call("render")
 
-    def take_turn(self, number: int) -> None:
-        self._call("take_turn", number)
+    def set_scenario(self, number: int) -> None:
+        self._call("set_scenario", number)
 
     def freeze(self, statistics: Statistics) -> None:
         self._call("freeze", statistics)

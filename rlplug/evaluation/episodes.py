@@ -66,7 +66,7 @@ class EpisodeRunner:
         """Yield each timestep before its step is taken. `perturb(action, mask)` gives the action to play instead."""
         env, seed = self.env, stream_seed(self._seed, self._stream, number)
         if self._has_scenarios:
-            self._managed.take_turn(number)
+            self._managed.set_scenario(number)
         seed_global_generators(seed)
         obs, info = env.reset(seed=seed)
         policy = self._policy(number)

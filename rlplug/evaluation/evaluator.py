@@ -103,15 +103,15 @@ class Evaluator:
                     self.agent, self.problem, env, self.seed, self.stream, counter, self.sample
                 )
 
-            runners = [runner_on(self.env or factory.open_apart(beside_others=self.beside_training))]
+            runners = [runner_on(self.env or factory.open_isolated(beside_others=self.beside_training))]
             began = time.perf_counter()
             found = self._play_in_parallel(runners, range(1))
             n_envs = self._choose_n_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
-            runners += map(runner_on, [factory.open_remote() for _ in range(n_envs - 1)])
+            runners += map(runner_on, [factory.open_subprocess() for _ in range(n_envs - 1)])
             found += self._play_in_parallel(runners, range(1, count))
         returns = [*map(self._return_of, found)]
         lengths = [len(episode.totals) for episode in found]
-        rewards = np.array([runner.env.own_rewards for runner in runners])
+        rewards = np.array([runner.env.raw_reward_range for runner in runners])
         return Evaluation(
             returns,
             [_discounted(episode.totals, self.problem.gamma) for episode in found],
@@ -129,10 +129,10 @@ class Evaluator:
         agent, factory = self.agent, self.problem.factory
         n_envs = min(agent.n_envs, episodes)
         pays = n_envs > 1 and seconds_each * episodes >= 2 * n_envs * SECONDS_TO_START
-        if not pays or agent.subprocesses is False or not factory.can_be_shipped:
+        if not pays or agent.subprocesses is False or not factory.can_run_in_subprocess:
             return 1
         rollout = factory.rollout
-        return n_envs if rollout.is_slow and rollout.forgets and not rollout.draws_from_globals else 1
+        return n_envs if rollout.is_slow and rollout.resets_cleanly and not rollout.draws_from_globals else 1
 
     def _play_in_parallel(self, runners: list[EpisodeRunner], numbers: range) -> list[_Episode]:
         """The runners take turns step by step, so that those with a process of their own work at once."""

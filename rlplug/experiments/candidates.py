@@ -56,12 +56,14 @@ class Candidates:
             return plan
         problems = replace(plan.problems, test=plan.problems.validation)
         return replace(
-            plan, problems=problems, setup=plan.setup.model_copy(update={"test_env": plan.setup.eval_env})
+            plan,
+            problems=problems,
+            run_config=plan.run_config.model_copy(update={"test_env": plan.run_config.eval_env}),
         )
 
     def _request(self, plan: RunPlan, stream: str, seed: int = 0) -> RunRequest:
         given = RunOptions(stream=stream, stall_seconds=self._stall_seconds)
-        return RunRequest(plan.setup, seed, f"{self._call} {stream}", given)
+        return RunRequest(plan.run_config, seed, f"{self._call} {stream}", given)
 
     def _series(self, options: Options, stream: str, parent: Path) -> Series:
         plan = self._plan(options, stream)
@@ -145,5 +147,5 @@ class Candidates:
 def _can_resume(path: Path | None) -> bool:
     folder = RunFolder(path) if path else None
     return bool(
-        folder and folder.steps_saved() and folder.read_record().summary.get("status") != Status.DIVERGED
+        folder and folder.step_checkpoints() and folder.read_record().summary.get("status") != Status.DIVERGED
     )

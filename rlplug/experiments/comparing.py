@@ -98,7 +98,7 @@ def _requests(
 ) -> tuple[list[RunResult], dict[int, RunRequest]]:
     """Return each run's result as far as it is known, and a request for each index that is not reused."""
     call, given = uuid.uuid4().hex, RunOptions(stall_seconds=grid.stall_seconds)
-    templates = [RunRequest(each.plan.setup, grid.seed, f"{call} {each.env}", given) for each in found]
+    templates = [RunRequest(each.plan.run_config, grid.seed, f"{call} {each.env}", given) for each in found]
     stored = [_series(*pair, folder, imports) for pair in zip(found, templates)] if folder else []
     settle(stored, pool)
     results: list[RunResult] = []

@@ -87,7 +87,7 @@ def open_pool(
 
         run: Pool
         if cluster is not None:
-            run = stack.enter_context(_dask(cluster, [shipped(plan.setup) for plan in plans], plans))
+            run = stack.enter_context(_dask(cluster, [shipped(plan.run_config) for plan in plans], plans))
         elif executor:
             run = partial(_on_executor, executor)
         else:

@@ -59,7 +59,7 @@ def rescored(
         if key not in problems:
             problems = {key: Problem(setup.env, setup)}  # a problem's runs follow each other
         evaluation = run.score_on(problems[key], setup, episodes)
-        trained_on = config_as_data(run.origin.setup())["env"]
+        trained_on = config_as_data(run.origin.run_config())["env"]
         scores = evaluation.summary() | {
             "possible_rewards": evaluation.possible_rewards,
             "endless": bool(result.summary.get("endless")) and evaluation.capped == len(evaluation.returns),

@@ -153,7 +153,7 @@ class Series:
         if steps and (stored := runs[seed].curve) and self._plan.agent.agent.cls.learns:
             request = replace(
                 self._request,
-                setup=self._plan.setup.model_copy(update=_TRAINING_ONLY),
+                setup=self._plan.run_config.model_copy(update=_TRAINING_ONLY),
                 seed=seed,
                 run_options=replace(self._request.run_options, stop_at=steps),
             )

@@ -14,7 +14,7 @@ from rlplug.config.values import decode
 from rlplug.errors import RlplugError
 from rlplug.experiments.labels import variant_labels
 from rlplug.experiments.results import RunResult
-from rlplug.runs.folder import COMPARISON, RunFolder, naming_damage, runs_within
+from rlplug.runs.folder import COMPARISON, RunFolder, reporting_damage, runs_within
 from rlplug.runs.record import Record, Status
 from rlplug.training.metrics import Metrics, Row
 from rlplug.training.resuming import is_done
@@ -38,9 +38,9 @@ class StoredRun:
         folder = RunFolder(path)
         record = folder.read_record()
         try:
-            if folder.steps_saved():
+            if folder.step_checkpoints():
                 last = folder.read_checkpoint()
-                with naming_damage(path):
+                with reporting_damage(path):
                     return cls(path, record, Metrics.of(last), last.trainer.step, is_done(record, last))
         except RlplugError:
             if record.is_finished:  # an unfinished run fails on its own, and stops nothing else
@@ -115,7 +115,7 @@ def _read(folder: Path) -> tuple[RunResult, Record]:
     summary = record.summary
     if summary["mean_return"] is None:
         raise RlplugError(f"The run in {folder} has no score: it was trained with eval_episodes: 0.")
-    with naming_damage(folder):
+    with reporting_damage(folder):
         names = {key: summary[key] for key in ("env", "agent", "exploration", "seed")}
     result = RunResult(
         **names, config=decode(record.config), summary=summary, metrics=run.rows(), path=folder
@@ -145,7 +145,7 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
     seen: dict[str, list[Any]] = defaultdict(list)
     kept, agents = [], []
     for (result, record), env in zip(runs, envs):
-        with naming_damage(result.path or Path()):
+        with reporting_damage(result.path or Path()):
             config, init = record.config, result.summary.get("init") or {}
             options = _options(config["agent"]) | _options(config["exploration"] or {}, "exploration.")
             options |= {key: config[key] for key in ("steps", "target_return", "eval_env", "memory")}
@@ -162,7 +162,7 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
 
 
 def _env_variant(result: RunResult, record: Record, versions: dict[str, list[dict[Any, Any]]]) -> Any:
-    with naming_damage(result.path or Path()):
+    with reporting_damage(result.path or Path()):
         options = _options(record.config["env"]) | {key: record.config[key] for key in _PROBLEM_KEYS}
         version = _version(versions[json.dumps([result.env, options], sort_keys=True)], _digests(record))
         return (result.env,), options, [record.model, record.sources["env"], version]

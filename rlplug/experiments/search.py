@@ -103,7 +103,7 @@ def _studies(optuna: Any, space: Space, search: Search, folder: Path | None) -> 
         "sqlite://", engine_kwargs={"creator": partial(sqlite3.connect, path), "poolclass": NullPool}
     )
     settings = search.model_dump(include={"seeds", "ranges"})
-    name = json.dumps([identity(space.start), space.start.setup.seed, settings], default=str)
+    name = json.dumps([identity(space.start), space.start.run_config.seed, settings], default=str)
     for version in count():
         yield optuna.create_study(
             study_name=str(uuid.uuid5(uuid.NAMESPACE_OID, f"{name} {version}")),
@@ -143,7 +143,7 @@ def _search(
     optuna: Any, study: Any, space: Space, search: Search, candidates: Candidates, progress: Progress | None
 ) -> None:
     """Batches run in step, seed by seed, so the result does not depend on the number of workers."""
-    first_seed, left = space.start.setup.seed, _unfinished(optuna, study)
+    first_seed, left = space.start.run_config.seed, _unfinished(optuna, study)
     while (tried := len(_counted(study))) < search.trials or left:
         if progress:
             progress(tried, search.trials, None)
@@ -190,7 +190,7 @@ def _confirmed(
     if "complete" not in states:
         raise RlplugError(f"Every trial failed. The last: {study.trials[-1].user_attrs.get('error')}")
     options = study.best_trial.user_attrs["options"]
-    first = space.start.setup.seed + search.seeds
+    first = space.start.run_config.seed + search.seeds
     seeds = range(first, first + search.confirm_seeds)
     runs = [(options, seed) for seed in seeds] + [({}, seed) for seed in seeds]
     replies = [reply for reply, _ in candidates.run(runs, TEST)]
@@ -199,7 +199,7 @@ def _confirmed(
         raise RlplugError(f"The best trial, {options}, failed on a fresh seed: {errors[0]}")
     tuned, untuned = candidates.scores_of(winner, start), candidates.scores_of(start, winner)
     defaults = config_as_data(RunConfig.parse({"env": "", "agent": ""}, ""))
-    if space.start.setup.init:
+    if space.start.run_config.init:
         defaults["memory"] = None  # left out, it would be the source's
     config = {
         key: value for key, value in config_as_data(space.setup(options)).items() if value != defaults[key]

@@ -47,12 +47,12 @@ class Space:
         self.start.check_envs()
         if not setup.eval_episodes:
             raise RlplugError("Tuning needs scores, so eval_episodes cannot be 0.")
-        agent = Component(setup.agent.target or self.start.setup.agent.target, setup.agent.options)
+        agent = Component(setup.agent.target or self.start.run_config.agent.target, setup.agent.options)
         settled = {
             "steps": self.start.steps,
-            "env": self.start.setup.env,
+            "env": self.start.run_config.env,
             "agent": agent,
-            "memory": self.start.setup.memory,
+            "memory": self.start.run_config.memory,
         }
         self._setup = setup.model_copy(update=settled)
         plan, ranges = self.start.agent, search.ranges

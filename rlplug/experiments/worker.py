@@ -120,7 +120,7 @@ def _train(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
 
 def _score(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
     assert path
-    folder, agent, setup = RunFolder(path), plan.build_agent(), plan.setup
+    folder, agent, setup = RunFolder(path), plan.build_agent(), plan.run_config
     folder.read_checkpoint(returned_checkpoint(folder, folder.read_record())).restore(agent)
     stream = request.run_options.stream
     scorer = Evaluator(agent, plan.problems.test, setup.seed, stream, info_keys=setup.info)

@@ -66,7 +66,7 @@ def _changed_defaults(cls: Any) -> dict[str, Any]:
     }
 
 
-def shape_of(agent: Agent) -> dict[str, Any]:
+def shape_options(agent: Agent) -> dict[str, Any]:
     return agent.config.model_dump(include={*agent.inherited_options})
 
 
@@ -86,9 +86,9 @@ class AgentPlan:
         own_loop: bool = False,
         predecessor: Agent | None = None,
     ) -> None:
-        self.is_chosen = agent.target is None
+        self.is_automatic = agent.target is None
         """Whether the user has left the agent out."""
-        if self.is_chosen:
+        if self.is_automatic:
             if predecessor and predecessor.learns and (predecessor.uses_exploration or not exploration):
                 target = catalog().name_of("agent", type(predecessor)) or type(predecessor)
             else:
@@ -128,7 +128,7 @@ class AgentPlan:
 
     def _agent_config(self, given: dict[str, Any], source: Agent | None) -> Any:
         """Return the agent's complete config. It has the source's shape, unless an option asks for another."""
-        shape = shape_of(source) if source else {}
+        shape = shape_options(source) if source else {}
         task = dataclasses.replace(self._task, steps=self.steps)
         config = _complete(
             self.agent, shape | given, task, lambda draft: self.agent.cls.default_options(task, draft, source)

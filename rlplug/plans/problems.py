@@ -65,10 +65,12 @@ class Problems:
         """This plays a little, so ask for it while no environment is open."""
         return {role: fingerprint_of(problem) for role, problem in self.by_role.items()}
 
-    def changes_since(self, stored: dict[str, Fingerprint], moving: Collection[str] = ()) -> Changes:
-        """How the environments differ from those of a stored run. `moving` names what its training changed."""
+    def changes_since(
+        self, stored: dict[str, Fingerprint], changed_by_training: Collection[str] = ()
+    ) -> Changes:
+        """Find how the environments differ from a stored run's, except in the attributes that training changed."""
         found = [
-            changes_since(stored[role], self.fingerprints[role], problem, moving)
+            changes_since(stored[role], self.fingerprints[role], problem, changed_by_training)
             for role, problem in self.by_role.items()
             if role in stored
         ]

@@ -15,7 +15,7 @@ from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.problems import Problems, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
 from rlplug.plans.resolving import Resolved, resolve
-from rlplug.plans.sources import Source, open_source, run_gamma
+from rlplug.plans.sources import InitSource, open_source, run_gamma
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
 
@@ -24,69 +24,78 @@ _EVALUATIONS = 20  # in a run that chooses something, and does not say how often
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`setup` is complete: resolving it again gives the same plan."""
+    """`run_config` is complete: resolving it again gives the same plan."""
 
     problems: Problems
-    setup: RunConfig
+    run_config: RunConfig
     agent: AgentPlan
     observers: list[tuple[Resolved, Options]]
-    source: Source | None = None
+    source: InitSource | None = None
     """What `init` names. A stored run leaves it unopened, as it may be gone."""
 
     @classmethod
     def of(
-        cls, problems: Problems, setup: RunConfig, *, stored_format: int | None = None, own_loop: bool = False
+        cls,
+        problems: Problems,
+        run_config: RunConfig,
+        *,
+        stored_format: int | None = None,
+        own_loop: bool = False,
     ) -> "RunPlan":
         """Check all that can be checked before training."""
-        source = open_source(setup.init, problems.training) if setup.init and not stored_format else None
+        source = (
+            open_source(run_config.init, problems.training) if run_config.init and not stored_format else None
+        )
         predecessor = source.agent if source else None
-        problems = problems.with_gamma(run_gamma(setup, problems.training, source))
+        problems = problems.with_gamma(run_gamma(run_config, problems.training, source))
         training = problems.training
-        if predecessor and predecessor.task.memory and "memory" not in setup.model_fields_set:
-            setup = setup.model_copy(update={"memory": predecessor.task.memory.settings.as_setting()})
+        if predecessor and predecessor.task.memory and "memory" not in run_config.model_fields_set:
+            run_config = run_config.model_copy(
+                update={"memory": predecessor.task.memory.settings.as_setting()}
+            )
 
         def task_for(cls: type[Agent]) -> Task:
             return replace(
-                training.task_for(cls, setup), stored_format=stored_format, is_warm=bool(setup.init)
+                training.task_for(cls, run_config), stored_format=stored_format, is_warm=bool(run_config.init)
             )
 
         agent = AgentPlan(
             task_for,
             training.name,
-            setup.agent,
-            setup.exploration,
+            run_config.agent,
+            run_config.exploration,
             own_loop=own_loop,
             predecessor=predecessor,
         )
-        if setup.init and not agent.agent.cls.learns:
+        if run_config.init and not agent.agent.cls.learns:
             raise RlplugError(f"{agent.agent.name} does not learn, so it cannot start from init.")
-        found = [(resolve("observer", item.target), item.options) for item in setup.observers]
+        found = [(resolve("observer", item.target), item.options) for item in run_config.observers]
         observers = [
             (observer, observer.cls.Config.parse(options, observer.name)) for observer, options in found
         ]
         steps = agent.steps
         agent_options, strategy_options = agent.configs(steps)
-        chooses = setup.target_return is not None or (setup.eval_env and agent.agent.cls.learns)
+        chooses = run_config.target_return is not None or (run_config.eval_env and agent.agent.cls.learns)
         changes = {
             "env": training.builder.env,
-            "eval_env": _variant(setup.eval_env, problems.validation.builder.env),
-            "test_env": _variant(setup.test_env, problems.test.builder.env),
+            "eval_env": _variant(run_config.eval_env, problems.validation.builder.env),
+            "test_env": _variant(run_config.test_env, problems.test.builder.env),
             "wrappers": training.builder.wrappers,
             "gamma": training.gamma,
             "steps": steps,
-            "init": source.given if source else setup.init,
-            "eval_every": setup.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),
+            "init": source.given if source else run_config.init,
+            "eval_every": run_config.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),
             "agent": _component(agent.agent, agent_options),
             "exploration": agent.strategy
             and strategy_options
             and _component(agent.strategy, strategy_options),
             "observers": [_component(*observer) for observer in observers],
         }
-        return cls(problems, setup.model_copy(update=changes), agent, observers, source)
+        return cls(problems, run_config.model_copy(update=changes), agent, observers, source)
 
     @property
     def steps(self) -> int:
-        return self.setup.steps or 0
+        return self.run_config.steps or 0
 
     @property
     def strategy_name(self) -> str | None:
@@ -96,16 +105,16 @@ class RunPlan:
     def notes(self) -> list[str]:
         """What was decided for the user."""
         name = self.agent.agent.name
-        return [f"No agent was named, so {name} was chosen."] if self.agent.is_chosen else []
+        return [f"No agent was named, so {name} was chosen."] if self.agent.is_automatic else []
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """`setup` as it is stored."""
-        return config_as_data(self.setup)
+        """`run_config` as it is stored."""
+        return config_as_data(self.run_config)
 
     def build_agent(self) -> Agent:
-        agent = self.agent.build(self.steps, self.setup.seed)
-        self.problems.training.tell_masks(agent.task)
+        agent = self.agent.build(self.steps, self.run_config.seed)
+        self.problems.training.add_known_masks(agent.task)
         return agent
 
     def check_envs(self) -> None:
@@ -115,8 +124,8 @@ class RunPlan:
             self.problems.validation.factory,
             self.problems.test.factory,
         )
-        if self.setup.eval_every:
-            training.require_beside(validation, "Evaluation during training")
+        if self.run_config.eval_every:
+            training.require_coexistence(validation, "Evaluation during training")
         if test is not training:
             test.open().close()
 
@@ -128,7 +137,7 @@ class RunPlan:
         code |= {name: lookup(*key) for name, key in plan.looked_up.items()}
         code |= self.problems.code()
         sources = {role: source_fingerprint(target) for role, target in code.items()}
-        return Provenance(model=training.fingerprint, sources=sources, versions=versions(code.values()))
+        return Provenance(model=training.model_fingerprint, sources=sources, versions=versions(code.values()))
 
     def new_record(self, imports: Iterable[str]) -> Record:
         return Record(
@@ -139,9 +148,9 @@ class RunPlan:
         )
 
 
-def modules_named_by(setup: RunConfig) -> list[str]:
+def modules_named_by(run_config: RunConfig) -> list[str]:
     """What the names of the form `module:Env-v0` import."""
-    names = [env.target for env in (setup.env, setup.eval_env, setup.test_env) if env]
+    names = [env.target for env in (run_config.env, run_config.eval_env, run_config.test_env) if env]
     return [
         *dict.fromkeys(name.rpartition(":")[0] for name in names if isinstance(name, str) and ":" in name)
     ]

@@ -26,7 +26,7 @@ from rlplug.spaces.matching import check_spaces
 
 
 @dataclass(frozen=True)
-class Source:
+class InitSource:
     """Something that acts, or a dataset."""
 
     given: Component
@@ -44,7 +44,7 @@ class _CheckpointOption(Options):
     checkpoint: str | None = None
 
 
-def open_source(init: Component, problem: Problem) -> Source:
+def open_source(init: Component, problem: Problem) -> InitSource:
     try:
         source = _named(init, problem) if isinstance(init.target, str) else _given(init, problem)
         spaces = source.agent.task.env_spaces if source.agent else source.dataset and source.dataset.spaces
@@ -55,14 +55,14 @@ def open_source(init: Component, problem: Problem) -> Source:
     return source
 
 
-def run_gamma(config: ProblemConfig, problem: Problem, source: Source | None) -> float:
+def run_gamma(config: ProblemConfig, problem: Problem, source: InitSource | None) -> float:
     """Return the discount that was given, or else that of the source's run, or else the problem's."""
     if config.gamma is not None:
         return config.gamma
     return source.agent.task.gamma if source and source.agent else problem.gamma
 
 
-def _named(init: Component, problem: Problem) -> Source:
+def _named(init: Component, problem: Problem) -> InitSource:
     name, path = init.target, Path(init.target).expanduser()
     if is_left_out(name):
         raise RlplugError(f"{name} came from Python. Give it again, as in rlplug.resume(path, init=...).")
@@ -77,7 +77,7 @@ def _named(init: Component, problem: Problem) -> Source:
         return _baseline(init, problem)
     if data := data_folder(name):
         Options.parse(init.options, name)
-        return Source(init, name, partial(_digest_of_files, data), dataset=Dataset(data))
+        return InitSource(init, name, partial(_digest_of_files, data), dataset=Dataset(data))
     if path.is_dir():
         return _run(init, RunFolder(path))
     close = closest(name, [entry.name for entry in catalog().entries("agent")])
@@ -85,39 +85,39 @@ def _named(init: Component, problem: Problem) -> Source:
     raise RlplugError(f"{name!r} is no folder, no baseline's name and no local Minari dataset. {hint}")
 
 
-def _run(init: Component, folder: RunFolder) -> Source:
+def _run(init: Component, folder: RunFolder) -> InitSource:
     record = folder.read_record()
     name = _CheckpointOption.parse(init.options, init.target).checkpoint or returned_checkpoint(
         folder, record
     )
     checkpoint = folder.read_checkpoint(name)
     agent = StoredConfig(folder.path, record, {}).agent(checkpoint)
-    return Source(init, init.target, partial(_digest_of_files, folder.checkpoints()[name]), agent)
+    return InitSource(init, init.target, partial(_digest_of_files, folder.checkpoints()[name]), agent)
 
 
-def _given(init: Component, problem: Problem) -> Source:
+def _given(init: Component, problem: Problem) -> InitSource:
     given = init.target
     if isinstance(agent := getattr(given, "agent", None), Agent):  # a run
         source = _given(Component(agent, init.options), problem)
         return replace(source, name=str(getattr(given, "path", None) or source.name))
     Options.parse(init.options, object_name(given))
     if is_dataset(given):
-        return Source(init, given.id, dataset=Dataset(given))
+        return InitSource(init, given.id, dataset=Dataset(given))
     if agent := given if isinstance(given, Agent) else catalog().plugins.as_agent(given):
-        return Source(init, catalog().name_of("agent", type(given)) or object_name(given), agent=agent)
+        return InitSource(init, catalog().name_of("agent", type(given)) or object_name(given), agent=agent)
     if not callable(given):
         raise RlplugError(f"{given!r:.80} is no run, agent, function policy(obs, mask) or Minari dataset.")
     return _baseline(init, problem)
 
 
-def _baseline(init: Component, problem: Problem) -> Source:
+def _baseline(init: Component, problem: Problem) -> InitSource:
     found = resolve("agent", init.target)
     if found.cls.learns or not issubclass(found.cls, StepAgent):
         raise RlplugError(
             f"{found.name} knows nothing before it is trained. Train it, and name that run's folder."
         )
     agent = AgentPlan(lambda cls: problem.task(0), problem.name, init, None).build(1, 0)
-    return Source(init, found.name, partial(source_fingerprint, found.source), agent)
+    return InitSource(init, found.name, partial(source_fingerprint, found.source), agent)
 
 
 def _digest_of_files(path: Path) -> str:

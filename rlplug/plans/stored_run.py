@@ -13,7 +13,7 @@ from rlplug.errors import RlplugError, suggest
 from rlplug.plans.agent_plan import AgentPlan
 from rlplug.registry.catalog import catalog, lookup
 from rlplug.runs.checkpoint import Checkpoint
-from rlplug.runs.folder import BEST, RunFolder, naming_damage
+from rlplug.runs.folder import BEST, RunFolder, reporting_damage
 from rlplug.runs.record import Record
 from rlplug.runs.tensors import FORMAT
 
@@ -45,9 +45,9 @@ class StoredConfig:
         self._config = with_secrets(record.config, record.secrets)
         self._given = {key: value for key, value in given.items() if value is not None}
 
-    def setup(self, *, training: bool = False) -> RunConfig:
+    def run_config(self, *, training: bool = False) -> RunConfig:
         """Without `training`, only what scoring needs has to be there."""
-        with naming_damage(self._path):
+        with reporting_damage(self._path):
             keys = KINDS if training else ("env", "test_env", "wrappers")
             completed = {key: self.component(key) for key in keys}
             return RunConfig.parse(self._config | completed, str(self._path))
@@ -55,7 +55,7 @@ class StoredConfig:
     def with_settings(self, settings: dict[str, Any], overrides: list[str]) -> RunConfig:
         """The config for training anew, with `train`'s arguments and overrides laid over it."""
         typed = merged_settings(None, settings, overrides)
-        with naming_damage(self._path):
+        with reporting_damage(self._path):
             data = {key: self._config[key] for key in RunConfig.model_fields if key in self._config}
             if self._record.format < FORMAT and not is_left_out(name := data["agent"]["name"]):
                 migrated = self.agent(RunFolder(self._path).read_checkpoint()).config
@@ -64,16 +64,16 @@ class StoredConfig:
                 if data[key] and _completes(data[key].get("name"), settings.get(key)):
                     data[key] = self._completed(key, settings[key])
                     settings = settings | {key: None}
-        setup = RunConfig.parse(merged_settings(data, settings, overrides), "config")
+        run_config = RunConfig.parse(merged_settings(data, settings, overrides), "config")
         for key in KINDS.keys() - {"init"}:  # opening an init imports nothing
             typed_names = [_name(entry) for entry in as_list(typed.get(key))]
-            for component in filter(None, as_list(getattr(setup, key))):
+            for component in filter(None, as_list(getattr(run_config, key))):
                 is_stored_name = isinstance(component.target, str) and component.target not in typed_names
-                (self._usable if is_stored_name else self._with_all_options)(key, component)
-        return setup
+                (self._require_registered if is_stored_name else self._require_options)(key, component)
+        return run_config
 
     def agent(self, checkpoint: Checkpoint) -> Agent:
-        with naming_damage(self._path):
+        with reporting_damage(self._path):
             task = replace(checkpoint.stored_task(lookup), stored_format=self._record.format)
             named = self.component("agent"), self.component("exploration")
             plan = AgentPlan(lambda cls: task, checkpoint.summary["env"], *named)
@@ -86,14 +86,16 @@ class StoredConfig:
             return stored if given is None else given
         if isinstance(stored, list):
             return (
-                given if given is not None else [self._usable(key, Component.parse(item)) for item in stored]
+                given
+                if given is not None
+                else [self._require_registered(key, Component.parse(item)) for item in stored]
             )
         if given is None:
-            return None if stored is None else self._usable(key, Component.parse_nameless(stored))
+            return None if stored is None else self._require_registered(key, Component.parse_nameless(stored))
         if stored is None:
             return Component.parse_nameless(given)
         completed = self._completed(key, given)
-        return (self._usable if _name(given) is None else self._with_all_options)(key, completed)
+        return (self._require_registered if _name(given) is None else self._require_options)(key, completed)
 
     def _completed(self, key: str, given: Any) -> Component:
         """What the caller gave again, with the stored options beneath its own."""
@@ -105,7 +107,7 @@ class StoredConfig:
         kept = {name: value for name, value in stored.options.items() if not built or name == "reset_options"}
         return Component(given.target, kept | given.options)
 
-    def _with_all_options(self, key: str, component: Component) -> Component:
+    def _require_options(self, key: str, component: Component) -> Component:
         for name in left_out_options(component.options):
             again = "[...]" if isinstance(self._config[key], list) else f"{{{name!r}: ...}}"
             raise RlplugError(
@@ -114,7 +116,7 @@ class StoredConfig:
             )
         return component
 
-    def _usable(self, key: str, component: Component) -> Component:
+    def _require_registered(self, key: str, component: Component) -> Component:
         name, kind = component.target, KINDS[key]
         if is_left_out(name):
             raise RlplugError(
@@ -123,7 +125,7 @@ class StoredConfig:
             )
         # `matches` imports nothing, whereas `find` would import the module in "module:Env-v0".
         if name is None or (":" not in name and catalog().matches(kind, name)):
-            return self._with_all_options(key, component)
+            return self._require_options(key, component)
         if imports := self._record.imports:
             flags = " ".join(f"--plugin {source}" for source in imports)
             fix = f"It was trained with {flags}. If you trust that code, name it again (plugins= in Python)."

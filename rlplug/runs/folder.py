@@ -22,7 +22,7 @@ BEST = "best"
 
 
 @contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
     """Report the errors of code that takes a folder's content apart as damage, since that may be anything."""
     try:
         yield
@@ -68,7 +68,7 @@ class RunFolder:
                 try:
                     yield
                 except Exception:
-                    if abandoned := was_free and not self.steps_saved():
+                    if abandoned := was_free and not self.step_checkpoints():
                         self._clear()
                     raise
         finally:
@@ -122,14 +122,14 @@ class RunFolder:
         writer.writerows(rows)
         write_atomically(self.path / METRICS, text.getvalue())
 
-    def steps_saved(self) -> list[Path]:
+    def step_checkpoints(self) -> list[Path]:
         return sorted(self._checkpoints.glob(f"step-*{SUFFIX}"))
 
     def write_last(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint to resume from, and keep only the one before it."""
         name = f"step-{checkpoint.trainer.step:013}{SUFFIX}"
         write_state(self._checkpoints / name, checkpoint.as_tree(), resumable=True)
-        saved = self.steps_saved()
+        saved = self.step_checkpoints()
         for path in saved[:-2]:
             path.unlink()
         if pieces := list(self._checkpoints.glob("pieces/*")):
@@ -141,11 +141,11 @@ class RunFolder:
     def write_policy(self, name: str, checkpoint: Checkpoint) -> None:
         write_state(self._checkpoints / (name + SUFFIX), checkpoint.as_tree(), resumable=False)
 
-    def set_aside(self, name: str, new_name: str) -> None:
+    def rename_policy(self, name: str, new_name: str) -> None:
         (self._checkpoints / (name + SUFFIX)).replace(self._checkpoints / (new_name + SUFFIX))
 
     def checkpoints(self) -> dict[str, Path]:
-        saved = self.steps_saved()
+        saved = self.step_checkpoints()
         policies = {path.stem: path for path in self._checkpoints.glob(f"*{SUFFIX}") if path not in saved}
         return dict(zip(("last", "previous"), reversed(saved))) | policies
 
@@ -160,14 +160,14 @@ class RunFolder:
         try:
             return self._read(paths[name], resumable)
         except Damaged as error:
-            raise Damaged(f"{error}\n{self._what_is_left(name, resumable)}") from None
+            raise Damaged(f"{error}\n{self._fallback_hint(name, resumable)}") from None
 
     def _read(self, path: Path, resumable: bool) -> Checkpoint:
         tree, number = read_with_format(path, resumable=resumable)
-        with naming_damage(self.path):
+        with reporting_damage(self.path):
             return Checkpoint.from_tree(tree, number)
 
-    def _what_is_left(self, damaged: str, resumable: bool) -> str:
+    def _fallback_hint(self, damaged: str, resumable: bool) -> str:
         for name, path in self.checkpoints().items():
             with suppress(RlplugError):
                 self._read(path, resumable)

@@ -23,7 +23,7 @@ def rollout(run: Run, agent: Agent, episodes: int) -> Iterator[tuple[Any, Iterat
 
     An episode yields each observation with the flags that `mask_sizes` asks for, or None.
     """
-    task, setup = run.agent.task, run.origin.setup()
+    task, setup = run.agent.task, run.origin.run_config()
     problem = Problem(setup.env, setup, max_states=1)  # no model is needed
     check_spaces(task.env_spaces, problem, problem.name)
     with closing(problem.factory.open()) as env, own_global_generators(task.seed):

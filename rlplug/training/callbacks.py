@@ -36,7 +36,7 @@ class ProgressCallback(Callback):
         self.action_statistics = ActionStatistics(
             trainer.agent.task.actions, model.action_names if model else None
         )
-        self.played: list[Any] = []
+        self.pending_actions: list[Any] = []
         """The latest actions, which the metrics do not have yet."""
         self.steps_per_second = 0.0
         self._synced_step, self._synced_at = trainer.step, time.monotonic()
@@ -53,16 +53,19 @@ class ProgressCallback(Callback):
             self._synced_step, self._synced_at = trainer.step, now
         if self.seems_endless:
             envs = trainer.parallel_envs.envs
-            total_reward = (trainer.model_return or 0.0) + sum(env.episode_return for env in envs)
+            total_reward = (trainer.model_episode_return or 0.0) + sum(env.episode_return for env in envs)
             info = envs[0].latest_info if envs else None
             trainer.metrics.add_unfinished(trainer.step, total_reward, info or {})
-        if trainer.observers.want_rows or len(self.played) > _MAX_BUFFERED_ACTIONS:
+        if trainer.observers.want_rows or len(self.pending_actions) > _MAX_BUFFERED_ACTIONS:
             self.flush_actions()
 
     on_training_end = on_sync
 
     def flush_actions(self) -> None:
-        played, self.played[:] = self.played[:], []  # at once, as a signal or the watchdog may flush too
+        played, self.pending_actions[:] = (
+            self.pending_actions[:],
+            [],
+        )  # at once, as a signal or the watchdog may flush too
         self.trainer.metrics.add_actions(
             self.trainer.step - len(played), played, self.action_statistics.totals
         )

@@ -33,7 +33,7 @@ class CheckpointCallback(Callback):
         self.lock = threading.RLock()
         self.wants_pause = False
         self._first_step = trainer.step
-        self._period = trainer.plan.setup.checkpoint_seconds
+        self._period = trainer.plan.run_config.checkpoint_seconds
         self._due_at = time.monotonic() + self._period
 
     def on_sync(self) -> None:
@@ -71,7 +71,7 @@ class CheckpointCallback(Callback):
         explorer = trainer.agent.task.explorer
         if len(parallel.envs) > 1 and explorer and not explorer.can_continue_episodes:
             return "there are parallel environments, and the strategy keeps state within an episode"
-        if within_step or trainer.model_return is not None or not parallel.can_be_restored():
+        if within_step or trainer.model_episode_return is not None or not parallel.can_be_restored():
             return _MID_EPISODE
         return None
 
@@ -93,14 +93,14 @@ class CheckpointCallback(Callback):
                     wait = max(wait, (now - began) / _TIME_SHARE)
                 self._due_at = now + wait
 
-    def save_final(self, *, within_step: bool, is_sound: bool) -> None:
+    def save_final(self, *, within_step: bool, is_worth_saving: bool) -> None:
         """Save a run whose training is over. One that has nothing new to keep gets only its new status."""
         with self.lock:
             trainer, writer = self.trainer, self.trainer.writer
             has_news = trainer.step > self._first_step or (
                 not self.state and trainer.status is Status.TRAINED
             )
-            if is_sound and has_news:
+            if is_worth_saving and has_news:
                 self.save(within_step=within_step)
             elif writer:
                 writer.update(summary=writer.record.summary | {"status": trainer.status.value})
@@ -124,10 +124,10 @@ class CheckpointCallback(Callback):
                 has_news = status is not Status.TRAINING or trainer.step > (
                     self.state.step if self.state else 0
                 )
-                if trainer.may_save and has_news and trainer.status is Status.TRAINING:
+                if trainer.agent_is_idle and has_news and trainer.status is Status.TRAINING:
                     trainer.divergence.check()
                     trainer.status = status
                     self.save(within_step=True)
-                return trainer.may_save or trainer.status is not Status.TRAINING
+                return trainer.agent_is_idle or trainer.status is not Status.TRAINING
             finally:
                 trainer.saving = False

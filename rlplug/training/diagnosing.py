@@ -28,8 +28,8 @@ def diagnose(
     trainer: Trainer, agent: Agent, evaluation: Evaluation, collector: EpisodeCollector, seconds: float
 ) -> list[dict[str, Any]]:
     """Give the findings of a run that trained for `seconds`. A baseline has none, and nor has a search's trial."""
-    setup, problems, state = trainer.plan.setup, trainer.plan.problems, trainer.checkpoints.state
-    wanted = setup.diagnose and agent.learns and trainer.options.stream == TEST
+    run_config, problems, state = trainer.plan.run_config, trainer.plan.problems, trainer.checkpoints.state
+    wanted = run_config.diagnose and agent.learns and trainer.options.stream == TEST
     if not wanted or trainer.step < ENOUGH_STEPS or state is None or trainer.status is not Status.TRAINED:
         return []
     from_model = problems.training.model and not trainer.observation_check.seen.steps
@@ -51,7 +51,7 @@ def diagnose(
         and bool(np.isclose(state.resume.largest_reward, largest_own)),
         start_random_play=partial(_random_play, trainer, agent, evaluation, collector, seconds),
     )
-    with own_global_generators(setup.seed):
+    with own_global_generators(run_config.seed):
         return [*map(asdict, diagnostics.findings())]
 
 
@@ -64,7 +64,7 @@ def _random_play(
 ) -> RandomPlay | None:
     """Give None where random play would take long, write files, or change state that cannot be set back."""
     problem, factory = trainer.plan.problems.test, trainer.plan.problems.test.factory
-    if factory.writes_files or factory.serves_itself:
+    if factory.writes_files or factory.is_single_instance:
         return None
     seconds = max(_MIN_SECONDS, _SHARE * training_seconds)
     length = min(float(np.mean(evaluation.lengths)), problem.time_limit or 1_000)
@@ -78,7 +78,7 @@ def _random_play(
         steps=min(trainer.step, max(_MIN_STEPS, int(_SHARE * trainer.step)), _MAX_STEPS),
         episodes=_MAX_EPISODES,
         seconds=seconds,
-        seed=trainer.plan.setup.seed,
+        seed=trainer.plan.run_config.seed,
         counter=trainer.validation.counter,
         wrapper_statistics=agent.task.wrapper_statistics,
     )

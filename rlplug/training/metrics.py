@@ -76,7 +76,7 @@ class Metrics:
     def _bin(self, step: int) -> Bin:
         return self._bins[(step - 1) // self._width]
 
-    def next_edge(self, step: int) -> int:
+    def next_bin_edge(self, step: int) -> int:
         """Give the step at which the bin after `step` ends."""
         return (step // self._width + 1) * self._width
 
@@ -94,7 +94,7 @@ class Metrics:
         self._widen_range(returns)
         first = 0
         while first < len(ends):
-            after = int(ends.searchsorted(self.next_edge(int(ends[first]) - 1), "right"))
+            after = int(ends.searchsorted(self.next_bin_edge(int(ends[first]) - 1), "right"))
             part = returns[first:after]
             totals = float(part.sum()), float(part.dot(part)), int(lengths[first:after].sum())
             self._add_episodes(int(ends[after - 1]), after - first, *totals)
@@ -119,7 +119,7 @@ class Metrics:
     def add_unfinished(self, step: int, total_reward: float, info: dict[str, Any]) -> None:
         """Add the rewards so far and the latest `info`, while no episode has ended."""
         since, reward_before = self._rate_since = self._rate_since or (step, total_reward)
-        if step >= self.next_edge(since):
+        if step >= self.next_bin_edge(since):
             rate = (total_reward - reward_before) / (step - since)
             self._reward_rates.append((step, rate, self.clock.seconds))
             self._add_info(step, info, earlier=0)
@@ -213,7 +213,7 @@ class Metrics:
         (early, _), (late, late_length) = _first_returns(bins, _EARLY), _first_returns(bins[::-1], _LATE)
         return TrainingReturns(sum(bin.episodes for bin in bins), early, late, late_length, lowest, highest)
 
-    def settled(self, step: int) -> int:
+    def complete_until(self, step: int) -> int:
         """Give the step up to which no row can change any more."""
         if self._reward_rates and step < _STEPS_TO_SEEM_ENDLESS:
             return 0

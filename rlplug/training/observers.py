@@ -58,7 +58,7 @@ class ObserverCallback(Callback):
     def on_sync(self) -> None:
         trainer, progress = self.trainer, self.trainer.options.progress
         if self._threads:
-            self.send_rows(trainer.metrics.settled(trainer.step))
+            self.send_rows(trainer.metrics.complete_until(trainer.step))
         if progress and (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             progress(trainer.step, trainer.plan.steps, trainer.metrics.totals(last_bins=10)[1])

@@ -10,7 +10,7 @@ from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
 from rlplug.registry.catalog import lookup
 from rlplug.runs.checkpoint import Checkpoint
-from rlplug.runs.folder import BEST, RECORD, RunFolder, naming_damage
+from rlplug.runs.folder import BEST, RECORD, RunFolder, reporting_damage
 from rlplug.runs.record import Record, Resume
 from rlplug.runs.tensors import FORMAT
 from rlplug.spaces.matching import check_spaces
@@ -35,7 +35,7 @@ def train_into(plan: RunPlan, folder: RunFolder, record: Record, options: RunOpt
 
 
 def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
-    return folder.read_checkpoint(resumable=True) if folder.steps_saved() else None
+    return folder.read_checkpoint(resumable=True) if folder.step_checkpoints() else None
 
 
 def is_done(record: Record, last: Checkpoint | None) -> bool:
@@ -49,9 +49,9 @@ def resume_run(
     problem, now = plan.problems.training, plan.provenance
     changes = _changes(plan, record, last)
     other_problem, changed = changes.is_another_problem, [*changes.changed, *_changed_code(plan, record)]
-    start, inexact = None, None
+    resume_point, inexact = None, None
     if last:
-        with naming_damage(folder.path):
+        with reporting_damage(folder.path):
             check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
             resume = last.trainer.resume
             if resume is None:
@@ -64,11 +64,11 @@ def resume_run(
         if is_done(record, last):
             folder.write_policy(f"finished-{last.trainer.step}", replace(last, summary=record.summary))
         if other_problem and BEST in folder.checkpoints():
-            folder.set_aside(BEST, f"best-before-{last.trainer.step}")
+            folder.rename_policy(BEST, f"best-before-{last.trainer.step}")
         # The old environment's state may not fit the new one.
         if not same_data(record.config["env"], plan.config["env"]):
             last = replace(last, trainer=replace(last.trainer, resume=replace(resume, envs=[])))
-        start = ResumePoint(
+        resume_point = ResumePoint(
             last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name
         )
     entry = Resume(
@@ -81,7 +81,7 @@ def resume_run(
     record = record.model_copy(
         update=dict(now) | {"config": plan.config, "format": FORMAT, "resumes": [*record.resumes, entry]}
     )
-    return Trainer(plan, options, folder, record, start).run()
+    return Trainer(plan, options, folder, record, resume_point).run()
 
 
 def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
@@ -94,9 +94,11 @@ def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
     # An instance that is given again has moved on in whatever training changes.
     resume = last.trainer.resume if last and plan.problems.training.builder.given else None
     states = [saved.state for saved in resume.envs if saved] if resume else []
-    moving = [name_of(decode(entry["path"])) for state in states for entry in (*state.changes, *state.unkept)]
+    changed_by_training = [
+        name_of(decode(entry["path"])) for state in states for entry in (*state.changes, *state.unkept)
+    ]
     stored = {role: found for role, found in record.fingerprints.items() if role != "test_env"}
-    return plan.problems.changes_since(stored, moving)
+    return plan.problems.changes_since(stored, changed_by_training)
 
 
 def _changed_code(plan: RunPlan, record: Record) -> list[str]:

@@ -34,7 +34,7 @@ _EPISODES_WHERE_NONE_WERE_PLAYED = 100
 class Origin:
     """What a run needs to build its problem again, and to be saved."""
 
-    setup: Callable[[], RunConfig]
+    run_config: Callable[[], RunConfig]
     """Gives the config, and raises if a loaded run needs something that was not given."""
     model: str | None
     record: Record | None
@@ -74,23 +74,27 @@ class Run:
 
     def make_env(self, **options: Any) -> Env:
         """Build the environment that it was trained on, with its options, its wrappers and their statistics."""
-        setup = self.origin.setup()
-        env = EnvBuilder(setup.env.under(Component(None, options)), setup.wrappers).build()
+        run_config = self.origin.run_config()
+        env = EnvBuilder(run_config.env.under(Component(None, options)), run_config.wrappers).build()
         normalization.freeze(env, self.agent.task.wrapper_statistics)
         return env
 
     def problem(self, *, scored: bool = False, **build_options: Any) -> Problem:
         """Give the problem that it was trained on or, with `scored`, the one that its score is played on."""
-        setup = self.origin.setup()
-        env = setup.scored_env if scored else setup.env
-        problem = Problem(env, setup, **build_options)
-        if env is setup.env and self.origin.model and problem.fingerprint not in (self.origin.model, None):
+        run_config = self.origin.run_config()
+        env = run_config.scored_env if scored else run_config.env
+        problem = Problem(env, run_config, **build_options)
+        if (
+            env is run_config.env
+            and self.origin.model
+            and problem.model_fingerprint not in (self.origin.model, None)
+        ):
             raise RlplugError(
                 f"{problem.name} is not the problem that this run was trained on: its code has changed, or it "
                 "is drawn at random when it is built. To score the agent on it all the same, call "
                 "rlplug.evaluate(run.agent, env)."
             )
-        record, role = self.origin.record, "test_env" if scored and setup.test_env else "env"
+        record, role = self.origin.record, "test_env" if scored and run_config.test_env else "env"
         if record and not build_options and (changed := _changes(record, problem, role)):
             warnings.warn(
                 f"{problem.name} has changed since this run was trained: {', '.join(changed[:5])}.",
@@ -117,30 +121,30 @@ class Run:
         """
         overrides = listed_settings(overrides)
         is_variant = overrides or test_env is not None
-        setup = self.variant(test_env, overrides) if is_variant else self.origin.setup()
-        problem = Problem(setup.env, setup) if is_variant else self.problem(scored=True)
+        run_config = self.variant(test_env, overrides) if is_variant else self.origin.run_config()
+        problem = Problem(run_config.env, run_config) if is_variant else self.problem(scored=True)
         return self.score_on(
-            problem, setup, episodes, seed, max_steps=max_steps, sample=sample, record=record
+            problem, run_config, episodes, seed, max_steps=max_steps, sample=sample, record=record
         )
 
     def score_on(
         self,
         problem: Problem,
-        setup: RunConfig,
+        run_config: RunConfig,
         episodes: int | None,
         seed: int | None = None,
         max_steps: int | None = None,
         **how: Any,
     ) -> Evaluation:
         if episodes is None:
-            episodes = setup.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
-        seed = setup.seed if seed is None else seed
+            episodes = run_config.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
+        seed = run_config.seed if seed is None else seed
         asked = EvaluationOptions.parse(
             {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate"
         )
         check_spaces(self.agent.task.env_spaces, problem, problem.name)
         evaluator = Evaluator(
-            self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=setup.info, **how
+            self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=run_config.info, **how
         )
         return evaluator.score(asked.episodes)
 
@@ -151,10 +155,10 @@ class Run:
                 raise RlplugError(
                     f"Cannot apply {setting.partition('=')[0]!r}: scoring takes only {', '.join(_SCORING_KEYS)}."
                 )
-        own = self.origin.setup()
+        own = self.origin.run_config()
         data = dict(own) | {"env": own.scored_env, "test_env": test_env}
-        setup = RunConfig.parse(merged_settings(data, {}, overrides), "config")
-        return setup.model_copy(update={"env": setup.scored_env, "test_env": None})
+        run_config = RunConfig.parse(merged_settings(data, {}, overrides), "config")
+        return run_config.model_copy(update={"env": run_config.scored_env, "test_env": None})
 
 
 def _changes(record: Record, problem: Problem, role: str) -> list[str]:

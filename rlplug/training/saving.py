@@ -51,7 +51,7 @@ class RunWriter:
 
 
 def save_trained(
-    setup: RunConfig,
+    run_config: RunConfig,
     record: Record | None,
     agent: Agent,
     state: TrainerState | None,
@@ -65,7 +65,7 @@ def save_trained(
             "This run ended in a state that is not worth saving. Its folder has the last good one."
         )
     if record is None:
-        plan = RunPlan.of(Problems.of(setup.env, setup), setup, stored_format=FORMAT)
+        plan = RunPlan.of(Problems.of(run_config.env, run_config), run_config, stored_format=FORMAT)
         record = plan.new_record(catalog().plugins.sources)
         record = record.model_copy(update={"fingerprints": plan.problems.fingerprints})
     if best:

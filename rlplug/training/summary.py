@@ -26,7 +26,7 @@ def training_summary(
         "env": problem.name,
         "agent": plan.agent.agent.name,
         "exploration": exploration,
-        "seed": plan.setup.seed,
+        "seed": plan.run_config.seed,
         "gamma": plan.problems.training.gamma,
         "threshold": problem.builder.reward_threshold,
         "status": status.value,
@@ -64,7 +64,7 @@ def run_notes(plan: RunPlan, agent: Agent, summary: dict[str, Any], resumes: lis
         notes.append(
             f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."
         )
-    if problems.test.factory.serves_itself and summary["learns"]:
+    if problems.test.factory.is_single_instance and summary["learns"]:
         notes.append(
             f"{problems.test.name} is one instance that cannot be copied, so it was scored as training left it."
         )

@@ -21,7 +21,7 @@ from rlplug.evaluation.result import Evaluation
 from rlplug.plans.run_plan import RunPlan
 from rlplug.runs.checkpoint import Checkpoint, ResumeState, TrainerState
 from rlplug.runs.files import command
-from rlplug.runs.folder import RunFolder, naming_damage
+from rlplug.runs.folder import RunFolder, reporting_damage
 from rlplug.runs.record import Record, Status
 from rlplug.runs.tensors import check_storable
 from rlplug.seeding import own_global_generators, set_global_states, stream_seed
@@ -42,7 +42,10 @@ _SECONDS_BETWEEN_SYNCS = 0.1
 
 
 class Trainer(StepCounter):
-    """Trains one run, from its beginning or from `start`. It is the `Training` that an agent's `learn` is given."""
+    """Trains one run, from its beginning or from `resume_point`.
+
+    It is the `Training` that an agent's `learn` is given, and the `StepCounter` that the monitors report to.
+    """
 
     def __init__(
         self,
@@ -50,28 +53,28 @@ class Trainer(StepCounter):
         options: RunOptions,
         folder: RunFolder | None = None,
         record: Record | None = None,
-        start: ResumePoint | None = None,
+        resume_point: ResumePoint | None = None,
     ) -> None:
         super().__init__()
-        self.plan, self.options, self._start = plan, options, start
+        self.plan, self.options, self._resume_point = plan, options, resume_point
         self.agent = agent = plan.build_agent()
-        if folder and start:
-            with naming_damage(folder.path):
-                start.last.restore(agent)
-        elif folder or plan.setup.eval_env:
+        if folder and resume_point:
+            with reporting_damage(folder.path):
+                resume_point.last.restore(agent)
+        elif folder or plan.run_config.eval_env:
             check_storable(agent.state_dict())  # an agent that cannot be saved says so before it trains
         plan.check_envs()
-        if plan.setup.init and not start:
+        if plan.run_config.init and not resume_point:
             warm_start(plan, agent)
 
-        problem, state = plan.problems.training, start.last.trainer if start else None
+        problem, state = plan.problems.training, resume_point.last.trainer if resume_point else None
         self.status = Status.TRAINING
         self.model, self.time_limit = None if agent.task.memory else problem.model, problem.time_limit
-        self.model_return: float | None = None
+        self.model_episode_return: float | None = None
         """The return so far of the episode that a compiled loop is within, if it is within one."""
         self.parallel_envs = ParallelEnvs(problem, agent.task, self, itself=options.trains_given_env)
         self.writer = RunWriter(folder, record) if folder and record else None
-        self.metrics = Metrics(plan.steps, plan.setup.info)
+        self.metrics = Metrics(plan.steps, plan.run_config.info)
         if state:
             self.step, self.swapped_actions = state.step, state.swapped_actions
             self.metrics.load_state_dict(state.metrics)
@@ -83,9 +86,11 @@ class Trainer(StepCounter):
 
         self.watchdog = Watchdog(self)
         self.progress = ProgressCallback(self)
-        self.note_action = self.progress.played.append
-        self.divergence = DivergenceCallback(self, self._resume.first_value if self._resume else None)
-        self.validation = ValidationCallback(self, start)
+        self.note_action = self.progress.pending_actions.append
+        self.divergence = DivergenceCallback(
+            self, self._resume_state.first_value if self._resume_state else None
+        )
+        self.validation = ValidationCallback(self, resume_point)
         self.observers = ObserverCallback(self)
         self.checkpoints = CheckpointCallback(self, state)
         self._callbacks = self.progress, self.divergence, self.validation, self.observers, self.checkpoints
@@ -125,33 +130,35 @@ class Trainer(StepCounter):
                 self._learn()
             except Abandoned as abandoned:
                 self.status = Status.FAILED if self.watchdog.stalled else Status.INTERRUPTED
-                self.checkpoints.save_final(within_step=True, is_sound=abandoned.agent_is_whole)
+                self.checkpoints.save_final(within_step=True, is_worth_saving=abandoned.agent_is_consistent)
             except BaseException as error:
                 by_hand = isinstance(error, KeyboardInterrupt)
                 if by_hand and self.watchdog.stop_asked_at is not None:  # a second Ctrl-C stops at once
                     raise
-                is_sound = not isinstance(error, Diverged) and self.divergence.passes()
+                is_worth_saving = not isinstance(error, Diverged) and self.divergence.passes()
                 self.status = (
-                    (Status.INTERRUPTED if by_hand else Status.FAILED) if is_sound else Status.DIVERGED
+                    (Status.INTERRUPTED if by_hand else Status.FAILED) if is_worth_saving else Status.DIVERGED
                 )
                 try:
-                    self.checkpoints.save_final(within_step=True, is_sound=is_sound and self.agent.learns)
+                    self.checkpoints.save_final(
+                        within_step=True, is_worth_saving=is_worth_saving and self.agent.learns
+                    )
                 except Exception as second:  # the first error is the one to raise
                     error.add_note(f"Saving after that failed too: {second}")
                 raise
             else:
                 if self.status is Status.TRAINING:
                     self.status = Status.TRAINED
-                self.checkpoints.save_final(within_step=False, is_sound=True)
+                self.checkpoints.save_final(within_step=False, is_worth_saving=True)
             finally:
                 self.observers.send_rows(self.step)
 
     def _learn(self) -> None:
         if self.writer:
-            with self.agent_at_rest():  # a step may hang here too
+            with self.idle_agent():  # a step may hang here too
                 self.writer.update(fingerprints=self.plan.problems.fingerprints)
-        if self._resume:
-            set_global_states(self._resume.globals)
+        if self._resume_state:
+            set_global_states(self._resume_state.globals)
         if self.has_work_left:
             self.agent.task.log = self._log
             try:
@@ -173,17 +180,17 @@ class Trainer(StepCounter):
         )
 
     @property
-    def _resume(self) -> ResumeState | None:
-        return self._start.last.trainer.resume if self._start else None
+    def _resume_state(self) -> ResumeState | None:
+        return self._resume_point.last.trainer.resume if self._resume_point else None
 
     @contextmanager
-    def agent_at_rest(self) -> Iterator[None]:
+    def idle_agent(self) -> Iterator[None]:
         """Mark work that leaves the agent as it is, so that the watchdog may save it and cut the work short."""
-        self.may_save = True
+        self.agent_is_idle = True
         try:
             yield
         finally:
-            self.may_save = False
+            self.agent_is_idle = False
             self.wait_for_save()
 
     # What the agent calls. `Training` documents each of these.
@@ -196,12 +203,12 @@ class Trainer(StepCounter):
             n, subprocesses = self.agent.n_envs, self.agent.subprocesses
         if n > known:
             parallel.open(n, subprocesses)
-        if n > known and self._resume and (state := self.checkpoints.state):
-            if not parallel.restore(self._resume, known, replay=not state.inexact) and self.writer:
+        if n > known and self._resume_state and (state := self.checkpoints.state):
+            if not parallel.restore(self._resume_state, known, replay=not state.inexact) and self.writer:
                 self.writer.note_inexact(inexact="the environment did not repeat the episode that it was in")
             if parallel.unkept and self.writer:
                 self.writer.note_inexact(unkept=sorted(parallel.unkept))
-            set_global_states(self._resume.globals)
+            set_global_states(self._resume_state.globals)
         return parallel
 
     def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[TrainingEnv]:
@@ -217,7 +224,7 @@ class Trainer(StepCounter):
             return 1
         until = min(self.plan.steps, self.validation.due_at, self.options.stop_at or self.plan.steps)
         if self.progress.seems_endless:
-            until = min(until, self.metrics.next_edge(self.step))
+            until = min(until, self.metrics.next_bin_edge(self.step))
         return max(
             1, min(most, int(self.progress.steps_per_second * _SECONDS_BETWEEN_SYNCS), until - self.step)
         )
@@ -235,12 +242,12 @@ class Trainer(StepCounter):
         if actions is not None:
             self.metrics.add_actions(self.step, actions, self.progress.action_statistics.totals_of_indices)
         self.metrics.add_episodes(self.step + ends, returns, lengths)
-        self.model_return = None if len(ends) and ends[-1] == steps else float(unfinished)
+        self.model_episode_return = None if len(ends) and ends[-1] == steps else float(unfinished)
         self.step += steps
 
     def _log(self, values: Mapping[str, float]) -> None:
         # A policy that is being validated, or that an observer asks, logs nothing.
-        if not (self.may_save or self.observers.are_running):
+        if not (self.agent_is_idle or self.observers.are_running):
             self.metrics.log(self.step, values)
 
     # What the environments' monitors call. `StepCounter` documents each of these.
@@ -266,7 +273,7 @@ class Trainer(StepCounter):
     def state(self, resume: ResumeState | None = None, *, within_step: bool = False) -> TrainerState:
         self.update_wrapper_statistics()
         self.progress.flush_actions()
-        rewards = [reward for env in self.parallel_envs.envs for reward in env.own_rewards]
+        rewards = [reward for env in self.parallel_envs.envs for reward in env.raw_reward_range]
         rewards += self.checkpoints.state.reward_range if self.checkpoints.state else [0.0]
         return TrainerState(
             step=self.step,
@@ -282,7 +289,7 @@ class Trainer(StepCounter):
 
     def summary(self) -> dict[str, Any]:
         """Give all of the run's summary but its test scores."""
-        strategy = self._start.strategy_name if self._start else self.plan.strategy_name
+        strategy = self._resume_point.strategy_name if self._resume_point else self.plan.strategy_name
         return training_summary(
             self.plan, self.agent, self, self.metrics, strategy, self.status, self.validation.best_score
         )
@@ -292,7 +299,7 @@ class Trainer(StepCounter):
     def _test(self) -> None:
         """Score and diagnose the agent on the test episodes, unless the run is to stop."""
         self._result = self.summary() | {"init": self.agent.task.started_from}
-        with suppress(Abandoned), self.agent_at_rest():
+        with suppress(Abandoned), self.idle_agent():
             if self.watchdog.stop_asked_at is None:
                 collector, seconds = EpisodeCollector(), self._result["seconds"]
                 # The scores come first, so that Ctrl-C during the diagnosis keeps them.
@@ -308,7 +315,7 @@ class Trainer(StepCounter):
         problems, state, best = self.plan.problems, self.checkpoints.state, self.validation.best
         assert state
         earlier_best = best if best and best.trainer.step != self.step else None
-        if earlier_best and self.plan.setup.eval_env:
+        if earlier_best and self.plan.run_config.eval_env:
             self._returned_agent, earlier_best = self._restored(earlier_best), None
         evaluation = self._score(self._returned_agent, collector.watch)
         scores = evaluation.summary()
@@ -332,16 +339,16 @@ class Trainer(StepCounter):
         return agent
 
     def _score(self, agent: Agent, callback: Any = None) -> Evaluation:
-        setup = self.plan.setup
+        run_config = self.plan.run_config
         return Evaluator(
             agent,
             self.plan.problems.test,
-            setup.seed,
+            run_config.seed,
             self.options.stream,
-            info_keys=setup.info,
+            info_keys=run_config.info,
             counter=self.validation.counter,
             callback=callback,
-        ).score(setup.eval_episodes)
+        ).score(run_config.eval_episodes)
 
     # The result.
 
@@ -350,14 +357,20 @@ class Trainer(StepCounter):
         return [*run_notes(self.plan, self._returned_agent, self._result, resumes), *self.observers.failures]
 
     def _as_run(self) -> Run:
-        plan, setup = self.plan, self.plan.setup
+        plan, run_config = self.plan, self.plan.run_config
         path, record = (self.writer.folder.path, self.writer.record) if self.writer else (None, None)
         self._result = self._result or self.summary()
         summary = self._result | {"notes": self._notes()}
         write = partial(
-            save_trained, setup, record, self.agent, self.checkpoints.state, self.validation.best, summary
+            save_trained,
+            run_config,
+            record,
+            self.agent,
+            self.checkpoints.state,
+            self.validation.best,
+            summary,
         )
-        origin = Origin(setup.model_copy, plan.problems.training.fingerprint, record, write)
+        origin = Origin(run_config.model_copy, plan.problems.training.model_fingerprint, record, write)
         return Run(self._returned_agent, decode(plan.config), summary, self.metrics.rows(), path, origin)
 
     def _report_failure(self, error: BaseException) -> None:
@@ -384,5 +397,5 @@ class Trainer(StepCounter):
         if self.status is Status.TRAINED:
             error.add_note(
                 "Only its score is missing, and a resume plays the same episodes. "
-                f"For others: {command('eval', path, imports)} --seed {self.plan.setup.seed + 1}"
+                f"For others: {command('eval', path, imports)} --seed {self.plan.run_config.seed + 1}"
             )

@@ -33,21 +33,23 @@ _ENOUGH_EPISODES, _ENOUGH_STEPS = 5_000, 500_000
 class ValidationCallback(Callback):
     """Validates every `eval_every` steps, keeps the best policy, and ends a run that reaches its target."""
 
-    def __init__(self, trainer: Trainer, start: ResumePoint | None) -> None:
+    def __init__(self, trainer: Trainer, resume_point: ResumePoint | None) -> None:
         super().__init__(trainer)
         self._plan = trainer.plan
         self.counter = StepCounter()
         """Counts the steps of the latest evaluation, by which the watchdog knows that it has not stalled."""
-        self.best = start.best if start else None
+        self.best = resume_point.best if resume_point else None
         """The policy that did best, if the agent has a `state_dict`."""
         self.best_score = self.best.trainer.best if self.best else None
         """Its mean validation return, which is biased upwards by the selection, and its step."""
         self.reached_target = bool(
-            start and start.last.trainer.reached_target and self._plan.setup.target_return is not None
+            resume_point
+            and resume_point.last.trainer.reached_target
+            and self._plan.run_config.target_return is not None
         )
         self._env: Any = None
         """The environment for every validation, where a seeded reset is known to leave it as new."""
-        self._episodes = self._plan.setup.eval_episodes or 1
+        self._episodes = self._plan.run_config.eval_episodes or 1
         self.due_at = self._next_due()
 
     def on_sync(self) -> None:
@@ -56,21 +58,21 @@ class ValidationCallback(Callback):
 
     def on_training_end(self) -> None:
         self.on_sync()
-        trainer, setup = self.trainer, self._plan.setup
+        trainer, run_config = self.trainer, self._plan.run_config
         is_new = trainer.status is Status.TRAINING and trainer.metrics.last_validated != trainer.step
-        if is_new and setup.eval_env and setup.eval_every:
+        if is_new and run_config.eval_env and run_config.eval_every:
             self._validate()  # the last policy may be the best
 
     def _next_due(self) -> int:
-        period = self._plan.setup.eval_every
+        period = self._plan.run_config.eval_every
         return (self.trainer.metrics.last_validated // period + 1) * period if period else sys.maxsize
 
     def _validate(self) -> None:
-        trainer, metrics, target = self.trainer, self.trainer.metrics, self._plan.setup.target_return
+        trainer, metrics, target = self.trainer, self.trainer.metrics, self._plan.run_config.target_return
         trainer.divergence.check()
         trainer.update_wrapper_statistics()
         began = metrics.clock.seconds
-        with trainer.agent_at_rest():
+        with trainer.idle_agent():
             mean_return = self._evaluator(VALIDATION).play(self._episodes).mean_return
             self.reached_target = target is not None and mean_return >= target and self._confirms(target)
         metrics.add_validation(trainer.step, mean_return, began)
@@ -110,9 +112,9 @@ class ValidationCallback(Callback):
                 return False
 
     def _evaluator(self, stream: str) -> Evaluator:
-        problem, seed = self._plan.problems.validation, self._plan.setup.seed
-        if self._env is None and problem.model is None and problem.factory.rollout.forgets:
-            self._env = problem.factory.open_apart(beside_others=True)
+        problem, seed = self._plan.problems.validation, self._plan.run_config.seed
+        if self._env is None and problem.model is None and problem.factory.rollout.resets_cleanly:
+            self._env = problem.factory.open_isolated(beside_others=True)
         return Evaluator(
             self.trainer.agent,
             problem,

@@ -13,9 +13,9 @@ from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
-from rlplug.plans.agent_plan import shape_of
+from rlplug.plans.agent_plan import shape_options
 from rlplug.plans.run_plan import RunPlan
-from rlplug.plans.sources import Source, open_source
+from rlplug.plans.sources import InitSource, open_source
 from rlplug.runs.checkpoint import without_resume
 from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.boards import is_surely_a_board
@@ -24,9 +24,9 @@ from rlplug.training.demonstrating import demonstrations_of, played_by
 
 
 def warm_start(plan: RunPlan, agent: Agent) -> None:
-    assert plan.setup.init
+    assert plan.run_config.init
     problem = plan.problems.training
-    source = plan.source or open_source(plan.setup.init, problem)
+    source = plan.source or open_source(plan.run_config.init, problem)
     teacher = source.agent
     if teacher and teacher.learns:
         _require_same_normalizers(teacher, problem)
@@ -46,7 +46,7 @@ def warm_start(plan: RunPlan, agent: Agent) -> None:
 
 
 def _why_not_take_over(teacher: Agent, agent: Agent) -> str | None:
-    theirs, ours = shape_of(teacher), shape_of(agent)
+    theirs, ours = shape_options(teacher), shape_options(agent)
     if other := [name for name in ours if ours[name] != theirs[name]]:
         return f"its {other[0]} is {theirs[other[0]]}"
     if _memory_shape(teacher.task) != _memory_shape(agent.task):
@@ -91,7 +91,7 @@ def _take_over(teacher: Agent, agent: Agent) -> dict[str, Any]:
     return {"how": "took over", "steps": 0}
 
 
-def _imitate(source: Source, agent: Agent, problem: Problem) -> dict[str, Any]:
+def _imitate(source: InitSource, agent: Agent, problem: Problem) -> dict[str, Any]:
     if source.dataset and _normalizers(problem):
         raise RlplugError(
             "init: a dataset does not say how NormalizeObservation scaled it. Leave that wrapper out, and let the "

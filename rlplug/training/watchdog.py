@@ -26,8 +26,8 @@ _DEFAULT_HANDLERS = (signal.SIG_DFL, signal.default_int_handler)
 class Abandoned(BaseException):
     """Raised into a step that takes too long. Like Ctrl-C, it passes an environment's `except Exception`."""
 
-    def __init__(self, *, agent_is_whole: bool) -> None:
-        self.agent_is_whole = agent_is_whole
+    def __init__(self, *, agent_is_consistent: bool) -> None:
+        self.agent_is_consistent = agent_is_consistent
 
 
 class Watchdog:
@@ -99,9 +99,9 @@ class Watchdog:
         else:
             return
         trainer = self._trainer
-        if not self._done and (trainer.may_save or (self.stalled and not self._abandoned)):
+        if not self._done and (trainer.agent_is_idle or (self.stalled and not self._abandoned)):
             self._abandoned = True
-            raise Abandoned(agent_is_whole=trainer.may_save)
+            raise Abandoned(agent_is_consistent=trainer.agent_is_idle)
 
     def _heartbeat(self) -> object:
         """Give a value that changes with every step, in training and in evaluation, and with the status."""
