@@ -119,13 +119,9 @@ def _config_and_plan(
 def _changes_since(record: Record, plan: RunPlan) -> list[str]:
     """List what a repeat of the run depends on besides its config, and has changed."""
     now = plan.provenance
-    changes = [
-        f"the version of {name}"
-        for name, version in now.versions.items()
-        if record.versions.get(name, version) != version
-    ]
+    changes = [f"the version of {name}" for name in now.changed_versions(record)]
     if same_data(record.config, plan.config):
-        changes += [f"the {role}" for role, mark in now.sources.items() if record.sources.get(role) != mark]
+        changes += [f"the {role}" for role in now.changed_sources(record)]
         if plan.source and (init := record.summary.get("init")) and init["digest"] != plan.source.digest():
             changes.append("the init")
     return changes

@@ -63,8 +63,20 @@ class Provenance(_Stored):
     """What a run's result depends on, besides its config."""
 
     model: str | None
+    """This is a digest of the environment's exact model, if it has one."""
     sources: dict[str, str | None]
+    """This holds a digest of the code in each role, such as "agent" or "env", or None where that is unknown."""
     versions: dict[str, str]
+
+    def changed_sources(self, earlier: "Provenance") -> list[str]:
+        """Return the roles whose code differs from the earlier one."""
+        return [role for role, digest in self.sources.items() if earlier.sources.get(role) != digest]
+
+    def changed_versions(self, earlier: "Provenance") -> list[str]:
+        """Return the packages that had another version earlier."""
+        return [
+            name for name, number in self.versions.items() if earlier.versions.get(name, number) != number
+        ]
 
 
 class Record(Provenance):

@@ -45,9 +45,9 @@ class ObserverCallback(Callback):
 
     def start(self) -> None:
         trainer = self.trainer
-        observers = {found.name: (found.cls, config) for found, config in trainer.plan.observers}
-        for name, (cls, config) in observers.items():
-            self._threads[name] = ObserverThread(cls, config, trainer.agent, trainer.step)
+        for number, (observer, config) in enumerate(trainer.plan.observers, 1):
+            name = f"{observer.name} (number {number})" if observer.name in self._threads else observer.name
+            self._threads[name] = ObserverThread(observer.cls, config, trainer.agent, trainer.step)
         try:
             path = trainer.writer.folder.path if trainer.writer else None
             self._call_all("start", [(decode(trainer.plan.config), path)])

@@ -8,6 +8,7 @@ from rlplug.envs.fingerprint import Changes
 from rlplug.envs.snapshot import name_of
 from rlplug.errors import RlplugError
 from rlplug.plans.run_plan import RunPlan
+from rlplug.plans.stored_run import returned_checkpoint
 from rlplug.registry.catalog import lookup
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST, RECORD, RunFolder, reporting_damage
@@ -22,16 +23,13 @@ _PROBLEM_KEYS = ("env", "eval_env", "wrappers")
 
 
 def train_into(plan: RunPlan, folder: RunFolder, record: Record, options: RunOptions) -> Run:
-    """Start a run in a claimed folder or, if that holds this very run unfinished, go on with it."""
-    if not (folder.path / RECORD).exists():
-        folder.require_free()
-        return Trainer(plan, options, folder, record).run()
-    earlier = folder.read_record()
-    is_same = same_data(earlier.config, record.config)
-    last = last_checkpoint(folder) if is_same else None
-    if not is_same or is_done(earlier, last) or _changes(plan, earlier, last).is_another_problem:
-        folder.require_free()
-    return resume_run(plan, folder, earlier, last, options)
+    """Start a run in a claimed folder or, if that holds this very run unfinished, resume it."""
+    if (folder.path / RECORD).exists() and same_data((stored := folder.read_record()).config, record.config):
+        last = last_checkpoint(folder)
+        if not (is_done(stored, last) or _env_changes(plan, stored, last).is_another_problem):
+            return resume_run(plan, folder, stored, last, options)
+    folder.require_free()
+    return Trainer(plan, options, folder, record).run()
 
 
 def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
@@ -46,45 +44,59 @@ def is_done(record: Record, last: Checkpoint | None) -> bool:
 def resume_run(
     plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint | None, options: RunOptions
 ) -> Run:
-    problem, now = plan.problems.training, plan.provenance
-    changes = _changes(plan, record, last)
-    other_problem, changed = changes.is_another_problem, [*changes.changed, *_changed_code(plan, record)]
-    resume_point, inexact = None, None
-    if last:
-        with reporting_damage(folder.path):
-            check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
-            resume = last.trainer.resume
-            if resume is None:
-                raise RlplugError(
-                    f"The last checkpoint in {folder.path} holds only a policy. Start a new run from it, with init."
-                )
-            inexact = last.trainer.inexact
-            same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
-            strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
-        if is_done(record, last):
-            folder.write_policy(f"finished-{last.trainer.step}", replace(last, summary=record.summary))
-        if other_problem and BEST in folder.checkpoints():
-            folder.rename_policy(BEST, f"best-before-{last.trainer.step}")
-        # The old environment's state may not fit the new one.
-        if not same_data(record.config["env"], plan.config["env"]):
-            last = replace(last, trainer=replace(last.trainer, resume=replace(resume, envs=[])))
-        resume_point = ResumePoint(
-            last, folder.read_checkpoint(BEST) if BEST in folder.checkpoints() else None, strategy_name
-        )
+    """Train on from the checkpoint `last`, or from the beginning if there is none, and record the resume."""
+    env_changes = _env_changes(plan, record, last)
+    changed = [*env_changes.changed, *_code_changes(plan, record)]
+    step, inexact = (last.trainer.step, last.trainer.inexact) if last else (0, None)
+    new_problem = last is not None and env_changes.is_another_problem
     entry = Resume(
-        step=last.trainer.step if last else 0,
-        exact=False if inexact or changed else True if now.model else None,
-        inexact=inexact if last and last.trainer.step < plan.steps else None,
+        step=step,
+        exact=False if inexact or changed else True if plan.provenance.model else None,
+        inexact=inexact if step < plan.steps else None,
         changed=changed,
-        new_problem=bool(other_problem and last),
+        new_problem=new_problem,
     )
-    record = record.model_copy(
-        update=dict(now) | {"config": plan.config, "format": FORMAT, "resumes": [*record.resumes, entry]}
+    updates = {"config": plan.config, "format": FORMAT, "resumes": [*record.resumes, entry]}
+    resume_point = _resume_point(plan, folder, record, last, keep_best=not new_problem) if last else None
+    trainer = Trainer(
+        plan, options, folder, record.model_copy(update=dict(plan.provenance) | updates), resume_point
     )
-    return Trainer(plan, options, folder, record, resume_point).run()
+    # The folder changes only now, since building the trainer may refuse the resume.
+    if last and is_done(record, last):
+        _keep_finished_policy(folder, record, last)
+    if new_problem and BEST in folder.checkpoints():
+        folder.rename_policy(BEST, f"best-before-{step}")
+    return trainer.run()
 
 
-def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
+def _resume_point(
+    plan: RunPlan, folder: RunFolder, record: Record, last: Checkpoint, *, keep_best: bool
+) -> ResumePoint:
+    """Check that the plan can train on from `last`, and gather what the trainer restores."""
+    problem, resume = plan.problems.training, last.trainer.resume
+    with reporting_damage(folder.path):
+        check_spaces(last.stored_task(lookup).env_spaces, problem, problem.name)
+        same_strategy = same_data(record.config["exploration"], plan.config["exploration"])
+        strategy_name = last.summary["exploration"] if same_strategy else plan.strategy_name
+    if resume is None:
+        raise RlplugError(
+            f"The last checkpoint in {folder.path} holds only a policy. Start a new run from it, with init."
+        )
+    if not same_data(record.config["env"], plan.config["env"]):
+        # The old environment's state may not fit the new one.
+        last = replace(last, trainer=replace(last.trainer, resume=replace(resume, envs=[])))
+    best = folder.read_checkpoint(BEST) if keep_best and BEST in folder.checkpoints() else None
+    return ResumePoint(last, best, strategy_name)
+
+
+def _keep_finished_policy(folder: RunFolder, record: Record, last: Checkpoint) -> None:
+    """Save the policy that the finished run returned, with that run's metrics and scores."""
+    returned = folder.read_checkpoint(BEST) if returned_checkpoint(folder, record) == BEST else last
+    finished = replace(returned, trainer=last.trainer, summary=record.summary)
+    folder.write_policy(f"finished-{last.trainer.step}", finished)
+
+
+def _env_changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
     """Find how the environments differ from those that the run was trained and validated on."""
     changed = [f"the {key}" for key in _PROBLEM_KEYS if not same_data(record.config[key], plan.config[key])]
     if plan.provenance.model != record.model:
@@ -101,11 +113,10 @@ def _changes(plan: RunPlan, record: Record, last: Checkpoint | None) -> Changes:
     return plan.problems.changes_since(stored, changed_by_training)
 
 
-def _changed_code(plan: RunPlan, record: Record) -> list[str]:
+def _code_changes(plan: RunPlan, record: Record) -> list[str]:
+    """List the code and the packages that differ from those that the run was trained with."""
     now = plan.provenance
-    code = [role for role, mark in now.sources.items() if record.sources.get(role) != mark]
-    upgraded = [name for name, number in now.versions.items() if record.versions.get(name, number) != number]
     return [
-        *(f"the code of the {role}" for role in code),
-        *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in upgraded),
+        *(f"the code of the {role}" for role in now.changed_sources(record)),
+        *(f"{name} {record.versions[name]} to {now.versions[name]}" for name in now.changed_versions(record)),
     ]

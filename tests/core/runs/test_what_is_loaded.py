@@ -181,3 +181,51 @@ def test_a_factory_with_bound_arguments_is_known_by_its_own_code():
         rlplug.train(env=env, agent="random", steps=5, eval_episodes=0, out=folder)
     bare, bound = (json.loads(Path(name, "run.json").read_text())["sources"] for name in ("bare", "bound"))
     assert bound["env factory"] == bare["env"] is not None
+
+
+class Declining(rlplug.StepAgent):
+    """Takes action 1 for its first 50 steps and then action 0, so that its best policy is not its last."""
+
+    steps = 0
+
+    def act(self, obs, mask=None):
+        return int(self.steps <= 50)
+
+    def observe(self, transition):
+        self.steps += 1
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def train_declining():
+    return rlplug.train(
+        env={"name": Noise, "edge": 9},
+        eval_env={"edge": 8},
+        agent=Declining,
+        steps=100,
+        eval_every=50,
+        out="run",
+    )
+
+
+def test_an_extended_run_keeps_the_policy_that_it_had_returned():
+    finished = train_declining()
+    rlplug.resume("run", steps=150, env=Noise, agent=Declining)
+    kept = rlplug.load("run", checkpoint="finished-100", agent=Declining)
+    assert kept.agent.steps == finished.agent.steps == 50
+    assert (kept.summary["mean_return"], kept.metrics) == (finished.summary["mean_return"], finished.metrics)
+
+
+def test_a_resume_that_is_refused_leaves_the_best_policy_in_place():
+    class Unloadable(Declining):
+        def load_state_dict(self, state):
+            self.steps = state["another key"]
+
+    train_declining()
+    with pytest.raises(RlplugError, match="its agent has changed"):
+        rlplug.resume("run", steps=150, env={"name": Noise, "edge": -9}, agent=Unloadable)
+    assert rlplug.load("run", agent=Declining).agent.steps == 50

@@ -125,3 +125,17 @@ def test_a_signal_saves_while_an_observer_hangs(monkeypatch):
         rlplug.train(**SETTINGS | {"steps": 10_000}, observers=[Hanging], out="run")
     saved = rlplug.load("run")
     assert saved.summary["status"] == "interrupted" and 0 < saved.steps < 10_000
+
+
+def test_an_observer_that_is_listed_twice_runs_with_each_of_its_options():
+    ended = []
+
+    class Labelled(rlplug.Observer):
+        class Config(rlplug.Observer.Config):
+            label: str = ""
+
+        def end(self, summary):
+            ended.append(self.config.label)
+
+    rlplug.train(**SETTINGS, observers=[{"name": Labelled, "label": label} for label in "ab"])
+    assert ended == ["a", "b"]
