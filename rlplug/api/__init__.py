@@ -1,1 +1,1 @@
-"""The Python interface. This is the only layer that turns names into objects."""
+"""Defines the public functions, such as `train`, `resume`, `load` and `evaluate`."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _EnvConfig(ProblemConfig):
-    """A problem, with no agent."""
+    """A config that names an environment and no agent."""
 
     env: Named
 

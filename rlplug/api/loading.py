@@ -54,7 +54,7 @@ def _save_loaded(
     stored: StoredConfig,
     target: RunFolder,
 ) -> None:
-    """Copy the whole run if `agent` is the one that its folder gives, and else write `agent` alone."""
+    """Copy the whole run if `load` would return `agent` from its folder, and otherwise write only `agent`."""
     if _is_what_load_returns(source, record, stored, agent):
         shutil.copytree(
             source.path, target.path, ignore=shutil.ignore_patterns(".*", RECORD), dirs_exist_ok=True
@@ -66,7 +66,7 @@ def _save_loaded(
 
 
 def _is_what_load_returns(folder: RunFolder, record: Record, stored: StoredConfig, agent: Agent) -> bool:
-    """Say if `load` would give this agent now. It may be another checkpoint's, or either may have changed."""
+    """Say whether `load` would return this agent now. The agent or the folder may have changed."""
     try:
         if not same_data(folder.read_record().model_dump(), record.model_dump()):
             return False

@@ -39,6 +39,7 @@ class _Limits(Options):
 
 
 def out_path(out: Out, *names: str) -> Path | None:
+    """Return the folder that `out` names. For True, make a new one under `runs/`, which is named after `names`."""
     if isinstance(out, bool):
         return fresh_folder(*names) if out else None
     return None if out is None else user_path(out, "out")
@@ -99,7 +100,7 @@ def resolved_config(
 def _config_and_plan(
     config: ConfigSource, settings: dict[str, Any], overrides: Iterable[str]
 ) -> tuple[RunConfig, RunPlan]:
-    """The config as it was options, and the plan that resolves it."""
+    """Return the config as the caller gave it, and the plan that resolves it."""
     overrides, record = listed_settings(overrides), None
     if isinstance(config, str | PathLike) and (path := user_path(config, "config")).is_dir():
         record = RunFolder(path).read_record()
@@ -117,7 +118,7 @@ def _config_and_plan(
 
 
 def _changes_since(record: Record, plan: RunPlan) -> list[str]:
-    """List what a repeat of the run depends on besides its config, and has changed."""
+    """List what has changed, besides the config, since the run that is being trained anew."""
     now = plan.provenance
     changes = [f"the version of {name}" for name in now.changed_versions(record)]
     if same_data(record.config, plan.config):
@@ -128,6 +129,7 @@ def _changes_since(record: Record, plan: RunPlan) -> list[str]:
 
 
 def _with_findings_logged(run: Run) -> Run:
+    """Log the run's findings, and return the run."""
     log_findings(run.summary)
     return run
 
@@ -141,7 +143,7 @@ def resume(
     progress: Progress | None = None,
     **objects: Any,
 ) -> Run:
-    """Go on from a run's last checkpoint. `steps` is a new total, which extends a finished run.
+    """Continue a run from its last checkpoint. `steps` is a new total, which extends a finished run.
 
     `objects` and `plugins` are as for `load`.
     """

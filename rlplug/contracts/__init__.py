@@ -1,1 +1,1 @@
-"""What agents, strategies and environments implement, and what the core gives them."""
+"""Defines what agents, strategies and environments implement, and what the core gives them."""

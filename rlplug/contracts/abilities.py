@@ -1,4 +1,4 @@
-"""What an agent can do beyond acting, learning and saving.
+"""Defines what an agent can do beyond acting, learning and saving.
 
 An ability that has a sensible default is a mixin, which every `Agent` inherits and may override. One that has none
 is a protocol, which an agent satisfies by defining its methods.

@@ -1,4 +1,4 @@
-"""The three bases of agents."""
+"""Defines the three base classes of agents: `Agent`, `StepAgent` and `QAgent`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -11,6 +11,7 @@ from rlplug.contracts.transition import Transition
 
 
 def baseline(given: Policy | Agent) -> type[StepAgent]:
+    """Return an agent class that plays a function or a trained agent, and does not learn."""
     trained = given if isinstance(given, Agent) else None
     act = unswapped(given.act if isinstance(given, Agent) else given)
 
@@ -22,9 +23,8 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
         has_memory = bool(trained and (trained.has_memory or trained.task.memory))
         uses_masks = trained.uses_masks if trained else True
         takes_entry_masks = trained.takes_entry_masks if trained else False
-        _may_ignore_masks = (
-            trained._may_ignore_masks if trained else True
-        )  # a function is only shown the mask
+        # A function is shown the mask, and need not heed it.
+        _may_ignore_masks = trained._may_ignore_masks if trained else True
         _episode: Policy | None = None
 
         @classmethod

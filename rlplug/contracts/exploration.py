@@ -1,4 +1,4 @@
-"""The base of exploration strategies."""
+"""Defines the base class of exploration strategies."""
 
 import math
 from collections.abc import Callable

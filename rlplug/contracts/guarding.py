@@ -34,13 +34,13 @@ def guard_method(cls: type, name: str, guard: Callable[..., Any]) -> None:
 
 
 def unguarded(method: Any) -> Any:
-    """A bound method as its author wrote it, for a caller whose arguments the monitor has checked."""
+    """Return a bound method as its author wrote it, for a caller whose arguments the monitor has checked."""
     written = getattr(method, "unguarded", None)
     return MethodType(written, method.__self__) if written else method
 
 
 def unswapped(policy: Policy) -> Policy:
-    """Return `policy` as the agent chooses. Played through a monitor, its illegal choices are swapped and counted."""
+    """Return `policy` without its swap of illegal actions, so that a monitor swaps and counts them instead."""
     if isinstance(policy, PolicyWithMemory):
         policy.choose = unswapped(policy.choose)
         return policy

@@ -1,4 +1,4 @@
-"""The short way to write a finite environment."""
+"""Defines `ModelEnv`, the short way to write a finite environment."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

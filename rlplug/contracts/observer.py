@@ -1,4 +1,4 @@
-"""The base class of observers, which follow a run without taking part in it."""
+"""Defines the base class of observers, which follow a run without taking part in it."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property

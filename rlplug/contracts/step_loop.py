@@ -1,4 +1,4 @@
-"""The loop that drives a step agent, on one environment or on parallel ones as a batch."""
+"""Runs the training loop of a step agent, on one environment or on parallel ones as a batch."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ _STRIDE = 256
 
 
 def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner: Learner) -> None:
+    """Step one environment and pass each transition to the learner, until `sync` returns False."""
     obs, (observe, end_episode) = None, learner
     while training.sync():
         for _ in range(training.stride(_STRIDE)):
@@ -49,7 +50,7 @@ def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner
 def drive_parallel_envs(
     training: Training, envs: Copies, budget: int, choose: ChooseAll, learner: Learner
 ) -> None:
-    """Every batch is whole but the budget's last, so that no sync changes what is learned."""
+    """Step all environments as a batch. Only the budget cuts a batch short, so syncs change nothing."""
     observe, end_episode = learner
     while training.sync():
         until = training.step + training.stride(_STRIDE)

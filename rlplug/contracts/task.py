@@ -1,4 +1,4 @@
-"""What an agent and its strategy are told about their problem."""
+"""Defines `Task`, which is what an agent and its strategy are told about their problem."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -126,12 +126,12 @@ class Task:
 
     @property
     def masked_by_entry(self) -> bool:
-        """Whether the environment masks each dimension apart, so that any legal categories make a legal action."""
+        """Say whether the environment masks each dimension apart, so that any legal categories make a legal action."""
         return self.mask_source is not None and self.mask_source.startswith(PER_DIMENSION)
 
     @property
     def seeds_globals(self) -> bool:
-        """Whether the run may seed the global generators. It may not beside other threads of the program."""
+        """Say whether the run may seed the global generators. It may not beside other threads of the program."""
         return owns_global_generators()
 
     @property

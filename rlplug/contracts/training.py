@@ -1,4 +1,4 @@
-"""What an agent's `learn` is given."""
+"""Defines the protocols through which an agent's `learn` reaches the trainer and the environments."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

@@ -1,4 +1,4 @@
-"""A step of experience, be it the agent's own or a teacher's."""
+"""Defines one step of experience, which is the agent's own or a teacher's."""
 
 from dataclasses import dataclass
 from typing import Any

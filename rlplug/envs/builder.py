@@ -32,7 +32,7 @@ from rlplug.seeding import global_states, own_global_generators
 
 
 def env_spec(entry: Entry) -> EnvSpec:
-    """The entry as Gymnasium would have registered it, with its class or factory imported."""
+    """Return the entry as Gymnasium would have registered it, with its class or factory imported."""
     target = entry.load()
     if not isinstance(target, EnvSpec):
         return EnvSpec(entry.name, target, max_episode_steps=entry.offer.max_episode_steps)
@@ -58,12 +58,15 @@ class _Limit(Options):
 
 
 class EnvBuilder:
-    """`env` and `wrappers` hold full names, and whatever options make every instance the same problem."""
+    """Builds instances of one environment.
+
+    Its `env` and `wrappers` hold full names, and the options that make every instance the same problem.
+    """
 
     def __init__(self, env: Component, wrappers: Sequence[Component]) -> None:
         target, self._spec = env.target, None
         self.module: str | None = None
-        """What `module:Env-v0` has imported."""
+        """This is the module that a name of the form `module:Env-v0` has imported."""
         if isinstance(target, str):
             entry = catalog().find("env", target)
             self.module = target.rpartition(":")[0] or None
@@ -106,13 +109,17 @@ class EnvBuilder:
         self.wrapper_classes.append(target)
 
     def build(self) -> Env:
-        """An environment for the user to keep."""
+        """Build an environment for the user to keep."""
         return self.open({"env_index": 0} if self.takes_env_index else {}, trains_from=0, itself=True)[0]
 
     def open(
         self, extra: dict[str, Any], *, trains_from: int | None, itself: bool = False, primed: bool = False
     ) -> Opened:
-        """An environment that nothing has touched or, if it came built and `itself` is set, that very object."""
+        """Build a new environment, and return it with the function that releases it.
+
+        If the user gave an instance, this is a copy of it, or with `itself` that very object. `extra` holds further
+        options, and the other arguments are as for `open_env`.
+        """
         had_torch = "torch" in sys.modules
         options = _fresh({**self.env.options, **extra})
         if not self._takes_reset_options:
@@ -140,7 +147,10 @@ class EnvBuilder:
         return env, release if self.given else env.close
 
     def _with_videos_for(self, trains_from: int | None, env: Env) -> Env:
-        """`RecordVideo` numbers its files from zero, and another program writes them, unseen by a `FileGuard`."""
+        """Remove `RecordVideo` outside training, and give it new file names after a resume.
+
+        It numbers its files from zero, and another program writes them, which a `FileGuard` cannot see.
+        """
         for recorder in layers_of(env, RecordVideo):
             self.records_videos = True
             if trains_from is None:
@@ -169,7 +179,7 @@ class EnvBuilder:
         return env
 
     def _pop_limit(self, options: dict[str, Any]) -> int | None:
-        """`max_episode_steps` as `gymnasium.make` means it, unless a class takes that option itself."""
+        """Take out `max_episode_steps` as `gymnasium.make` means it, unless a class has that parameter."""
         name = "max_episode_steps"
         if name not in options or (self._spec is None and name in signature(self.creator).parameters):
             return None
@@ -207,7 +217,7 @@ def _checking(factory: Any, name: str) -> Any:
 
 
 def _fresh(value: Any) -> Any:
-    """A copy of an option's plain data, which the environment may use up or change."""
+    """Copy an option's plain data, since the environment may use it up or change it."""
     if type(value) is dict:
         return {key: _fresh(item) for key, item in value.items()}
     if type(value) is list:

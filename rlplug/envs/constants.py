@@ -1,4 +1,4 @@
-"""What a new environment has as well, beyond its attributes, so that a checkpoint need only say where it is."""
+"""Finds the objects that every new environment has too, so that a checkpoint need only refer to them."""
 
 import hashlib
 import sys
@@ -13,7 +13,7 @@ _MAX_ITEMS = 1_000_000
 
 
 def constants_of(start: Snapshot) -> Iterator[tuple[list[Any], Any]]:
-    """Each constant, after its address: the records of large containers, and what the environment's code defines.
+    """Yield the address and the value of each record in a large container, and of what the code defines.
 
     Among the latter are the levels in a module's list, its classes, and the words in its methods.
     """
@@ -40,7 +40,7 @@ def constants_of(start: Snapshot) -> Iterator[tuple[list[Any], Any]]:
 
 
 def _items(value: Any) -> dict[Any, Any]:
-    """The items of a list or a mapping, by their place. Numbers are left out."""
+    """Return the items of a list or a mapping, by their place. Numbers are left out."""
     parts = parts_of(value, _MAX_ITEMS) if type(value) in (list, tuple, *MAPPINGS) else None
     return {
         place: item

@@ -11,11 +11,11 @@ class StepCounter:
     def __init__(self) -> None:
         self.step = self.swapped_actions = 0
         self.agent_is_idle = False
-        """True while the agent waits for the environment, so that another thread finds it whole."""
+        """This is True while the agent waits for an environment or is evaluated, so that it can be saved."""
         self.saving = False
-        """True while that thread saves. A monitor then hands nothing on until `wait_for_save` returns."""
+        """This is True while the watchdog's thread saves. A monitor then calls `wait_for_save`."""
         self.note_action: Callable[[Any], None] = deque(maxlen=0).append
-        """Is given each action that is played. It is a container's method, as a Python call costs too much."""
+        """This takes each action that is played. It is a container's method, as a Python call costs too much."""
         self.checks_observations = False
 
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:

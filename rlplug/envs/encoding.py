@@ -117,7 +117,7 @@ class Encoder:
         raise NotData
 
     def _view(self, array: np.ndarray) -> Any:
-        """None unless `array` shares the memory of another that is known, or small enough to store."""
+        """Encode an array as a view, if it shares the memory of one that is known or small enough to store."""
         base = array.base
         if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject or self._is_declared:
             return None
@@ -204,12 +204,12 @@ class Decoder:
 
 
 def _is_code(value: Any) -> bool:
-    """A run's folder is data, so it never decides which function an attribute holds."""
+    """Say whether `value` is code. A run's folder is data, so it never decides which function an attribute holds."""
     return callable(value) or is_a(value, ModuleType)
 
 
 def holds_objects(code: Any) -> bool:
-    """Whether an encoded value holds an object of one of the user's classes."""
+    """Say whether an encoded value holds an object of one of the user's classes."""
     return type(code) is list and any(
         (type(part) is str and part == "like") or holds_objects(part) for part in code
     )

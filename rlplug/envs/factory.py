@@ -28,7 +28,7 @@ _USE_ENV_INDEX = (
 
 
 class ResetSnapshot:
-    """What a reset with seed 0 shows of an environment. It holds digests, and none of the environment's data."""
+    """Digests of an environment after a reset with seed 0. It holds none of the environment's data."""
 
     def __init__(self, env: ManagedEnv) -> None:
         with own_global_generators(0):
@@ -48,9 +48,10 @@ class ResetSnapshot:
 
 
 class EnvFactory:
-    """Takes over `first_env`, of which the snapshot `first` was taken, and from then on holds no environment open.
+    """Opens fresh instances of a problem's environment, in this process or in subprocesses.
 
-    So one of which only one can exist at a time will do.
+    `first` is a snapshot of `first_env`, which the factory takes over. Unless it has a model, it then keeps no
+    environment open, so one of which only a single instance can exist at a time will do.
     """
 
     def __init__(
@@ -66,11 +67,11 @@ class EnvFactory:
         self._is_large = first.size > _LARGE_BYTES
         self._has_lives = lives_wrapper(first_env) is not None
         self.volatile: list[str] = []
-        """What differs between two new environments after the same reset, such as a process id."""
+        """These attributes differ between two new environments after the same reset, as a process id does."""
         self.carries_state = False
-        """Whether a second reset with the same seed left the environment otherwise than the first."""
+        """This is True if two resets with the same seed left the environment in different states."""
         self._guard = first_env.guard
-        """That of the latest environment, or of one that has written a file."""
+        """This is the `FileGuard` of the latest environment, or of one that has written a file."""
         self.varying_attributes: set[str] = set()
         """The attributes in which two new environments were seen to differ."""
         self._primed = self._may_leak = False
@@ -84,6 +85,7 @@ class EnvFactory:
             self._compare(first, again, type(first_env.unwrapped).__name__)
 
     def _compare(self, first: ResetSnapshot, again: ResetSnapshot, inner_name: str) -> None:
+        """Find out from two resets with the same seed what the environment carries between episodes."""
         carried = differing(first.after_reset, again.after_reset)
         self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
         if self.is_single_instance:
@@ -117,7 +119,7 @@ class EnvFactory:
 
     @property
     def is_single_instance(self) -> bool:
-        """Whether the user gave one instance that cannot be copied."""
+        """Say whether the user gave one instance that cannot be copied."""
         return self._builder.given is not None and not self._builder.given.can_be_copied
 
     @property
@@ -133,7 +135,7 @@ class EnvFactory:
         return env
 
     def open(self, **how: Any) -> ManagedEnv:
-        """An environment in this process, to be closed. `how` is as for `open_env`."""
+        """Open an environment in this process, which the caller closes. `how` is as for `open_env`."""
         is_reused = self._reuses_envs and not (how or self.writes_files)
         env = self._spare.pop() if is_reused and self._spare else self._build(**how)
         if not self._builder.given and (names := differing(env.as_built.digests(), self._as_built)):
@@ -153,7 +155,7 @@ class EnvFactory:
             self._spare.append(env)
 
     def _refuse_another_problem(self, names: list[str]) -> None:
-        """Environments may well differ in a port or a time, so it is how they play that decides."""
+        """Refuse instances that play differently. Attributes such as a port may differ."""
         if self.second_env is SecondEnv.ANOTHER_PROBLEM:
             raise RlplugError(
                 f"The instances of {self._builder.name} differ, so no score would hold: they are built with other "
@@ -162,7 +164,7 @@ class EnvFactory:
             )
 
     def needs_a_process(self, *, beside_others: bool) -> bool:
-        """Whether a further environment in this process would find, or disturb, state that they share."""
+        """Say whether another environment in this process would share state with earlier or open ones."""
         if self._task.has_model or not (beside_others or self._may_leak):
             return False
         if self.second_env is not SecondEnv.SAME:  # it may be merely noisy, and then this process will do
@@ -170,7 +172,7 @@ class EnvFactory:
         return beside_others and self.envs_interfere
 
     def open_isolated(self, *, beside_others: bool = False) -> ManagedEnv | SubprocessEnv:
-        """An environment that shares no state with any other."""
+        """Open an environment that shares no state with any other, in a subprocess if need be."""
         return self.open_subprocess() if self.needs_a_process(beside_others=beside_others) else self.open()
 
     def open_subprocess(self, **how: Any) -> SubprocessEnv:
@@ -192,7 +194,7 @@ class EnvFactory:
 
     @property
     def can_run_in_subprocess(self) -> bool:
-        """Whether another process could build an environment."""
+        """Say whether another process could build an environment."""
         try:
             return not self.is_single_instance and self._shipped is not None
         except RlplugError:
@@ -222,7 +224,7 @@ class EnvFactory:
             )
 
     def require_coexistence(self, other: "EnvFactory", purpose: str) -> None:
-        """Refuse, before any training, what needs one of `other` beside ours where only one can exist."""
+        """Refuse `purpose` unless an instance of `other` can be open beside one of this factory's."""
         if other._builder.given is self._builder.given:
             self.require_copyable(purpose)
         other.open().close()

@@ -19,7 +19,7 @@ _HASHED_BYTES = 256 * 2**20  # a larger mapped file is known by its size and tim
 
 
 class Changes(NamedTuple):
-    """How an environment differs from its fingerprint."""
+    """The ways in which an environment differs from its fingerprint."""
 
     changed: list[str]
     repeats: bool
@@ -29,7 +29,10 @@ class Changes(NamedTuple):
 
 
 def fingerprint_of(problem: Problem) -> Fingerprint:
-    """An instance that is given again has moved on, so of that only the attributes can be compared."""
+    """Take digests of a new environment's attributes and of a short seeded rollout.
+
+    An environment that the user gave as an instance gets no rollout, since training has changed it.
+    """
     with closing(problem.factory.open()) as env:
         # A model has a digest of its own, which covers all data.
         data, numbers = (
@@ -46,7 +49,7 @@ def fingerprint_of(problem: Problem) -> Fingerprint:
 def changes_since(
     old: Fingerprint, now: Fingerprint, problem: Problem, changed_by_training: Collection[str]
 ) -> Changes:
-    """`changed_by_training` names the attributes that training changes."""
+    """Compare two fingerprints, except in the attributes that training has changed."""
 
     def differing(before: dict[str, int], after: dict[str, int]) -> list[str]:
         names = (name for name, digest in before.items() if after.get(name, digest) != digest)
@@ -68,7 +71,7 @@ def changes_since(
 def _attribute_digests(
     snapshot: Snapshot, left_out: Collection[str]
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """A digest for each attribute that holds data, and for each that is a single number. Text may be a secret."""
+    """Return digests of the attributes that hold data, and of single numbers. Text may be a secret."""
     data: dict[str, int] = defaultdict(int)
     numbers: dict[str, int] = {}
     for path, value in snapshot.leaves():
@@ -87,7 +90,7 @@ def _attribute_digests(
 
 
 def _digest(value: Any) -> int | None:
-    """The same in any process, or None for what is no data."""
+    """Return a digest that is the same in any process, or None for a value that is not data."""
     if is_a(value, np.memmap) and value.nbytes > _HASHED_BYTES and value.filename:
         return zlib.crc32(f"{value.shape} {Path(value.filename).stat().st_mtime_ns}".encode())
     if is_a(value, SCALARS):

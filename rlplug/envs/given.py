@@ -1,4 +1,4 @@
-"""An environment that the user has built already, from which untouched copies are still needed."""
+"""Makes untouched copies of an environment that the user has built already."""
 
 import copy
 import inspect
@@ -20,7 +20,7 @@ Opened = tuple[Env, Callable[[], None]]
 
 
 class GivenEnv:
-    """Remembers `env` as it was handed over, in a deep copy. One that cannot be copied has to serve itself."""
+    """Keeps a deep copy of `env` as it was handed over. If it cannot be copied, `env` itself is used throughout."""
 
     def __init__(self, env: Env) -> None:
         self.env, self.__name__ = env, object_name(env)
@@ -31,7 +31,7 @@ class GivenEnv:
         return self._untouched is not None
 
     def itself(self) -> Opened:
-        """The user's object, which stays open. Adapters that are put between its wrappers are taken out again."""
+        """Return the user's object. Releasing it removes the adapters between its wrappers, and leaves it open."""
         links = [(wrapper, wrapper.env) for wrapper in layers_of(self.env, Wrapper)]
 
         def relink() -> None:
@@ -41,7 +41,7 @@ class GivenEnv:
         return self.env, relink
 
     def untouched(self) -> Opened:
-        """A copy if there can be one. It has opened nothing of its own, so it is not closed."""
+        """Return a copy if there can be one. It has opened nothing of its own, so it is not closed."""
         return self.itself() if self._untouched is None else (copy.deepcopy(self._untouched), lambda: None)
 
     def __reduce__(self) -> Any:
@@ -49,7 +49,7 @@ class GivenEnv:
 
 
 def faithful_copy(env: Env) -> Env | None:
-    """A deep copy that shares nothing with `env` and needs no closing, or None if there is none."""
+    """Return a deep copy that shares nothing with `env` and needs no closing, or None if there is none."""
     # EzPickle builds anew from the constructor's arguments, and `__del__` would close what copies share.
     if any(
         isinstance(layer, EzPickle) or hasattr(layer, "__del__") or _connects_late(layer)
@@ -67,7 +67,7 @@ def faithful_copy(env: Env) -> Env | None:
 
 
 def _connects_late(layer: Env) -> bool:
-    """Whether a `close` of the user's looks at an attribute that is not set yet, such as a connection to come."""
+    """Say whether the user's `close` reads an attribute that is not set yet, such as a later connection."""
     code = getattr(type(layer).close, "__code__", None)
     if code is None or type(layer).close.__module__.startswith("gymnasium."):
         return False
@@ -76,7 +76,7 @@ def _connects_late(layer: Env) -> bool:
 
 
 def _may_read_the_original(value: Any) -> bool:
-    """A deep copy shares its functions, and those go on reading whatever they closed over."""
+    """Say whether `value` is a function that, in a deep copy, could still read the original."""
     if type(value) is not FunctionType or value.__code__.co_filename.startswith(INSTALLED):
         return False
     read = (value.__globals__.get(name) for name in value.__code__.co_names)

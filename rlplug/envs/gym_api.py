@@ -80,7 +80,7 @@ class OptionalOptions(Wrapper[Any, Any, Any, Any]):
 
 
 def with_usual_resets(env: Env) -> Env:
-    """`env`, with an adapter above each layer whose `reset` does not take `options=None`."""
+    """Return `env`, with an adapter above each layer whose `reset` does not take `options=None`."""
     above = None
     for layer in [*layers(env)]:
         if not _takes(layer, "seed"):

@@ -11,7 +11,7 @@ Env = gymnasium.Env[Any, Any]
 
 
 def layers(env: Env) -> Iterator[Env]:
-    """The wrappers, outermost first, and then the environment itself."""
+    """Yield the wrappers, outermost first, and then the environment itself."""
     while isinstance(env, Wrapper):
         yield env
         env = env.env

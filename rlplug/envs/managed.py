@@ -1,4 +1,4 @@
-"""One environment that a run has opened, with all that the core asks of it beyond `reset` and `step`."""
+"""Wraps an environment that a run has opened, with all that the core asks of it beyond `reset` and `step`."""
 
 import os
 import threading
@@ -59,7 +59,7 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
             return self.env.step(action)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """A seed reaches the generators that the environment made itself too."""
+        """Reset the environment. A seed also seeds the generators that the environment made itself."""
         for number, generator in enumerate(self._generators if seed is not None else ()):
             seed_generator(generator, stream_seed(seed or 0, "own generator", number))
         self._require_declared_actions()
@@ -94,7 +94,7 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
         normalization.freeze(self.env, statistics)
 
     def mark_start(self) -> None:
-        """Call after the first reset. What is there by then, such as loaded data, a new environment has as well."""
+        """Take the snapshot against which changes are saved. Call this after the first reset."""
         self.start = Snapshot(self.env, MAX_ITEMS)
 
     def find_generators(self) -> None:
@@ -103,7 +103,7 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
         ]
 
     def save_state(self, failed: bool, left_out: Sequence[str]) -> EnvState | None:
-        """What has changed since `mark_start`, or None if that is unknown."""
+        """Return what has changed since `mark_start`, or None before that was called."""
         return save_state(self.start, failed, left_out) if self.start else None
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -130,7 +130,8 @@ def open_env(
         if owns_global_generators():
             stack.callback(_return_to, Path.cwd())
             _return_to(builder.folder)
-        stack.callback(guard.put_back if guard and trains_from is None else lambda: None)
+        if guard and trains_from is None:
+            stack.callback(guard.put_back)
         options = stack.enter_context(with_env_index(builder, options))
         with guard or nullcontext():
             env, release = builder.open(options, trains_from=trains_from, itself=itself, primed=primed)
@@ -153,7 +154,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def with_env_index(builder: EnvBuilder, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """`options`, with the lowest `env_index` that no open environment has, if the constructor takes one."""
+    """Add the lowest `env_index` that no open environment has to `options`, if the constructor takes one."""
     if not builder.takes_env_index or "env_index" in options:
         yield options
         return

@@ -1,4 +1,4 @@
-"""The statistics of Gymnasium's `NormalizeObservation`, which a trained agent cannot act without."""
+"""Reads and freezes the statistics of Gymnasium's `NormalizeObservation`, without which a trained agent cannot act."""
 
 from typing import Any
 

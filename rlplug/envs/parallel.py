@@ -23,7 +23,7 @@ SECONDS_TO_START = 0.3
 
 
 class TrainingEnv(Monitor):
-    """A monitor that can say how to bring a new environment to where this one is."""
+    """A monitor whose environment can be saved in a checkpoint, and restored from one."""
 
     def __init__(self, env: Any, task: Task, counter: StepCounter, seed: int, volatile: list[str]) -> None:
         super().__init__(env, task, counter, seed)
@@ -34,7 +34,7 @@ class TrainingEnv(Monitor):
         """The latest observation that `ParallelEnvs` has seen, or None if a reset is due."""
         self.wants_journal = False
         self.journal: SavedEnv | None = None
-        """The state before this episode's reset, and the actions since."""
+        """This holds the state before this episode's reset and the actions since, for a resume to replay."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         first_seed = self._seed if seed is None else seed
@@ -128,7 +128,7 @@ class ParallelEnvs:
         self._remote: list[TrainingEnv] = []
         self.reset_infos: list[dict[str, Any]] = []
         self.unkept: set[str] = set()
-        """The names of what a resume could not bring back."""
+        """These are the names of the attributes that a resume could not restore."""
 
     def open(self, n: int, subprocesses: bool | None) -> None:
         """Open environments until there are `n`. Each is seeded by its index, so that its episodes are its own."""
@@ -210,6 +210,7 @@ class ParallelEnvs:
             env.wants_journal, env.journal = wanted, env.journal if wanted else None
 
     def can_be_restored(self) -> bool:
+        """Say whether every environment is between episodes or has a journal of its episode."""
         return all(env.episode_ended or env.journal for env in self.envs)
 
     def saved(self, *, within_step: bool, failed: bool) -> list[SavedEnv | None]:

@@ -1,4 +1,4 @@
-"""Finds out by short random rollouts whether environments are the same problem, and keep out of each other's way."""
+"""Plays short random rollouts, to find out whether instances are the same problem and whether they interfere."""
 
 import time
 import zlib
@@ -28,7 +28,7 @@ _TRIES = 8  # a constructor that draws one of a few problems may draw the same o
 
 
 def random_rollout(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, Any, Any]]:
-    """Endless random legal play: the observation, its mask, the action and the step's result without its info."""
+    """Yield, without end, each observation, its mask, a random legal action and its result without `info`."""
     monitor, rng = Monitor(env, task, StepCounter(), seed), np.random.default_rng(seed)
     obs, _ = monitor.reset()
     while True:
@@ -40,7 +40,7 @@ def random_rollout(env: Any, task: Task, seed: int) -> Iterator[tuple[Any, Any, 
 
 
 def played_horizon(env: Any, task: Task) -> int | None:
-    """The longest of the first few truncated episodes of random play. None if there is none within the limit."""
+    """Return the length of the longest of random play's first few truncated episodes, or None."""
     lengths, length = [], 0
     with own_global_generators(0):
         for *_, (_, _, terminated, truncated) in islice(random_rollout(env, task, 0), HORIZON_STEPS):
@@ -56,18 +56,18 @@ def played_horizon(env: Any, task: Task) -> int | None:
 
 @dataclass(frozen=True)
 class ProbeRollout:
-    """What one environment did when it was alone."""
+    """The result of a rollout on one environment, while no other was open."""
 
     digests: list[int | None]
     """One for each step. None stands for a step that raised."""
     step_seconds: float
     draws_from_globals: bool
     resets_cleanly: bool
-    """Whether a seeded reset afterwards left it as it leaves a new one, and it wrote no file."""
+    """This is True if a seeded reset afterwards left it like a new one, and it wrote no file."""
 
     @property
     def is_slow(self) -> bool:
-        """Whether a step takes much longer than a message to another process."""
+        """Say whether a step takes much longer than a message to another process."""
         return self.step_seconds > 5e-4
 
 
@@ -80,7 +80,7 @@ class SecondEnv(Enum):
 
 
 def rollout(env: Any, task: Task, steps: int | None = None) -> list[int | None]:
-    """A digest for each of `steps` seeded random steps, or for as many as fit the limits."""
+    """Return a digest for each of `steps` seeded random steps, or for as many as fit the limits."""
     digests, deadline = [], time.perf_counter() + SECONDS
     with own_global_generators(0):
         for digest in islice(_step_digests(env, task, 0), steps or STEPS):
@@ -101,7 +101,7 @@ def _step_digests(env: Any, task: Task, seed: int) -> Iterator[int | None]:
 
 
 class Probe:
-    """Every rollout takes the same actions from the same seed. `open_env` gives a new environment in this process."""
+    """Compares rollouts that take the same actions from the same seed, each on a new environment from `open_env`."""
 
     def __init__(self, open_env: Callable[[], ManagedEnv], task: Task, after_reset: dict[str, Any]) -> None:
         self._open, self._task = open_env, task
@@ -122,7 +122,7 @@ class Probe:
         )
 
     def second_env(self, *, attributes_vary: bool) -> SecondEnv:
-        """With `attributes_vary`, it looks for an environment whose attributes differ from the first one's."""
+        """Say how a second environment plays. With `attributes_vary`, find one that differs from the first."""
         env, steps = self._open(), len(self.first.digests)
         for _ in range(_TRIES if attributes_vary else 0):
             if env.as_built.digests() == self._as_built:
@@ -136,7 +136,7 @@ class Probe:
             return SecondEnv.ANOTHER_PROBLEM if again == second else SecondEnv.UNREPEATABLE
 
     def envs_interfere(self, open_other: Callable[[], Any] | None = None) -> bool:
-        """Whether an environment plays otherwise while a second one is at play, or that one cannot play at all."""
+        """Say whether an environment plays differently beside a second one, or the second cannot play."""
         with (
             closing(self._open()) as env,
             closing((open_other or self._open)()) as other,
@@ -154,7 +154,7 @@ class Probe:
 
 
 def _portable_digest(values: list[Any]) -> int:
-    """The same in any process. Floats lose their last bits, in which two machines' sines may differ."""
+    """Return a digest that is the same on any machine. Floats lose their last bits, which may differ."""
     digest = 0
     for array in map(np.asarray, values):
         if array.dtype.kind == "f":

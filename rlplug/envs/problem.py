@@ -1,4 +1,4 @@
-"""An environment, and all that is known about it whichever agent runs on it."""
+"""Defines `Problem`, which holds all that is known about an environment, whichever agent runs on it."""
 
 from contextlib import closing
 from copy import copy
@@ -27,7 +27,10 @@ AUTOMATIC_MODEL_STATES = 500_000
 
 
 class Problem:
-    """Learns its facts from an environment of its own. Those to play on come from its `factory`."""
+    """An environment's spaces, masks, time limit and exact model, with the discount.
+
+    It finds these by building one instance. The instances to play on come from its `factory`.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Problem:
         self.factory = EnvFactory(builder, build_options, self.task(0), env_to_inspect, first)
         del env_to_inspect  # its data may be large
         self.horizon = self._horizon() if self.finite_horizon else None
-        """With `finite_horizon`: the steps after which an episode is cut off, if that could be found."""
+        """With `finite_horizon`, this is the number of steps after which an episode is cut off, if known."""
 
     def _learn_from(self, env: ManagedEnv, max_states: int) -> ResetSnapshot:
         self.observation_space, self.action_space = env.observation_space, playable_action_space(env.env)
@@ -102,6 +105,7 @@ class Problem:
         return self.mask_source is not None
 
     def task(self, seed: int, steps: int | None = None) -> Task:
+        """Return the facts that an agent is given, without any memory."""
         return Task(
             self.observation_space,
             self.action_space,
@@ -118,7 +122,7 @@ class Problem:
         )
 
     def task_for(self, agent: type[Agent], config: ProblemConfig) -> Task:
-        """The task as `agent` has it. One that does not learn could make nothing of a memory."""
+        """Return the task for an agent of this class, with the config's memory if the agent learns."""
         task = self.task(config.seed, config.steps)
         if not (agent.learns and (config.memory or self.finite_horizon)):
             return task
@@ -134,14 +138,14 @@ class Problem:
         return self.model.value_bound(self.gamma) if self.model else None
 
     def add_known_masks(self, task: Task) -> None:
-        """A model knows every state's mask, also of the states that training never meets."""
+        """Give the task the model's mask for every state, including those that training never meets."""
         if self.model and self.model.mask is not None and task.observations.is_finite and not task.memory:
             for state, mask in enumerate(self.model.mask):
                 task.known_masks.add(task.key(self.model.observation(state)), mask)
 
     @cached_property
     def model_fingerprint(self) -> str | None:
-        """Tells this problem from another, where there is a model."""
+        """Return a digest of the exact model, or None if there is none."""
         return self.model.fingerprint() if self.model else None
 
     @cached_property

@@ -20,7 +20,7 @@ _STEPS, _SECONDS = 1_000, 2.0
 def restore(
     env: ManagedEnv, state: EnvState, task: Task, first_seed: int, left_out: Sequence[str]
 ) -> list[str]:
-    """`env` has had its first reset. Gives the names of what it could not get back.
+    """Restore `state` in an environment after its first reset, and return the names of what could not be.
 
     A flag such as `ready` may stand for something that could not be saved, such as a solver. So an environment that
     has such things first plays an episode, in which it makes them for itself. A layer that still lacks one gets none of
@@ -50,7 +50,7 @@ def restore(
 
 
 def _without(state: EnvState, layers: set[str]) -> EnvState:
-    """`state` without the attributes of these layers, but for Gymnasium's generator."""
+    """Return `state` without the attributes of these layers, except for Gymnasium's generator."""
     paths = (decode(change["path"]) for change in state.changes)
     kept = [
         change
@@ -74,7 +74,7 @@ def _warm_up(env: ManagedEnv, task: Task, seed: int, needed: list[dict[str, Any]
 
 
 def _renewed(env: ManagedEnv, seed: int, paths: dict[str, Any]) -> list[str]:
-    """The names of what a reset makes anew and alike, so that it carries nothing from one episode to the next."""
+    """Return the names of the attributes that each reset rebuilds alike, which therefore need no saving."""
     seen: list[dict[str, tuple[Any, int | None]]] = []
     for _ in range(3):
         if seen:
@@ -90,7 +90,7 @@ def _renewed(env: ManagedEnv, seed: int, paths: dict[str, Any]) -> list[str]:
 
 
 def _value_at(start: Snapshot | None, path: Any) -> Any:
-    """What `path` leads to now, or None."""
+    """Return what `path` leads to now, or None."""
     assert start
     value: Any = start.layers.get(path[0])
     for key in path[1:]:

@@ -40,10 +40,10 @@ class RewardTap(Wrapper[Any, Any, Any, Any]):
 
 
 def reward_tap(env: Env) -> Any:
-    """The innermost tap, or None. An environment in another process stands in for its tap."""
+    """Return the innermost tap, or None. An environment in another process stands in for its tap."""
     return next((layer for layer in reversed([*layers(env)]) if hasattr(type(layer), "_taps_rewards")), None)
 
 
 def lives_wrapper(env: Env) -> Any:
-    """The wrapper that ends an episode at each lost life, as SB3's `EpisodicLifeEnv` does, or None."""
+    """Return the wrapper that ends an episode at each lost life, as SB3's `EpisodicLifeEnv` does, or None."""
     return next((layer for layer in layers(env) if "was_real_done" in vars(layer)), None)

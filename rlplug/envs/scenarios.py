@@ -1,4 +1,4 @@
-"""The option `reset_options`: what an environment's `reset` is given, as one scenario or a set of them."""
+"""Passes the option `reset_options` to an environment's `reset`, as one scenario or as several in turn."""
 
 import copy
 import itertools
@@ -17,7 +17,7 @@ MAX_SCENARIOS = 1_000_000
 
 
 def listed_scenarios(given: Any, owner: str) -> list[dict[str, Any]]:
-    """The scenarios of a mapping or a list of mappings. A mapping's `sweep` spreads it into several."""
+    """Return the scenarios of a mapping or a list of mappings. A mapping's `sweep` spreads it into several."""
     if given is None:
         return []
     entries = given if isinstance(given, list | tuple) else [given]

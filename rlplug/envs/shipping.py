@@ -61,7 +61,7 @@ _installed: set[bytes] = set()
 
 
 def _other_specs() -> Iterator[bytes]:
-    """Each apart, since one that cannot be sent may well not be needed."""
+    """Serialise each spec separately, since one that cannot be sent may not be needed."""
     for spec in gymnasium.registry.values():
         with suppress(Exception):
             yield cloudpickle.dumps(spec)

@@ -12,12 +12,12 @@ from rlplug.errors import RlplugError, suggest
 
 
 def signature(target: Any) -> inspect.Signature:
-    """`inspect.signature`, for which an annotation may name what is imported only under TYPE_CHECKING."""
+    """Call `inspect.signature`, allowing annotations that name what is imported only under TYPE_CHECKING."""
     return inspect.signature(target, annotation_format=annotationlib.Format.FORWARDREF)
 
 
 def keyword_parameters(target: Any, skip: int = 0) -> tuple[list[inspect.Parameter], bool]:
-    """The parameters after the first `skip` that a config can set, and whether it takes any others."""
+    """Return the parameters after the first `skip` that a config can set, and whether it takes any others."""
     try:
         parameters = list(signature(target).parameters.values())[skip:]
     except TypeError, ValueError:
@@ -27,7 +27,7 @@ def keyword_parameters(target: Any, skip: int = 0) -> tuple[list[inspect.Paramet
 
 
 def checked_options(target: Any, options: Mapping[str, Any], owner: str, skip: int = 0) -> dict[str, Any]:
-    """`options`, each converted to the type that `target` declares for it.
+    """Return `options`, each converted to the type that `target` declares for it.
 
     The result holds the values of secrets, so it is for the call of `target` alone.
     """
@@ -52,7 +52,7 @@ def checked_options(target: Any, options: Mapping[str, Any], owner: str, skip: i
 
 
 def checked_reset_options(given: Any, owner: str) -> Any:
-    """The option `reset_options` as `reset` gets it. No signature declares the types within it."""
+    """Return the option `reset_options` as `reset` gets it. No signature declares the types within it."""
     return convert(given, Declared(), f"{owner}: reset_options")
 
 

@@ -1,4 +1,4 @@
-"""The objects that an environment and its wrappers hold in their attributes, as they are at one moment."""
+"""Takes snapshots of the objects that an environment and its wrappers hold in their attributes."""
 
 import datetime
 import io
@@ -55,7 +55,7 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 def is_plain_object(value: Any) -> bool:
-    """Whether `value` is no more than its attributes, as a DataFrame, a thread or an object written in C is not."""
+    """Say whether `value` is only its attributes, unlike a DataFrame, a thread or an object written in C."""
     kind = type(value)
     if kind is SimpleNamespace or is_a(value, gymnasium.Env):
         return True
@@ -69,7 +69,7 @@ def is_plain_object(value: Any) -> bool:
 
 
 def parts_of(value: Any, most: int = sys.maxsize) -> dict[Any, Any] | None:
-    """What `value` refers to, by key. None if it is not taken apart."""
+    """Return what `value` refers to, by key. None if it is not taken apart."""
     if type(value) in MAPPINGS:
         return dict(value) if len(value) <= most else None
     if type(value) in SEQUENCES or (is_a(value, tuple) and hasattr(type(value), "_fields")):
@@ -105,7 +105,7 @@ class _DataPickler(pickle.Pickler):
 
 
 def digest_of(value: Any) -> int | None:
-    """A checksum of what `value` holds, or None if there is no telling."""
+    """Return a checksum of what `value` holds, or None if there is no telling."""
     checksum = _Checksum()
     try:
         _DataPickler(checksum, protocol=5).dump(value)
@@ -119,7 +119,7 @@ def name_of(path: Any) -> str:
 
 
 def is_within(name: str, names: Any) -> bool:
-    """Whether `name` is one of `names`, or that of a part of one."""
+    """Say whether `name` is one of `names`, or that of a part of one."""
     return any(f"{name}.".startswith(f"{other}.") for other in names)
 
 
@@ -134,17 +134,17 @@ class Node:
 
     @property
     def is_code(self) -> bool:
-        """Whether it is a class, a function or the like, which holds no state of the environment's."""
+        """Say whether it is a class, a function or the like, which holds no state of the environment's."""
         return is_a(self.value, _CODE) or is_global_generator(self.value)
 
     @property
     def is_handle(self) -> bool:
-        """Whether nothing can be told of its content, as of a socket, a file or a simulator written in C."""
+        """Say whether nothing can be told of its content, as of a socket, a file or a simulator written in C."""
         return self.parts is None and self.digest is None and not self.is_code
 
     @property
     def only_advances(self) -> bool:
-        """Whether it is an iterator, such as a generator function or a file that is being read."""
+        """Say whether it is an iterator, such as a generator function or a file that is being read."""
         value = self.value
         return is_a(value, Iterator) and not (is_a(value, io.IOBase) and (value.closed or value.writable()))
 
@@ -175,7 +175,7 @@ class Snapshot:
                     node.digest = digest_of(value)
 
     def at(self, path: Any) -> Any:
-        """What `path` led to. Raises a `LookupError` if it led nowhere."""
+        """Return what `path` led to. Raises a `LookupError` if it led nowhere."""
         value = self.layers[path[0]]
         for key in path[1:]:
             value = (self.nodes[id(value)].parts or {})[key]
@@ -185,7 +185,7 @@ class Snapshot:
         return id(value) in self.nodes and self.nodes[id(value)].is_handle
 
     def leaves(self) -> Iterator[tuple[Path, Any]]:
-        """The scalars, and the objects that were not taken apart, each after its path."""
+        """Yield the path and the value of each scalar, and of each object that was not taken apart."""
         for node in self.nodes.values():
             if node.parts is None:
                 yield node.path, node.value
@@ -194,7 +194,7 @@ class Snapshot:
                     yield (*node.path, key), value
 
     def digests(self) -> dict[str, Any]:
-        """For each leaf but the generators, under its name: what is equal for equal environments."""
+        """Return a value for each leaf but the generators, by name, which is equal for equal environments."""
         return {
             name_of(path): self.nodes[id(value)].digest if id(value) in self.nodes else _as_compared(value)
             for path, value in self.leaves()
@@ -208,7 +208,7 @@ class Snapshot:
 
 
 def _is_numbers(value: Any, most: int) -> bool:
-    """Whether `value` is a short list or tuple of numbers, or of tuples of those. It shares nothing with others."""
+    """Say whether `value` is a short list or tuple of numbers, or of tuples of those, and so shares nothing."""
     if type(value) not in (list, tuple) or len(value) > most:
         return False
     return all(
@@ -219,7 +219,7 @@ def _is_numbers(value: Any, most: int) -> bool:
 
 
 def differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    """The names under which two sets of digests disagree."""
+    """Return the names under which two sets of digests disagree."""
     return sorted({name for name, _ in first.items() ^ second.items()})
 
 

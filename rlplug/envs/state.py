@@ -41,7 +41,7 @@ _DECLARED = "state_dict()"
 
 
 def save_state(start: Snapshot, failed: bool = False, left_out: Sequence[str] = ()) -> EnvState:
-    """What has changed since `start`. What cannot be stored is named, but for the attributes in `left_out`.
+    """Return the changes since `start`, and name those that cannot be stored. `left_out` is skipped.
 
     If the run has `failed`, what holds a NaN is not stored.
     """
@@ -77,7 +77,7 @@ def _declares_state(node: Node) -> bool:
 
 
 def _unasked(node: Node, parts: dict[Any, Any]) -> dict[Any, Any]:
-    """Those of `parts` that are saved unasked. A `state_dict` stands in for all but Gymnasium's generator."""
+    """Return the parts that are saved automatically. With a `state_dict`, that is only Gymnasium's generator."""
     return {key: parts[key] for key in parts.keys() & {"_np_random"}} if _declares_state(node) else parts
 
 
@@ -86,7 +86,7 @@ def _is_set_by_key(value: Any) -> bool:
 
 
 def _changes(start: Snapshot) -> Iterator[tuple[Path, Any, bool]]:
-    """Each change's path and value, and whether it was made in place."""
+    """Yield each change's path and value, and whether it was made in place."""
     waiting = [start.nodes[id(layer)] for layer in start.layers.values()]
     seen = {id(node.value) for node in waiting}
     for node in waiting:  # the list grows while it is walked
@@ -222,7 +222,7 @@ def _private_copies(
 
 
 def _can_be_copied(start: Snapshot, node: Node) -> bool:
-    """What owns a connection cannot have two owners, and a function goes on reading what it closed over."""
+    """Say whether an object is safe to copy. Connections, their owners and closures are not."""
     value = node.value
     owns = is_plain_object(value) and any(map(start.is_handle, (node.parts or {}).values()))
     is_opaque = is_a(value, (FunctionType, partial, EzPickle)) or node.is_handle

@@ -1,4 +1,4 @@
-"""An environment that lives in a process of its own."""
+"""Runs an environment in a process of its own."""
 
 import multiprocessing
 import os
@@ -86,7 +86,7 @@ class SubprocessEnv(Env[Any, Any]):
         self._call("mark_start")
 
     def save_state(self, failed: bool, left_out: Sequence[str]) -> EnvState | None:
-        """None while the environment is at work, or if its process has died."""
+        """Return the environment's state, or None while it is busy or if its process has died."""
         with suppress(RlplugError):
             return None if self._awaited else self._call("save_state", failed, left_out)
         return None
@@ -163,7 +163,7 @@ def _serve(build: Callable[[], ManagedEnv], pipe: Any, parent: int) -> None:
 
 
 def _portable(error: BaseException) -> Exception:
-    """An error that any process can read, which a user's own class of error may not be."""
+    """Return an error that any process can read, which a user's own class of error may not be."""
     if isinstance(error, RlplugError | BadValue):
         return RlplugError(str(error) if isinstance(error, RlplugError) else f"In a subprocess, {error}.")
     return RuntimeError(f"A parallel environment raised in its process:\n{redacted(traceback.format_exc())}")

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from os import PathLike
@@ -61,6 +61,9 @@ class Evaluator:
     """Wraps each episode, in their order, and hands its timesteps on unchanged."""
     record: str | PathLike[str] | None = None
     """A new folder, in which `score` keeps the episodes as a Minari dataset."""
+    _longest: int = field(default=0, init=False)
+    """This is the length of the longest episode that has ended."""
+    _has_cut_off: bool = field(default=False, init=False)
 
     def score(self, episodes: int) -> Evaluation:
         """Give the episodes' scores and, with a model, the exact ones."""
@@ -92,8 +95,8 @@ class Evaluator:
         scenarios = len(self.problem.builder.scenarios) or 1
         count = scenarios * max(1, episodes // scenarios)
         counter, factory = self.counter or StepCounter(), self.problem.factory
-        counter.step = counter.swapped_actions = self._longest = 0
-        self._has_cut_off = False
+        counter.step = counter.swapped_actions = 0
+        self._longest, self._has_cut_off = 0, False
         with ExitStack() as stack, own_global_generators(self.seed):
 
             def runner_on(env: Any) -> EpisodeRunner:
@@ -135,7 +138,7 @@ class Evaluator:
         return n_envs if rollout.is_slow and rollout.resets_cleanly and not rollout.draws_from_globals else 1
 
     def _play_in_parallel(self, runners: list[EpisodeRunner], numbers: range) -> list[_Episode]:
-        """The runners take turns step by step, so that those with a process of their own work at once."""
+        """Play these episodes. The runners alternate by step, so that subprocesses work at once."""
         found: dict[int, _Episode] = {}
         waiting = iter(numbers)
         turns = [self._play_in_turns(runner, waiting, found, len(runners) > 1) for runner in runners]

@@ -197,7 +197,7 @@ def _training_rewards(rows: list[Row], stored: Metrics, steps: int) -> list[tupl
     return [
         (row["step"], row["episodes"], row["reward_per_step"])
         for row in rows
-        if row["step"] <= stored.settled(steps)
+        if row["step"] <= stored.complete_until(steps)
         and row["reward_per_step"] is not None
         and bool(row["episodes"]) == stored.has_episodes
     ]

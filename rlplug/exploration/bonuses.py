@@ -1,4 +1,4 @@
-"""What a strategy is shown: the agent's Q-values, and what its own declarations add to them."""
+"""Computes the values that a strategy sees: the agent's Q-values, with the bonuses that the strategy asks for."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,7 @@ class QWithBonuses:
 
     @property
     def is_needed(self) -> bool:
-        """Whether the strategy is shown anything but the agent's Q-values."""
+        """Say whether the strategy is shown anything but the agent's Q-values."""
         return bool(self._visits or self._counts_of or self.is_relative)
 
     @property

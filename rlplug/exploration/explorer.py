@@ -62,7 +62,7 @@ class Explorer:
 
     @property
     def watches(self) -> bool:
-        """Whether `observe` has anything to do."""
+        """Say whether `observe` has anything to do."""
         return not self._compiled or self._strategy.kernel_memory > 0 or self.bonuses.watches
 
     @property
@@ -225,7 +225,7 @@ class Explorer:
 
     @property
     def can_continue_episodes(self) -> bool:
-        """Whether a checkpoint within an episode holds all of the strategy. What `reset` sets up need not be in it."""
+        """Say whether a checkpoint within an episode holds all the strategy's state. `reset` may set up more."""
         return self._strategy.reset is Exploration.reset
 
     def continue_episode(self, env_index: int) -> None:

@@ -1,4 +1,4 @@
-"""What the explorer knows of each action in each cell, which is a group of like observations."""
+"""Keeps what the explorer knows of each action in each cell, which is a group of similar observations."""
 
 from typing import Any
 

@@ -67,13 +67,15 @@ def _changed_defaults(cls: Any) -> dict[str, Any]:
 
 
 def shape_options(agent: Agent) -> dict[str, Any]:
+    """Return the options that determine the shape of the agent's state, such as its hidden layers."""
     return agent.config.model_dump(include={*agent.inherited_options})
 
 
 class AgentPlan:
-    """An agent and its strategy, with checked options. `own_loop` says that the user will drive it.
+    """An agent's class and its exploration strategy, with all their options resolved and checked.
 
-    `predecessor` is the trained agent that the run starts from. It gives the defaults for its class and its shape.
+    `own_loop` says that the user's own loop will train the agent. `predecessor` is the trained agent that `init`
+    names, which supplies the default class and shape.
     """
 
     def __init__(
@@ -87,7 +89,7 @@ class AgentPlan:
         predecessor: Agent | None = None,
     ) -> None:
         self.is_automatic = agent.target is None
-        """Whether the user has left the agent out."""
+        """This is True if the user named no agent, so that one was chosen."""
         if self.is_automatic:
             if predecessor and predecessor.learns and (predecessor.uses_exploration or not exploration):
                 target = catalog().name_of("agent", type(predecessor)) or type(predecessor)
@@ -103,7 +105,7 @@ class AgentPlan:
         if isinstance(self.agent.source, Agent):
             check_spaces(self.agent.source.task.env_spaces, task, env_name)
         self.looked_up: dict[str, tuple[str, str]] = {}
-        """What else the agent takes from the registry, such as a network."""
+        """These are the kinds and names of what the agent takes from the registry, such as a network."""
 
         cls = self.agent.cls
         source = predecessor if type(predecessor) is cls else None
@@ -158,16 +160,18 @@ class AgentPlan:
 
     @property
     def steps(self) -> int:
-        """The task's budget, or else the agent's default."""
+        """Return the budget that was given, or else the agent's default."""
         return self._task.steps or self.agent.cls.default_budget(
             self._task, self.strategy.cls if self.strategy else None
         )
 
     def configs(self, steps: int) -> tuple[Options, Options | None]:
+        """Return the agent's and the strategy's configs, with their schedules fixed for a budget of `steps`."""
         strategy = with_fixed_schedules(self._strategy_config, steps) if self.strategy else None
         return with_fixed_schedules(self._config, steps), strategy
 
     def build(self, steps: int, seed: int) -> Agent:
+        """Build an untrained agent, with its explorer if it has a strategy."""
         task = dataclasses.replace(self._task, steps=steps, seed=seed)
         source = self.agent.source
         task.wrapper_statistics = source.task.wrapper_statistics if isinstance(source, Agent) else []

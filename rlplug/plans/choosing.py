@@ -26,6 +26,7 @@ class _Candidate(NamedTuple):
 
 
 def best_agent(task_for: TaskFor, env_name: str, *, takes_strategy: bool) -> str:
+    """Return the name of the learning agent that has the highest `suitability` for the task."""
     return _learners(_candidates(task_for), env_name, takes_strategy)[0]
 
 
@@ -56,7 +57,7 @@ def _learners(candidates: list[_Candidate], env_name: str, take_strategies: bool
 
 
 def _candidates(task_for: TaskFor) -> list[_Candidate]:
-    """Return them sorted by suitability, the best first, and then by name."""
+    """Return the agents that define `suitability`, sorted with the most suitable first, and then by name."""
     # A setting that the problem cannot have is raised here, and not put down to each agent in turn.
     task_for(Agent)  # type: ignore[type-abstract]
     found = []

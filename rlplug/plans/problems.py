@@ -1,4 +1,4 @@
-"""The problems of a run: where it trains, where it is validated, and where it is tested."""
+"""Groups the problems on which a run is trained, validated and tested."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from rlplug.spaces.matching import check_spaces
 
 @dataclass(frozen=True)
 class Problems:
-    """Without `eval_env` and `test_env`, all three are one."""
+    """A run's three problems. Without `eval_env` and `test_env`, all three are the same object."""
 
     training: Problem
     validation: Problem
@@ -46,14 +46,14 @@ class Problems:
 
     @property
     def by_role(self) -> dict[str, Problem]:
-        """The distinct problems, each under its key in the config."""
+        """Return the distinct problems, each under its key in the config."""
         held_out = {"eval_env": self.validation, "test_env": self.test}
         return {"env": self.training} | {
             key: found for key, found in held_out.items() if found is not self.training
         }
 
     def code(self) -> dict[str, Any]:
-        """The classes and functions that make the environments, each under its role."""
+        """Return the classes and functions that build the environments, each under its role."""
         return {
             role: target
             for key, problem in self.by_role.items()
@@ -62,7 +62,7 @@ class Problems:
 
     @cached_property
     def fingerprints(self) -> dict[str, Fingerprint]:
-        """This plays a little, so ask for it while no environment is open."""
+        """Return each problem's fingerprint. This plays a few steps, so no environment may be open."""
         return {role: fingerprint_of(problem) for role, problem in self.by_role.items()}
 
     def changes_since(
@@ -82,6 +82,7 @@ class Problems:
 
 
 def code_of(problem: Problem, key: str) -> dict[str, Any]:
+    """Return the problem's class, factory and wrappers, each under its role. `key` is its key in the config."""
     builder = problem.builder
     factory = (
         {f"{key} factory": builder.creator}
@@ -93,6 +94,7 @@ def code_of(problem: Problem, key: str) -> dict[str, Any]:
 
 
 def _held_out(training: Problem, variant: Component, key: str, config: ProblemConfig) -> Problem:
+    """Build the problem that `eval_env` or `test_env` names, and check that the agent could act on it."""
     try:
         problem = Problem(training.builder.env.under(with_full_name(variant)), config)
         check_spaces(training, problem, problem.name)
@@ -105,13 +107,14 @@ def _held_out(training: Problem, variant: Component, key: str, config: ProblemCo
 
 
 def with_full_name(variant: Component) -> Component:
+    """Return the environment under a name that no other plugin's environment has."""
     if not isinstance(variant.target, str):
         return variant
     return Component(catalog().unambiguous_name(catalog().find("env", variant.target)), variant.options)
 
 
 def _check_action_bounds(training: Problem, other: Problem) -> None:
-    """Observations' bounds may follow the data. Actions' may not, or the agent's would lie outside them."""
+    """Refuse a held-out environment whose actions have other bounds than in training."""
     for ours, theirs in zip(leaves(training.action_space), leaves(other.action_space)):
         if isinstance(ours.space, Box) and not all(
             np.array_equal(getattr(ours.space, end), getattr(theirs.space, end, ()))

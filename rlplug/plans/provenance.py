@@ -1,4 +1,4 @@
-"""Versions and source fingerprints, by which a run can tell that its code has changed."""
+"""Finds package versions and digests of source code, by which a run can tell that its code has changed."""
 
 import ast
 import hashlib

@@ -17,17 +17,18 @@ _BASES = {"agent": Agent, "exploration": Exploration, "observer": Observer}
 
 @dataclass(frozen=True)
 class Resolved:
-    """An agent's or a strategy's class, under its full name."""
+    """The class of an agent, a strategy or an observer, with its name."""
 
     name: str
     cls: Any
     stored_name: str | None
-    """What finds this class again, or None for a Python object."""
+    """This is the name that finds the class again, or None for a Python object."""
     source: Any
-    """The class, or the function or trained agent that it was made of."""
+    """This is the class itself, or the function or trained agent that a baseline was made of."""
 
 
 def resolve(kind: str, target: Any) -> Resolved:
+    """Look up a name or take an object, and check that it implements the base class for `kind`."""
     if isinstance(target, str):
         entry = catalog().find(kind, target)
         installed = entry.plugin in catalog().plugins.installed

@@ -1,4 +1,4 @@
-"""One run, resolved: every name looked up, every default filled in and every option checked."""
+"""Resolves a config: it looks up every name, fills in every default and checks every option."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,19 +19,19 @@ from rlplug.plans.sources import InitSource, open_source, run_gamma
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
 
-_EVALUATIONS = 20  # in a run that chooses something, and does not say how often to look
+_EVALUATIONS = 20  # in a run that needs validation and gives no `eval_every`
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`run_config` is complete: resolving it again gives the same plan."""
+    """All that a trainer needs for one run. Resolving its `run_config` again gives the same plan."""
 
     problems: Problems
     run_config: RunConfig
     agent: AgentPlan
     observers: list[tuple[Resolved, Options]]
     source: InitSource | None = None
-    """What `init` names. A stored run leaves it unopened, as it may be gone."""
+    """This is what `init` names. A resume does not open it, since it may be gone."""
 
     @classmethod
     def of(
@@ -42,7 +42,10 @@ class RunPlan:
         stored_format: int | None = None,
         own_loop: bool = False,
     ) -> "RunPlan":
-        """Check all that can be checked before training."""
+        """Resolve a config, and check all that can be checked before training.
+
+        `stored_format` is the format of the run's folder, if the config was read from one.
+        """
         source = (
             open_source(run_config.init, problems.training) if run_config.init and not stored_format else None
         )
@@ -75,7 +78,7 @@ class RunPlan:
         ]
         steps = agent.steps
         agent_options, strategy_options = agent.configs(steps)
-        chooses = run_config.target_return is not None or (run_config.eval_env and agent.agent.cls.learns)
+        validates = run_config.target_return is not None or (run_config.eval_env and agent.agent.cls.learns)
         changes = {
             "env": training.builder.env,
             "eval_env": _variant(run_config.eval_env, problems.validation.builder.env),
@@ -84,7 +87,7 @@ class RunPlan:
             "gamma": training.gamma,
             "steps": steps,
             "init": source.given if source else run_config.init,
-            "eval_every": run_config.eval_every or (max(1, steps // _EVALUATIONS) if chooses else None),
+            "eval_every": run_config.eval_every or (max(1, steps // _EVALUATIONS) if validates else None),
             "agent": _component(agent.agent, agent_options),
             "exploration": agent.strategy
             and strategy_options
@@ -103,13 +106,13 @@ class RunPlan:
 
     @property
     def notes(self) -> list[str]:
-        """What was decided for the user."""
+        """Return sentences that tell the user what was decided for them."""
         name = self.agent.agent.name
         return [f"No agent was named, so {name} was chosen."] if self.agent.is_automatic else []
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """`run_config` as it is stored."""
+        """Return `run_config` as the plain data that `run.json` stores."""
         return config_as_data(self.run_config)
 
     def build_agent(self) -> Agent:
@@ -119,18 +122,15 @@ class RunPlan:
 
     def check_envs(self) -> None:
         """Refuse an environment whose instances differ, or of which too few can exist for this run."""
-        training, validation, test = (
-            self.problems.training.factory,
-            self.problems.validation.factory,
-            self.problems.test.factory,
-        )
+        training, test = self.problems.training.factory, self.problems.test.factory
         if self.run_config.eval_every:
-            training.require_coexistence(validation, "Evaluation during training")
+            training.require_coexistence(self.problems.validation.factory, "Evaluation during training")
         if test is not training:
             test.open().close()
 
     @cached_property
     def provenance(self) -> Provenance:
+        """Return the digests and versions of the code that the run depends on."""
         training, plan = self.problems.training, self.agent
         code: dict[str, Any] = {"agent": plan.agent.source}
         code |= {"exploration": plan.strategy.source} if plan.strategy else {}
@@ -140,6 +140,7 @@ class RunPlan:
         return Provenance(model=training.model_fingerprint, sources=sources, versions=versions(code.values()))
 
     def new_record(self, imports: Iterable[str]) -> Record:
+        """Return the first content of `run.json`. `imports` names the plugins that a resume will need."""
         return Record(
             **dict(self.provenance),
             config=self.config,
@@ -149,7 +150,7 @@ class RunPlan:
 
 
 def modules_named_by(run_config: RunConfig) -> list[str]:
-    """What the names of the form `module:Env-v0` import."""
+    """Return the modules that environment names of the form `module:Env-v0` import."""
     names = [env.target for env in (run_config.env, run_config.eval_env, run_config.test_env) if env]
     return [
         *dict.fromkeys(name.rpartition(":")[0] for name in names if isinstance(name, str) and ":" in name)
@@ -157,7 +158,7 @@ def modules_named_by(run_config: RunConfig) -> list[str]:
 
 
 def _variant(given: Component | None, built: Component) -> Component | None:
-    """A held-out environment stays what is laid over `env`, which may be an object that is given again."""
+    """Return `eval_env` or `test_env` as it is stored: not merged with `env`, which a resume may give again."""
     if given is None or given.target is None:
         return given
     return with_full_name(given) if isinstance(given.target, str) else Component(built.target, given.options)

@@ -27,24 +27,25 @@ from rlplug.spaces.matching import check_spaces
 
 @dataclass(frozen=True)
 class InitSource:
-    """Something that acts, or a dataset."""
+    """The agent or the dataset that `init` names."""
 
     given: Component
-    """What opens it again, in another process too."""
+    """This opens the source again, in another process too."""
     name: str
     digest: Callable[[], str | None] = lambda: None
-    """Tells it from another of that name, where that can be told."""
+    """This returns a digest that tells the source from another of its name, or None if there is none."""
     agent: Agent | None = None
     dataset: Dataset | None = None
 
 
 class _CheckpointOption(Options):
-    """What may stand beside a run's folder."""
+    """The option that `init` takes beside a run's folder."""
 
     checkpoint: str | None = None
 
 
 def open_source(init: Component, problem: Problem) -> InitSource:
+    """Open what `init` names, and check that its spaces match the problem's."""
     try:
         source = _named(init, problem) if isinstance(init.target, str) else _given(init, problem)
         spaces = source.agent.task.env_spaces if source.agent else source.dataset and source.dataset.spaces
@@ -129,7 +130,7 @@ def _digest_of_files(path: Path) -> str:
 
 
 def space_difference(theirs: Spaces, ours: Spaces) -> str | None:
-    """The first part in which what acted on `theirs` could not act on `ours`, in words."""
+    """Describe the first part in which the two pairs of spaces differ, or return None if they match."""
     for root, their_space, our_space in zip(("obs", "action"), theirs, ours):
         there, here = (
             {leaf.name(root): leaf.space for leaf in leaves(space)} for space in (their_space, our_space)

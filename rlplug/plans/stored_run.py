@@ -19,7 +19,7 @@ from rlplug.runs.tensors import FORMAT
 
 
 def returned_checkpoint(folder: RunFolder, record: Record) -> str:
-    """The name of the checkpoint that is the run's agent."""
+    """Return the name of the run's own policy: "best" if it has an `eval_env`, and else "last"."""
     return BEST if record.config["eval_env"] is not None and BEST in folder.checkpoints() else "last"
 
 
@@ -30,13 +30,13 @@ def _name(entry: Any) -> Any:
 
 
 def _completes(stored_name: Any, given: Any) -> bool:
-    """Whether `given` adds options to a stored entry or is its Python object, and so does not replace it."""
+    """Say whether `given` only adds options or a Python object to a stored entry, instead of replacing it."""
     name = _name(given)
     return given is not None and (name is None or (is_left_out(stored_name) and not isinstance(name, str)))
 
 
 class StoredConfig:
-    """A stored config, completed by what the caller gave."""
+    """A run's stored config, completed with the Python objects and options that the caller gave again."""
 
     def __init__(self, path: Path, record: Record, given: dict[str, Any]) -> None:
         for key in given.keys() - KINDS.keys():
@@ -46,14 +46,14 @@ class StoredConfig:
         self._given = {key: value for key, value in given.items() if value is not None}
 
     def run_config(self, *, training: bool = False) -> RunConfig:
-        """Without `training`, only what scoring needs has to be there."""
+        """Return the completed config. Without `training`, only what scoring needs must have been given."""
         with reporting_damage(self._path):
             keys = KINDS if training else ("env", "test_env", "wrappers")
             completed = {key: self.component(key) for key in keys}
             return RunConfig.parse(self._config | completed, str(self._path))
 
     def with_settings(self, settings: dict[str, Any], overrides: list[str]) -> RunConfig:
-        """The config for training anew, with `train`'s arguments and overrides laid over it."""
+        """Return the config for training anew, with `train`'s arguments and overrides laid over it."""
         typed = merged_settings(None, settings, overrides)
         with reporting_damage(self._path):
             data = {key: self._config[key] for key in RunConfig.model_fields if key in self._config}
@@ -73,6 +73,7 @@ class StoredConfig:
         return run_config
 
     def agent(self, checkpoint: Checkpoint) -> Agent:
+        """Build the run's agent, and load the checkpoint into it. No environment is built."""
         with reporting_damage(self._path):
             task = replace(checkpoint.stored_task(lookup), stored_format=self._record.format)
             named = self.component("agent"), self.component("exploration")
@@ -81,6 +82,7 @@ class StoredConfig:
         return agent
 
     def component(self, key: str) -> Any:
+        """Return the config's entry under `key`, completed with what the caller gave for it."""
         stored, given = self._config[key], self._given.get(key)
         if key == "init":  # a run that has a checkpoint never opens it again
             return stored if given is None else given
@@ -98,7 +100,7 @@ class StoredConfig:
         return (self._require_registered if _name(given) is None else self._require_options)(key, completed)
 
     def _completed(self, key: str, given: Any) -> Component:
-        """What the caller gave again, with the stored options beneath its own."""
+        """Merge what the caller gave again with the stored options. The caller's options win."""
         stored, given = Component.parse_nameless(self._config[key]), Component.parse_nameless(given)
         if given.target is None:
             return stored.under(given)
@@ -108,6 +110,7 @@ class StoredConfig:
         return Component(given.target, kept | given.options)
 
     def _require_options(self, key: str, component: Component) -> Component:
+        """Refuse a component with an option that was a Python object and was not given again."""
         for name in left_out_options(component.options):
             again = "[...]" if isinstance(self._config[key], list) else f"{{{name!r}: ...}}"
             raise RlplugError(
@@ -117,6 +120,7 @@ class StoredConfig:
         return component
 
     def _require_registered(self, key: str, component: Component) -> Component:
+        """Refuse a stored component whose name is not registered, or that lacks an option."""
         name, kind = component.target, KINDS[key]
         if is_left_out(name):
             raise RlplugError(

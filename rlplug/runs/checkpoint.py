@@ -18,45 +18,46 @@ _TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound",
 
 
 class EnvState(NamedTuple):
-    """What has changed in an environment since its first reset, as `rlplug.envs.state` encodes it."""
+    """The changes to an environment since its first reset, as `rlplug.envs.state` encodes them."""
 
     changes: list[dict[str, Any]]
     buffer: np.ndarray
     unkept: list[dict[str, Any]]
-    """What has changed but could not be stored."""
+    """These are the attributes that have changed but could not be stored."""
     failed: bool = False
-    """Whether it was saved after an error."""
+    """This is True if the state was saved after an error."""
 
 
 NO_STATE = EnvState([], np.zeros(0, np.uint8), [])
 
 
 class SavedEnv(NamedTuple):
-    """How to bring a new environment to where one was."""
+    """The seed, the state and the actions that bring a new environment to where a saved one was."""
 
     first_seed: int
     state: EnvState
     actions: list[Any]
-    """If it was within an episode: the actions since that episode's reset, which came after the `state`."""
+    """These are the actions of an unfinished episode, whose reset came after `state` was taken."""
     obs: int | None = None
-    """The digest of the observation that those actions led to."""
+    """This is the digest of the observation that those actions led to."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResumeState:
-    """What only further training needs of the trainer and its environments."""
+    """The state of the environments and the trainer that only further training needs."""
 
     generator: dict[str, Any] | None
     """The state of the first environment's `np_random`, which a compiled loop draws from without any reset."""
     envs: list[SavedEnv | None]
     globals: dict[str, Any]
     first_value: float | None
+    """This and `largest_reward` set the scale against which divergence is judged."""
     largest_reward: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerState:
-    """How far training has come."""
+    """The trainer's counters and metrics at one step."""
 
     step: int
     metrics: dict[str, Any]
@@ -66,9 +67,9 @@ class TrainerState:
     reached_target: bool = False
     reward_range: Sequence[float] = (0.0, 0.0)
     observations: dict[str, Any] | None = None
-    """What the check for frozen observations has seen."""
+    """This is the state of the check for observations that never change."""
     inexact: str | None = None
-    """Why a run that is resumed from here would differ from an unbroken one."""
+    """This says why a resume from here would differ from an unbroken run, or is None if it would not."""
     resume: ResumeState | None = None
 
 
@@ -103,12 +104,14 @@ class Checkpoint:
         )
 
     def stored_task(self, lookup: Any) -> Task:
+        """Rebuild the task that the agent was trained on, without building an environment."""
         observation_space, action_space = map(space_from_state, self.spaces)
         task = Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
         memory = self.task["memory"]
         return task.with_memory(MemorySettings.from_data(memory)) if memory else task
 
     def restore(self, agent: Agent) -> None:
+        """Load this checkpoint into a newly built agent, with its generator, masks and explorer."""
         migrate = getattr(agent, "migrate_state", None) if self.agent_format < FORMAT else None
         agent.load_state_dict(migrate(self.agent, self.agent_format) if migrate else self.agent)
         agent.rng.bit_generator.state = self.rng
@@ -140,6 +143,7 @@ class Checkpoint:
 
 
 def agent_state(agent: Agent) -> dict[str, Any]:
+    """Return the fields of a `Checkpoint` that come from the agent and its task."""
     task = agent.task
     extras = {"memory": task.memory and task.memory.settings.as_data(), "started_from": task.started_from}
     return {

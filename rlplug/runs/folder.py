@@ -23,7 +23,7 @@ BEST = "best"
 
 @contextmanager
 def reporting_damage(path: Path) -> Iterator[None]:
-    """Report the errors of code that takes a folder's content apart as damage, since that may be anything."""
+    """Raise `Damaged` for the errors that reading malformed content may cause, which can be of many types."""
     try:
         yield
     except (
@@ -55,12 +55,13 @@ class RunFolder:
         return any((self.path / name).exists() for name in (RECORD, METRICS, CHECKPOINTS, COMPARISON))
 
     def require_free(self) -> None:
+        """Refuse a folder that already holds a run or a comparison."""
         if self.holds_results:
             raise RlplugError(f"{self.path} already holds results. Name another folder, or resume that run.")
 
     @contextmanager
     def claimed(self, wait: float = 0.0) -> Iterator[None]:
-        """Hold the folder. If a new run fails in it before its first checkpoint, it is free again."""
+        """Lock the folder. If a new run fails before its first checkpoint, its files are removed."""
         abandoned = False
         try:
             with locked(self.path, wait):
@@ -123,6 +124,7 @@ class RunFolder:
         write_atomically(self.path / METRICS, text.getvalue())
 
     def step_checkpoints(self) -> list[Path]:
+        """Return the checkpoints that training can resume from, the oldest first."""
         return sorted(self._checkpoints.glob(f"step-*{SUFFIX}"))
 
     def write_last(self, checkpoint: Checkpoint) -> None:
@@ -139,17 +141,20 @@ class RunFolder:
                     path.unlink()
 
     def write_policy(self, name: str, checkpoint: Checkpoint) -> None:
+        """Write a named checkpoint, such as the best, without what only further training needs."""
         write_state(self._checkpoints / (name + SUFFIX), checkpoint.as_tree(), resumable=False)
 
     def rename_policy(self, name: str, new_name: str) -> None:
         (self._checkpoints / (name + SUFFIX)).replace(self._checkpoints / (new_name + SUFFIX))
 
     def checkpoints(self) -> dict[str, Path]:
+        """Return each checkpoint's file under the name that `load` takes."""
         saved = self.step_checkpoints()
         policies = {path.stem: path for path in self._checkpoints.glob(f"*{SUFFIX}") if path not in saved}
         return dict(zip(("last", "previous"), reversed(saved))) | policies
 
     def read_checkpoint(self, name: str = "last", *, resumable: bool = False) -> Checkpoint:
+        """Read a checkpoint. What only further training needs is read only with `resumable`."""
         paths = self.checkpoints()
         if not paths:
             raise RlplugError(
@@ -168,6 +173,7 @@ class RunFolder:
             return Checkpoint.from_tree(tree, number)
 
     def _fallback_hint(self, damaged: str, resumable: bool) -> str:
+        """Tell the user which other checkpoint can still be read."""
         for name, path in self.checkpoints().items():
             with suppress(RlplugError):
                 self._read(path, resumable)

@@ -10,7 +10,7 @@ from rlplug.runs.tensors import FORMAT
 
 
 class Status(StrEnum):
-    """How far a run has come, or how it ended. A summary holds the plain string."""
+    """The stage that a run has reached, or the way that it ended. A summary holds the plain string."""
 
     TRAINING = "training"
     KILLED = "killed"
@@ -38,11 +38,11 @@ class Resume(_Stored):
 
     step: int
     exact: bool | None
-    """It is None where state outside the environment's attributes cannot be ruled out."""
+    """This is True if the run goes on as an unbroken one would, and None if hidden state may prevent that."""
     inexact: str | None
     changed: list[str]
     unkept: list[str] = []
-    """What the environment had changed, and could not be stored."""
+    """These are the environment's attributes that had changed and could not be stored."""
     new_problem: bool = False
 
 
@@ -60,7 +60,7 @@ class Fingerprint(_Stored):
 
 
 class Provenance(_Stored):
-    """What a run's result depends on, besides its config."""
+    """The code and the versions that a run's result depends on, besides its config."""
 
     model: str | None
     """This is a digest of the environment's exact model, if it has one."""

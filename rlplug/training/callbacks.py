@@ -37,12 +37,13 @@ class ProgressCallback(Callback):
             trainer.agent.task.actions, model.action_names if model else None
         )
         self.pending_actions: list[Any] = []
-        """The latest actions, which the metrics do not have yet."""
+        """These are the latest actions, which have not been added to the metrics yet."""
         self.steps_per_second = 0.0
         self._synced_step, self._synced_at = trainer.step, time.monotonic()
 
     @property
     def seems_endless(self) -> bool:
+        """Say whether there is no time limit and no episode has ended yet."""
         return not (self.trainer.time_limit or self.trainer.metrics.has_episodes)
 
     def on_sync(self) -> None:
@@ -84,7 +85,7 @@ class DivergenceCallback(Callback):
         self._largest_in_model = float(abs(model.reward).max()) if model else 0.0
         self._due_at = 0
         self.first_value = first_value
-        """An agent may start out high, through optimism or through large observations."""
+        """This is the size of the first estimate. It may be large without any divergence, as with optimism."""
 
     def on_sync(self) -> None:
         if (step := self.trainer.step) >= self._due_at:
@@ -95,6 +96,7 @@ class DivergenceCallback(Callback):
         self.check()
 
     def passes(self) -> bool:
+        """Say whether `check` raises nothing."""
         try:
             self.check()
         except Exception:  # torch, for one, raises on a NaN itself
@@ -102,6 +104,7 @@ class DivergenceCallback(Callback):
         return True
 
     def check(self) -> None:
+        """Raise `Diverged` if the estimate is NaN, or far larger than any return could be."""
         agent, envs = self.trainer.agent, self.trainer.parallel_envs.envs
         if not envs or envs[0].start is None:
             return

@@ -57,7 +57,10 @@ class CheckpointCallback(Callback):
             trainer.parallel_envs.keep_journals(False)
 
     def _can_pause(self) -> bool:
-        """The first call makes the environments keep journals, by which their episodes can be replayed."""
+        """Say whether every environment could be restored from this step.
+
+        The first call makes the environments keep journals, from which a resume replays their unfinished episodes.
+        """
         if not self.wants_pause:
             self.wants_pause = True
             self.trainer.parallel_envs.keep_journals(True)
@@ -76,6 +79,10 @@ class CheckpointCallback(Callback):
         return None
 
     def save(self, *, within_step: bool) -> None:
+        """Take the trainer's state and, if the run has a folder, write a checkpoint.
+
+        `within_step` says that the agent is not at a `sync`, so that a resume cannot be exact.
+        """
         with self.lock:
             trainer, parallel, began = self.trainer, self.trainer.parallel_envs, time.monotonic()
             resume = ResumeState(
@@ -108,7 +115,7 @@ class CheckpointCallback(Callback):
     # What the watchdog's thread calls.
 
     def is_overdue(self) -> bool:
-        """Say whether a checkpoint is by now worth more than an exact resume."""
+        """Say whether a due checkpoint has waited too long for the episodes to end."""
         wait = min(max(self._period / 10, _MIN_WAIT), _MAX_WAIT)
         return self.trainer.writer is not None and time.monotonic() > self._due_at + wait
 

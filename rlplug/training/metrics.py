@@ -214,7 +214,7 @@ class Metrics:
         return TrainingReturns(sum(bin.episodes for bin in bins), early, late, late_length, lowest, highest)
 
     def complete_until(self, step: int) -> int:
-        """Give the step up to which no row can change any more."""
+        """Return the step up to which no row can change any more."""
         if self._reward_rates and step < _STEPS_TO_SEEM_ENDLESS:
             return 0
         return (step - 1) // self._width * self._width  # more may yet be logged at `step` itself

@@ -41,7 +41,7 @@ class ObserverThread:
     # What the training thread calls.
 
     def is_busy(self, wait: float = 0.0) -> bool:
-        """Whether calls are still unfinished, after waiting up to `wait` seconds for the next batch to end."""
+        """Say whether calls are still unfinished, after waiting up to `wait` seconds for the next batch to end."""
         with suppress(Empty):
             while self._pending:
                 self._finished.get(timeout=wait)

@@ -12,18 +12,18 @@ Progress = Callable[[int, int, float | None], None]
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """Settings of the call, which are no part of the run's config."""
+    """The settings of one call, which are not part of the run's config."""
 
     stop_at: int | None = None
     progress: Progress | None = None
     trains_given_env: bool = False
-    """Whether an environment that came built is trained on itself, as opposed to a copy."""
+    """This is True if an environment that was given as an instance is trained on, and not a copy of it."""
     stream: str = TEST
-    """The stream of episodes that the final score is played on."""
+    """This names the stream of seeds for the test episodes."""
     stall_seconds: float | None = None
     """A run that takes no step for so long is stopped."""
     owns_process: bool = False
-    """Whether the watchdog may end the process, if nothing else stops the run."""
+    """This is True if the watchdog may end the process when nothing else stops the run."""
 
 
 @dataclass(frozen=True)
@@ -33,4 +33,4 @@ class ResumePoint:
     last: Checkpoint
     best: Checkpoint | None
     strategy_name: str | None
-    """A default strategy's name says more than the config does."""
+    """This is the strategy's name in the summary, which for a default one also lists its options."""

@@ -32,13 +32,14 @@ _EPISODES_WHERE_NONE_WERE_PLAYED = 100
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run needs to build its problem again, and to be saved."""
+    """The means by which a run builds its problem again, and saves itself."""
 
     run_config: Callable[[], RunConfig]
-    """Gives the config, and raises if a loaded run needs something that was not given."""
+    """This returns the config, and raises if a loaded run needs something that was not given."""
     model: str | None
+    """This is the digest of the exact model that the run was trained on, if it had one."""
     record: Record | None
-    """What its folder holds, if it has one."""
+    """This is the content of the run's `run.json`, if it has a folder."""
     write: Callable[[RunFolder], None]
 
 
@@ -56,12 +57,12 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The steps that were really taken."""
+        """Return the number of steps that were taken, which may be fewer than the budget."""
         return self.summary["steps"]
 
     @property
     def findings(self) -> list[Finding]:
-        """What the run could tell is wrong, each with its likely fix."""
+        """Return the problems that the run's diagnostics found, each with its likely fix."""
         return findings_in(self.summary)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -136,6 +137,7 @@ class Run:
         max_steps: int | None = None,
         **how: Any,
     ) -> Evaluation:
+        """Evaluate the agent on `problem`. The episodes and the seed default to those of `run_config`."""
         if episodes is None:
             episodes = run_config.eval_episodes or _EPISODES_WHERE_NONE_WERE_PLAYED
         seed = run_config.seed if seed is None else seed

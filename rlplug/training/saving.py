@@ -22,12 +22,12 @@ from rlplug.training.summary import training_summary
 
 @dataclass
 class RunWriter:
-    """A run's folder, with the record that it holds."""
+    """Writes a run's checkpoints, metrics and record, and holds the latest record."""
 
     folder: RunFolder
     record: Record
     has_failed: bool = False
-    """Whether the latest checkpoint could not be written."""
+    """This is True if the latest checkpoint could not be written."""
 
     def update(self, **fields: Any) -> None:
         """Write the record, with these fields changed."""

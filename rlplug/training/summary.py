@@ -20,6 +20,7 @@ def training_summary(
     status: Status,
     best_score: tuple[float, int] | None,
 ) -> dict[str, Any]:
+    """Return the part of a run's summary that is known without any test episode."""
     problem, (episodes, training_return) = plan.problems.training, metrics.totals()
     heeds_masks = agent.uses_masks and not counter.swapped_actions
     return {
@@ -27,7 +28,7 @@ def training_summary(
         "agent": plan.agent.agent.name,
         "exploration": exploration,
         "seed": plan.run_config.seed,
-        "gamma": plan.problems.training.gamma,
+        "gamma": problem.gamma,
         "threshold": problem.builder.reward_threshold,
         "status": status.value,
         "learns": agent.learns,

@@ -96,6 +96,7 @@ class Trainer(StepCounter):
         self._callbacks = self.progress, self.divergence, self.validation, self.observers, self.checkpoints
 
     def run(self) -> Run:
+        """Train, save and test. If a signal stopped the run, raise `Interrupted`, which holds it."""
         if self.writer:
             self.writer.update(summary=self.summary())
         self.observers.start()
@@ -154,6 +155,7 @@ class Trainer(StepCounter):
                 self.observers.send_rows(self.step)
 
     def _learn(self) -> None:
+        """Call the agent's `learn`, and then tell the callbacks that training has ended."""
         if self.writer:
             with self.idle_agent():  # a step may hang here too
                 self.writer.update(fingerprints=self.plan.problems.fingerprints)
@@ -185,7 +187,7 @@ class Trainer(StepCounter):
 
     @contextmanager
     def idle_agent(self) -> Iterator[None]:
-        """Mark work that leaves the agent as it is, so that the watchdog may save it and cut the work short."""
+        """Mark work that does not change the agent, during which the watchdog may save it and interrupt."""
         self.agent_is_idle = True
         try:
             yield
@@ -197,9 +199,8 @@ class Trainer(StepCounter):
 
     def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> ParallelEnvs:
         parallel, known = self.parallel_envs, len(self.parallel_envs.envs)
-        if (
-            n < self.agent.n_envs
-        ):  # how the first environment is built depends on whether there will be others
+        # How the first environment is built depends on whether there will be others.
+        if n < self.agent.n_envs:
             n, subprocesses = self.agent.n_envs, self.agent.subprocesses
         if n > known:
             parallel.open(n, subprocesses)
@@ -271,6 +272,7 @@ class Trainer(StepCounter):
             self.agent.task.wrapper_statistics = self.parallel_envs.envs[0].managed.statistics()
 
     def state(self, resume: ResumeState | None = None, *, within_step: bool = False) -> TrainerState:
+        """Return the trainer's part of a checkpoint."""
         self.update_wrapper_statistics()
         self.progress.flush_actions()
         rewards = [reward for env in self.parallel_envs.envs for reward in env.raw_reward_range]
@@ -311,7 +313,10 @@ class Trainer(StepCounter):
             self.writer.update(summary=self._result)
 
     def _add_scores(self, collector: EpisodeCollector) -> Evaluation:
-        """The best policy is tested too, since its validation return is biased by the selection."""
+        """Play the test episodes, and add their scores to the summary.
+
+        The best policy is tested too, since selection has biased its validation return.
+        """
         problems, state, best = self.plan.problems, self.checkpoints.state, self.validation.best
         assert state
         earlier_best = best if best and best.trainer.step != self.step else None
@@ -374,6 +379,7 @@ class Trainer(StepCounter):
         return Run(self._returned_agent, decode(plan.config), summary, self.metrics.rows(), path, origin)
 
     def _report_failure(self, error: BaseException) -> None:
+        """Attach the run to the error that ended it, and tell the observers."""
         by_hand = isinstance(error, KeyboardInterrupt)
         if (state := self.checkpoints.state) and not (by_hand and self.status is Status.TRAINING):
             self._attach_run(error, state.step)

@@ -37,7 +37,7 @@ class ValidationCallback(Callback):
         super().__init__(trainer)
         self._plan = trainer.plan
         self.counter = StepCounter()
-        """Counts the steps of the latest evaluation, by which the watchdog knows that it has not stalled."""
+        """This counts the steps of the latest evaluation or test, so that the watchdog sees them as progress."""
         self.best = resume_point.best if resume_point else None
         """The policy that did best, if the agent has a `state_dict`."""
         self.best_score = self.best.trainer.best if self.best else None

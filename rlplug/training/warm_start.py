@@ -24,6 +24,7 @@ from rlplug.training.demonstrating import demonstrations_of, played_by
 
 
 def warm_start(plan: RunPlan, agent: Agent) -> None:
+    """Let a new agent take over the weights of `init` or else imitate it, and note which in its task."""
     assert plan.run_config.init
     problem = plan.problems.training
     source = plan.source or open_source(plan.run_config.init, problem)
@@ -109,5 +110,6 @@ def _imitate(source: InitSource, agent: Agent, problem: Problem) -> dict[str, An
 
 
 def _normalizers(problem: Problem) -> int:
+    """Count the problem's `NormalizeObservation` wrappers."""
     with closing(problem.factory.open()) as env:
         return len(env.statistics())
