@@ -9,7 +9,7 @@ import numpy as np
 
 from rlplug.api.loading import load
 from rlplug.api.own_loop import make_agent
-from rlplug.api.training import train
+from rlplug.api.training import resume, train
 from rlplug.authoring.findings import CheckFailed, CheckResult, Skip, run_check
 from rlplug.authoring.probes import (
     EXPECTATIONS,
@@ -31,6 +31,7 @@ from rlplug.plans.resolving import resolve
 from rlplug.training.run import Run
 
 _SHORT = 400
+_STOP = 293  # a prime, so that a rollout is likely to be partly filled
 BUDGETS = (3_000, 30_000)
 """An agent trains on a probe for the first number of steps and, if it fails, for the second."""
 
@@ -60,6 +61,7 @@ class AgentChecks:
             "repeatable": self._repeats,
             "act leaves training alone": self._act_has_no_side_effects,
             "state round trip": self._survives_saving,
+            "resumes exactly": self._resumes_exactly,
         }
         return [run_check(name, check) for name, check in checks.items()]
 
@@ -86,8 +88,12 @@ class AgentChecks:
         return self._train(_SHORT)
 
     @cached_property
+    def _short_again(self) -> Run:
+        return self._train(_SHORT)
+
+    @cached_property
     def _is_repeatable(self) -> bool:
-        return same(_outcome(self._short), _outcome(self._train(_SHORT)))
+        return same(_outcome(self._short), _outcome(self._short_again))
 
     def _mask(self, state: str) -> Any:
         return None if self._env is Corridor else self._env().info(state).get("action_mask")
@@ -177,6 +183,24 @@ class AgentChecks:
         if not same(self._behaviour(run.agent), self._behaviour(loaded.agent)):
             raise CheckFailed("it behaves otherwise after loading. Probably state_dict leaves something out.")
 
+    def _resumes_exactly(self) -> None:
+        if not (self._cls.learns and self._short.agent.resumes_exactly):
+            raise Skip("it does not claim to" if self._cls.learns else "it does not learn")
+        if not same(_learned(self._short), _learned(self._short_again)):
+            raise Skip("it is not repeatable")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "run")
+            self._train(_SHORT, out=path, stop_at=_STOP)
+            resumed = resume(
+                path, env=self._env, agent=self._settings["agent"], exploration=self._settings["exploration"]
+            )
+        if not same(_learned(self._short), _learned(resumed)):
+            raise CheckFailed(
+                "a run that was stopped and resumed differs from an unbroken one. Probably state_dict, or a "
+                "DeepAgent's saved, leaves out something that training needs, such as an optimiser, a buffer "
+                "or a count. If that is meant, set resumes_exactly = False."
+            )
+
     def _behaviour(self, agent: Any) -> list[Any]:
         policy = agent.policy(np.random.default_rng(0))
         actions = [policy(obs, self._mask(state)) for obs, state in enumerate(STATES)]
@@ -186,6 +210,17 @@ class AgentChecks:
 def _outcome(run: Run) -> Any:
     curve = [(row["step"], row["mean_return"]) for row in run.metrics if row["episodes"]]
     return curve, _q_table(run.agent)
+
+
+def _learned(run: Run) -> Any:
+    return _outcome(run), _without_resume(run.agent.state_dict())
+
+
+def _without_resume(state: Any) -> Any:
+    """Leave out what only training needs, since a loaded buffer may hold the same steps in another layout."""
+    if isinstance(state, dict):
+        return {key: _without_resume(value) for key, value in state.items() if key != "resume"}
+    return [*map(_without_resume, state)] if isinstance(state, list | tuple) else state
 
 
 def _q_table(agent: Any) -> list[Any] | None:

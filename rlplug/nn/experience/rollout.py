@@ -106,9 +106,9 @@ class Rollout:
                     observations.fill(whole if last <= length else rest, slots[first:last]),
                 )
 
-    def feed(self, normalizer: Normalizer) -> None:
-        """Update `normalizer` with each row's observation."""
-        if self._slots.observations.encoder.coder.n_numbers:
+    def feed(self, normalizer: Normalizer | None) -> None:
+        """Update `normalizer` with each row's observation. A network that does not normalize has None."""
+        if normalizer and self._slots.observations.encoder.coder.n_numbers:
             normalizer.update(self._slots.observations.numbers(self._slot_of_row[: self._length]))
 
     def advantages(

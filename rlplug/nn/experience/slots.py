@@ -31,6 +31,10 @@ class Slots:
     def __init__(
         self, task: Task, capacity: int, action_shape: tuple[int, ...] | None, mask_size: int | None
     ) -> None:
+        if action_shape is None and task.actions.count is None:
+            raise RlplugError(
+                f"Give the buffer an action_shape: the actions of {task.action_space} have no indices."
+            )
         self.capacity, self.written = capacity, 0
         self.observations = ObservationStore(task)
         self._actions, self.action_shape = task.actions, action_shape

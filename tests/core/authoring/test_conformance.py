@@ -89,6 +89,17 @@ class Amnesiac(TabularQ):
         pass
 
 
+class Uncounted(TabularQ):
+    """It learns from two steps in three, by a count that it does not save."""
+
+    seen = 0
+
+    def observe(self, t):
+        self.seen += 1
+        if self.seen % 3:
+            super().observe(t)
+
+
 def strategy(select):
     return type("Broken", (rlplug.Exploration,), {"select": select})
 
@@ -144,6 +155,7 @@ class OwnGenerator(Scripted):
         ("repeatable", mangling(reward=lambda t: t.reward + 1e-6 * random.SystemRandom().random())),
         ("act leaves training alone", Restless),
         ("state round trip", Amnesiac),
+        ("resumes exactly", Uncounted),
         ("legal choices", strategy(lambda self, choice: int(choice.q.argmax()))),
         ("extreme values", Overflowing),
         ("repeatable", strategy(lambda self, choice: first_legal(choice, np.random.randint(4)))),

@@ -215,6 +215,17 @@ def test_advantages_are_the_discounted_sum_of_errors(tmp_path, steps, gae_lambda
     assert same(rollout.take([-1]).obs.numbers, [transitions[-1].obs])
 
 
+def test_a_rollout_feeds_a_network_whether_or_not_it_normalizes():
+    rollout, rng = nn.Rollout(TASK, 2, gamma=1), np.random.default_rng(0)
+    rollout.add(step([2], [4]))
+    rollout.add(step([4], [9]))
+    raw, normalized = (nn.Network(TASK, 1, rng, normalize=normalize) for normalize in (False, True))
+    rollout.feed(raw.normalizer)
+    rollout.feed(normalized.normalizer)
+    assert raw.normalizer is None
+    assert normalized.normalizer.affine[0] == pytest.approx([3])
+
+
 def test_bad_arguments_are_named():
     replay, rollout, prioritized = replay_of(), nn.Rollout(TASK, 1, gamma=1), replay_of(priority_exponent=1)
     for store in (replay, rollout, prioritized):
@@ -235,6 +246,7 @@ def test_bad_arguments_are_named():
         (lambda: replay_of(action_shape=(2,)).add(step([0], [1])), r"shape \(2,\)"),
         (lambda: rollout.add(step([1], [2])), "is full"),
         (lambda: rollout.take([1]), "has 1 rows"),
+        (lambda: nn.Rollout(Task(spaces.Discrete(1), spaces.Box(0, 1)), 4, gamma=1), "action_shape"),
         (lambda: rollout.advantages(lambda obs: [1], 1), "value_of"),
     ]:
         with pytest.raises(RlplugError, match=message):
