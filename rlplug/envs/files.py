@@ -9,6 +9,7 @@ import shutil
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -45,6 +46,18 @@ class FileGuard:
 
     def __exit__(self, *exception: object) -> None:
         _active.guard = self._outer
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `function` within this guard. A `with` statement would cost a quick step a tenth of its time."""
+
+        def guarded(*arguments: Any) -> Any:
+            _active.guard = self
+            try:
+                return function(*arguments)
+            finally:
+                _active.guard = None
+
+        return guarded
 
     def before_writing(self, path: Path, *, truncates: bool = False, removes: bool = False) -> None:
         removes &= self.keeps_removed

@@ -38,8 +38,8 @@ def check_info(info: Any, method: str) -> None:
         )
 
 
-def checked_reset(env: Env, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-    result = env.reset(**arguments)
+def checked_reset(env: Env, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    result = env.reset(seed=seed, options=options)
     if not (isinstance(result, tuple) and len(result) == 2) or isinstance(result[1], Number):
         raise RlplugError(OLD_API)  # whose `reset` gave only the observation, which may be a pair
     check_info(result[1], "reset")

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -39,9 +39,9 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, release: Callable[[], None], guard: FileGuard | None = None) -> None:
         super().__init__(env)
         self.release, self.guard = release, guard
-        if guard is None:
-            self.step = env.step  # type: ignore[method-assign]  # so that this layer costs a step nothing
-        else:
+        self.step = guard.around(env.step) if guard else env.step  # type: ignore[method-assign]
+        self._reset = guard.around(checked_reset) if guard else checked_reset
+        if guard:
             guard.keeps_removed = False
         self.as_built = Snapshot(env.env if isinstance(env, OwnGlobalGenerators) else env)
         self._generators = self.as_built.generators()
@@ -50,21 +50,12 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
         self._declared_actions = self._inner.action_space
         self.start: Snapshot | None = None
 
-    @property
-    def _guarded(self) -> AbstractContextManager[None]:
-        return self.guard or nullcontext()
-
-    def step(self, action: Any) -> Any:
-        with self._guarded:
-            return self.env.step(action)
-
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the environment. A seed also seeds the generators that the environment made itself."""
         for number, generator in enumerate(self._generators if seed is not None else ()):
             seed_generator(generator, stream_seed(seed or 0, "own generator", number))
         self._require_declared_actions()
-        with self._guarded:
-            result = checked_reset(self.env, seed=seed, options=options)
+        result = self._reset(self.env, seed, options)
         self._require_declared_actions()
         return result
 

@@ -54,9 +54,22 @@ def source_fingerprint(target: Any) -> str | None:
 
     It is unknown in a notebook, and where a file was edited after it may have been imported.
     """
-    files: set[Path] = set()
     while isinstance(target, partial):
         target = target.func
+    is_installed = str(getattr(_module_of(target), "__file__", "")).startswith(INSTALLED)
+    return (
+        _installed_fingerprint(target) if is_installed and isinstance(target, type) else _fingerprint(target)
+    )
+
+
+@cache
+def _installed_fingerprint(cls: type) -> str | None:
+    """Hash an installed class's package once, since this process goes on running the code that it imported."""
+    return _fingerprint(cls)
+
+
+def _fingerprint(target: Any) -> str | None:
+    files: set[Path] = set()
     for part in inspect.getmro(target) if isinstance(target, type) else [target]:
         module = _module_of(part)
         file = getattr(module, "__file__", None)

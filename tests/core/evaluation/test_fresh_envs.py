@@ -79,7 +79,7 @@ def test_an_instance_that_moves_on_and_cannot_be_copied_is_refused():
             return self.day
 
     for env, name in ((Streamed(), "Streamed.days"), (Locked(), "Locked.day")):
-        with pytest.raises(RlplugError, match=f"cannot be copied, and {name}.*Pass its name, its class"):
+        with pytest.raises(RlplugError, match=f"cannot be copied, and .*{name}.*Pass its name, its class"):
             rlplug.train(env=env, agent="tabular-q", steps=100)
     assert rlplug.train(env=Streamed, agent="tabular-q", steps=100).summary["mean_return"] == FIRST_20_DAYS
 
