@@ -81,7 +81,7 @@ class Encoder:
             if value in self._texts:
                 return ["start", encode([*self._texts[value]])]
             if value in self._constants:
-                return ["constant", encoded_key(self._constants[value]), None]
+                return ["constant", encoded_key(self._constants[value]), "text"]
             raise NotData  # new text may be a token, or a folder that is gone by the time of a resume
         if is_a(value, np.generic):
             return ["item", self._array(np.asarray(value))]
@@ -160,7 +160,8 @@ class Decoder:
                 return self._at(decode(path))
             case ["constant", address, digest]:
                 constant = self._constants[tuple(decode(address))]
-                if _is_code(constant) or digest not in (None, digest_of(constant)):
+                is_same = type(constant) is str if digest == "text" else digest == digest_of(constant)
+                if _is_code(constant) or not is_same:
                     raise NotData  # the environment had changed it
                 return constant
             case ["data", data]:

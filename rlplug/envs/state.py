@@ -196,9 +196,8 @@ def _private_copies(
         for part in (*(node.parts or {}).values(), *_closed_over(node.value)):
             referrers[id(part)].append(key)
     copies: dict[int, Any] = {id(layer): layer for layer in start.layers.values()}
-    bases = [
-        value.base for value in changed if type(value) is np.ndarray
-    ]  # which a write to a view would reach
+    # A write to a view would reach its base.
+    bases = [value.base for value in changed if type(value) is np.ndarray]
     waiting = [*{*map(id, [*changed, *bases])} & start.nodes.keys()]
     stale: set[int] = set()
     stuck: set[int] = set()
