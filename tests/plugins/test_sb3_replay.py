@@ -131,7 +131,7 @@ class Steps(StepCounter):
         self.env.reset()  # as a resumed run does
         copies = ParallelEnvs(None, self.agent.task, self, itself=True)
         copies.envs, copies.reset_infos = (
-            [TrainingEnv(ManagedEnv(self.env, None, self.env), self.agent.task, self, 0, [])],
+            [TrainingEnv(ManagedEnv(self.env, None), self.agent.task, self, 0, [])],
             [{}],
         )
         return copies

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import rlplug
@@ -39,7 +39,7 @@ class Slotted:
 
 
 Pair = namedtuple("Pair", "left right")
-Phase = enum.Enum("Phase", "A B C")
+Shift = enum.Enum("Shift", "A B C")
 
 
 @dataclass
@@ -112,7 +112,7 @@ KEPT = {
     "complex": (lambda data: 0j, lambda v, k, data: v + 1j * k, repr),
     "scalar": (lambda data: np.float16(0), lambda v, k, data: v + np.float16(0.25), repr),
     "date": (lambda data: datetime.date(2026, 1, 1), lambda v, k, data: v + datetime.timedelta(k), repr),
-    "enum": (lambda data: Phase.A, lambda v, k, data: Phase(1 + (v.value + k) % 3), repr),
+    "enum": (lambda data: Shift.A, lambda v, k, data: Shift(1 + (v.value + k) % 3), repr),
     "big-endian": (lambda data: np.zeros(3, ">f8"), lambda v, k, data: put(v, k % 3, v[k % 3] + 1), repr),
     "structured": (
         lambda data: np.zeros(2, "i2,>f4"),
@@ -158,7 +158,7 @@ LOST = {
 KINDS = KEPT | LOST
 
 
-@settings(max_examples=40, phases=["generate"])  # shrinking would take minutes
+@settings(max_examples=40, phases=[Phase.generate])  # shrinking would take minutes
 @given(
     st.lists(st.sampled_from([*KEPT]), min_size=1, max_size=8),
     st.lists(st.sampled_from([*LOST]), max_size=1),
