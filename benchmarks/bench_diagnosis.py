@@ -39,7 +39,7 @@ SOUND = [
 ]
 COSTED = [("Taxi-v4", "tabular-q", 15), ("FrozenLake-v1", "tabular-q", 15), ("CartPole-v1", "dqn", 5)]
 WORK = [
-    (TabularQ, "log_progress"),
+    (TabularQ, "_log_progress"),
     (Dqn, "_log_update"),
     (Metrics, "add_actions"),
     (Metrics, "state_dict"),
