@@ -39,7 +39,7 @@ def text_of(page):
     [page for page in PAGES if BLOCK.search(text_of(page)) and page != make_tutorial.PAGE],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(page, monkeypatch):
+def test_the_examples_run(page, monkeypatch, without_figures):
     program, registered = "", dict(gymnasium.registry)
     for language, code in BLOCK.findall(text_of(page)):
         if file := re.match(r"# (\w+\.(py|yaml))\n", code):

@@ -166,7 +166,7 @@ def test_a_target_and_a_loss_in_plain_numpy_take_the_place_of_the_kernels():
 
 
 @pytest.mark.parametrize("space", [spaces.Box(0, 1, (2,)), spaces.Discrete(2)])
-def test_copies_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episodes(space):
+def test_parallel_environments_as_a_batch_cut_returns_by_their_own_row_and_resume_within_episodes(space):
     def fresh():
         return rlplug.make_agent(
             quick("dqn", n_envs=3, train_freq=1, learning_starts=5), Scripted(deepcopy(space)), steps=120
@@ -272,7 +272,7 @@ def test_targets_skip_an_action_that_is_never_legal(agent):
 
 @pytest.mark.parametrize("prioritized", [False, True])
 @pytest.mark.parametrize("buffer_size", [1, 17, 1000])
-def test_no_transition_crosses_episodes_or_copies(buffer_size, prioritized):
+def test_no_transition_crosses_episodes_or_environments(buffer_size, prioritized):
     numbers = itertools.count()
 
     class Counter(Scripted):
@@ -313,7 +313,7 @@ def test_warm_up_fits_the_budget_and_a_run_without_updates_says_so():
 @pytest.mark.parametrize(
     ("steps", "copied"), [(100, False), (101, True), (103, True), (104, False), (202, True)]
 )
-def test_the_periods_of_updates_and_copies_are_independent(steps, copied):
+def test_the_periods_of_gradient_steps_and_target_updates_are_independent(steps, copied):
     options = quick("dqn", target_update_interval=101, tau=1, learning_rate=0.01)
     agent = rlplug.train(env="CartPole-v1", agent=options, steps=steps).agent
     assert same(agent.network.weights(), agent.target.weights()) == copied

@@ -132,7 +132,7 @@ def test_an_action_that_is_never_legal_lures_nobody():
     assert agent.explorer.bonuses.lookahead.values(0)[0] < 5
 
 
-def test_copies_resume_exactly_while_their_places_are_merged():
+def test_parallel_environments_resume_exactly_while_their_places_are_merged():
     settings = {
         "env": "CartPole-v1",
         "agent": quick("dqn", n_envs=3),

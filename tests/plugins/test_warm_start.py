@@ -132,7 +132,7 @@ def test_an_sb3_agent_keeps_its_lessons_over_a_resume(tmp_path):
     assert resumed.steps >= 100 and len(resumed.agent.lessons["advice"]) == 100
 
 
-def test_a_comparison_starts_its_learners_from_init_and_notices_another_source(tmp_path):
+def test_a_comparison_starts_its_learners_from_init_and_notices_another_source(tmp_path, without_figures):
     def reused():
         how = {"env": "FrozenLake-v1", "steps": 20, "seeds": 1, "eval_episodes": 1, "workers": 0}
         found = rlplug.compare(agents=["tabular-q", "random"], init=source, out=tmp_path / "out", **how)

@@ -114,8 +114,13 @@ def member(space, rng):
         return {key: member(part, rng) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(member(part, rng) for part in space)
+    if isinstance(space, spaces.Box) and space.dtype.kind != "f":  # an image has too many entries for a loop
+        drawn = rng.integers(space.low.astype(int), space.high.astype(int), space.shape, endpoint=True)
+        return np.asarray(drawn, space.dtype)[()]
     if levels := levels_of(space):
-        return np.array([rng.choice(values) for values in levels], space.dtype).reshape(space.shape)[()]
+        return np.array([values[rng.integers(len(values))] for values in levels], space.dtype).reshape(
+            space.shape
+        )[()]
     return np.asarray(np.clip(rng.random(space.shape), space.low, space.high), space.dtype)
 
 

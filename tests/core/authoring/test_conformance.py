@@ -9,6 +9,7 @@ from gymnasium import spaces
 import rlplug
 from helpers import STRATEGIES, Scripted
 from rlplug.authoring import agent_checks
+from rlplug.authoring.findings import run_check
 from rlplug_ppo.agent import Ppo
 from rlplug_tabular.q_learning import TabularQ
 
@@ -171,7 +172,11 @@ class OwnGenerator(Scripted):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_each_check_catches_its_bug(check, broken, first_budget_only):
+def test_each_check_catches_its_bug(check, broken, first_budget_only, monkeypatch):
+    # An agent's other checks would each train it again, for a result that is not looked at.
+    monkeypatch.setattr(
+        agent_checks, "run_check", lambda name, run: run_check(name, run if name == check else lambda: None)
+    )
     report = rlplug.check(broken)
     assert not report
     assert check in report.failed, str(report)

@@ -5,24 +5,8 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, cli, fake_install, python, write
-from rlplug.cli.main import main
 
 TRAIN = ["train", "--env", "breakfastcoffee", "--agent", "tabular-q", "--steps", "2e4"]
-
-
-@pytest.fixture
-def command(monkeypatch, capfd):
-    """Like `cli`, but in this process."""
-
-    def run(*words, code=0):
-        monkeypatch.setattr("sys.argv", ["rlplug", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capfd.readouterr()
-        assert ended.value.code == code, printed
-        return printed
-
-    return run
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list"], ["list", "envs"], TRAIN], ids=" ".join)
@@ -36,7 +20,7 @@ def test_light_commands_import_no_heavy_library(words):
     assert ("numpy" in imported) == (words not in (["--help"], ["list"]))
 
 
-def test_train_saves_to_fresh_folders_that_the_other_commands_open(command):
+def test_train_saves_to_fresh_folders_that_the_other_commands_open(command, without_figures):
     first, second = cli(*TRAIN), json.loads(command(*TRAIN, "--set", "agent.learning_rate=0.1", "--json").out)
     assert first.stderr == ""
     assert "regret" in first.stdout
@@ -63,9 +47,9 @@ def test_describe_and_solve(command):
     assert json.loads(command("solve", "taxi", "--json").out)["q"][1][1] is None  # north, from the top row
 
 
-def test_a_mistake_exits_2_without_a_traceback():
-    done = cli("train", "--env", "breakfast", "--agent", "dqm", "--json", code=2)
-    assert (done.stdout, done.stderr) == ("", "error: There is no agent named 'dqm'. Did you mean dqn?\n")
+def test_a_mistake_exits_2_without_a_traceback(command):
+    done = command("train", "--env", "breakfast", "--agent", "dqm", "--json", code=2)
+    assert (done.out, done.err) == ("", "error: There is no agent named 'dqm'. Did you mean dqn?\n")
 
 
 def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_traceback(command):
@@ -96,8 +80,9 @@ def test_a_users_prints_stay_out_of_the_json_and_their_exception_keeps_its_trace
 
 @pytest.mark.parametrize("agent", ["tabular-q", "dqn", "sb3-ppo"])
 def test_one_config_runs_under_each_agent(agent, command):
+    brief = ["--steps", 2048, "--set", "eval_episodes=1", "--set", "diagnose=false"]
     summary = json.loads(
-        command("train", ROOT / "examples/breakfast.yaml", "--agent", agent, "--steps", 2048, "--json").out
+        command("train", ROOT / "examples/breakfast.yaml", "--agent", agent, *brief, "--json").out
     )
     assert (summary["agent"], summary["steps"], summary["env"]) == (agent, 2048, "rlplug/Breakfast-v0")
 

@@ -16,7 +16,7 @@ class PassingBatches(Passing):
         return super().explore_batch(observations, masks)
 
 
-def test_overriding_explore_leaves_each_copy_its_own_held_action():
+def test_overriding_explore_leaves_each_environment_its_own_held_action():
     def actions(agent):
         options = {"name": agent, "n_envs": 3, "learning_starts": 10**6}
         run = rlplug.train(env="CartPole-v1", agent=options, steps=300, eval_episodes=0, diagnose=False)

@@ -29,7 +29,9 @@ def names(run):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_gets_its_finding(fault):
     right, config = FAULTS[fault]
-    seeds = range(5 if right == "no-better-than-random" else 1)  # which a lucky score now and then escapes
+    seeds = range(
+        5 if right == "no-better-than-random" else 1
+    )  # which a score that is high by chance now and then escapes
     found = [names(rlplug.train(**config, steps=6000, seed=seed))[:1] for seed in seeds]
     assert found.count([right]) > len(seeds) / 2
 

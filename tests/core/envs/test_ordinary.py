@@ -52,7 +52,7 @@ def test_a_reward_that_a_wrapper_makes_a_number_of_trains(reward):
     assert run.summary["mean_return"] == run.summary["training_return"] == 15
 
 
-def test_words_in_info_are_counted():
+def test_words_in_info_are_counted(without_figures):
     outcome = enum.Enum("Outcome", "WON LOST")
 
     def env():

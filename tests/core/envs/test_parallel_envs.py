@@ -32,17 +32,17 @@ class Shaky(Curriculum):
         return obs + np.float32(np.random.random()), reward + random.random(), *rest
 
 
-def test_a_batch_gives_masks_final_observations_and_each_copy_episodes_of_its_own():
+def test_a_batch_gives_masks_final_observations_and_each_environment_episodes_of_its_own():
     seen = []
 
     class Batched(rlplug.Agent):
         uses_masks = True
 
         def learn(self, training):
-            copies = training.copies(3)
+            envs = training.copies(3)
             while training.sync():
-                before = copies.observations()
-                results = copies.step([int(mask.argmax()) for mask in copies.masks])
+                before = envs.observations()
+                results = envs.step([int(mask.argmax()) for mask in envs.masks])
                 seen.append((before, results))
 
         def act(self, obs, mask=None):
@@ -57,8 +57,14 @@ def test_a_batch_gives_masks_final_observations_and_each_copy_episodes_of_its_ow
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4", Shaky])
 @pytest.mark.parametrize("strategy", STRATEGIES[2::3])
-def test_several_copies_resume_exactly_and_evaluating_changes_nothing(env, strategy):
-    settings = {"env": env, "agent": quick("dqn", n_envs=3), "exploration": strategy, "steps": 2000}
+def test_parallel_environments_resume_exactly_and_evaluating_changes_nothing(env, strategy):
+    settings = {
+        "env": env,
+        "agent": quick("dqn", n_envs=3),
+        "exploration": strategy,
+        "steps": 2000,
+        "diagnose": False,
+    }
     straight = rlplug.train(**settings, eval_episodes=1)
     paused = rlplug.train(**settings, eval_episodes=1, stop_at=500, out="run")
     resumed = rlplug.resume("run", env=env)
@@ -85,7 +91,7 @@ def test_subprocesses_change_no_result_and_resume_exactly():
     assert same_runs(train(False), rlplug.resume("run", env=Shaky))
 
 
-def test_slow_copies_get_processes_unasked_for_training_and_for_the_score(clock):
+def test_slow_environments_get_processes_unasked_for_training_and_for_the_score(clock):
     parent = os.getpid()
 
     class Slow(rlplug.make_env("CartPole-v1").unwrapped.__class__):
@@ -108,7 +114,7 @@ def test_slow_copies_get_processes_unasked_for_training_and_for_the_score(clock)
     )
 
 
-def test_a_copy_whose_process_dies_leaves_a_run_that_goes_on():
+def test_an_environment_whose_process_dies_leaves_a_run_that_goes_on():
     parent = os.getpid()
 
     class Dying(Curriculum):

@@ -35,10 +35,10 @@ def test_the_interval_on_taxi_holds_the_exact_optimum():
 
 
 def test_a_rare_prize_is_never_clearly_beaten_and_its_interval_holds_it():
-    found = rlplug.compare(envs=Gamble, agents=[zero, one], seeds=75, workers=0)
+    found = rlplug.compare(envs=Gamble, agents=[zero, one], steps=1, seeds=75, workers=0)
     assert (found.rows[0]["agent"], found.rows[0]["return"]) == ("one", pytest.approx(2, abs=0.7))
-    unlucky = [run.seed for run in found.runs if run.agent == "one" and run.summary["mean_return"] == 0]
-    worst = rlplug.compare(envs=Gamble, agents=[zero, one], seeds=unlucky[:5], workers=0)
+    without_prize = [run.seed for run in found.runs if run.agent == "one" and run.summary["mean_return"] == 0]
+    worst = rlplug.compare(envs=Gamble, agents=[zero, one], seeds=without_prize[:5], workers=0)
     assert worst.rows[1]["low"] == worst.rows[1]["return"] == 0 < 2 < worst.rows[1]["high"]
     assert not worst.pairs[0]["clear"]
 
@@ -50,7 +50,8 @@ def test_a_small_edge_is_clear_on_shared_episodes():
 
 def test_no_test_score_comes_from_the_validation_episodes():
     runs = [
-        rlplug.train(env=Noise, agent="tabular-q", steps=200, eval_every=10, seed=seed) for seed in range(12)
+        rlplug.train(env=Noise, agent="tabular-q", steps=200, eval_every=10, seed=seed, diagnose=False)
+        for seed in range(12)
     ]
     for run in runs:
         assert run.summary["best"]["return"] == run.summary["mean_return"]
@@ -70,12 +71,15 @@ def test_noise_reaches_no_target_and_merit_does():
     for edge, status in ((0.0, "finished"), (0.5, "reached target")):
         env = {"name": Noise, "edge": edge}
         runs = [
-            rlplug.train(env=env, agent="tabular-q", steps=2000, target_return=0.1, seed=s) for s in range(6)
+            rlplug.train(env=env, agent="tabular-q", steps=2000, target_return=0.1, seed=s, diagnose=False)
+            for s in range(6)
         ]
         assert {run.summary["status"] for run in runs} == {status}
     envs = [{"name": Noise, "edge": edge} for edge in (0, 1)]
-    lucky, able = rlplug.compare(envs=envs, agents="tabular-q", steps=5000, threshold=0.5, workers=0).rows
-    assert (lucky["steps_to_threshold"], able["steps_to_threshold"] < 1000) == (None, True)
+    noisy, able = rlplug.compare(
+        envs=envs, agents="tabular-q", steps=5000, threshold=0.5, diagnose=False, workers=0
+    ).rows
+    assert (noisy["steps_to_threshold"], able["steps_to_threshold"] < 1000) == (None, True)
 
 
 def test_a_search_confirms_on_new_episodes():

@@ -61,7 +61,9 @@ def test_training_and_scoring_begin_on_day_0(make):
 
 @pytest.mark.parametrize("make", [lambda: Days, Days], ids=["class", "instance"])
 def test_agents_that_change_nothing_tie(make):
-    found = rlplug.compare(envs=[make()], agents=["tabular-q", "random"], steps=1234, workers=0)
+    found = rlplug.compare(
+        envs=[make()], agents=["tabular-q", "random"], steps=1234, diagnose=False, workers=0
+    )
     assert [row["return"] for row in found.rows] == [49.5, 49.5]
     assert (found.pairs[0]["chance"], found.pairs[0]["clear"]) == (0.5, False)
 

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import rlplug
-from helpers import ROOT, Scripted, cli, same_agents, write
+from helpers import ROOT, Scripted, same_agents, write
 from rlplug import RlplugError
 from stateful import Days, OneStep, zero
 
@@ -117,12 +117,13 @@ def test_a_held_out_problem_that_does_not_fit_is_refused_before_training(key, va
     assert (steps, Path("run").exists()) == ([], False)
 
 
-def test_flags_name_held_out_problems_and_finished_runs_are_scored_on_a_variant():
+def test_flags_name_held_out_problems_and_finished_runs_are_scored_on_a_variant(command, without_figures):
     plugin = ["--plugin", ROOT / "tests/stateful.py"]
-    grid = ["--env", "days", "--agent", "random", "tabular-q", "--steps", 20, "--seeds", 2, "--workers", 2]
+    grid = ["--env", "days", "--agent", "random", "tabular-q", "--steps", 20, "--seeds", 2]
 
     def returns(*words):
-        return [row["return"] for row in json.loads(cli("compare", *words, *plugin, "--json").stdout)["rows"]]
+        printed = command("compare", *words, *plugin, "--workers", 1, "--json").out
+        return [row["return"] for row in json.loads(printed)["rows"]]
 
     assert returns(*grid, "--test-env", "{first: 100}", "--out", "grid") == [149.5] * 2
     assert (

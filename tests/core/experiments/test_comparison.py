@@ -20,6 +20,7 @@ GRID = {
     "seeds": 3,
     "steps": 600,
     "eval_episodes": 3,
+    "diagnose": False,
 }
 COIN = """
 import gymnasium, os, rlplug
@@ -123,7 +124,7 @@ def test_only_the_cost_of_exploring_tells_strategies_apart_on_the_cliff():
     assert "These seeds do not tell" in str(comparison)
 
 
-def test_failures_count_visibly_and_stop_nothing_else():
+def test_failures_count_visibly_and_stop_nothing_else(command, without_figures):
     write("coin.py", COIN)
     write("prize.py", "PRIZE = 1.0")
     words = [
@@ -139,8 +140,8 @@ def test_failures_count_visibly_and_stop_nothing_else():
         "--seeds",
         2,
     ]
-    done = cli(*words, "--workers", 2, "--set", "info=[is_success]", "--out", "out", "--json", code=1)
-    rows = {row["agent"]: row for row in json.loads(done.stdout)["rows"]}
+    done = command(*words, "--workers", 2, "--set", "info=[is_success]", "--out", "out", "--json", code=1)
+    rows = {row["agent"]: row for row in json.loads(done.out)["rows"]}
     assert {agent: (row["seeds"], row["failed"]) for agent, row in rows.items()} == {
         "ones": (2, 0),
         "dies": (0, 2),
@@ -164,7 +165,7 @@ def test_workers_run_what_a_script_registered():
         gymnasium.register("Lake-v0", "__main__:Lake", max_episode_steps=5)
         rlplug.register("env", "pond", rlplug.Offer(Lake, max_episode_steps=5))
         rlplug.register("exploration", "left", Left)
-        found = rlplug.compare(envs=["lake", "pond"], agents="tabular-q", explorations="left", steps=20, seeds=2, workers=2)
+        found = rlplug.compare(envs=["lake", "pond"], agents="tabular-q", explorations="left", steps=20, seeds=2, workers=1)
         print([run.error or run.summary["steps"] for run in found.runs])
     """
     assert python(write("script.py", script)).stdout == "[20, 20, 20, 20]\n"

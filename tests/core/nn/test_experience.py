@@ -28,7 +28,7 @@ def step(obs, next_obs, **fields):
 
 
 def played(steps):
-    """Transitions of three copies. Each observation is a new number. A dropped episode ends unannounced."""
+    """Transitions of three parallel environments. Each observation is a new number. A dropped episode ends unannounced."""
     numbers, latest, transitions = itertools.count(), {}, []
     for index, (copy, end) in enumerate(steps):
         obs = latest.pop(copy) if copy in latest else next(numbers)

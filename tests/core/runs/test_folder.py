@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import load_file, save_file
 
 import rlplug
-from helpers import Scripted, cli, quick, same_agents, write
+from helpers import Scripted, quick, same_agents, write
 from rlplug import RlplugError
 from rlplug.authoring.sameness import same
 from rlplug.runs.tensors import _checksum, read_state, write_state
@@ -113,8 +113,9 @@ def test_a_refusal_says_what_is_wrong_with_the_folder():
         rlplug.load("run")
 
 
-@pytest.mark.parametrize("command", ["eval", "play", "resume", "table"])
-def test_a_strangers_folder_imports_nothing(command):
+@pytest.mark.parametrize("verb", ["eval", "play", "resume", "table"])
+def test_a_strangers_folder_imports_nothing(verb, command, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())  # as under `python -m`
     write("trap.py", "open('sprung', 'w')")
     saved_run(stop_at=50)
     edit_record(
@@ -123,7 +124,7 @@ def test_a_strangers_folder_imports_nothing(command):
             record.update(imports=["trap.py"]),
         )
     )
-    assert "--plugin trap.py" in cli(command, "run", code=2).stderr
+    assert "--plugin trap.py" in command(verb, "run", code=2).err
     assert not Path("sprung").exists()
 
 

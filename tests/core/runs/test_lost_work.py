@@ -352,7 +352,9 @@ def test_a_signal_to_the_whole_group_leaves_no_subprocess_and_a_saved_run():
 @pytest.mark.parametrize(
     ("verb", "number"), [("compare", "SIGTERM"), ("compare", "SIGKILL"), ("tune", "SIGKILL")]
 )
-def test_a_killed_experiment_leaves_no_worker_and_goes_on_where_it_was(verb, number, monkeypatch):
+def test_a_killed_experiment_leaves_no_worker_and_goes_on_where_it_was(
+    verb, number, monkeypatch, without_figures
+):
     config = {
         "env": {"name": "slow", "trouble": "slow"},
         "agent": "tabular-q",

@@ -54,9 +54,10 @@ def test_a_run_resumed_in_a_new_process_ends_bit_for_bit_like_an_unbroken_one():
         {"env": "FrozenLake-v1", "agent": {"name": "tabular-q", "double": True, "initial_q": "random"}},
         {"env": "CartPole-v1", "agent": "random"},
     ]
+    settings = {"steps": 2000, "eval_episodes": 1, "diagnose": False}
     for number, case in enumerate(cases):
-        rlplug.train(**case, steps=2000, eval_episodes=1, out=f"straight/{number}")
-        paused = rlplug.train(**case, steps=2000, eval_episodes=1, out=f"paused/{number}", stop_at=1000)
+        rlplug.train(**case, **settings, out=f"straight/{number}")
+        paused = rlplug.train(**case, **settings, out=f"paused/{number}", stop_at=1000)
         assert 1000 <= paused.steps < 2000
     python("-c", f"import rlplug; [rlplug.resume(f'paused/{{n}}') for n in range({len(cases)})]")
     for number, case in enumerate(cases):
@@ -262,8 +263,10 @@ def test_large_but_honest_values_are_no_divergence(settings):
     assert rlplug.resume("run").summary["status"] == "finished"
 
 
-def test_extending_ppo_stretches_a_clip_range_that_ends_at_zero():
-    rlplug.train(env="CartPole-v1", agent=quick("sb3-ppo", clip_range="lin_0.2"), steps=64, out="run")
+def test_extending_ppo_lengthens_a_clip_range_schedule_that_ends_at_zero():
+    rlplug.train(
+        env="CartPole-v1", agent=quick("sb3-ppo", clip_range="lin_0.2"), steps=64, eval_episodes=1, out="run"
+    )
     assert rlplug.resume("run", steps=128).config["agent"]["clip_range"]["steps"] == 128
 
 
