@@ -40,8 +40,9 @@ def checked_options(target: Any, options: Mapping[str, Any], owner: str, skip: i
     ]
     if faults:
         raise RlplugError("\n".join(f"{owner}: {fault}" for fault in faults))
-    # A class may hand its `**kwargs` on to its bases.
-    bases = inspect.getmro(target)[1:] if isinstance(target, type) else ()
+    # A class may hand its `**kwargs` on to its bases, whose signatures are slow to read.
+    hands_on = isinstance(target, type) and any(name not in known for name in options)
+    bases = inspect.getmro(target)[1:] if hands_on else ()
     declarations = {p.name: (p, base) for base in reversed(bases) for p in keyword_parameters(base)[0]}
     declarations |= {parameter.name: (parameter, target) for parameter in named}
     declared = {name: _declared(*declarations[name]) for name in options if name in declarations}
