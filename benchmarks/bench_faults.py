@@ -54,9 +54,12 @@ def settings(verb: str, subprocesses: bool, agent: str) -> dict[str, Any]:
     return common | own | {"agent": {"name": agent, **small}}
 
 
-def ending(verb: str, given: dict[str, Any], out: Any) -> tuple[Any, float]:
+def ending(verb: str, given: dict[str, Any], out: Any, finished: bool = False) -> tuple[Any, float]:
     """All that the call gives, and the reward per step at its end, which shows the curriculum's level."""
-    found = getattr(rlplug, verb)(**given, out=out, **({} if verb == "train" else {"workers": 0}))
+    if verb == "train":
+        found = rlplug.load(out) if finished else rlplug.train(**given, out=out)
+    else:
+        found = getattr(rlplug, verb)(**given, out=out, workers=0)
     if verb == "tune":
         return (found.options, found.tuned, found.untuned, found.trials), 0.0
     runs = [found] if verb == "train" else [rlplug.load(run.path) for run in found.runs]
@@ -105,7 +108,8 @@ def one_fault(number: int) -> dict[str, Any]:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        process.wait(120)
+        # A passing fault in the random steps before training stops nothing.
+        finished = process.wait(120) == 0
         left, when = processes_left(process.pid), float(fault.with_suffix(".when").read_text())
         lost, called_exact = 0.0, True
         for folder in (RunFolder(path.parent) for path in out.rglob("run.json")):
@@ -114,7 +118,7 @@ def one_fault(number: int) -> dict[str, Any]:
                 lost = max(lost, when - saved[-1].stat().st_mtime)
                 called_exact &= not (folder.step_checkpoints() and folder.read_checkpoint().trainer.inexact)
         (result, level), (expected, expected_level) = (
-            ending(verb, given, out),
+            ending(verb, given, out, finished),
             unbroken(verb, subprocesses, agent),
         )
     checks = {"left": left, "called exact": called_exact, "exact": called_exact and result == expected}
