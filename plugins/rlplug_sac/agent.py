@@ -20,6 +20,7 @@ from rlplug_sac.distribution import Draw
 _LOG_PERIOD = 16  # of the actor's updates
 _CAUTIOUS_SPAN = 3  # times `learning_starts`
 _LONGEST_HOLD = 100  # steps
+_LONG_EPISODE = 500  # steps
 _IMITATION_LOG_STD, _IMITATION_WEIGHT = -2.0, 10.0
 _LEAST_IMITATION_UPDATES, _MOST_IMITATION_UPDATES = 1_000, 4_000
 _NEAR_BOUND = 0.995  # tanh reaches the bounds themselves only at infinity
@@ -71,6 +72,8 @@ class Sac(nn.DeepAgent, StepAgent):
             "learning_starts": min(5000, task.steps // 10),
             "gradient_steps": config.n_envs,
             "target_entropy": -task.actions.n_numbers / 2,
+            # Longer returns carry a distant goal or fall back sooner, but include the cost of exploring.
+            "n_steps": 3 if (task.time_limit or 0) >= _LONG_EPISODE else 1,
         }
         # The actor is smaller than critics of the usual size, and otherwise like them.
         usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[

@@ -34,7 +34,10 @@ class SacConfig(CopyOptions, DeepAgent.Config):
     target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
     tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
     n_steps: Count = Field(
-        1, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+        1,
+        ge=1,
+        le=1000,
+        description="Rewards that a target adds up before it bootstraps. 3 with a time limit of 500 steps or more.",
     )
     ent_coef: float | str = Field(
         "auto_0.01",

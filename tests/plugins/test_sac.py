@@ -133,3 +133,10 @@ def test_choices_are_refused_with_the_agent_that_takes_them():
     actions = spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (1,))])
     with pytest.raises(RlplugError, match="needs continuous actions.*\nAgents that can: ppo"):
         rlplug.train(env=Scripted(actions=actions), agent="sac")
+
+
+@pytest.mark.parametrize(("time_limit", "n_steps"), [(499, 1), (500, 3)])
+def test_the_time_limit_sets_the_default_length_of_returns(time_limit, n_steps):
+    env = gymnasium.make("Pendulum-v1", max_episode_steps=time_limit)
+    assert rlplug.make_agent("sac", env).config.n_steps == n_steps
+    assert rlplug.make_agent({"name": "sac", "n_steps": 2}, env).config.n_steps == 2
