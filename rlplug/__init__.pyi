@@ -40,6 +40,7 @@ from .contracts.training import Copies as Copies
 from .contracts.training import Training as Training
 from .contracts.transition import Demonstration as Demonstration
 from .contracts.transition import Transition as Transition
+from .contracts.transition import Transitions as Transitions
 from .errors import RlplugError as RlplugError
 from .experiments.comparing import compare as compare
 from .experiments.search import tune as tune

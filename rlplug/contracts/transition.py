@@ -27,6 +27,30 @@ class Transition:
 
 
 @dataclass(kw_only=True, slots=True)
+class Transitions:
+    """One step of several environments, with the fields of `Transition` along a leading axis.
+
+    Observations and actions are batched as Gymnasium's `batch_space` has them. `next_obs` is the true final
+    observation where an episode ended. The arrays are valid until the next step, so copy what you keep.
+    """
+
+    obs: Any
+    mask: np.ndarray | None = None
+    action: Any
+    action_index: np.ndarray
+    reward: np.ndarray
+    next_obs: Any
+    next_mask: np.ndarray | None = None
+    terminated: np.ndarray
+    truncated: np.ndarray
+    env_index: np.ndarray
+    """These say whose the rows are, in rising order. An environment that only resets in this step has no row."""
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+
+@dataclass(kw_only=True, slots=True)
 class Demonstration(Transition):
     """A transition, and what the teacher chose on its `obs`.
 
