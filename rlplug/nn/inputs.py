@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
+from rlplug.spaces.leaves import Leaf
 
 NO_CODES, NO_EXTRA = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32)
 
@@ -43,6 +44,8 @@ class Encoder:
         # The commonest discrete observation is its own code.
         is_index = isinstance(coder.space, spaces.Discrete) and coder.space.start == 0
         self._indices = range(coder.n_categories if is_index else 0)
+        self._lowest = np.array([values[0] for values in coder.value_ranges], np.int64)
+        self._highest = np.array([values[-1] for values in coder.value_ranges], np.int64)
 
     def codes(self, obs: Any) -> list[int]:
         return [obs] if type(obs) is int and obs in self._indices else self.coder.codes(obs)
@@ -76,6 +79,51 @@ class Encoder:
             f"A network takes a list of one or more observations of {coder.space}, or a batch's obs, "
             f"and was given {observations!r:.200}."
         )
+
+    def encode_arrays(self, batch: Any) -> Inputs:
+        """Return the inputs for observations that are batched as Gymnasium's `batch_space` has them.
+
+        They may share memory with `batch`.
+        """
+        coder = self.coder
+        try:
+            if self._is_vector:
+                inputs = Inputs(np.ascontiguousarray(batch, self.dtype), NO_CODES, [])
+                fits = inputs.numbers.shape[1:] == coder.space.shape
+            else:
+                inputs, fits = self._split(batch), True
+            if fits and len(inputs.numbers):
+                object.__setattr__(inputs, "made_for", coder)
+                return inputs
+        except TypeError, ValueError, LookupError:
+            pass
+        raise RlplugError(
+            f"Expected one or more observations of {coder.space}, batched as Gymnasium's batch_space has "
+            f"them, and got {batch!r:.200}."
+        )
+
+    def _split(self, batch: Any) -> Inputs:
+        coder = self.coder
+        rows = len(coder.leaves[0].of(batch))
+
+        def part(leaf: Leaf) -> np.ndarray:
+            array = np.asarray(leaf.of(batch))
+            if array.shape != (rows, *leaf.space.shape):
+                raise ValueError
+            return array
+
+        def joined(leaves: list[Leaf], dtype: Any) -> np.ndarray:
+            parts = [part(leaf).reshape(rows, -1) for leaf in leaves] or [np.empty((rows, 0), dtype)]
+            return np.ascontiguousarray(np.concatenate(parts, axis=1, dtype=dtype, casting="same_kind"))
+
+        codes = NO_CODES
+        if coder.n_codes:
+            codes = joined(coder.categorical_leaves, np.int64)
+            if ((codes < self._lowest) | (codes > self._highest)).any():
+                raise ValueError
+            codes = (codes + coder.shifts).astype(np.int32)
+        images = [np.ascontiguousarray(part(leaf), layout.dtype) for leaf, layout in coder.images]
+        return Inputs(joined(coder.numeric_leaves, self.dtype), codes, images)
 
     def _converted(self, given: Inputs | Sequence[Any]) -> Inputs:
         coder = self.coder

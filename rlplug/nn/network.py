@@ -56,6 +56,10 @@ class _BaseNetwork:
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
         return self._function.outputs(obs, extra)
 
+    def of_arrays(self, obs: Any, extra: Any = None) -> np.ndarray:
+        """Return what a call does, for observations that are batched as Gymnasium's `batch_space` has them."""
+        return self(self._encoder.encode_arrays(obs), extra)
+
     def one(self, obs: Any) -> np.ndarray:
         """Return the outputs (1, n_outputs) for one observation, quickly. The next call may overwrite them."""
         if self.normalizer and self.normalizer.origin is not None:
