@@ -19,37 +19,33 @@ class Priorities:
     """This holds a priority for each slot. A new transition gets the highest so far, so that it is soon replayed."""
 
     def __init__(self, exponent: float) -> None:
-        self._exponent, self._highest = exponent, 1.0
-        self._tree = _tree_of(np.zeros(0), 1)
+        self._exponent, self.highest = exponent, 1.0
+        self.tree = _tree_of(np.zeros(0), 1)
 
     def _leaves(self) -> ndarray:
-        return self._tree[len(self._tree) // 2 :]
+        return self.tree[len(self.tree) // 2 :]
 
     def grow(self, slots: int) -> None:
         if slots > len(self._leaves()):
-            self._tree = _tree_of(self._leaves(), slots)
-
-    def add(self, slot: int, next_slot: int) -> None:
-        """Note that `slot` now holds a transition, and `next_slot`, unless it is negative, only an observation."""
-        _add.call(self._tree, slot, next_slot, self._highest)
+            self.tree = _tree_of(self._leaves(), slots)
 
     def update(self, slots: ndarray, errors: ndarray) -> None:
-        highest = _update.call(self._tree, slots, errors, self._exponent)
+        highest = _update.call(self.tree, slots, errors, self._exponent)
         if not highest < np.inf:
             raise RlplugError("Training diverged: an error is no longer finite. Lower the learning_rate.")
-        self._highest = max(self._highest, highest)
+        self.highest = max(self.highest, highest)
 
     def draw(self, rng: ndarray, correction: float, slots: ndarray, weights: ndarray) -> None:
-        _draw.call(self._tree, rng, correction, slots, weights)
+        _draw.call(self.tree, rng, correction, slots, weights)
 
     def state_dict(self, filled: int) -> dict[str, Any]:
-        return {"highest": self._highest, "leaves": self._leaves()[:filled]}
+        return {"highest": self.highest, "leaves": self._leaves()[:filled]}
 
     def load_state_dict(self, state: dict[str, Any], holds_transition: ndarray) -> None:
         leaves = state["leaves"][: len(holds_transition)]
         if not (np.array_equal(leaves > 0, holds_transition) and (leaves >= 0).all()):
             raise ValueError("the replay's priorities do not match its transitions")
-        self._highest, self._tree = float(state["highest"]), _tree_of(leaves, len(leaves))
+        self.highest, self.tree = float(state["highest"]), _tree_of(leaves, len(leaves))
 
 
 def _tree_of(priorities: ndarray, slots: int) -> ndarray:
@@ -63,21 +59,13 @@ def _tree_of(priorities: ndarray, slots: int) -> ndarray:
 
 
 @lean
-def _assign(tree: ndarray, slot: int, priority: float) -> None:
+def assign(tree: ndarray, slot: int, priority: float) -> None:
     node, total = len(tree) // 2 + slot, priority
     if tree[node] != priority:
         tree[node] = total
         while node > 1:
             node, total = node >> 1, total + tree[node ^ 1]
             tree[node] = total
-
-
-@FixedTypes
-@lean
-def _add(tree: ndarray, slot: int, next_slot: int, priority: float) -> None:
-    _assign(tree, slot, priority)
-    if next_slot >= 0:
-        _assign(tree, next_slot, 0.0)
 
 
 @FixedTypes
@@ -92,7 +80,7 @@ def _update(tree: ndarray, slots: ndarray, errors: ndarray, exponent: float) -> 
             continue  # the slot has been given to a newer observation since it was drawn
         priority = (abs(errors[row]) + _FLOOR) ** exponent
         highest = max(highest, priority)
-        _assign(tree, slots[row], priority)
+        assign(tree, slots[row], priority)
     return highest
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Transition
+from rlplug.contracts.transition import Transition, Transitions
 from rlplug.errors import RlplugError
 from rlplug.kernels import lean
 from rlplug.nn.experience.batches import Batch, batch_at
@@ -54,6 +54,17 @@ class Rollout:
             raise RlplugError(f"The rollout is full, with {self.size} steps. Learn from it, and clear it.")
         self._slot_of_row[self._length] = self._slots.add(transition, action, False)
         self._length += 1
+
+    def add_arrays(self, transitions: Transitions, actions: Any = None) -> None:
+        """Store a step of several environments, with `actions` in place of their own if given."""
+        first, last = self._length, self._length + len(transitions)
+        if last > self.size:
+            raise RlplugError(
+                f"The rollout holds {first} of {self.size} steps, so {len(transitions)} more do not fit. "
+                "Learn from it, and clear it."
+            )
+        self._slot_of_row[first:last] = self._slots.add_arrays(transitions, actions)
+        self._length = last
 
     def clear(self) -> None:
         self._slots.forget()

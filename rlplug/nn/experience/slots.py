@@ -7,18 +7,21 @@ import numpy as np
 from numpy import ndarray
 
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Transition
+from rlplug.contracts.transition import Transition, Transitions
 from rlplug.errors import RlplugError
-from rlplug.kernels import lean
+from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.columns import Columns
 from rlplug.nn.experience.observations import ObservationStore
-from rlplug.nn.experience.priorities import Priorities
+from rlplug.nn.experience.priorities import Priorities, assign
 from rlplug.nn.inputs import as_rows
+from rlplug.spaces.leaves import assemble
 
 # What a slot's `after` holds when it is not the slot of the next observation.
 NOTHING_YET, TERMINATED = -1, -2
-_UNSEEN = object()  # stands for an observation that only its slot remembers
-_CLOSED = _UNSEEN, -1
+MAX_ENVS = 2**20
+_CLOSED = -1
+_NO_TREE, _NO_MASKS = np.zeros(0), np.zeros((0, 0), np.bool_)
+_UNSEEN = object()
 
 
 class Slots:
@@ -51,8 +54,12 @@ class Slots:
         self._allocated = 0
         # The commonest observation needs no coding, and goes straight into its column.
         self._vectors = self.observations.columns if task.observations.is_vector else None
-        # Each environment's latest observation, and how many slots had been written before its own.
-        self._open: dict[int, tuple[Any, int]] = {}
+        coder = task.observations
+        self._is_flat = len(coder.numeric_leaves) + len(coder.categorical_leaves) == len(coder.leaves)
+        # For each environment, how many slots had been written before that of its latest observation.
+        self._open = np.full(1, _CLOSED)
+        # The very objects that `add` last stored there, which spare it a comparison.
+        self._latest: dict[int, Any] = {}
 
     @property
     def filled(self) -> int:
@@ -74,44 +81,132 @@ class Slots:
             action = transition.action_index if action is None else action
             if not 0 <= action < self._n_actions:  # tested here first, to spare a call
                 self._actions.check_index(action)
-        env_index, columns = transition.env_index, self.columns
-        latest, number = self._open.get(env_index, _CLOSED)
+        env_index, columns, written = transition.env_index, self.columns, self.written
+        if not 0 <= env_index < len(self._open):
+            self._admit(env_index)
+        if written + 2 > self._allocated < self.capacity:
+            self._grow(written + 2)
+        number = self._open.item(env_index)
         slot = number % self.capacity
         if not (
-            number >= 0
-            and self.written - number < self.capacity
-            and (latest is transition.obs or self._holds(slot, transition))
+            _is_kept(number, written, self.capacity)
+            and (self._latest.get(env_index, _UNSEEN) is transition.obs or self._holds(slot, transition))
         ):
-            # An episode that was left open keeps a last slot with nothing after it, as if truncated.
-            slot = self._new_slot(transition.obs, transition.mask, None)
-        if transition.terminated:
-            after, self._open[env_index] = TERMINATED, _CLOSED
-        else:
-            after = self._new_slot(transition.next_obs, transition.next_mask, slot)
-            self._open[env_index] = (
-                _CLOSED if transition.truncated else (transition.next_obs, self.written - 1)
-            )
+            slot = written % self.capacity
+            self._put(slot, transition.obs, transition.mask, None)
+            columns.after[slot] = NOTHING_YET  # so it stays if the next observation is refused
+            self.written = written = written + 1
+        if not transition.terminated:
+            self._put(written % self.capacity, transition.next_obs, transition.next_mask, slot)
+        priorities = self.priorities
+        self.written = _link_one.call(
+            columns.reward, columns.after, columns.cut, self._open,
+            priorities.tree if priorities else _NO_TREE, priorities.highest if priorities else 0.0,
+            self.capacity, written, slot, int(env_index), float(transition.reward),
+            bool(transition.terminated), bool(transition.truncated), bool(cut),
+        )  # fmt: skip
         columns.action[slot] = action
-        columns.reward[slot] = transition.reward
-        columns.after[slot] = after
-        columns.cut[slot] = cut
-        if self.priorities:
-            self.priorities.add(slot, after)
+        self._latest[env_index] = transition.next_obs
         return slot
+
+    def add_arrays(self, transitions: Transitions, actions: Any = None, cut: Any = None) -> ndarray:
+        """Store a step of several environments as `add` would row by row, and give the slots (rows,).
+
+        `actions` stand in place of their own if given, and `cut` has a flag for each row.
+        """
+        rows = len(transitions)
+        if not rows:
+            return np.zeros(0, np.int64)
+        shape, encoder = (rows,), self.observations.encoder
+        reward = _array(transitions.reward, np.float64, shape, "reward")
+        terminated = _array(transitions.terminated, np.bool_, shape, "terminated")
+        truncated = _array(transitions.truncated, np.bool_, shape, "truncated")
+        cut = np.zeros(rows, np.bool_) if cut is None else _array(cut, np.bool_, shape, "cut")
+        mask, next_mask = self._masks(transitions.mask, rows), self._masks(transitions.next_mask, rows)
+        actions = self._checked_actions(transitions, actions)
+        env_index = _array(transitions.env_index, np.int64, shape, "env_index")
+        while (outside := _first_outside.call(env_index, len(self._open))) >= 0:
+            self._admit(env_index[outside])
+        obs, next_obs = encoder.encode_arrays(transitions.obs), encoder.encode_arrays(transitions.next_obs)
+        if not len(obs) == len(next_obs) == rows:
+            raise RlplugError(f"There are {rows} rewards, {len(obs)} obs and {len(next_obs)} next_obs.")
+        if not self._is_flat:
+            return self._add_each(transitions, actions, cut)
+
+        if self.written + 2 * rows > self._allocated < self.capacity:
+            self._grow(self.written + 2 * rows)
+        columns, stored, priorities = self.columns, self.observations.columns, self.priorities
+        slots, dtype = np.empty(rows, np.int64), stored.numbers.dtype
+        self.written = _add_rows.call(
+            columns.reward, columns.after, columns.cut, self._open,
+            priorities.tree if priorities else _NO_TREE, priorities.highest if priorities else 0.0,
+            self.capacity, self.written, slots, env_index, reward, terminated, truncated, cut,
+            stored.numbers.view(np.uint8), _bytes(obs.numbers, dtype), _bytes(next_obs.numbers, dtype),
+            stored.codes, obs.codes, next_obs.codes, columns.masks, mask, next_mask,
+        )  # fmt: skip
+        columns.action[slots] = actions
+        self._latest.clear()
+        return slots
+
+    def _checked_actions(self, transitions: Transitions, actions: Any) -> ndarray:
+        shape = (len(transitions), *(self.action_shape or ()))
+        if self.action_shape is not None:
+            return _array(transitions.action if actions is None else actions, np.float32, shape, "action")
+        given = transitions.action_index if actions is None else actions
+        indices = _array(given, np.int64, shape, "action_index")
+        if (outside := _first_outside.call(indices, self._n_actions)) >= 0:
+            self._actions.check_index(indices[outside])
+        return indices
+
+    def _masks(self, given: Any, rows: int) -> ndarray:
+        if not self.mask_size:
+            return _NO_MASKS
+        shape = rows, self.mask_size
+        return np.ones(shape, np.bool_) if given is None else _array(given, np.bool_, shape, "mask")
+
+    def _add_each(self, transitions: Transitions, actions: ndarray, cut: ndarray) -> ndarray:
+        """Store rows whose observations have parts that are kept as objects, as the frames of images are."""
+        coder = self.observations.encoder.coder
+
+        def observation(batch: Any, row: int) -> Any:
+            return assemble(coder.space, (leaf.of(batch)[row] for leaf in coder.leaves))
+
+        slots = np.empty(len(transitions), np.int64)
+        for row in range(len(slots)):
+            transition = Transition(
+                obs=observation(transitions.obs, row),
+                mask=None if transitions.mask is None else transitions.mask[row],
+                action=None,
+                action_index=0,
+                reward=transitions.reward[row],
+                next_obs=observation(transitions.next_obs, row),
+                next_mask=None if transitions.next_mask is None else transitions.next_mask[row],
+                terminated=transitions.terminated[row],
+                truncated=transitions.truncated[row],
+                env_index=transitions.env_index[row],
+            )
+            slots[row] = self.add(transition, actions[row], cut[row])
+        self._latest.clear()  # they are views of arrays that will be overwritten
+        return slots
+
+    def _admit(self, env_index: int) -> None:
+        if not 0 <= env_index < MAX_ENVS:
+            raise RlplugError(f"env_index = {env_index}, but it should be from 0 to {MAX_ENVS - 1:,}.")
+        self._open = np.concatenate([self._open, np.full(env_index + 1, _CLOSED)])
 
     @property
     def open_episodes(self) -> int:
-        return sum(number >= 0 for _, number in self._open.values())
+        return int(np.count_nonzero(self._open != _CLOSED))
 
     def _holds(self, slot: int, transition: Transition) -> bool:
-        mask = transition.mask if self.mask_size else None
-        same_mask = mask is None or np.array_equal(self.columns.masks[slot], mask)
+        mask = True if transition.mask is None else transition.mask
+        try:
+            same_mask = not self.mask_size or (self.columns.masks[slot] == np.asarray(mask, np.bool_)).all()
+        except ValueError:  # storing it says what is wrong
+            return False
         return same_mask and self.observations.holds(slot, transition.obs)
 
-    def _new_slot(self, obs: Any, mask: Any, previous: int | None) -> int:
-        slot = self.written % self.capacity
-        if slot == self._allocated:
-            self._grow()
+    def _put(self, slot: int, obs: Any, mask: Any, previous: int | None) -> None:
         try:
             if self._vectors:
                 self._vectors.numbers[slot] = obs
@@ -121,19 +216,16 @@ class Slots:
                 self.columns.masks[slot] = True if mask is None else mask
         except (TypeError, ValueError, LookupError) as error:
             raise RlplugError(f"A transition's observation or mask does not fit the task: {error}") from None
-        self.columns.after[slot] = NOTHING_YET
-        self.written += 1
-        return slot
 
-    def _grow(self) -> None:
-        self._allocated = min(self.capacity, self._allocated + max(256, self._allocated // 8))
+    def _grow(self, needed: int) -> None:
+        self._allocated = min(self.capacity, max(needed, self._allocated + max(256, self._allocated // 8)))
         self.columns.grow(self._allocated)
         self.observations.grow(self._allocated)
         if self.priorities:
             self.priorities.grow(self._allocated)
 
     def forget(self) -> None:
-        self.written, self._open = 0, {}
+        self.written, self._open[:] = 0, _CLOSED
 
     def checked(self, slots: Any) -> ndarray:
         """Return `slots` as an array, and refuse them unless each holds a transition."""
@@ -147,9 +239,7 @@ class Slots:
     def state_dict(self) -> dict[str, Any]:
         return {
             "written": self.written,
-            "open": sorted(
-                [env_index, number] for env_index, (_, number) in self._open.items() if number >= 0
-            ),
+            "open": [[env, number] for env, number in enumerate(self._open.tolist()) if number != _CLOSED],
             "observations": self.observations.state_dict(self.filled),
             **self.columns.state_dict(self.filled),
         }
@@ -157,7 +247,11 @@ class Slots:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written = state["written"]
         self._allocated = filled = self.filled
-        self._open = {env_index: (_UNSEEN, number) for env_index, number in state["open"]}
+        self._open[:], self._latest = _CLOSED, {}
+        for env_index, number in state["open"]:
+            if not 0 <= env_index < len(self._open):
+                self._admit(env_index)
+            self._open[env_index] = number
         self.observations.load_state_dict(state["observations"], filled)
         self.columns.load_state_dict(state, filled)
         # Kernels do not check their indices.
@@ -165,10 +259,125 @@ class Slots:
         if not (
             ((after >= TERMINATED) & (after < filled)).all()
             and (self.action_shape is not None or ((action >= 0) & (action < self._n_actions)).all())
-            and all(0 <= number < self.written for _, number in self._open.values())
+            and all(0 <= number < self.written for _, number in state["open"])
             and (filled == 0 or (after != NOTHING_YET).any())
         ):
             raise ValueError("the stored transitions hold an index outside its range")
+
+
+def _array(given: Any, dtype: Any, shape: tuple[int, ...], name: str) -> ndarray:
+    """Return a field of `Transitions` in the type and layout that kernels rely on."""
+    try:
+        array = np.ascontiguousarray(given, dtype)
+        if array.shape == shape:
+            return array
+    except TypeError, ValueError:
+        pass
+    raise RlplugError(f"The transitions' {name} should be numbers of shape {shape}, and is {given!r:.200}.")
+
+
+def _bytes(numbers: ndarray, dtype: Any) -> ndarray:
+    """Return the rows as they are stored, byte by byte, so that one kernel serves every dtype."""
+    return numbers.astype(dtype, copy=False).view(np.uint8)
+
+
+def _is_kept(number: int, written: int, capacity: int) -> bool:
+    """Say whether the slot that was written after `number` others can still be linked to a new one."""
+    return number >= 0 and written - number < capacity
+
+
+_compiled_is_kept = lean(_is_kept)
+
+
+@lean
+def _link(
+    rewards: ndarray, after: ndarray, cuts: ndarray, open_slots: ndarray, tree: ndarray, priority: float,
+    capacity: int, written: int, slot: int, env_index: int, reward: float,
+    terminated: bool, truncated: bool, cut: bool,
+) -> int:  # fmt: skip
+    """Make a transition of the observation in `slot`, and return how many slots are then written.
+
+    Unless it terminated, it leads to the next slot to be written. The first three arrays are (slots,),
+    `open_slots` is (environments,), and `tree` is empty without priorities.
+    """
+    following = TERMINATED if terminated else written % capacity
+    rewards[slot], after[slot], cuts[slot] = reward, following, cut
+    open_slots[env_index] = _CLOSED if terminated or truncated else written
+    if len(tree):
+        assign(tree, slot, priority)
+    if terminated:
+        return written
+    # If the episode does not go on from there, that slot stays so, as if it was truncated.
+    after[following] = NOTHING_YET
+    if len(tree):
+        assign(tree, following, 0.0)
+    return written + 1
+
+
+_link_one = FixedTypes(_link)
+
+
+@FixedTypes
+@lean
+def _add_rows(
+    rewards: ndarray, after: ndarray, cuts: ndarray, open_slots: ndarray, tree: ndarray, priority: float,
+    capacity: int, written: int, slots: ndarray, env_index: ndarray, reward: ndarray,
+    terminated: ndarray, truncated: ndarray, cut: ndarray,
+    all_numbers: ndarray, numbers: ndarray, next_numbers: ndarray,
+    all_codes: ndarray, codes: ndarray, next_codes: ndarray,
+    all_masks: ndarray, masks: ndarray, next_masks: ndarray,
+) -> int:  # fmt: skip
+    """Store and link each row, fill `slots`, and return how many slots are then written.
+
+    The arguments are those of `_link` with an element for each row, and then matrices of observations.
+    """
+    for row in range(len(slots)):
+        number = open_slots[env_index[row]]
+        slot = number % capacity
+        if not (
+            _compiled_is_kept(number, written, capacity)
+            and _same_row(all_numbers, slot, numbers, row)
+            and _same_row(all_codes, slot, codes, row)
+            and _same_row(all_masks, slot, masks, row)
+        ):
+            slot, written = written % capacity, written + 1
+            _copy_row(all_numbers, slot, numbers, row)
+            _copy_row(all_codes, slot, codes, row)
+            _copy_row(all_masks, slot, masks, row)
+        slots[row] = slot
+        written = _link(
+            rewards, after, cuts, open_slots, tree, priority, capacity, written, slot, env_index[row],
+            reward[row], terminated[row], truncated[row], cut[row],
+        )  # fmt: skip
+        if not terminated[row]:
+            _copy_row(all_numbers, after[slot], next_numbers, row)
+            _copy_row(all_codes, after[slot], next_codes, row)
+            _copy_row(all_masks, after[slot], next_masks, row)
+    return written
+
+
+@lean
+def _same_row(column: ndarray, slot: int, given: ndarray, row: int) -> bool:
+    same = True
+    for i in range(column.shape[1]):
+        same &= column[slot, i] == given[row, i]
+    return same
+
+
+@lean
+def _copy_row(column: ndarray, slot: int, given: ndarray, row: int) -> None:
+    for i in range(column.shape[1]):
+        column[slot, i] = given[row, i]
+
+
+@FixedTypes
+@lean
+def _first_outside(indices: ndarray, count: int) -> int:
+    """Return the first row of `indices` (rows,) that is not from 0 to below `count`, or -1."""
+    for row in range(len(indices)):
+        if not 0 <= indices[row] < count:
+            return row
+    return -1
 
 
 @lean
