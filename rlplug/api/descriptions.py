@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,22 +11,32 @@ from gymnasium import spaces
 
 from rlplug.api.plugins import Sources, use_plugins
 from rlplug.config.options import Options
+from rlplug.config.reader import user_path
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.envs.builder import env_spec
 from rlplug.envs.problem import Problem
 from rlplug.envs.signatures import keyword_parameters
-from rlplug.errors import RlplugError, closest
+from rlplug.errors import RlplugError, closest, short_path
 from rlplug.plans.resolving import resolve
 from rlplug.registry.catalog import catalog, lookup
 from rlplug.registry.entry import Entry
 from rlplug.registry.hooks import KINDS
+from rlplug.runs.folder import RunFolder
+from rlplug.runs.inventory import overview
 
 
-def describe(name: str, plugins: Sources = ()) -> dict[str, Any]:
-    """Say what `name` is, which package provides it, and which options it takes."""
+def describe(name: str | PathLike[str], plugins: Sources = ()) -> dict[str, Any]:
+    """Say what `name` is, which package provides it, and which options it takes.
+
+    For a run's folder, give its summary, config and checkpoints. A name comes before a folder of that name.
+    """
     use_plugins(plugins)
+    if not isinstance(name, str) or (
+        Path(name).is_dir() and not any(catalog().matches(kind, name) for kind in KINDS)
+    ):
+        return _run_details(user_path(name, "The run's folder"))
     entry = find_any(name)
     plugin = catalog().plugins.loaded.get(entry.plugin)
     details = _env_details(entry) if entry.kind == "env" else _class_details(entry)
@@ -36,6 +48,15 @@ def describe(name: str, plugins: Sources = ()) -> dict[str, Any]:
         "summary": entry.summary,
         **details,
     }
+
+
+def _run_details(path: Path) -> dict[str, Any]:
+    folder = RunFolder(short_path(path))
+    record, facts = folder.read_record(), overview(folder.path)
+    if error := facts.pop("error"):
+        raise RlplugError(error)
+    stored = record.model_dump(include={"summary", "config", "versions", "imports", "resumes"})
+    return {"kind": "run", **facts, "checkpoints": [*folder.checkpoints()], **stored}
 
 
 def find_any(name: str) -> Entry:

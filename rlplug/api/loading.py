@@ -1,6 +1,5 @@
 """Opens a run's folder, without importing anything that the folder names."""
 
-import shutil
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -13,7 +12,7 @@ from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
 from rlplug.runs.checkpoint import Checkpoint, TrainerState, without_resume
-from rlplug.runs.folder import RECORD, RunFolder, reporting_damage
+from rlplug.runs.folder import RunFolder, reporting_damage
 from rlplug.runs.record import Record, Status
 from rlplug.training.metrics import Metrics
 from rlplug.training.run import Origin, Run
@@ -45,6 +44,15 @@ def load(
         return Run(agent, decode(record.config), summary, Metrics.of(found).rows(), folder.path, origin)
 
 
+def copy_run(path: str | PathLike[str], to: str | PathLike[str], *, replay: bool) -> None:
+    """Copy a run's folder as `Run.save` would, but without building its agent."""
+    source = RunFolder(user_path(path, "The run's folder"))
+    record, target = source.read_record(), RunFolder(user_path(to, "The copy's folder"), replay=replay)
+    with target.claimed():
+        target.require_free()
+        target.copy_from(source, record)
+
+
 def _save_loaded(
     agent: Agent,
     state: TrainerState,
@@ -56,10 +64,7 @@ def _save_loaded(
 ) -> None:
     """Copy the whole run if `load` would return `agent` from its folder, and otherwise write only `agent`."""
     if _is_what_load_returns(source, record, stored, agent):
-        shutil.copytree(
-            source.path, target.path, ignore=shutil.ignore_patterns(".*", RECORD), dirs_exist_ok=True
-        )
-        target.write_record(record)  # an old run.json may hold secrets
+        target.copy_from(source, record)
     else:
         checkpoint = Checkpoint.of(agent, state, summary | {"status": Status.SAVED.value})
         RunWriter(target, record).write_last(checkpoint.policy_only())

@@ -1,19 +1,30 @@
 """Loads plugins, and registers and lists their names."""
 
+import os
 from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
+from rlplug.errors import RlplugError
 from rlplug.registry.catalog import as_kind, catalog
 
 Sources = str | PathLike[str] | Iterable[str | PathLike[str]]
+PLUGINS = "RLPLUG_PLUGINS"
 
 
 def use_plugins(plugins: Sources) -> list[str]:
-    sources = [str(source) for source in ([plugins] if isinstance(plugins, str | PathLike) else plugins)]
+    """Load the plugins in the variable `RLPLUG_PLUGINS` and then those that are given, and return them all."""
+    standing = [source.strip() for source in os.environ.get(PLUGINS, "").split(",") if source.strip()]
+    given = [str(source) for source in ([plugins] if isinstance(plugins, str | PathLike) else plugins)]
     catalog().plugins.reload_edited()
+    sources = [*dict.fromkeys([*standing, *given])]
     for source in sources:
-        catalog().plugins.add_source(source)
+        try:
+            catalog().plugins.add_source(source)
+        except RlplugError as error:
+            if source in standing:
+                error.add_note(f"It is named in the environment variable {PLUGINS}.")
+            raise
     return sources
 
 

@@ -4,6 +4,7 @@ import io
 import sys
 import tempfile
 import traceback
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,7 +31,10 @@ app = typer.Typer(
 
 Config = Annotated[str | None, Argument(help="A YAML or TOML config.", show_default=False)]
 Folder = Annotated[str, Argument(metavar="DIR", help="A run's folder.", show_default=False)]
-Plugins = Annotated[list[str] | None, Option("--plugin", help="A Python file or module to load as a plugin.")]
+Plugins = Annotated[
+    list[str] | None,
+    Option("--plugin", help="A Python file or module to load, besides those in RLPLUG_PLUGINS."),
+]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="As in agent.learning_rate=0.1.")
 ]
@@ -100,6 +104,19 @@ def _overrides(settings: list[str] | None, eval_env: str | None, test_env: str |
     return [*(f"{key}={value}" for key, value in flags.items() if value), *(settings or ())]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("rlplug", version("rlplug"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command("list")
 def list_offers(
     kind: Annotated[
@@ -122,11 +139,54 @@ def list_offers(
 
 
 @app.command()
-def describe(name: str, plugin: Plugins = None, as_json: Json = False) -> None:
-    """Show what a name stands for, and its options."""
+def describe(
+    name: Annotated[str, Argument(metavar="NAME | DIR")], plugin: Plugins = None, as_json: Json = False
+) -> None:
+    """Show what a name stands for and its options, or a saved run."""
     with working():
         description = rlplug.describe(name, plugin or ())
-    emit(description, reports.description_text(description), as_json)
+    text = reports.saved_run_text if description["kind"] == "run" else reports.description_text
+    emit(description, text(description), as_json)
+
+
+@app.command()
+def runs(
+    folder: Annotated[str, Argument(metavar="[DIR]", help="Where to look, at any depth.")] = "runs",
+    agent: Annotated[str | None, Option(help="Only this agent's runs, as in dqn or 'sb3-*'.")] = None,
+    env: Annotated[str | None, Option(help="Only the runs on this environment.")] = None,
+    status: Annotated[str | None, Option(help="Only runs with this status, as in finished.")] = None,
+    sort: Annotated[str, Option(metavar="COLUMN", help="As in score, size or agent.")] = "date",
+    reverse: Annotated[bool, Option("--reverse", help="Turn the order round.")] = False,
+    rows: Rows = 0,
+    as_csv: Csv = False,
+    as_json: Json = False,
+) -> None:
+    """List saved runs, the newest first."""
+    from rlplug.views.listing import list_runs
+
+    found = list_runs(folder, agent=agent, env=env, status=status, sort=sort, reverse=reverse)
+    if as_csv:
+        print(found.csv(), end="")
+    else:
+        emit(found.records(), reports.runs_text(found, rows), as_json)
+
+
+@app.command()
+def copy(
+    folder: Folder,
+    to: Annotated[str, Argument(metavar="NEW_DIR", help="Where the copy goes.")],
+    replay: Annotated[
+        bool, Option(help="Without its replay and optimiser, a run is small and cannot be resumed.")
+    ] = True,
+    as_json: Json = False,
+) -> None:
+    """Copy a run, with or without what only further training needs."""
+    from rlplug.api.loading import copy_run
+    from rlplug.runs.inventory import size_of
+
+    copy_run(folder, to, replay=replay)
+    size = size_of(Path(to).expanduser())
+    emit({"path": to, "size": size}, f"Copied to {to}, which takes {reports.size_text(size)}.", as_json)
 
 
 def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
@@ -140,7 +200,8 @@ def _report_run(start: Any, plugins: list[str], as_json: bool) -> None:
         _save_to_temporary_folder(error, plugins)
         raise
     run.path = short_path(run.path)
-    emit({**run.summary, "path": run.path}, reports.run_text(run, _plugins_to_resume(run, plugins)), as_json)
+    text = reports.run_text(run.summary, run.config, run.path, _plugins_to_resume(run, plugins))
+    emit({**run.summary, "path": run.path}, text, as_json)
     raise typer.Exit(code)
 
 
@@ -254,7 +315,8 @@ def evaluate(
 def play(
     folder: Folder,
     gif: Annotated[
-        str | None, Option(metavar="FILE", help="Save the episode to a .gif or an .mp4 file.")
+        str | None,
+        Option("--video", "--gif", metavar="FILE", help="Save the episode to a .gif or an .mp4 file."),
     ] = None,
     window: Annotated[bool, Option("--window", help="Show the episode in a window.")] = False,
     seed: Seed = None,

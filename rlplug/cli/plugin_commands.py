@@ -8,6 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from rlplug.api.plugins import use_plugins
 from rlplug.cli.terminal import Json, emit, working
 from rlplug.registry.catalog import catalog, lookup
 
@@ -16,6 +17,8 @@ class WithPluginCommands(TyperGroup):
     """This group asks the plugins for any command that is not its own."""
 
     def list_commands(self, ctx: Any) -> list[str]:
+        with working():
+            use_plugins(())
         # A placeholder is enough for `--help` and for correcting a typo.
         for entry in catalog().offered("command"):
             self.commands.setdefault(entry.name, TyperCommand(entry.name, help=entry.summary))

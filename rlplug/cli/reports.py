@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from pathlib import Path
 from typing import Any
 
 from rlplug.diagnostics.finding import findings_in
@@ -36,28 +37,30 @@ def _scores(
     ]
 
 
-def _where(run: Any) -> str:
-    return "" if run.config["test_env"] is None else " of test_env"
+def _where(config: dict[str, Any]) -> str:
+    return "" if config["test_env"] is None else " of test_env"
 
 
-def run_text(run: Any, plugins: list[str]) -> str:
+def run_text(
+    summary: dict[str, Any], config: dict[str, Any], path: Path, plugins: list[str], *more: tuple[str, Any]
+) -> str:
     from rlplug.runs.record import Status  # it brings NumPy, which `rlplug list` should not wait for
 
-    summary = run.summary
     how = f"{summary['agent']} ({summary['exploration']})" if summary["exploration"] else summary["agent"]
     took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"
     best = summary["best"] and f"the policy of step {summary['best']['step']:,}"
-    if best and run.config["eval_env"] is not None:
+    if best and config["eval_env"] is not None:
         best += ", which is the run's agent"
-    elif best and summary["best"]["return"] is not None and not summary["endless"]:
+    elif best and summary["best"]["return"] is not None and not summary.get("endless"):
         best += f", with a return of {shown(summary['best']['return'])}"
     pairs = [
         (summary["status"], took),
-        *_scores(summary, summary["gamma"], _where(run), summary.get("endless", False)),
+        *_scores(summary, summary["gamma"], _where(config), summary.get("endless", False)),
         ("best", best),
-        ("saved to", run.path),
+        ("saved to", path),
+        *more,
     ]
-    lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary["notes"]]
+    lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary.get("notes", ())]
     for found in findings_in(summary):
         lines += [
             "",
@@ -65,14 +68,55 @@ def run_text(run: Any, plugins: list[str]) -> str:
             *textwrap.wrap(f"Likely fix: {found.fix}", 100),
         ]
     if summary["status"] in (Status.STOPPED, Status.INTERRUPTED, Status.TRAINED):
-        lines.append(f"To go on: {command('resume', run.path, plugins)}")
+        lines.append(f"To go on: {command('resume', path, plugins)}")
     return "\n".join(lines)
+
+
+def saved_run_text(run: dict[str, Any]) -> str:
+    from rlplug.config.reader import as_yaml
+    from rlplug.runs.folder import reporting_damage
+
+    path = Path(run["path"])
+    facts = [
+        ("written", run["date"]),
+        ("size", size_text(run["size"])),
+        ("checkpoints", ", ".join(run["checkpoints"]) or "none yet"),
+        ("needs", ", ".join(run["imports"]) or None),
+        ("versions", ", ".join(f"{name} {number}" for name, number in run["versions"].items())),
+    ]
+    if run["summary"]:
+        with reporting_damage(path):
+            text = run_text(
+                run["summary"] | {"status": run["status"]}, run["config"], path, run["imports"], *facts
+            )
+    else:
+        text = f"{run['agent']} on {run['env']}, seed {run['seed']}\n{_fields([('status', run['status']), *facts])}"
+    return f"{text}\n\nConfig:\n{textwrap.indent(as_yaml(run['config']).rstrip(), '  ')}"
+
+
+def runs_text(listing: Table, most: int) -> str:
+    runs = listing.records()
+    if not runs:
+        return "No runs found."
+    rows = [
+        run
+        | {"date": run["date"] and run["date"][:-3], "size": size_text(run["size"]).rjust(8), "error": None}
+        for run in runs[: most or None]
+    ]
+    total = f"{len(runs):,} run{'s' * (len(runs) > 1)}, {size_text(sum(run['size'] for run in runs))} in all."
+    errors = [run["error"] for run in runs[: most or None] if run["error"]]
+    return "\n".join([str(Table.from_records(rows).without_empty_columns()), total, *errors])
+
+
+def size_text(size: float) -> str:
+    unit = min(3, max(0, len(str(size)) - 1) // 3)
+    return f"{size / 1000**unit:.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB')[unit]}"
 
 
 def evaluation_text(run: Any, summary: dict[str, Any], *, variant: bool, sampled: bool) -> str:
     endless = bool(run.summary.get("endless")) and summary["capped"] == summary["eval_episodes"]
     capped = f"{summary['capped']} episodes that did not end" if summary["capped"] and not endless else None
-    where, kind = " of the variant" if variant else _where(run), "sampled" if sampled else "greedy"
+    where, kind = " of the variant" if variant else _where(run.config), "sampled" if sampled else "greedy"
     pairs = _scores(summary, run.summary["gamma"], where, endless, kind)
     pairs += [
         ("discounted", summary["mean_discounted_return"]),

@@ -11,7 +11,7 @@ from typing import Any
 
 from rlplug.errors import RlplugError, suggest
 from rlplug.runs.checkpoint import Checkpoint
-from rlplug.runs.files import write_atomically, write_json
+from rlplug.runs.files import first_free, write_atomically, write_json
 from rlplug.runs.locks import LOCK, is_locked, locked
 from rlplug.runs.record import Record, Status
 from rlplug.runs.tensors import SUFFIX, Damaged, check_format, pieces_of, read_with_format, write_state
@@ -43,11 +43,29 @@ def runs_within(path: Path) -> list[Path]:
     return sorted(found.parent for found in [*path.glob(f"*/{RECORD}"), *path.glob(f"runs/*/{RECORD}")])
 
 
-class RunFolder:
-    """Reads and writes the files of one run."""
+def move_aside(path: Path) -> Path | None:
+    """Rename the folder to `NAME-earlier-N` if it holds a run, and return where that run is now."""
+    if not (path / RECORD).exists():
+        return None
+    path = path.resolve()  # a link stays, and leads to the new run
+    if Path.cwd().is_relative_to(path):
+        raise RlplugError(f"Cannot move {path} aside, since it holds the working folder. Name another.")
+    if is_locked(path):
+        raise RlplugError(f"{path} is in use by another process. Name another folder.")
+    aside = first_free(path.parent, path.name.replace("{", "{{").replace("}", "}}") + "-earlier-{}")
+    try:
+        path.rename(aside)
+        path.mkdir()
+    except OSError as error:
+        raise RlplugError(f"Cannot move {path} aside: {error.strerror}.") from None
+    return aside
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+
+class RunFolder:
+    """Reads and writes the files of one run. Without `replay`, what only training needs is never written."""
+
+    def __init__(self, path: Path, *, replay: bool = True) -> None:
+        self.path, self._replay = path, replay
         self._checkpoints = path / CHECKPOINTS
 
     @property
@@ -112,9 +130,26 @@ class RunFolder:
     def summary(self, record: Record, last: Checkpoint) -> dict[str, Any]:
         """Give the record's summary, which adds the scores, unless a crash has left it behind the checkpoint's."""
         summary = record.summary if record.summary.get("steps") == last.summary["steps"] else last.summary
-        if summary["status"] == Status.TRAINING and not is_locked(self.path):
-            return summary | {"status": Status.KILLED.value}
-        return summary
+        return summary | {"status": self.status(summary["status"])}
+
+    def status(self, stored: str) -> str:
+        """Give the stored status, unless that is "training" and the run's process is gone."""
+        return Status.KILLED.value if stored == Status.TRAINING and not is_locked(self.path) else stored
+
+    def copy_from(self, source: RunFolder, record: Record) -> None:
+        """Copy a run into this folder. Its record comes last, so a copy that is cut short is no run."""
+        if self.path.resolve().is_relative_to(source.path.resolve()):
+            raise RlplugError(f"Cannot copy the run in {source.path} into itself. Name a folder outside it.")
+        left_out = shutil.ignore_patterns(".*", RECORD, *(() if self._replay else (CHECKPOINTS,)))
+        try:
+            shutil.copytree(source.path, self.path, ignore=left_out, dirs_exist_ok=True)
+        except OSError as error:
+            raise RlplugError(f"Cannot copy {source.path} to {self.path}: {error}") from None
+        if not self._replay:
+            for name, path in source.checkpoints().items():
+                if name != "previous":
+                    self.write_policy(path.stem, source.read_checkpoint(name))
+        self.write_record(record)  # an old run.json may hold secrets
 
     def write_metrics(self, rows: Sequence[Any], columns: Sequence[str]) -> None:
         text = io.StringIO()
@@ -130,7 +165,7 @@ class RunFolder:
     def write_last(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint to resume from, and keep only the one before it."""
         name = f"step-{checkpoint.trainer.step:013}{SUFFIX}"
-        write_state(self._checkpoints / name, checkpoint.as_tree(), resumable=True)
+        write_state(self._checkpoints / name, checkpoint.as_tree(), resumable=self._replay)
         saved = self.step_checkpoints()
         for path in saved[:-2]:
             path.unlink()

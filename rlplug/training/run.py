@@ -65,13 +65,17 @@ class Run:
         """Return the problems that the run's diagnostics found, each with its likely fix."""
         return findings_in(self.summary)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the whole run to a new folder, which becomes its `path`."""
-        folder = RunFolder(user_path(path, "The run's folder"))
+    def save(self, path: str | PathLike[str], *, replay: bool = True) -> None:
+        """Write the whole run to a new folder, which becomes its `path`.
+
+        Without `replay`, the folder is a small copy that acts and scores alike, but cannot be resumed.
+        """
+        folder = RunFolder(user_path(path, "The run's folder"), replay=replay)
         with folder.claimed():
             folder.require_free()
             self.origin.write(folder)
-        self.path = folder.path
+        if replay or self.path is None:
+            self.path = folder.path
 
     def make_env(self, **options: Any) -> Env:
         """Build the environment that it was trained on, with its options, its wrappers and their statistics."""
