@@ -1,4 +1,4 @@
-"""Defines `Goals`, the functions by which a goal-conditioned environment judges a step for any goal."""
+"""Defines `GoalFunctions`, the functions by which a goal-conditioned environment judges a step for any goal."""
 
 import math
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def decoded_info(encoded: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Goals:
+class GoalFunctions:
     """An environment's `compute_reward` and, if it has one, its `compute_terminated`.
 
     They are called for one step at a time, since the protocol does not promise that they take batches.
@@ -42,7 +42,7 @@ class Goals:
     compute_reward: Callable[[Any, Any, Any], Any]
     compute_terminated: Callable[[Any, Any, Any], Any] | None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Goals":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GoalFunctions":
         return self  # a copy of an agent needs no copy of the environment
 
     def outcome(self, achieved: Any, desired: Any, info: dict[str, Any]) -> tuple[float, bool]:
@@ -74,5 +74,5 @@ class Goals:
         return None
 
 
-def no_goals() -> str:
-    return f"the observation is no Dict with {ACHIEVED} and {DESIRED}"
+def without_environment() -> GoalFunctions | str:
+    return "the agent was built or loaded without its environment. Go on with rlplug.resume, or with init"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.contracts.goals import Goals, decoded_info, encoded_info
+from rlplug.contracts.goal_functions import GoalFunctions, decoded_info, encoded_info
 from rlplug.contracts.task import Task
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.factory import EnvFactory
@@ -15,7 +15,7 @@ from rlplug.errors import RlplugError
 from rlplug.seeding import own_global_generators
 
 
-def find_goals(factory: EnvFactory, task: Task) -> Goals | str:
+def find_goal_functions(factory: EnvFactory, task: Task) -> GoalFunctions | str:
     """Return the environment's goal functions, or say why it has none that can be relied on.
 
     They are those of an instance that is closed afterwards. So they serve wherever training's instances run, and
@@ -26,7 +26,7 @@ def find_goals(factory: EnvFactory, task: Task) -> Goals | str:
         if reward is None:
             return "the environment has no method compute_reward(achieved_goal, desired_goal, info)"
         steps = _random_steps(Monitor(env, task, StepCounter(), 0), task)
-    goals = Goals(reward, terminated)
+    goals = GoalFunctions(reward, terminated)
     try:
         return next(filter(None, (goals.disagreement(*step) for step in steps)), goals)
     except RlplugError as error:
