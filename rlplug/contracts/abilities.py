@@ -15,7 +15,7 @@ from rlplug.config.options import Count, Options
 from rlplug.config.schedule import Schedule
 from rlplug.contracts.exploration import Exploration
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Demonstration
+from rlplug.contracts.transition import Demonstration, Transitions
 from rlplug.errors import RlplugError
 from rlplug.spaces.observations import Key
 
@@ -132,6 +132,17 @@ class CopyOptions(Options):
     subprocesses: bool | None = Field(
         None, description="Whether they run in processes of their own. None: when it pays."
     )
+
+
+@runtime_checkable
+class Batched(Protocol):
+    """A step agent that takes the steps of parallel environments as arrays, with a row for each environment."""
+
+    def explore_arrays(self, obs: Any, mask: np.ndarray | None, env_index: np.ndarray) -> Any:
+        """Return the batch of actions to take in training. `QAgent` has this method."""
+
+    def observe_arrays(self, transitions: Transitions) -> None:
+        """Learn from one step of these environments."""
 
 
 @runtime_checkable

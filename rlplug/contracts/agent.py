@@ -1,7 +1,7 @@
 """Defines the three base classes of agents: `Agent`, `StepAgent` and `QAgent`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from pydantic import Field
 from rlplug.config.options import Options
 from rlplug.contracts import guarding
 from rlplug.contracts.abilities import (
+    Batched,
     CopyOptions,
     Defaults,
     Evaluable,
@@ -23,12 +24,16 @@ from rlplug.contracts.abilities import (
 from rlplug.contracts.abilities import Policy as Policy
 from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.remembering import WithMemory
-from rlplug.contracts.step_loop import Choose, ChooseAll, Learner, drive_one_env, drive_parallel_envs
+from rlplug.contracts.stacking import StackedEnvs
+from rlplug.contracts.step_loop import Choose, ExploreArrays, Learner, drive_batches, drive_one_env
 from rlplug.contracts.task import DEFAULT_GAMMA, Task
 from rlplug.contracts.training import Training
 from rlplug.contracts.transition import Transition
+from rlplug.contracts.unbatching import ChooseAll, Unbatched, overrides_below
 from rlplug.errors import RlplugError
 from rlplug.seeding import stream_seed
+from rlplug.spaces.batches import Batcher
+from rlplug.spaces.guards import BadValue, BatchGuard
 
 
 class Agent(Defaults, Tunable, Evaluable, Resumable, WarmStart, Parallel, ABC):
@@ -123,6 +128,7 @@ class StepAgent(Agent):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         guard_method(cls, "observe", guarding.observed_by_strategy)
+        guard_method(cls, "observe_arrays", guarding.arrays_observed_by_strategy)
         if "explore" in vars(cls):  # the default leaves the check to `act`
             guard_method(cls, "explore", guarding.with_checked_obs)
 
@@ -136,12 +142,14 @@ class StepAgent(Agent):
 
     def explore_batch(self, observations: list[Any], masks: list[Any]) -> list[Any]:
         """Return `explore`'s action for each environment, in their order. A network does it at once."""
-        return self._for_each_env(self.explore, observations, masks)
+        return self._for_each_env(self.explore, observations, masks, range(len(observations)))
 
-    def _for_each_env(self, choose: Policy, observations: list[Any], masks: list[Any]) -> list[Any]:
+    def _for_each_env(
+        self, choose: Policy, observations: list[Any], masks: list[Any], numbers: Iterable[int]
+    ) -> list[Any]:
         """Call `choose` for each environment. Each has a strategy of its own, so the explorer is told which acts."""
         explorer, chosen = self.task.explorer, []
-        for number, (obs, mask) in enumerate(zip(observations, masks)):
+        for obs, mask, number in zip(observations, masks, numbers):
             if explorer:
                 explorer.acting_env = number
             chosen.append(choose(obs, mask))
@@ -172,8 +180,28 @@ class StepAgent(Agent):
     def _batch_chooser(self) -> ChooseAll:
         if type(self).explore_batch is not StepAgent.explore_batch:
             explore, indexed = self.explore_batch, self._indexer()
-            return lambda observations, masks: [*map(indexed, explore(observations, masks))]
+            return lambda observations, masks, _: [*map(indexed, explore(observations, masks))]
         return partial(self._for_each_env, self._chooser())
+
+    def _takes_arrays(self) -> bool:
+        """Say whether it has the array methods, and no subclass has overridden what those stand in for."""
+        return isinstance(self, Batched) and not (
+            overrides_below(self, "observe_arrays", "observe")
+            or overrides_below(self, "explore_arrays", "explore", "explore_batch")
+        )
+
+    def _array_chooser(self: Any) -> ExploreArrays:
+        """Return the loop's form of `explore_arrays`, which checks the actions."""
+        explore, guard = self.explore_arrays, BatchGuard(self.task.action_space, "the action", clip=True)
+
+        def checked(obs: Any, mask: np.ndarray | None, env_index: np.ndarray) -> Any:
+            actions = explore(obs, mask, env_index)
+            try:
+                return guard(actions, len(env_index))
+            except BadValue as fault:
+                raise RlplugError(f"The agent chose what the environment does not take: {fault}.") from None
+
+        return checked
 
     def learn(self, training: Training) -> None:
         explorer = self.task.explorer
@@ -184,9 +212,14 @@ class StepAgent(Agent):
             learner = Learner(self.observe)
         if self.n_envs == 1:
             drive_one_env(training, training.envs()[0], self._chooser(), learner)
+            return
+        if self._takes_arrays():
+            explore, observe = self._array_chooser(), self.observe_arrays  # type: ignore[attr-defined]
         else:
-            envs = training.copies(self.n_envs, subprocesses=self.subprocesses)
-            drive_parallel_envs(training, envs, self.task.steps, self._batch_chooser(), learner)
+            unbatched = Unbatched(self.task, self._batch_chooser(), learner)
+            explore, observe = unbatched.explore_arrays, unbatched.observe_arrays
+        envs = StackedEnvs(training.copies(self.n_envs, subprocesses=self.subprocesses), self.task)
+        drive_batches(training, envs, self.task.steps, explore, observe)
 
 
 class QAgent(StepAgent):
@@ -218,6 +251,10 @@ class QAgent(StepAgent):
         """Return `exploring_q_values` for each environment, as (envs, actions). A network does it at once."""
         return np.array([np.array(self.exploring_q_values(obs), np.float64) for obs in observations])
 
+    def exploring_q_arrays(self, obs: Any) -> np.ndarray:
+        """Do as `exploring_q_batch` does, for observations that come as one batch."""
+        return self.exploring_q_batch(Batcher(self.task.observation_space).split(obs))
+
     def act(self, obs: Any, mask: Any = None) -> Any:
         legal = self.task.mask_for(obs, mask)
         q = np.asarray(unguarded(self.q_values)(obs))  # `obs` was checked on its way into `act`
@@ -241,6 +278,22 @@ class QAgent(StepAgent):
         index = self.explorer.select(obs, self.task.mask_for(obs, mask), self.exploring_q_values, env_index)
         return self.task.actions.action(index)
 
+    def explore_arrays(self, obs: Any, mask: np.ndarray | None, env_index: np.ndarray) -> Any:
+        """Return each environment's action, as its own strategy chooses it."""
+        indices = self.explorer.select_arrays(obs, mask, self.exploring_q_arrays(obs), env_index)
+        return self.task.actions.batch_of(indices)
+
+    def _takes_arrays(self) -> bool:
+        is_default = type(self).exploring_q_arrays is QAgent.exploring_q_arrays  # which calls the other two
+        return super()._takes_arrays() and (
+            is_default
+            or not overrides_below(self, "exploring_q_arrays", "exploring_q_values", "exploring_q_batch")
+        )
+
+    def _array_chooser(self) -> ExploreArrays:
+        is_own = type(self).explore_arrays is not QAgent.explore_arrays
+        return super()._array_chooser() if is_own else self.explore_arrays
+
     def _chooser(self) -> Choose:
         if type(self).explore is not QAgent.explore:
             return super()._chooser()
@@ -259,8 +312,8 @@ class QAgent(StepAgent):
         select, actions = self.explorer.select_batch, self.task.actions
         action_of = int if actions.are_indices else actions.action
 
-        def choose(observations: list[Any], masks: list[Any]) -> list[tuple[Any, int]]:
-            indices = select(observations, masks, self.exploring_q_batch(observations))
+        def choose(observations: list[Any], masks: list[Any], numbers: list[int]) -> list[tuple[Any, int]]:
+            indices = select(observations, masks, self.exploring_q_batch(observations), numbers)
             return [(action_of(index), index) for index in indices]
 
         return choose

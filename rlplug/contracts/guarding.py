@@ -12,7 +12,7 @@ from typing import Any
 from rlplug.contracts.abilities import Policy
 from rlplug.contracts.remembering import PolicyWithMemory
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Transition
+from rlplug.contracts.transition import Transition, Transitions
 from rlplug.spaces.masks import legal_swap
 
 
@@ -80,6 +80,12 @@ def observed_by_strategy(agent: Any, method: Any, transition: Transition) -> Non
     if (explorer := agent.task.explorer) and explorer.watches:
         explorer.observe(transition)
     method(agent, transition)
+
+
+def arrays_observed_by_strategy(agent: Any, method: Any, transitions: Transitions) -> None:
+    if (explorer := agent.task.explorer) and explorer.watches:
+        explorer.observe_arrays(transitions)
+    method(agent, transitions)
 
 
 class _KeptLegal:

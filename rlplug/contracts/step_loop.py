@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rlplug.contracts.training import Copies, MonitoredEnv, Training
-from rlplug.contracts.transition import Transition
+import numpy as np
+
+from rlplug.contracts.training import Batches, MonitoredEnv, Training
+from rlplug.contracts.transition import Transition, Transitions
 
 Choose = Callable[[Any, Any], tuple[Any, int]]
 """A function from an observation and its mask to an action and its index."""
-ChooseAll = Callable[[list[Any], list[Any]], list[tuple[Any, int]]]
-"""A function that does the same for an observation and a mask of each environment."""
+ExploreArrays = Callable[[Any, np.ndarray | None, np.ndarray], Any]
+"""A function from a batch's observations, masks and environment indices to its checked actions."""
 
 
 class Learner(NamedTuple):
@@ -20,7 +22,7 @@ class Learner(NamedTuple):
     """This is told the environment's index, after the transition that ended its episode."""
 
 
-_STRIDE = 256
+_STRIDE, _BATCHED_STRIDE = 256, 2048
 
 
 def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner: Learner) -> None:
@@ -37,7 +39,7 @@ def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner
             made = object.__new__(Transition)
             made.obs, made.mask, made.action = obs, mask, action
             made.action_index, made.reward, made.env_index = index, reward, 0  # type: ignore[assignment]
-            made.next_obs, made.next_mask = next_obs, env.mask
+            made.next_obs, made.next_mask, made.costs = next_obs, env.mask, env.costs
             made.terminated, made.truncated = terminated, truncated
             observe(made)
             obs = next_obs
@@ -47,23 +49,15 @@ def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner
                     end_episode(0)
 
 
-def drive_parallel_envs(
-    training: Training, envs: Copies, budget: int, choose: ChooseAll, learner: Learner
+def drive_batches(
+    training: Training,
+    envs: Batches,
+    budget: int,
+    explore: ExploreArrays,
+    observe: Callable[[Transitions], None],
 ) -> None:
-    """Step all environments as a batch. Only the budget cuts a batch short, so syncs change nothing."""
-    observe, end_episode = learner
+    """Step all environments at once. Only the budget cuts a batch short, so syncs change nothing."""
     while training.sync():
-        until = training.step + training.stride(_STRIDE)
+        until = training.step + training.stride(_BATCHED_STRIDE)
         while training.step < until:
-            observations, masks = envs.observations()[: budget - training.step], envs.masks
-            chosen = choose(observations, masks)
-            results = envs.step([action for action, _ in chosen])
-            next_masks = envs.masks
-            for number, result in enumerate(results):
-                made = object.__new__(Transition)
-                made.obs, made.mask, made.env_index = observations[number], masks[number], number
-                (made.action, made.action_index), made.next_mask = chosen[number], next_masks[number]
-                made.next_obs, made.reward, made.terminated, made.truncated, _ = result
-                observe(made)
-                if end_episode and (made.terminated or made.truncated):
-                    end_episode(number)
+            observe(envs.step(explore(*envs.pending(budget - training.step))))

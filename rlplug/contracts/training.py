@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import Wrapper
 
+from rlplug.contracts.transition import Transitions
 from rlplug.mdp.model import Model
 
 
@@ -14,6 +15,8 @@ class MonitoredEnv(Wrapper[Any, Any, Any, Any]):
 
     mask: np.ndarray | None = None
     """The mask for the latest observation, or None where the task has no masks."""
+    costs: np.ndarray | None = None
+    """The latest step's cost under each constraint, in an array of its own, or None where there are none."""
 
     def announce(self, action: Any) -> None:
         """Name the action of the next `step`, so that an environment in a subprocess can start on it."""
@@ -37,6 +40,16 @@ class Copies(Protocol):
 
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, float, bool, bool, dict[str, Any]]]:
         """Step the first `len(actions)` environments. An ended episode's observation is its final one."""
+
+
+class Batches(Protocol):
+    """Parallel environments, stepped as arrays. The two methods take turns."""
+
+    def pending(self, most: int) -> tuple[Any, np.ndarray | None, np.ndarray]:
+        """Return the observations, masks and indices of the environments that await an action, up to `most` of them."""
+
+    def step(self, actions: Any) -> Transitions:
+        """Play a checked action for each of those rows."""
 
 
 class Training(Protocol):

@@ -24,6 +24,8 @@ class Transition:
     terminated: bool
     truncated: bool
     env_index: int = 0
+    costs: np.ndarray | None = None
+    """With `constraints`, each one's cost in this step, as (constraints,). `reward` has their penalty taken off."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -45,6 +47,7 @@ class Transitions:
     truncated: np.ndarray
     env_index: np.ndarray
     """These say whose the rows are, in rising order. An environment that only resets in this step has no row."""
+    costs: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.reward)

@@ -8,7 +8,8 @@ import numpy as np
 
 from rlplug.contracts.exploration import Choice, Exploration, KernelRule
 from rlplug.contracts.task import Task
-from rlplug.contracts.transition import Transition
+from rlplug.contracts.transition import Transition, Transitions
+from rlplug.contracts.unbatching import Rows
 from rlplug.errors import RlplugError
 from rlplug.exploration.bonuses import QWithBonuses
 from rlplug.seeding import stream_seed
@@ -44,6 +45,7 @@ class Explorer:
         self._rules: dict[int, KernelRule] = {}
         self._in_episode: set[int] = set()
         self._saved_memory: dict[int, Any] = {}
+        self._rows = Rows(task)
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
         self.initial_q = self.strategy().initial_q()
@@ -125,16 +127,26 @@ class Explorer:
         self.step += 1
         return index
 
-    def select_batch(self, observations: list[Any], masks: list[Any], q: np.ndarray) -> list[int]:
-        """Return an index for each environment, whose Q-values are that row of `q`."""
+    def select_batch(
+        self, observations: list[Any], masks: list[Any], q: np.ndarray, env_indices: list[int]
+    ) -> list[int]:
+        """Return an index for each of these environments, whose Q-values are that row of `q`."""
 
         def of_this_env(obs: Any) -> np.ndarray:
-            return q[number]
+            return q[row]
 
         indices = []
-        for number, obs in enumerate(observations):
-            indices.append(self.select(obs, masks[number], of_this_env, number))
+        for row, obs in enumerate(observations):
+            indices.append(self.select(obs, masks[row], of_this_env, env_indices[row]))
         return indices
+
+    def select_arrays(
+        self, obs: Any, mask: np.ndarray | None, q: np.ndarray, env_index: np.ndarray
+    ) -> np.ndarray:
+        """Do as `select_batch` does, for a batch of arrays."""
+        rows = self._rows
+        observations, masks = rows.observations.split(obs), rows.masks(mask, len(env_index))
+        return np.array(self.select_batch(observations, masks, q, env_index.tolist()))
 
     def _illegal(self, index: Any, mask: np.ndarray) -> IllegalChoice:
         return IllegalChoice(
@@ -216,6 +228,14 @@ class Explorer:
         strategy.observe(transition)
         if transition.terminated or transition.truncated:
             self.end_episode(transition.env_index)
+
+    def observe_arrays(self, transitions: Transitions) -> None:
+        if not self.watches_only_ends:
+            for transition in self._rows.transitions(transitions):
+                self.observe(transition)
+        elif 1 in (ended := transitions.terminated | transitions.truncated).tobytes():
+            for env_index in transitions.env_index[ended].tolist():
+                self.end_episode(env_index)
 
     def end_episode(self, env_index: int) -> None:
         """Do all that `observe` does for a strategy that is only a kernel."""

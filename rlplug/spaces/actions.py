@@ -127,6 +127,34 @@ class ActionCoder:
             index = index * size + category
         return index
 
+    def batch_of(self, indices: np.ndarray) -> Any:
+        """Return the batch of the actions that have these indices."""
+        if self._discrete:
+            return (indices + self.lows[0]).astype(self.space.dtype, copy=False)
+        values = np.stack(np.unravel_index(indices, self.sizes), axis=1) + self.lows
+        parts = (
+            values[:, place].astype(space.dtype).reshape(len(indices), *space.shape)
+            for space, _, place in self.places
+        )
+        return assemble(self.space, parts)
+
+    def indices(self, batch: Any, rows: int) -> np.ndarray:
+        """Return the index of each action in a batch, or zeros if the actions cannot be counted in 63 bits."""
+        if self._discrete:
+            return np.subtract(batch, self.lows[0], dtype=np.int64)
+        if not self.count or self.count >= 2**63:
+            return np.zeros(rows, np.int64)
+        return self.batch_categories(batch, rows) @ self._strides
+
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        return np.array([math.prod(self.sizes[after:]) for after in range(1, len(self.sizes) + 1)])
+
+    def batch_categories(self, batch: Any, rows: int) -> np.ndarray:
+        """Return `categories` for each action in a batch, as (rows, discrete dimensions)."""
+        parts = [leaf.of(batch).reshape(rows, -1) for leaf in self.discrete_leaves]
+        return np.concatenate(parts, axis=1, dtype=np.int64, casting="unsafe") - self.lows
+
     def compose(self, entries: Any = (), numbers: Any = _EMPTY) -> Any:
         """Return the environment's action for the categories `entries` and the continuous `numbers` in [-1, 1]."""
         if not self.n_numbers:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlplug.spaces.batches import ARRAY_SPACES
 from rlplug.spaces.leaves import ranges
 
 Guard = Callable[[Any], Any]
@@ -20,6 +21,8 @@ class BadValue(Exception):
     def __init__(self, field: str, value: Any, complaint: str) -> None:
         shown = " ".join(repr(value).split())
         super().__init__(f"{field} is {shown:.120}, {complaint}")
+        self.row: int | None = None
+        """In a batch, this is the row that holds the value."""
 
 
 def guard_for(space: Space[Any], field: str = "obs", *, clip: bool = False) -> Guard:
@@ -127,3 +130,67 @@ def _nested_guard(space: Any, field: str, clip: bool) -> Guard:
         return dict(zip(keys, parts)) if is_dict else tuple(parts)
 
     return guard
+
+
+class BatchGuard:
+    """Does for a batch what `guard_for` does for one value. Only a batch that is at fault is checked row by row."""
+
+    def __init__(self, space: Any, field: str = "obs", *, clip: bool = False) -> None:
+        self._space, self._field, self._guard = space, field, guard_for(space, field, clip=clip)
+        self._parts: dict[Any, BatchGuard] | None = None
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+            self._parts = {key: BatchGuard(part, f"{field}[{key!r}]", clip=clip) for key, part in parts}
+        self._is_array, self._is_box = isinstance(space, ARRAY_SPACES), isinstance(space, spaces.Box)
+        self._clips, self._is_real = clip and self._is_box, self._is_box and space.dtype.kind == "f"
+        if self._is_array and not self._is_box:
+            lows, sizes = np.reshape(ranges(space), (2, *space.shape))
+            self._lowest, self._highest = lows, lows + sizes - 1
+
+    def __call__(self, batch: Any, rows: int) -> Any:
+        if self._parts is not None:
+            return self._nested(batch, rows, self._parts)
+        if self._is_array and (array := self._sound_array(batch, rows)) is not None:
+            return array
+        if not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0 or len(batch) != rows:
+            raise BadValue(self._field, batch, f"which does not have a row for each of {rows} environments")
+        members = []
+        for row in range(rows):
+            try:
+                members.append(self._guard(batch[row]))
+            except BadValue as fault:
+                fault.row = row
+                raise
+        return np.array(members, self._space.dtype) if self._is_array else tuple(members)
+
+    def _sound_array(self, batch: Any, rows: int) -> np.ndarray | None:
+        """Return a copy of the batch in the space's dtype, or None unless it is plainly right."""
+        space = self._space
+        try:
+            given = np.asarray(batch)
+        except TypeError, ValueError:
+            return None
+        if given.shape != (rows, *space.shape) or given.dtype.kind not in "fiub":
+            return None
+        if self._is_real:
+            array = given.astype(space.dtype, order="C")
+            is_sound = 0 not in np.isfinite(array).tobytes()
+        elif self._is_box or given.dtype.kind == "f":
+            with np.errstate(invalid="ignore"):
+                array = given.astype(space.dtype, order="C")
+            is_sound = given.dtype == space.dtype or bool((array == given).all())
+        else:
+            array, is_sound = given.astype(space.dtype, order="C"), True
+        if not self._is_box:
+            is_sound = is_sound and 1 not in ((given < self._lowest) | (given > self._highest)).tobytes()
+        if self._clips:
+            np.minimum(np.maximum(array, space.low, out=array), space.high, out=array)
+        return array if is_sound else None
+
+    def _nested(self, batch: Any, rows: int, parts: dict[Any, BatchGuard]) -> Any:
+        try:
+            given = [batch[key] for key in parts]
+        except KeyError, IndexError, TypeError:
+            raise BadValue(self._field, batch, f"but its space has the parts {[*parts]}") from None
+        checked = [guard(part, rows) for guard, part in zip(parts.values(), given)]
+        return dict(zip(parts, checked)) if isinstance(self._space, spaces.Dict) else tuple(checked)
