@@ -9,14 +9,15 @@ from gymnasium import spaces
 
 from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
-from rlplug.spaces.leaves import Leaf
+from rlplug.spaces.leaves import Leaf, assemble
+from rlplug.spaces.sets import SetBatch
 
 NO_CODES, NO_EXTRA = np.zeros((0, 0), np.int32), np.zeros((0, 0), np.float32)
 
 
 @dataclass(slots=True, frozen=True)
 class Inputs:
-    """Inputs are a batch of observations, one in each row, split into the three kinds of part."""
+    """Inputs are a batch of observations, one in each row, split into the kinds of part."""
 
     numbers: np.ndarray
     """These (rows, n) are the Box and MultiBinary parts other than images, not yet standardised.
@@ -27,6 +28,8 @@ class Inputs:
     """These (rows, n) int32 are the one-hot indices of the discrete parts. The array is empty if there are none."""
     images: list[np.ndarray]
     """Each image is here as (rows, *its shape), in its own dtype."""
+    sets: list[SetBatch] = field(default_factory=list)
+    """This has one member if the observations hold a set."""
     made_for: Any = field(default=None, init=False, repr=False, compare=False)
     """This is the coder of the task that the arrays' shapes and types are known to fit."""
 
@@ -51,10 +54,10 @@ class Encoder:
         return [obs] if type(obs) is int and obs in self._indices else self.coder.codes(obs)
 
     def blank(self, rows: int) -> Inputs:
-        """Return inputs that are yet to be filled in. Their list of images is empty."""
+        """Return inputs that are yet to be filled in. Their lists of images and sets are empty."""
         coder = self.coder
         inputs = Inputs(
-            np.empty((rows, coder.n_numbers), self.dtype), np.empty((rows, coder.n_codes), np.int32), []
+            np.empty((rows, coder.n_numbers), self.dtype), np.empty((rows, coder.n_codes), np.int32), [], []
         )
         object.__setattr__(inputs, "made_for", coder)
         return inputs
@@ -71,6 +74,8 @@ class Encoder:
             if coder.images or inputs.images:
                 shapes = [(rows, *layout.shape) for _, layout in coder.images]
                 fits = fits and [image.shape for image in inputs.images] == shapes
+            if coder.set or inputs.sets:
+                fits = fits and self._holds_sets(inputs)
             if fits:
                 return inputs
         except TypeError, ValueError, LookupError:
@@ -79,6 +84,23 @@ class Encoder:
             f"A network takes a list of one or more observations of {coder.space}, or a batch's obs, "
             f"and was given {observations!r:.200}."
         )
+
+    def _holds_sets(self, inputs: Inputs) -> bool:
+        [(rows, places, counts)], row_set = inputs.sets, self.coder.set
+        return (
+            row_set is not None
+            and counts.shape == (len(inputs),)
+            and places.dtype == counts.dtype == np.int64
+            and min(counts.min(), places.min(initial=0)) >= 0
+            and (*places.shape, row_set.row_size) == rows.shape == (counts.sum(), row_set.row_size)
+        )
+
+    def sets(self, packed: list[bytes]) -> list[SetBatch]:
+        """Return the `sets` of inputs, from what `RowSet.packed` gave for each observation."""
+        row_set = self.coder.set
+        assert row_set
+        fits_float32 = np.can_cast(row_set.row_space.dtype, np.float32)
+        return [row_set.unpacked(packed, np.float32 if fits_float32 else np.float64)]
 
     def encode_arrays(self, batch: Any) -> Inputs:
         """Return the inputs for observations that are batched as Gymnasium's `batch_space` has them.
@@ -123,19 +145,24 @@ class Encoder:
                 raise ValueError
             codes = (codes + coder.shifts).astype(np.int32)
         images = [np.ascontiguousarray(part(leaf), layout.dtype) for leaf, layout in coder.images]
-        return Inputs(joined(coder.numeric_leaves, self.dtype), codes, images)
+        sets = []
+        if coder.set:  # Gymnasium batches a Sequence as a tuple, so there is no array to take at once
+            parts = zip(*(leaf.of(batch) for leaf in coder.leaves), strict=True)
+            sets = self.sets([coder.set.packed(assemble(coder.space, iter(one))) for one in parts])
+        return Inputs(joined(coder.numeric_leaves, self.dtype), codes, images, sets)
 
     def _converted(self, given: Inputs | Sequence[Any]) -> Inputs:
         coder = self.coder
         if isinstance(given, Inputs):
             codes = np.ascontiguousarray(given.codes, np.int32) if coder.n_codes else NO_CODES
-            return Inputs(np.ascontiguousarray(given.numbers, self.dtype), codes, given.images)
+            return Inputs(np.ascontiguousarray(given.numbers, self.dtype), codes, given.images, given.sets)
         if self._is_vector:
             return Inputs(np.array(given, self.dtype, order="C"), NO_CODES, [])
         numbers = [coder.numbers(obs) if coder.n_numbers else () for obs in given]
         codes = np.array([*map(self.codes, given)], np.int32) if coder.n_codes else NO_CODES
         images = [np.array([*map(leaf.of, given)], layout.dtype) for leaf, layout in coder.images]
-        return Inputs(np.array(numbers, self.dtype), codes, images)
+        sets = self.sets([*map(coder.set.packed, given)]) if coder.set else []
+        return Inputs(np.array(numbers, self.dtype), codes, images, sets)
 
 
 def as_rows(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

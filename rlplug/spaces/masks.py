@@ -18,6 +18,7 @@ from rlplug.spaces.actions import ActionCoder, category_ranges, unravel
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.observations import Key, keys_from_array, keys_to_array
+from rlplug.spaces.sets import RowSet
 
 KEY = "action_mask"
 FROM_INFO, FROM_METHOD, FROM_OBS = "info", "method", "obs:"
@@ -103,8 +104,17 @@ def prefers_per_dimension(source: str) -> bool:
 
 
 def mask_reader(
-    env: Env[Any, Any], source: str, actions: ActionCoder, keep_per_dimension: bool
+    env: Env[Any, Any],
+    source: str | None,
+    actions: ActionCoder,
+    keep_per_dimension: bool,
+    picked_rows: RowSet | None = None,
 ) -> MaskReader:
+    """Return what reads a step's mask. There must be a `source`, or a set whose rows the actions pick."""
+    if picked_rows:
+        own = mask_reader(env, source, actions, keep_per_dimension) if source else None
+        return lambda obs, info: _within_actions(picked_rows, obs, actions, own and own(obs, info))
+    assert source
     read: Callable[[Any, ActionCoder], np.ndarray] = as_mask
     if actions.is_factored:
         read = partial(
@@ -116,6 +126,29 @@ def mask_reader(
         return lambda obs, info: read(info.get(KEY), actions)
     method = env.get_wrapper_attr("action_masks")
     return lambda obs, info: read(method(), actions)
+
+
+def _within_actions(rows: RowSet, obs: Any, actions: ActionCoder, given: Any) -> np.ndarray:
+    legal = row_mask(rows, obs, actions, None)
+    if len(legal) != actions.count:
+        raise BadValue(
+            "the set's number of rows",
+            len(legal),
+            f"but each action picks a row, and there are {actions.count} actions. "
+            "If the actions are something else, set picks_row: false",
+        )
+    return legal if given is None else legal & given
+
+
+def row_mask(rows: RowSet, obs: Any, actions: ActionCoder, given: Any) -> np.ndarray:
+    """Return the mask of actions that pick a row, under a `given` one that may be from a larger environment."""
+    legal = rows.mask_of(obs, actions.sizes[0])
+    if given is not None:
+        flags = _flags(given).ravel()[: len(legal)]
+        if legal[len(flags) :].any():
+            raise BadValue("the action mask", given, "but it should have a flag for each row")
+        legal[: len(flags)] &= flags
+    return legal
 
 
 def as_mask(

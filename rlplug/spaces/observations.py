@@ -14,6 +14,7 @@ from rlplug.errors import RlplugError
 from rlplug.spaces.boards import Board, board_in
 from rlplug.spaces.images import image_layout
 from rlplug.spaces.leaves import Leaf, leaves, ranges
+from rlplug.spaces.sets import RowSet, find_set, is_set
 
 Key = int | tuple[int, ...]
 
@@ -35,18 +36,20 @@ class ObservationCoder:
     """An observation coder splits an observation into three kinds of part.
 
     `numbers` are its continuous dimensions outside images. `codes` are the one-hot indices of its discrete
-    dimensions. `images` are the leaves that hold images, each with its layout.
+    dimensions. `images` are the leaves that hold images, each with its layout. A `set` stands apart from all three.
     """
 
     keys_from_array = staticmethod(keys_from_array)
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: Space[Any], row_set: RowSet | None = None) -> None:
         self.space = space
         self.leaves = leaves(space)
-        self.images = [(leaf, layout) for leaf in self.leaves if (layout := image_layout(leaf.space))]
-        self.categorical_leaves = [leaf for leaf in self.leaves if isinstance(leaf.space, _CATEGORICAL)]
+        self.set = row_set or find_set(space)
+        others = [leaf for leaf in self.leaves if not (self.set and leaf.path in self.set.paths)]
+        self.images = [(leaf, layout) for leaf in others if (layout := image_layout(leaf.space))]
+        self.categorical_leaves = [leaf for leaf in others if isinstance(leaf.space, _CATEGORICAL)]
         self.numeric_leaves = [
-            leaf for leaf in self.leaves if isinstance(leaf.space, _NUMERIC) and not image_layout(leaf.space)
+            leaf for leaf in others if isinstance(leaf.space, _NUMERIC) and not image_layout(leaf.space)
         ]
         self.n_numbers = sum(math.prod(leaf.space.shape) for leaf in self.numeric_leaves)
         self.number_dtype = np.result_type(np.bool_, *(leaf.space.dtype for leaf in self.numeric_leaves))
@@ -78,8 +81,17 @@ class ObservationCoder:
             start = end
         return [board for board in found if board]
 
-    def why_not_encodable(self) -> str | None:
+    def why_not_encodable(self, *, takes_sets: bool = False) -> str | None:
+        if self.set and not takes_sets:
+            return (
+                f"{self.set.leaf.name('obs')} is a set of rows, which only a set network takes, "
+                "and no vector of fixed length"
+            )
         for leaf in self.leaves:
+            if self.set and leaf.path in self.set.paths:
+                continue
+            if is_set(leaf.space):
+                return f"{leaf.name('obs')} is a second set, and the limit is one. Join their rows in one"
             if not isinstance(leaf.space, _CATEGORICAL + _NUMERIC):
                 fix = "Drop it with the wrapper FilterObservation" if leaf.path else "Wrap it to give numbers"
                 return f"{leaf.name('obs')} is {type(leaf.space).__name__}, which cannot be encoded. {fix}"
@@ -101,6 +113,8 @@ class ObservationCoder:
 
     def features(self, obs: Any, *, pixels: bool = True) -> np.ndarray:
         """Return one flat float32 vector: the continuous dimensions, the one-hots, and then the scaled pixels."""
+        if self.set:
+            raise RlplugError(f"An observation has no features: {self.why_not_encodable()}.")
         features = np.zeros(self.n_features if pixels else self.n_numbers + self.n_categories, np.float32)
         if self.n_numbers:
             features[: self.n_numbers] = self.numbers(obs)
@@ -121,7 +135,7 @@ class ObservationCoder:
 
     @cached_property
     def is_finite(self) -> bool:
-        return not self.images and all(ranges(leaf.space) for leaf in self.leaves)
+        return not (self.images or self.set) and all(ranges(leaf.space) for leaf in self.leaves)
 
     @cached_property
     def key(self) -> Callable[[Any], Key]:

@@ -18,6 +18,8 @@ def space_state(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Tuple", "parts": [space_state(part) for part in space.spaces]}
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "keys": list(space.spaces), "parts": [*map(space_state, space.values())]}
+    if isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "item": space_state(space.feature_space), "stack": space.stack}
     return {"type": "Other"}
 
 
@@ -35,4 +37,6 @@ def space_from_state(state: dict[str, Any]) -> Space[Any]:
             return spaces.Tuple([space_from_state(part) for part in state["parts"]])
         case "Dict":
             return spaces.Dict(list(zip(state["keys"], map(space_from_state, state["parts"]))))
+        case "Sequence":
+            return spaces.Sequence(space_from_state(state["item"]), stack=state["stack"])
     return Space()
