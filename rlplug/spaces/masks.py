@@ -242,7 +242,7 @@ def legal_swap(actions: ActionCoder, action: Any, mask: np.ndarray) -> Any:
     Legal categories and all continuous dimensions are kept. An illegal category moves on to the next legal one,
     and wraps around after the last.
     """
-    if not actions.is_by_entry(mask):
+    if not (actions.is_factored and actions.is_by_entry(mask)):  # a set may have more rows than actions
         index = actions.index(action)
         return None if mask[index] else actions.action(nearest_legal(index, mask, actions.sizes))
     chosen, flags = actions.categories(action), mask.tobytes()

@@ -39,7 +39,8 @@ def check_playable(task: Any, env: Any, name: str) -> None:
     """Check that a task's agent can act in `env`. A set may have more rows there, and actions to pick them."""
     trained, rows = task.env_spaces, task.env_set
     if rows is None:
-        return check_spaces(trained, env, name)
+        check_spaces(trained, env, name)
+        return
     then, now = (_what_must_match(rows.of_any_length(each.observation_space)) for each in (trained, env))
     if then != now:
         raise _mismatch("observation_space", trained, env, name)
