@@ -16,6 +16,7 @@ from .config.options import Count as Count
 from .config.options import Options as Options
 from .config.schedule import Schedule as Schedule
 from .config.schedule import UnitSchedule as UnitSchedule
+from .contracts.abilities import Batched as Batched
 from .contracts.abilities import CopyOptions as CopyOptions
 from .contracts.abilities import Defaults as Defaults
 from .contracts.abilities import Evaluable as Evaluable
@@ -51,6 +52,7 @@ from .registry.hooks import hookimpl as hookimpl
 from .spaces.normalizer import Normalizer as Normalizer
 from .training.run import Interrupted as Interrupted
 from .training.run import Run as Run
+from .views.listing import list_runs as list_runs
 from .views.playback import play as play
 from .views.plots import plot as plot
 from .views.tables import table as table

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from rlplug.errors import normal_name
 
-
-def options(stored: dict[str, Any], format: int) -> dict[str, Any]:
+def options(stored: dict[str, Any], format: int, task: Any = None) -> dict[str, Any]:
     if format <= 2:
         # The earliest runs had no board network. Once there was one, naming it took every grid.
-        stored = {"boards": False, "all_grids": normal_name(stored.get("network", "")) == "board"} | stored
+        stored = {"boards": False} | stored
     return stored

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-_SAMPLE_ROWS, _SAMPLE_NUMBERS, _MIN_ROWS, _MIN_EVENTS = 512, 2**21, 32, 8
-_OUTLIER_SHARE, _GAP = 0.05, 10.0  # of the distinct values, and between their distances from the middle
+_SAMPLE_ROWS, _SAMPLE_NUMBERS, _MIN_ROWS = 512, 2**21, 32
+_KNEE, _CLIP = 3.0, 10.0  # deviations
+NEAR_WEIGHT, FAR_WEIGHT, LARGEST_EXCESS = 0.25, 6.0, 1e37
 _TOLERATED = 5.0  # outliers may widen the deviation this many times before they count for less
 _FAR_FROM_ZERO = 4096.0  # deviations, at which float32 has only three digits left for the differences
 # Multiples of these, modulo 1, spread evenly over the unit square.
@@ -14,32 +15,47 @@ _FOR_GAPS, _FOR_PLACES = 0.7548776662466927, 0.5698402909980532
 
 
 class Normalizer:
-    """A normalizer standardises and clips vectors: `(numbers - origin - affine[0]) * affine[1]`.
+    """A normalizer standardises vectors as `(numbers - origin - affine[0]) * affine[1]`, and squashes the result.
 
-    `affine` is float32, and changes in place. `origin` is None, unless some numbers differ only in digits
-    that float32 lacks, as timestamps do. Outliers that would drown the other values, such as 9999 for
-    "no reading", are left out of the statistics. With `robust=False` all values count, and there is no origin.
+    `origin` is None, unless some numbers differ only in digits that float32 lacks, as timestamps do. Where
+    outliers would drown the other values, as 9999 for "no reading" does, the median and the spread around it
+    take the place of the mean and the deviation. With `robust=False` they never do, and there is no origin.
+
+    Past three deviations a value grows by two logarithms of its excess: one on the scale of the usual values,
+    and one on the scale of all values. So a larger reading always gives a larger input, however far out it is.
     """
 
-    CLIP = 10.0
-
     def __init__(self, size: int, robust: bool = True) -> None:
-        self.affine = np.array([np.zeros(size), np.ones(size)], np.float32)
+        self.terms = np.zeros((4, size), np.float32)
+        """These are `affine`, the start of the squash, and the far logarithm's factor. They change in place."""
         self.origin: np.ndarray | None = None
-        self._robust, self._precise = robust, False
+        self._robust, self._precise, self._squashes = robust, False, True
         self._count = 0
         self._mean = np.zeros(size)
         self._squares = np.zeros(size)
         self._sample = _Reservoir(min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // size) if robust and size else 0, size)
         self._inliers: np.ndarray | None = None
         self._inliers_due = _MIN_ROWS
+        self._refresh()
+
+    @property
+    def affine(self) -> np.ndarray:
+        """This (2, size) has each number's mean, and one over its deviation."""
+        return self.terms[:2]
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         return self.scaled(numbers if self.origin is None else numbers - self.origin)
 
     def scaled(self, offsets: np.ndarray) -> np.ndarray:
-        """Standardise and clip values from which `origin` has been subtracted already."""
-        return np.clip((offsets - self.affine[0]) * self.affine[1], -self.CLIP, self.CLIP, dtype=np.float32)
+        """Standardise and squash values from which `origin` has been subtracted already."""
+        shift, scale, knee, far = self.terms
+        standard = (offsets - shift) * scale
+        within = np.clip(standard, -knee, knee, dtype=np.float32)
+        if not self._squashes:
+            return within
+        excess = np.minimum(abs(standard - within), LARGEST_EXCESS)
+        tail = NEAR_WEIGHT * np.log(1 + excess) + FAR_WEIGHT * np.log(1 + excess * far)
+        return (within + np.sign(within) * tail).astype(np.float32)
 
     def update(self, batch: np.ndarray) -> None:
         """Update the statistics with a batch of rows."""
@@ -68,18 +84,24 @@ class Normalizer:
 
     def _refresh(self) -> None:
         mean, deviation = self._mean, np.sqrt(self._squares / max(self._count, 1))
+        usual_share = np.ones(len(mean))
         if self._inliers is not None and (inflated := deviation > _TOLERATED * self._inliers[1]).any():
             inflated &= self._varies(*self._inliers)  # a rare flag is all that there is to see in its column
             blended, inliers = np.array([mean, deviation]), self._inliers[:, inflated]
             # The outliers' weight falls by degrees, so that a network's inputs never jump.
             weight = (_TOLERATED * inliers[1] / deviation[inflated]) ** 2
             blended[:, inflated] = inliers + weight * (blended[:, inflated] - inliers)
+            usual_share[inflated] = np.maximum(blended[1, inflated] / deviation[inflated], 1e-35)
             mean, deviation = blended
         deviation = np.where(self._varies(mean, deviation), deviation, 1)
         self.origin = None
         if self._precise and (far := np.abs(mean) > _FAR_FROM_ZERO * deviation).any():
             self.origin, mean = np.where(far, mean, 0), np.where(far, 0, mean)
-        self.affine[0], self.affine[1] = mean, 1 / deviation
+        self.terms[0], self.terms[1] = mean, 1 / deviation
+        if self._squashes:  # without outliers, the squash starts with a slope of 1
+            self.terms[2], self.terms[3] = _KNEE, usual_share * ((1 - NEAR_WEIGHT) / FAR_WEIGHT)
+        else:
+            self.terms[2], self.terms[3] = _CLIP, 0
 
     def _varies(self, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         # The test for "constant so far" is relative, so that the observations' unit does not matter.
@@ -91,13 +113,15 @@ class Normalizer:
             "mean": self._mean.copy(),
             "squares": self._squares.copy(),
             "precise": self._precise,
+            "squashes": self._squashes,
             "bulk": None if self._inliers is None else self._inliers.copy(),
             "resume": {"sample": self._sample.state_dict(), "bulk_due": self._inliers_due},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean[:], self._squares[:] = state["count"], state["mean"], state["squares"]
-        # Early runs lack these two. A normalizer may be anywhere in a state, so no migration can add them.
+        # Early runs lack these three. A normalizer may be anywhere in a state, so no migration can add them.
+        self._squashes = state.get("squashes", False)
         self._precise, self._inliers = state.get("precise", False), state.get("bulk")
         if resume := state.get("resume"):
             self._sample.load_state_dict(resume["sample"])
@@ -139,22 +163,15 @@ class _Reservoir:
 
 
 def _inlier_statistics(rows: np.ndarray) -> np.ndarray:
-    """Return each column's mean and standard deviation without its outliers, as (2, columns).
+    """Return each column's median, and the deviation of a normal distribution with its spread, as (2, columns).
 
-    Outliers are a few distinct values, however often they come, that lie beyond a wide gap. So a long tail is no
-    outlier, and a code for "missing" is one.
+    Each distinct value counts once, so that a code for "missing" has no weight, however often it comes.
     """
     values = np.sort(rows.T, axis=1)
     distinct = np.diff(values, axis=1, prepend=-np.inf) > 0
     counts = distinct.sum(axis=1, keepdims=True)
-    middle = np.argmax(distinct.cumsum(axis=1) * 2 >= counts, axis=1, keepdims=True)
-    distances = np.abs(values - np.take_along_axis(values, middle, axis=1))
-    rising = np.sort(np.where(distinct, distances, np.inf), axis=1)
-    beyond = counts - np.arange(1, len(rows))  # how many distinct values are farther than each
-    before_gap = (beyond <= np.maximum(1, _OUTLIER_SHARE * counts)) & (rising[:, :-1] > 0)
-    before_gap &= rising[:, 1:] > _GAP * rising[:, :-1]
-    inside = distances <= np.where(before_gap, rising[:, :-1], np.inf).min(axis=1, keepdims=True)
-    inside |= ~inside.any(axis=1, keepdims=True)  # a column that holds NaN
-    # A sample that caught only a few rare events says nothing of their size.
-    is_known = (inside & (values != values[:, len(rows) // 2, None])).sum(axis=1) >= _MIN_EVENTS
-    return np.array([values.mean(axis=1, where=inside), values.std(axis=1, where=inside) * is_known])
+    median = np.take_along_axis(
+        np.sort(np.where(distinct, values, np.inf), axis=1), (counts - 1) // 2, axis=1
+    )
+    distances = np.sort(np.where(distinct, abs(values - median), np.inf), axis=1)
+    return np.hstack([median, 1.4826 * np.take_along_axis(distances, counts // 2, axis=1)]).T
