@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, StrictBool, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, field_validator, model_validator
 
+from rlplug.config.goals import RETURN, Goals, InfoSetting, parse_constraints, parse_info, parse_rank_by
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, listed_settings, read_config, read_setting
 from rlplug.config.secrets import hide_secrets, is_reference
@@ -86,6 +87,9 @@ class ProblemConfig(Options):
         None, description="The validation environment: options over env's, or a name."
     )
     test_env: MaybeNamed | None = Field(None, description="The test environment, given likewise.")
+    test_envs: dict[str, MaybeNamed] = Field(
+        {}, max_length=100, description="Named variants to score on as well, each like test_env."
+    )
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
     gamma: float | None = Field(None, ge=0, le=1, description="The problem's discount: 0.99 if left out.")
     memory: StrictBool | Annotated[Count, Field(ge=0, le=1000)] = Field(
@@ -103,8 +107,14 @@ class ProblemConfig(Options):
     eval_episodes: Count = Field(20, ge=0, le=10**6, description="Episodes in each evaluation.")
     eval_every: Count | None = Field(None, ge=1, description="Steps between evaluations during training.")
     target_return: float | None = Field(None, description="Stop once an evaluation's mean return reaches it.")
-    info: list[str] = Field(
-        [], description="Keys of `info` to average over episodes' last steps, in training and in evaluation."
+    info: Annotated[InfoSetting, BeforeValidator(parse_info)] = Field(
+        [], description="Keys of `info` to report, each with sum, mean, min, max or last over an episode."
+    )
+    constraints: Annotated[dict[str, float], BeforeValidator(parse_constraints)] = Field(
+        {}, max_length=16, description="The most that each key of `info` may add up to in an average episode."
+    )
+    rank_by: Annotated[str, BeforeValidator(parse_rank_by)] = Field(
+        RETURN, description="What to maximise: return, wrapped_return or a key of `info`. -KEY minimises."
     )
     diagnose: bool = Field(True, description="Whether a run ends by naming what it can tell is wrong.")
     observers: list[Named] = Field([], description="What watches the run, such as tensorboard.")
@@ -121,6 +131,22 @@ class ProblemConfig(Options):
     def _switch(cls, given: Any) -> Any:
         word = str(given).lower()
         return {"true": "auto", "on": "auto", "auto": "auto", "false": "off", "off": "off"}.get(word, given)
+
+    @field_validator("test_envs", mode="before")
+    @classmethod
+    def _with_text_names(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            raise ValueError("should map names to variants, as in {nominal: {}, hot: {ambient: 35}}")
+        return {str(name): {} if variant is None else variant for name, variant in given.items()}
+
+    @model_validator(mode="after")
+    def _has_clear_goals(self) -> Self:
+        Goals.of(self.info, self.constraints, self.rank_by)
+        return self
+
+    @property
+    def goals(self) -> Goals:
+        return Goals.of(self.info, self.constraints, self.rank_by)
 
 
 class RunConfig(ProblemConfig):
@@ -155,6 +181,11 @@ def merged_settings(
         path, value = read_setting(setting)
         data = with_value(data, path, value, ".".join(path))
     return _with_presets_budget(data)
+
+
+def returns_best(config: Mapping[str, Any]) -> bool:
+    """Say whether a run with this config, as data, gives its best validated policy in place of its last."""
+    return config["eval_env"] is not None or bool(config["constraints"]) or config["rank_by"] != RETURN
 
 
 def as_list(given: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.config.run import Component, RunConfig, object_name
+from rlplug.config.run import Component, RunConfig, as_list, object_name
 from rlplug.config.secrets import OptionPath, is_reference, with_variables
 from rlplug.config.text import LeftOut
 from rlplug.config.values import NotData, decode, encode
@@ -14,6 +14,7 @@ KINDS = {
     "env": "env",
     "eval_env": "env",
     "test_env": "env",
+    "test_envs": "env",
     "wrappers": "wrapper",
     "agent": "agent",
     "exploration": "exploration",
@@ -29,6 +30,8 @@ def config_as_data(config: RunConfig) -> dict[str, Any]:
 
 
 def _entry(value: Any, path: OptionPath) -> Any:
+    if isinstance(value, dict):
+        return {name: _entry(item, (*path, name)) for name, item in value.items()}
     if not isinstance(value, Component):
         return value and [_entry(item, (*path, index)) for index, item in enumerate(value)]
     target = value.target
@@ -74,9 +77,18 @@ def keys_with_objects(data: dict[str, Any]) -> list[str]:
     return [
         key
         for key in sorted(KINDS)
-        for entries in [data[key] if isinstance(data[key], list) else [data[key] or {}]]
-        if any(is_left_out(entry.get("name")) or any(left_out_options(decode(entry))) for entry in entries)
+        if any(
+            is_left_out(entry.get("name")) or any(left_out_options(decode(entry)))
+            for entry in entries_of(key, data[key])
+        )
     ]
+
+
+def entries_of(key: str, setting: Any) -> list[Any]:
+    """Return the components, parsed or not, that the setting `key` holds."""
+    if not setting:
+        return []
+    return [*setting.values()] if key == "test_envs" else as_list(setting)
 
 
 def left_out_options(options: dict[str, Any]) -> Iterator[str]:

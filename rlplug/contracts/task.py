@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from rlplug.config.goals import Goals
 from rlplug.errors import RlplugError
 from rlplug.seeding import owns_global_generators
 from rlplug.spaces.actions import ActionCoder
@@ -71,6 +72,13 @@ class Task:
     """True if a model shows that only a time limit can end an episode."""
     time_limit: int | None = field(default=None, repr=False, kw_only=True)
     """The steps after which an episode is cut off, if the environment declares that."""
+    goals: Goals = field(default_factory=Goals, repr=False, kw_only=True)
+    """The KPIs that a monitor accumulates for this task, and the limits on their sums."""
+    multipliers: np.ndarray | None = field(default=None, repr=False, kw_only=True)
+    """With `constraints`, each one's Lagrange multiplier. The trainer changes them in place, and only at a sync.
+
+    The reward that an agent is given is the environment's, less `multipliers @ costs`.
+    """
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)

@@ -11,6 +11,7 @@ from rlplug.contracts.task import Task
 from rlplug.contracts.training import MonitoredEnv
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.gym_api import check_info, explain_unpacking
+from rlplug.envs.kpis import KpiAccumulator
 from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
 from rlplug.envs.subprocess_env import SubprocessEnv
 from rlplug.errors import RlplugError
@@ -34,7 +35,10 @@ class Monitor(MonitoredEnv):
         """The observation and mask at the latest reset."""
         self.played: Any = None
         """The latest action, as the environment got it."""
-        self.latest_info: dict[str, Any] = {}
+        self.kpis = KpiAccumulator(task.goals) if task.goals.kpis else None
+        self.costs: np.ndarray | None = None
+        """The latest step's cost under each constraint, if the agent is trained under any."""
+        self._multipliers = task.multipliers
         self._first_obs: Any = None
         source = task.mask_source
         records_masks = (
@@ -89,6 +93,8 @@ class Monitor(MonitoredEnv):
 
     def _begin_episode(self) -> None:
         self.episode_return, self.episode_length, self.episode_ended = 0.0, 0, False
+        if self.kpis:
+            self.kpis.begin_episode()
         if self._tap and self._tap.paid:
             self._tap.paid = 0.0
         if self._lives:
@@ -141,7 +147,6 @@ class Monitor(MonitoredEnv):
             raise RlplugError(f"At step {counter.step + 1}, {fault}.") from None
         counter.step += 1
         counter.note_action(self.played)
-        self.latest_info = info
         if counter.checks_observations:
             counter.check_observation(self._first_obs, obs, ended)
         own = self._own_reward(reward) if self._tap else reward
@@ -150,10 +155,19 @@ class Monitor(MonitoredEnv):
         if not self._lowest <= own <= self._highest:
             self._lowest, self._highest = min(self._lowest, own), max(self._highest, own)
             self.largest_reward = max(self.largest_reward, abs(reward))
+        if self.kpis:
+            amounts = self.kpis.add(info or {}, reward)
+            if self._multipliers is not None:
+                self.costs = np.array(amounts[: len(self._multipliers)])
+                if penalty := float(self._multipliers.dot(self.costs)):
+                    reward -= penalty
+                    self.largest_reward = max(self.largest_reward, abs(reward))
         if ended:
             if truncated or not self._lives or self._lives.was_real_done:
                 self.episode_ended = True
-                counter.end_episode(self.episode_return, self.episode_length, info)
+                counter.end_episode(
+                    self.episode_return, self.episode_length, self.kpis and self.kpis.episode()
+                )
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info
 

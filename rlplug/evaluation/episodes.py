@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlplug.config.goals import Goals
 from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.guarding import unswapped
 from rlplug.contracts.remembering import PolicyWithMemory
@@ -53,6 +54,7 @@ class EpisodeRunner:
         stream: str,
         counter: StepCounter,
         sample: bool,
+        goals: Goals | None = None,
     ) -> None:
         self._agent, self._seed, self._stream, self._sample = agent, seed, stream, sample
         self._has_scenarios = bool(problem.builder.scenarios)
@@ -60,6 +62,7 @@ class EpisodeRunner:
         env.freeze(agent.task.wrapper_statistics)
         task = problem.task(seed)
         task.keeps_entry_masks = agent.takes_entry_masks
+        task.goals = goals or task.goals
         self.env = Monitor(env, task, counter, seed)
 
     def episode(self, number: int, perturb: Policy | None = None) -> Iterator[Timestep]:

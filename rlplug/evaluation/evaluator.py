@@ -1,11 +1,9 @@
 """Scores an agent on a problem, each time on a fresh environment."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -13,16 +11,17 @@ from typing import Any
 import numpy as np
 from pydantic import Field, field_validator
 
+from rlplug.config.goals import Goals
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
 from rlplug.envs.counter import StepCounter
+from rlplug.envs.kpis import missing_keys
 from rlplug.envs.parallel import SECONDS_TO_START
 from rlplug.envs.problem import Problem
-from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import TEST, EpisodeRunner, Recording, Timestep
 from rlplug.evaluation.policy_evaluation import PolicyEvaluation
-from rlplug.evaluation.result import Evaluation, standard_error
+from rlplug.evaluation.result import Evaluation, Sample, kpi_samples, standard_error
 from rlplug.runs.datasets import require_room, write_dataset
 from rlplug.seeding import own_global_generators
 
@@ -38,7 +37,9 @@ class _Episode:
 
     totals: np.ndarray
     """The return after each step."""
-    info: dict[str, Any]
+    wrapped_totals: np.ndarray
+    """The same for the rewards after the wrappers."""
+    kpis: dict[str, float]
     ended: bool
 
 
@@ -52,7 +53,7 @@ class Evaluator:
     stream: str = TEST
     max_steps: int | None = None
     sample: bool = False
-    info_keys: Sequence[str] = ()
+    goals: Goals = field(default_factory=Goals)
     beside_training: bool = False
     counter: StepCounter | None = None
     env: Any = None
@@ -64,6 +65,12 @@ class Evaluator:
     _longest: int = field(default=0, init=False)
     """This is the length of the longest episode that has ended."""
     _has_cut_off: bool = field(default=False, init=False)
+
+    info_keys: Any = None
+
+    def __post_init__(self) -> None:
+        if self.info_keys:
+            self.goals = Goals.of(self.info_keys, {}, "return")
 
     def score(self, episodes: int) -> Evaluation:
         """Give the episodes' scores and, with a model, the exact ones."""
@@ -91,7 +98,7 @@ class Evaluator:
     def play(self, episodes: int) -> Evaluation:
         """Play `episodes` episodes or, with scenarios, as many whole rounds as fit, and at least one."""
         if not episodes:
-            return Evaluation([], [], [], 0, info=dict.fromkeys(self.info_keys))
+            return Evaluation([], [], [], 0, goals=self.goals)
         scenarios = len(self.problem.builder.scenarios) or 1
         count = scenarios * max(1, episodes // scenarios)
         counter, factory = self.counter or StepCounter(), self.problem.factory
@@ -103,7 +110,7 @@ class Evaluator:
                 if env is not self.env:
                     stack.enter_context(closing(env))
                 return EpisodeRunner(
-                    self.agent, self.problem, env, self.seed, self.stream, counter, self.sample
+                    self.agent, self.problem, env, self.seed, self.stream, counter, self.sample, self.goals
                 )
 
             runners = [runner_on(self.env or factory.open_isolated(beside_others=self.beside_training))]
@@ -112,7 +119,8 @@ class Evaluator:
             n_envs = self._choose_n_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
             runners += map(runner_on, [factory.open_subprocess() for _ in range(n_envs - 1)])
             found += self._play_in_parallel(runners, range(1, count))
-        returns = [*map(self._return_of, found)]
+        returns = [self._return_of(episode.totals, episode.ended) for episode in found]
+        wrapped = [self._return_of(episode.wrapped_totals, episode.ended) for episode in found]
         lengths = [len(episode.totals) for episode in found]
         rewards = np.array([runner.env.raw_reward_range for runner in runners])
         return Evaluation(
@@ -124,7 +132,12 @@ class Evaluator:
             standard_error=standard_error(returns, scenarios),
             reward_range=(float(rewards.min()), float(rewards.max())),
             swapped_actions=counter.swapped_actions,
-            info=info_means([episode.info for episode in found], self.info_keys),
+            goals=self.goals,
+            kpis=kpi_samples([episode.kpis for episode in found], self.goals, scenarios),
+            missing_keys=missing_keys([runner.env.kpis for runner in runners if runner.env.kpis]),
+            wrapped_returns=None
+            if np.allclose(wrapped, returns, rtol=1e-6, atol=0)
+            else Sample("return after the wrappers", [*wrapped], scenarios),
         )
 
     def _choose_n_envs(self, seconds_each: float, episodes: int) -> int:
@@ -151,10 +164,12 @@ class Evaluator:
     ) -> Iterator[bool]:
         for number in numbers:
             totals: list[float] = []
+            rewards: list[float] = []
             check_at = self.max_steps or (None if self.problem.time_limit else self._short_cap)
             timesteps = runner.episode(number)
             for timestep in self.callback(timesteps) if self.callback else timesteps:
                 totals.append(timestep.episode_return)
+                rewards.append(timestep.reward)
                 if timestep.action is None:
                     break
                 if len(totals) - 1 == check_at and (check_at := self._cap()) < len(totals):
@@ -163,7 +178,8 @@ class Evaluator:
                     runner.env.announce(timestep.action)
                     yield True
             ended = timestep.action is None
-            found[number] = _Episode(np.array(totals[1:]), timestep.info or {}, ended)
+            kpis = runner.env.kpis.episode().values if runner.env.kpis else {}
+            found[number] = _Episode(np.array(totals[1:]), np.cumsum(rewards[1:]), kpis, ended)
             self._longest = max(self._longest, len(totals) - 1 if ended else 0)
             self._has_cut_off |= not ended
 
@@ -179,10 +195,10 @@ class Evaluator:
             return self._short_cap
         return min(max(self._short_cap, 4 * self._longest), HORIZON) if self._has_cut_off else HORIZON
 
-    def _return_of(self, episode: _Episode) -> float:
+    def _return_of(self, totals: np.ndarray, ended: bool) -> float:
         """Give an episode's return. One that never ends is extrapolated to `HORIZON` steps at its latest rate."""
-        totals, length = episode.totals, len(episode.totals)
-        if episode.ended or self.max_steps:
+        length = len(totals)
+        if ended or self.max_steps:
             return float(totals[-1])
         rate = (totals[-1] - totals[length // 2 - 1]) / (length - length // 2)
         return float(totals[-1] + rate * (HORIZON - length))
@@ -212,28 +228,3 @@ class EvaluationOptions(Options):
 
 def _discounted(totals: np.ndarray, gamma: float) -> float:
     return float(np.diff(totals, prepend=0.0) @ gamma ** np.arange(len(totals)))
-
-
-def info_means(infos: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, float | None]:
-    """Give the mean of each key over the episodes' last `infos`.
-
-    A key that only some episodes report, as a flag for success often is, counts as 0 in the rest.
-    A word or an Enum's member has no mean, so each gets its share of the episodes, as `key=word`.
-    """
-    means: dict[str, float | None] = {}
-    for key in keys:
-        totals: dict[str, float] = defaultdict(float)
-        for value in (info[key] for info in infos if info.get(key) is not None):
-            if isinstance(value, str | Enum):
-                totals[f"{key}={value.name if isinstance(value, Enum) else value}"] += 1
-            else:
-                try:
-                    totals[key] += float(np.mean(value))
-                except TypeError, ValueError:
-                    raise RlplugError(
-                        f"info[{key!r}] is {value!r:.60}, which has no mean. Name a key that holds numbers or a word."
-                    ) from None
-        means |= {name: totals[name] / len(infos) for name in sorted(totals)}
-        if not totals:
-            means[key] = None
-    return means

@@ -11,6 +11,7 @@
 7. the default in the `Config`.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from functools import partial
@@ -173,6 +174,7 @@ class AgentPlan:
     def build(self, steps: int, seed: int) -> Agent:
         """Build an untrained agent, with its explorer if it has a strategy."""
         task = dataclasses.replace(self._task, steps=steps, seed=seed)
+        task.multipliers = copy.copy(task.multipliers)
         source = self.agent.source
         task.wrapper_statistics = source.task.wrapper_statistics if isinstance(source, Agent) else []
         config, strategy_config = self.configs(steps)

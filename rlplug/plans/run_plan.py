@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from rlplug.config.goals import RETURN
 from rlplug.config.options import Options
 from rlplug.config.run import Component, RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
+from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.plans.agent_plan import AgentPlan
-from rlplug.plans.problems import Problems, with_full_name
+from rlplug.plans.problems import Problems, _held_out, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.plans.sources import InitSource, open_source, run_gamma
@@ -57,9 +61,17 @@ class RunPlan:
                 update={"memory": predecessor.task.memory.settings.as_setting()}
             )
 
+        if own_loop and run_config.constraints:
+            raise RlplugError("constraints need rlplug.train, which steers their multipliers.")
+
         def task_for(cls: type[Agent]) -> Task:
+            limits = len(run_config.constraints)
             return replace(
-                training.task_for(cls, run_config), stored_format=stored_format, is_warm=bool(run_config.init)
+                training.task_for(cls, run_config),
+                stored_format=stored_format,
+                is_warm=bool(run_config.init),
+                goals=run_config.goals,
+                multipliers=np.zeros(limits) if limits and cls.learns else None,
             )
 
         agent = AgentPlan(
@@ -78,11 +90,14 @@ class RunPlan:
         ]
         steps = agent.steps
         agent_options, strategy_options = agent.configs(steps)
-        validates = run_config.target_return is not None or (run_config.eval_env and agent.agent.cls.learns)
+        # Under constraints, the episodes that steer the multipliers also find the best policy.
+        selects = run_config.eval_env or (run_config.rank_by != RETURN and not run_config.constraints)
+        validates = run_config.target_return is not None or (selects and agent.agent.cls.learns)
         changes = {
             "env": training.builder.env,
             "eval_env": _variant(run_config.eval_env, problems.validation.builder.env),
             "test_env": _variant(run_config.test_env, problems.test.builder.env),
+            "test_envs": {name: with_full_name(variant) for name, variant in run_config.test_envs.items()},
             "wrappers": training.builder.wrappers,
             "gamma": training.gamma,
             "steps": steps,
@@ -115,6 +130,15 @@ class RunPlan:
         """Return `run_config` as the plain data that `run.json` stores."""
         return config_as_data(self.run_config)
 
+    @cached_property
+    def test_problems(self) -> dict[str, Problem]:
+        """Return the problem of each of the `test_envs`."""
+        training, config = self.problems.training, self.run_config
+        return {
+            name: _held_out(training, variant, f"test_envs.{name}", config)
+            for name, variant in config.test_envs.items()
+        }
+
     def build_agent(self) -> Agent:
         agent = self.agent.build(self.steps, self.run_config.seed)
         self.problems.training.add_known_masks(agent.task)
@@ -125,6 +149,10 @@ class RunPlan:
         training, test = self.problems.training.factory, self.problems.test.factory
         if self.run_config.eval_every:
             training.require_coexistence(self.problems.validation.factory, "Evaluation during training")
+        elif self.run_config.constraints and self.agent.agent.cls.learns:
+            training.require_coexistence(self.problems.validation.factory, "Training under constraints")
+        for problem in self.test_problems.values():  # a mistake in one shows before any training
+            problem.factory.open().close()
         if test is not training:
             test.open().close()
 
@@ -151,7 +179,8 @@ class RunPlan:
 
 def modules_named_by(run_config: RunConfig) -> list[str]:
     """Return the modules that environment names of the form `module:Env-v0` import."""
-    names = [env.target for env in (run_config.env, run_config.eval_env, run_config.test_env) if env]
+    envs = run_config.env, run_config.eval_env, run_config.test_env, *run_config.test_envs.values()
+    names = [env.target for env in envs if env]
     return [
         *dict.fromkeys(name.rpartition(":")[0] for name in names if isinstance(name, str) and ":" in name)
     ]

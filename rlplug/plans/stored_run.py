@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlplug.config.run import COMPONENTS, Component, RunConfig, as_list, merged_settings
+from rlplug.config.run import COMPONENTS, Component, RunConfig, merged_settings, returns_best
 from rlplug.config.secrets import with_secrets
-from rlplug.config.stored import KINDS, is_left_out, left_out_options
+from rlplug.config.stored import KINDS, entries_of, is_left_out, left_out_options
 from rlplug.contracts.agent import Agent
 from rlplug.errors import RlplugError, suggest
 from rlplug.plans.agent_plan import AgentPlan
@@ -19,8 +19,8 @@ from rlplug.runs.tensors import FORMAT
 
 
 def returned_checkpoint(folder: RunFolder, record: Record) -> str:
-    """Return the name of the run's own policy: "best" if it has an `eval_env`, and else "last"."""
-    return BEST if record.config["eval_env"] is not None and BEST in folder.checkpoints() else "last"
+    """Return the name of the run's own policy: "best" or "last"."""
+    return BEST if returns_best(record.config) and BEST in folder.checkpoints() else "last"
 
 
 def _name(entry: Any) -> Any:
@@ -66,8 +66,8 @@ class StoredConfig:
                     settings = settings | {key: None}
         run_config = RunConfig.parse(merged_settings(data, settings, overrides), "config")
         for key in KINDS.keys() - {"init"}:  # opening an init imports nothing
-            typed_names = [_name(entry) for entry in as_list(typed.get(key))]
-            for component in filter(None, as_list(getattr(run_config, key))):
+            typed_names = [_name(entry) for entry in entries_of(key, typed.get(key))]
+            for component in entries_of(key, getattr(run_config, key)):
                 is_stored_name = isinstance(component.target, str) and component.target not in typed_names
                 (self._require_registered if is_stored_name else self._require_options)(key, component)
         return run_config
@@ -86,6 +86,10 @@ class StoredConfig:
         stored, given = self._config[key], self._given.get(key)
         if key == "init":  # a run that has a checkpoint never opens it again
             return stored if given is None else given
+        if key == "test_envs":
+            own = {name: Component.parse_nameless(item) for name, item in stored.items()}
+            again = given or {}
+            return {name: again.get(name) or self._require_registered(key, own[name]) for name in own} | again
         if isinstance(stored, list):
             return (
                 given

@@ -107,6 +107,7 @@ class Checkpoint:
         """Rebuild the task that the agent was trained on, without building an environment."""
         observation_space, action_space = map(space_from_state, self.spaces)
         task = Task(observation_space, action_space, **{k: self.task[k] for k in _TASK_FIELDS}, lookup=lookup)
+        task.multipliers = copy.copy(self.task["multipliers"])
         memory = self.task["memory"]
         return task.with_memory(MemorySettings.from_data(memory)) if memory else task
 
@@ -118,6 +119,8 @@ class Checkpoint:
         agent.task.known_masks.load_state_dict(self.masks)
         agent.task.wrapper_statistics = self.wrapper_statistics
         agent.task.started_from = self.task["started_from"]
+        if agent.task.multipliers is not None:
+            agent.task.multipliers[:] = self.task["multipliers"]
         if agent.task.explorer:
             agent.task.explorer.load_state_dict(self.explorer or {})
 
@@ -145,7 +148,11 @@ class Checkpoint:
 def agent_state(agent: Agent) -> dict[str, Any]:
     """Return the fields of a `Checkpoint` that come from the agent and its task."""
     task = agent.task
-    extras = {"memory": task.memory and task.memory.settings.as_data(), "started_from": task.started_from}
+    extras = {
+        "memory": task.memory and task.memory.settings.as_data(),
+        "started_from": task.started_from,
+        "multipliers": copy.copy(task.multipliers),
+    }
     return {
         "task": {name: getattr(task, name) for name in _TASK_FIELDS} | extras,
         "spaces": [*map(space_state, task.env_spaces)],

@@ -55,8 +55,8 @@ class ProgressCallback(Callback):
         if self.seems_endless:
             envs = trainer.parallel_envs.envs
             total_reward = (trainer.model_episode_return or 0.0) + sum(env.episode_return for env in envs)
-            info = envs[0].latest_info if envs else None
-            trainer.metrics.add_unfinished(trainer.step, total_reward, info or {})
+            kpis = envs[0].kpis.episode().values if envs and envs[0].kpis else {}
+            trainer.metrics.add_unfinished(trainer.step, total_reward, kpis)
         if trainer.observers.want_rows or len(self.pending_actions) > _MAX_BUFFERED_ACTIONS:
             self.flush_actions()
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.config.goals import Kpi
 from rlplug.diagnostics.returns import Returns, TrainingReturns
 from rlplug.errors import RlplugError
-from rlplug.evaluation.evaluator import info_means
 from rlplug.runs.checkpoint import Checkpoint
 
 COLUMNS = ("step", "episodes", "mean_return", "mean_length", "eval_return", "seconds", "reward_per_step")
@@ -51,8 +51,9 @@ class Bin:
 class Metrics:
     """A run's metrics, in bins of equal width that divide its `budget` of steps."""
 
-    def __init__(self, budget: int, info_keys: Sequence[str] = ()) -> None:
-        self._width, self._info_keys = max(1, -(-budget // _BINS)), info_keys
+    def __init__(self, budget: int, kpis: Sequence[Kpi] = ()) -> None:
+        self._width = max(1, -(-budget // _BINS))
+        self._skipped_if_absent = {_INFO_PREFIX + kpi.name for kpi in kpis if not kpi.is_zero_if_absent}
         self._bins: defaultdict[int, Bin] = defaultdict(Bin)
         self.clock = Clock()
         self.has_episodes = False
@@ -82,12 +83,14 @@ class Metrics:
 
     # Adding.
 
-    def add_episode(self, step: int, episode_return: float, length: int, info: dict[str, Any] | None) -> None:
+    def add_episode(
+        self, step: int, episode_return: float, length: int, kpis: dict[str, float] | None
+    ) -> None:
         if not self._lowest <= episode_return <= self._highest:
             self._widen_range(np.array([episode_return]))
         bin = self._add_episodes(step, 1, episode_return, episode_return * episode_return, length)
-        if self._info_keys and info is not None:
-            self._add_info(step, info, earlier=bin.episodes - 1)
+        if kpis is not None:
+            self._add_info(step, kpis, earlier=bin.episodes - 1)
 
     def add_episodes(self, ends: np.ndarray, returns: np.ndarray, lengths: np.ndarray) -> None:
         """Add a batch of episodes, which ended at the rising steps `ends`."""
@@ -116,13 +119,13 @@ class Metrics:
         self._lowest = float(returns.min(initial=self._lowest))
         self._highest = float(returns.max(initial=self._highest))
 
-    def add_unfinished(self, step: int, total_reward: float, info: dict[str, Any]) -> None:
-        """Add the rewards so far and the latest `info`, while no episode has ended."""
+    def add_unfinished(self, step: int, total_reward: float, kpis: dict[str, float]) -> None:
+        """Add the rewards and the KPIs so far, while no episode has ended."""
         since, reward_before = self._rate_since = self._rate_since or (step, total_reward)
         if step >= self.next_bin_edge(since):
             rate = (total_reward - reward_before) / (step - since)
             self._reward_rates.append((step, rate, self.clock.seconds))
-            self._add_info(step, info, earlier=0)
+            self._add_info(step, kpis, earlier=0)
             self._rate_since = step, total_reward
 
     def _forget_unfinished(self) -> None:
@@ -131,17 +134,17 @@ class Metrics:
         self._logged_names.difference_update(self._info_names)
         self._reward_rates, self._info_names = [], []
 
-    def _add_info(self, step: int, info: dict[str, Any], earlier: int) -> None:
-        """A name counts as 0 in an episode that lacks it, and so in the bin's `earlier` episodes too."""
-        means = info_means([info], self._info_keys)
-        values = {_INFO_PREFIX + name: value for name, value in means.items() if value is not None}
+    def _add_info(self, step: int, kpis: dict[str, float], earlier: int) -> None:
+        """A sum or a last value counts as 0 in an episode that lacks it, and so in the bin's `earlier` episodes too."""
+        values = {_INFO_PREFIX + name: value for name, value in kpis.items()}
         for name in values:
             if name not in self._info_names and ("=" not in name or len(self._info_names) < _MAX_INFO_NAMES):
                 self._info_names.append(name)
                 self._logged_names.add(name)
-                _add(self._logged(step), name, 0.0, earlier)
+                _add(self._logged(step), name, 0.0, 0 if name in self._skipped_if_absent else earlier)
         for name in self._info_names:
-            _add(self._logged(step), name, values.get(name, 0.0), 1)
+            if name in values or name not in self._skipped_if_absent:
+                _add(self._logged(step), name, values.get(name, 0.0), 1)
 
     def add_validation(self, step: int, mean_return: float, seconds: float) -> None:
         self._validations.append((step, mean_return, seconds))

@@ -61,6 +61,7 @@ def run_notes(plan: RunPlan, agent: Agent, summary: dict[str, Any], resumes: lis
         notes.append(
             f"{summary['swapped_actions']:,} illegal actions were swapped for legal ones in training."
         )
+    notes += summary.get("missing_keys", {}).values()
     if summary.get("capped") and not summary["endless"]:
         notes.append(
             f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."

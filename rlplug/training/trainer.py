@@ -15,6 +15,7 @@ from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.diagnostics.observations import ObservationCheck
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.parallel import ParallelEnvs, TrainingEnv
+from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.evaluation.evaluator import Evaluator
 from rlplug.evaluation.result import Evaluation
@@ -69,12 +70,14 @@ class Trainer(StepCounter):
 
         problem, state = plan.problems.training, resume_point.last.trainer if resume_point else None
         self.status = Status.TRAINING
-        self.model, self.time_limit = None if agent.task.memory else problem.model, problem.time_limit
+        # A model knows neither a memory nor costs, so an agent that needs them must step the environment.
+        self.model = None if agent.task.memory or agent.task.multipliers is not None else problem.model
+        self.time_limit = problem.time_limit
         self.model_episode_return: float | None = None
         """The return so far of the episode that a compiled loop is within, if it is within one."""
         self.parallel_envs = ParallelEnvs(problem, agent.task, self, itself=options.trains_given_env)
         self.writer = RunWriter(folder, record) if folder and record else None
-        self.metrics = Metrics(plan.steps, plan.run_config.info)
+        self.metrics = Metrics(plan.steps, agent.task.goals.kpis)
         if state:
             self.step, self.swapped_actions = state.step, state.swapped_actions
             self.metrics.load_state_dict(state.metrics)
@@ -253,8 +256,8 @@ class Trainer(StepCounter):
 
     # What the environments' monitors call. `StepCounter` documents each of these.
 
-    def end_episode(self, episode_return: float, length: int, info: Any = None) -> None:
-        self.metrics.add_episode(self.step, episode_return, length, info)
+    def end_episode(self, episode_return: float, length: int, kpis: Any = None) -> None:
+        self.metrics.add_episode(self.step, episode_return, length, kpis and kpis.values)
 
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
         self.observation_check.add(first, obs, ended)
@@ -334,6 +337,10 @@ class Trainer(StepCounter):
         scores["possible_rewards"] = possible and list(possible)
         never_ended = evaluation.capped == len(evaluation.returns) > 0 and not self._result["episodes"]
         scores["endless"] = never_ended and not (problems.test.model and problems.test.model.can_end())
+        scores["test_envs"] = {
+            name: self._score(self._returned_agent, problem=problem).summary()
+            for name, problem in self.plan.test_problems.items()
+        }
         if self.status is Status.TRAINED:
             scores["status"] = (Status.REACHED_TARGET if state.reached_target else Status.FINISHED).value
         self._result |= scores
@@ -343,14 +350,14 @@ class Trainer(StepCounter):
         checkpoint.restore(agent := self.plan.build_agent())
         return agent
 
-    def _score(self, agent: Agent, callback: Any = None) -> Evaluation:
+    def _score(self, agent: Agent, callback: Any = None, problem: Problem | None = None) -> Evaluation:
         run_config = self.plan.run_config
         return Evaluator(
             agent,
-            self.plan.problems.test,
+            problem or self.plan.problems.test,
             run_config.seed,
             self.options.stream,
-            info_keys=run_config.info,
+            goals=run_config.goals,
             counter=self.validation.counter,
             callback=callback,
         ).score(run_config.eval_episodes)

@@ -4,13 +4,14 @@ import math
 import statistics
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlplug.envs.counter import StepCounter
 from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import VALIDATION
 from rlplug.evaluation.evaluator import Evaluator
-from rlplug.evaluation.result import standard_error
+from rlplug.evaluation.result import lower_bound
 from rlplug.runs.checkpoint import Checkpoint
 from rlplug.runs.folder import BEST
 from rlplug.runs.record import Status
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 # A target is tried at every evaluation, so the risk of one try is small: that of three standard errors.
 _STANDARD_ERRORS = 3.0
-_RISK = statistics.NormalDist().cdf(-_STANDARD_ERRORS)
 # A confirmation starts with the first of these multiples of an evaluation's episodes, and may give up at the second.
 _FIRST_MULTIPLE, _LAST_MULTIPLE = 5, 40
 # A policy that has played so much without one of training's poor returns is taken to avoid them. No sample can
@@ -104,9 +104,10 @@ class ValidationCallback(Callback):
             if statistics.mean(returns) < target:
                 return False
             unmet_loss = max(0.0, lowest_reward - possible[0]) if possible else 0.0
-            if lower_bound(returns, scenarios, unmet_loss) >= target:
+            bound = partial(lower_bound, returns, scenarios, _STANDARD_ERRORS, unmet_loss)
+            if bound() >= target:
                 is_enough = len(returns) >= _ENOUGH_EPISODES or steps >= _ENOUGH_STEPS
-                if is_enough or lower_bound(returns, scenarios, unmet_loss, lowest_in_training) >= target:
+                if is_enough or bound(lowest_in_training) >= target:
                     return True
             elif len(returns) >= _LAST_MULTIPLE * episodes:
                 return False
@@ -129,16 +130,3 @@ class ValidationCallback(Callback):
         if self._env is not None:
             env, self._env = self._env, None  # so that its memory is free for the test's environment
             env.close()
-
-
-def lower_bound(returns: list[float], scenarios: int, unmet_loss: float, lowest: float = math.inf) -> float:
-    """Bound the expected return from below, in the form of the empirical Bernstein inequality.
-
-    The standard error covers what is common. The last term covers what is rare: an outcome that n episodes
-    have missed may still have a chance of log(1 / risk) / n. The worst outcome is the return `lowest`, or a
-    scenario's worst episode with `unmet_loss` on top.
-    """
-    by_scenario = [returns[first::scenarios] for first in range(scenarios)]
-    shortfall = max(statistics.mean(own) - min(min(own) - unmet_loss, lowest) for own in by_scenario)
-    common = _STANDARD_ERRORS * (standard_error(returns, scenarios) or 0.0)
-    return statistics.mean(returns) - common + math.log(_RISK) * shortfall / len(returns)

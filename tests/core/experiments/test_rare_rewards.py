@@ -5,9 +5,8 @@ import pytest
 from gymnasium import spaces
 
 import rlplug
-from rlplug.evaluation.result import standard_error
+from rlplug.evaluation.result import lower_bound, standard_error
 from rlplug.experiments.statistics import Scores, is_clearly_better
-from rlplug.training.validation import lower_bound
 from stateful import OneStep
 
 
@@ -42,7 +41,7 @@ def test_a_rare_prize_counts_in_full_however_the_episodes_are_split(seeds, episo
 @pytest.mark.parametrize("chance", [0.005, 0.02, 0.04, 0.5])
 def test_the_lower_bound_is_below_the_true_mean(chance):
     draws = 1 - 1000.0 * (np.random.default_rng(0).random((400, 100)) < chance)
-    bounds = np.array([lower_bound(returns, 1, 0.0, -999.0) for returns in draws.tolist()])
+    bounds = np.array([lower_bound(returns, 1, 3.0, 0.0, -999.0) for returns in draws.tolist()])
     assert (bounds <= 1 - 1000 * chance).all()
 
 

@@ -1,0 +1,205 @@
+"""Reduces keys of `info` over an episode's steps, and reads each step's costs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlplug.config.goals import Goals
+from rlplug.errors import RlplugError, suggest
+
+_MAX_KNOWN_KEYS = 1_000
+_SCALARS = (float, int, np.floating, np.integer, np.bool_)
+
+
+class EpisodeKpis(NamedTuple):
+    """What an episode reported in `info`."""
+
+    values: dict[str, float]
+    """The value of each KPI that it reported. A word at its last step is `name=word`, with the value 1."""
+    wrapped_return: float
+    """The sum of its rewards after the wrappers, without any penalty for costs."""
+
+
+class _Statistics:
+    """The running statistics of one key in one episode. An array's entries count as so many values."""
+
+    __slots__ = ("count", "key", "last", "max", "min", "sum")
+
+    def __init__(self, key: str) -> None:
+        self.key, self.count, self.sum, self.min, self.max = key, 0, 0.0, math.inf, -math.inf
+        self.last: float | str | None = None
+
+    @property
+    def mean(self) -> float:
+        return self.sum / self.count
+
+
+class KpiAccumulator:
+    """Accumulates the KPIs of one environment's episode."""
+
+    def __init__(self, goals: Goals) -> None:
+        self._goals = goals
+        self._keys = [*dict.fromkeys([*goals.limits, *(kpi.key for kpi in goals.kpis)])]
+        self._takes_words = {kpi.key for kpi in goals.kpis if kpi.reduction == "last"} - goals.limits.keys()
+        self.missing = {*self._keys}
+        """These keys have been in no step's `info` so far."""
+        self.known_keys: set[str] = set()
+        """The keys that `info` had while some were missing, among which to look for a near one."""
+        self.begin_episode()
+
+    def begin_episode(self) -> None:
+        self._statistics, self._wrapped_return = [*map(_Statistics, self._keys)], 0.0
+
+    def add(self, info: Mapping[str, Any], reward: float) -> list[float]:
+        """Add a step, and give what it adds to each key's sum. The keys that have limits come first."""
+        self._wrapped_return += reward
+        amounts = []
+        for own in self._statistics:
+            value = info.get(own.key)
+            if own.count and isinstance(value, _SCALARS) and math.isfinite(value):  # the usual case, in short
+                own.last = amount = float(value)
+                own.count += 1
+                own.sum += amount
+                if amount < own.min:
+                    own.min = amount
+                elif amount > own.max:
+                    own.max = amount
+            else:
+                amount = self._add_any(own, value_at(info, own.key))
+            amounts.append(amount)
+        if self.missing and len(self.known_keys) < _MAX_KNOWN_KEYS:
+            self.known_keys.update(_key_paths(info))
+        return amounts
+
+    def _add_any(self, own: _Statistics, value: Any) -> float:
+        own.last = None
+        if value is None:
+            return 0.0
+        self.missing.discard(own.key)
+        if isinstance(value, str | Enum) and own.key in self._takes_words:
+            own.last = value.name if isinstance(value, Enum) else value
+            return 0.0
+        numbers = _as_numbers(own.key, value, is_cost=own.key in self._goals.limits)
+        if not numbers:
+            return 0.0
+        amount = math.fsum(numbers)
+        own.count, own.sum, own.last = own.count + len(numbers), own.sum + amount, amount / len(numbers)
+        own.min, own.max = min(own.min, *numbers), max(own.max, *numbers)
+        return amount
+
+    def episode(self) -> EpisodeKpis:
+        """Give the KPIs of the episode so far."""
+        by_key, values = dict(zip(self._keys, self._statistics)), {}
+        for name, key, reduction in self._goals.kpis:
+            own = by_key[key]
+            if reduction == "last" and isinstance(own.last, str):
+                values[f"{name}={own.last}"] = 1.0
+            elif own.count:
+                values[name] = getattr(own, reduction) or 0.0
+        return EpisodeKpis(values, self._wrapped_return)
+
+
+class VectorKpis:
+    """Accumulates the KPIs of each environment of a vector environment."""
+
+    def __init__(self, goals: Goals, n_envs: int) -> None:
+        self.each = [KpiAccumulator(goals) for _ in range(n_envs)]
+        self._limits = len(goals.limits)
+        self._keys = {kpi.key for kpi in goals.kpis}
+
+    def add(self, infos: Mapping[str, Any], rewards: np.ndarray, env_index: np.ndarray) -> np.ndarray:
+        """Add a step of the environments `env_index`, and give their costs, (rows, constraints).
+
+        `infos` is batched as Gymnasium does it, over all environments. `rewards` has an entry for each row.
+        """
+        if not self.each[0].missing:  # until then, any key may be the one that was meant
+            infos = {name: column for name, column in infos.items() if self._is_needed(name)}
+        rows, each = _unbatched(infos, len(self.each)), self.each
+        amounts = [each[i].add(rows[i], reward) for i, reward in zip(env_index.tolist(), rewards.tolist())]
+        return np.array(amounts).reshape(len(amounts), len(self._keys))[:, : self._limits]
+
+    def _is_needed(self, name: str) -> bool:
+        return any(f"{start}{key}.".startswith(f"{name}.") for key in self._keys for start in ("", "_"))
+
+    def end_episode(self, env_index: int) -> EpisodeKpis:
+        """Give the KPIs of this environment's episode, and begin its next."""
+        ended = self.each[env_index].episode()
+        self.each[env_index].begin_episode()
+        return ended
+
+
+def _unbatched(infos: Mapping[str, Any], n_envs: int) -> list[dict[str, Any]]:
+    """Give each environment's own `info`. The flags under `_key` say which environments have `key`."""
+    rows: list[dict[str, Any]] = [{} for _ in range(n_envs)]
+    for key, column in infos.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
+            continue
+        if isinstance(column, Mapping):
+            column = _unbatched(column, n_envs)
+        elif not isinstance(column, list | tuple) and (column := np.asarray(column)).ndim < 2:
+            column = column.tolist() if column.ndim else [column.item()] * n_envs
+        for row, value, is_present in zip(rows, column, infos.get(f"_{key}", [True] * n_envs)):
+            if is_present:
+                row[key] = value
+    return rows
+
+
+def value_at(info: Any, key: str) -> Any:
+    """Give `info[key]`, or None. Dots lead into nested dicts and arrays, as in `zones.0.temperature`."""
+    if isinstance(info, Mapping) and key in info:
+        return info[key]
+    parts = key.split(".")
+    for length in range(1, len(parts) + 1):
+        head, rest = ".".join(parts[:length]), ".".join(parts[length:])
+        if isinstance(info, Mapping):
+            inner = info.get(head, info.get(int(head)) if head.isdecimal() else None)
+        elif isinstance(info, list | tuple) or (isinstance(info, np.ndarray) and info.ndim):
+            inner = info[int(head)] if head.isdecimal() and int(head) < len(info) else None
+        else:
+            return None
+        if inner is not None and (found := value_at(inner, rest) if rest else inner) is not None:
+            return found
+    return None
+
+
+def _as_numbers(key: str, value: Any, *, is_cost: bool) -> list[float]:
+    """Give the finite numbers in `value`. Any other stands for a missing reading, which a cost may not be."""
+    if isinstance(value, Mapping):
+        inner = ", ".join(_key_paths(value, f"{key}."))
+        raise RlplugError(f"info[{key!r}] is a dict. Name one of its keys: {inner:.200}.")
+    try:
+        if isinstance(value, str):
+            raise TypeError
+        numbers = np.asarray(value, np.float64).ravel().tolist()
+    except TypeError, ValueError:
+        raise RlplugError(
+            f"info[{key!r}] is {value!r:.60}. Name a key that holds numbers or, for the reduction last, a word."
+        ) from None
+    finite = [*filter(math.isfinite, numbers)]
+    if is_cost and len(finite) < len(numbers):
+        raise RlplugError(f"info[{key!r}] is {value!r:.60}, and a cost in constraints should be finite.")
+    return finite
+
+
+def _key_paths(info: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in info.items():
+        if isinstance(value, dict) and prefix.count(".") < 8:
+            yield from _key_paths(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"
+
+
+def missing_keys(accumulators: list[KpiAccumulator]) -> dict[str, str]:
+    """Give each key that none of these has met, with a message that names the nearest ones."""
+    known = set().union(*(own.known_keys for own in accumulators))
+    missing = set.intersection(*(own.missing for own in accumulators)) if accumulators else set()
+    # A key's own name may be near though its whole path is not.
+    return {
+        key: f"No step's info had the key {key!r}. "
+        + (f"Did you mean {nested[0]}?" if nested else suggest(key, known) if known else "It had no keys.")
+        for key in sorted(missing)
+        for nested in [sorted(path for path in known if path.endswith(f".{key}"))]
+    }
