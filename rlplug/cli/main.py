@@ -373,16 +373,36 @@ def solve(
 
 @app.command()
 def table(
-    folder: Folder,
+    folder: Annotated[str, Argument(metavar="DIR", help="A run's folder, or a comparison's.")],
+    wide: Annotated[bool, Option("--wide", help="Show a row for each state.")] = False,
+    show: Annotated[
+        str | None, Option(help="For a comparison: policy, which is the default, q or visits.")
+    ] = None,
+    env: Annotated[str | None, Option(help="For a comparison: one of its environments.")] = None,
+    seed: Annotated[
+        int | None, Option(help="For a comparison: the runs' seed. By default the first.")
+    ] = None,
     trace: Annotated[bool, Option("--trace", help="Show the first updates with their arithmetic.")] = False,
     rows: Rows = 100,
     as_csv: Csv = False,
     plugin: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """Print a run's Q table, with visit counts and Q* beside it."""
+    """Print a run's Q table, with visit counts and Q* beside it, or a comparison's agents side by side."""
+    from rlplug.runs.folder import COMPARISON
+
+    is_comparison = Path(folder, COMPARISON).expanduser().exists()
+    if is_comparison and (wide or trace):
+        raise RlplugError(
+            f"--wide and --trace are for one run. 'rlplug runs {quoted(folder)}' lists this comparison's."
+        )
+    if not is_comparison and (show, env, seed) != (None, None, None):
+        raise RlplugError(f"--show, --env and --seed are for a comparison, and {folder} holds none.")
     with working():
-        found = rlplug.table(folder, trace=trace, plugins=plugin or ())
+        if is_comparison:
+            found = rlplug.compare(folder, plugins=plugin or ()).table(show or "policy", env=env, seed=seed)
+        else:
+            found = rlplug.table(folder, wide=wide, trace=trace, plugins=plugin or ())
     if as_json:
         emit(found.records(), None, True)
     else:

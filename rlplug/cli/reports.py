@@ -170,9 +170,12 @@ def _as_yaml(value: Any) -> str:
 def comparison_text(comparison: Any, *, trained: bool) -> str:
     text = f"{comparison}\n\n"
     if trained and (reused := sum(run.reused for run in comparison.runs)):
-        text += f"{reused:,} of {len(comparison.runs):,} runs were there already. "
+        text += f"{reused:,} of {len(comparison.runs):,} runs were there already.\n"
     if comparison.earlier:
         text += f"The earlier report had other runs or scores, and is now in {comparison.earlier}.\n"
+    for found in comparison.rankings.values():
+        if found.best:
+            text += f"Best run: {short_path(found.best.path)}\n"
     return f"{text}Report: {short_path(comparison.path / 'report.html')}"
 
 

@@ -115,6 +115,7 @@ def _requests(
                 config | {"seed": seed},
                 threshold=combination.threshold,
                 path=request.folder,
+                run_config=combination.plan.run_config,
             )
             if series and (run := series.finished(seed)):
                 result = replace(

@@ -1,11 +1,14 @@
 """Defines what `compare` returns."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rlplug.errors import RlplugError, suggest
-from rlplug.experiments.ranking import rankings
+from rlplug.experiments.ranking import Ranking, rankings
 from rlplug.experiments.results import RunResult
+from rlplug.training.run import Run
+from rlplug.views.side_by_side import side_by_side
 from rlplug.views.text import Table, printable
 
 _SCORES = ("mean_return", "reward_per_step", "value", "regret", "training_return")
@@ -32,6 +35,26 @@ class Comparison:
     def failures(self) -> list[RunResult]:
         return [run for run in self.runs if run.error]
 
+    @cached_property
+    def best(self) -> Run:
+        """Return the winner: the best run of the agent that ranks first."""
+        if len(self.rankings) > 1:
+            winners = [
+                f"\n  {env}: {found.best.path}"
+                for env, found in self.rankings.items()
+                if found.best and found.best.path
+            ]
+            raise RlplugError(
+                f"This comparison has a winner for each environment. Name that run's folder, or call best_on(env).{''.join(winners)}"
+            )
+        return self.best_on(next(iter(self.rankings)))
+
+    def best_on(self, env: str) -> Run:
+        """Return the winner on one of the environments."""
+        if (best := self._ranking(env).best) is None:
+            raise RlplugError(f"There is no winner on {env}, as every run failed.")
+        return best.open()
+
     def run_table(self) -> Table:
         info_keys = dict.fromkeys(key for run in self.runs for key in run.summary.get("info", {}))
         return Table.from_records(
@@ -50,6 +73,10 @@ class Comparison:
             "path": str(self.path) if self.path else None,
             "rows": self.rows,
             "pairs": self.pairs,
+            "best": {
+                env: str(found.best.path) if found.best and found.best.path else None
+                for env, found in self.rankings.items()
+            },
             "thresholds": {run.env: run.threshold for run in self.runs},
             "notes": {env: ranking.notes() for env, ranking in self.rankings.items()},
             "runs": [
@@ -62,9 +89,26 @@ class Comparison:
         """Return a matplotlib figure of the learning curves, by steps and by time, and the final scores."""
         from rlplug.experiments.figures import ranking_figure
 
+        return ranking_figure(self._ranking(env))
+
+    def table(self, show: str = "policy", *, env: str | None = None, seed: int | None = None) -> Table:
+        """Put the agents' greedy actions, or their "q" or "visits", side by side next to the exact optimum.
+
+        It shows the runs of one seed, by default the first. "(!)" marks a choice that is not optimal.
+        """
+        ranking = self._ranking(env)
+        runs = [(agent.label, run) for agent in ranking.scored for run in agent.finished]
+        seed = min((run.seed for _, run in runs), default=0) if seed is None else seed
+        chosen = [(label, run) for label, run in runs if run.seed == seed]
+        if not chosen:
+            raise RlplugError(f"This comparison has no finished run of seed {seed} on {ranking.env}.")
+        chosen.sort(key=lambda pair: ranking.labels.index(pair[0]))
+        return side_by_side(((label, run.open()) for label, run in chosen), show)
+
+    def _ranking(self, env: str | None) -> Ranking:
         if env and env not in self.rankings:
             raise RlplugError(f"This comparison has no environment {env!r}. {suggest(env, self.rankings)}")
-        return ranking_figure(self.rankings[env or next(iter(self.rankings))])
+        return self.rankings[env or next(iter(self.rankings))]
 
     def __repr__(self) -> str:
         parts = [

@@ -49,6 +49,11 @@ class Ranking:
         self.scored = [agent for agent in self.agents if agent.finished]
         self.score_name = "reward per step" if agents[0].per_step else "return"
 
+    @property
+    def best(self) -> RunResult | None:
+        """Return the best run of the best agent, unless every run failed."""
+        return self.scored[0].best if self.scored else None
+
     @cached_property
     def pairs(self) -> list[dict[str, Any]]:
         """Return for each pair the probability of improvement, and whether the lead is significant."""

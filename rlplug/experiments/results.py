@@ -1,5 +1,6 @@
 """Holds the results of single runs, and of one row of a comparison over its seeds."""
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.api.loading import load
+from rlplug.config.run import RunConfig
+from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.config.values import decode
 from rlplug.evaluation.evaluator import HORIZON
 from rlplug.experiments.statistics import Scores, interquartile_mean
+from rlplug.plans.problems import Problems
+from rlplug.plans.run_plan import RunPlan
+from rlplug.training.options import RunOptions
+from rlplug.training.run import Run
+from rlplug.training.trainer import Trainer
 
 _EPISODES_FOR_THRESHOLD = 20
 
@@ -34,6 +43,24 @@ class RunResult:
     """These replace the run's own scores in `summary`, if it was evaluated on a variant."""
     unchecked: bool = False
     """It is True if the run was reused without a replay, because its environment never repeats itself."""
+    run_config: RunConfig | None = field(default=None, repr=False)
+    """This is the config with its Python objects, if the comparison was trained in this process."""
+
+    def open(self) -> Run:
+        """Load the run with its agent. One that was not saved is trained again, with its seed."""
+        if self.path:
+            objects = keys_with_objects(config_as_data(self.run_config)) if self.run_config else []
+            return load(self.path, **{key: getattr(self.run_config, key) for key in objects})
+        assert self.run_config
+        config = self.run_config.model_copy(update={"seed": self.seed, "observers": []})
+        run = Trainer(RunPlan.of(Problems.of(config.env, config), config), RunOptions()).run()
+        if run.summary["mean_return"] != self.summary["mean_return"]:
+            warnings.warn(
+                f"{self.agent} was trained again, and has another score than in the comparison. "
+                "To keep a comparison's own runs, give it out=.",
+                stacklevel=3,
+            )
+        return run
 
     @property
     def held_out(self) -> dict[str, Any] | None:
@@ -93,6 +120,10 @@ class AgentResult:
         return Scores.of(
             [run.summary for run in self.finished], key, len(self.runs) - len(self.finished), unit
         )
+
+    @property
+    def best(self) -> RunResult:
+        return max(self.finished, key=lambda run: self.scores.by_seed[run.seed])
 
     @property
     def rank_key(self) -> tuple[float, float]:

@@ -16,3 +16,8 @@ def action_names(task: Task, model: Model | None) -> list[str]:
     if model and model.action_names:
         return list(model.action_names)
     return [str(task.actions.action(index)) for index in range(task.n_actions)]
+
+
+def either(names: list[str], tied: list[int]) -> str:
+    """Name the actions that tie."""
+    return "any" if len(tied) == len(names) > 1 else " or ".join(names[action] for action in tied)

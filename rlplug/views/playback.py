@@ -23,6 +23,7 @@ from rlplug.spaces.masks import legal_swap
 from rlplug.views import frames
 from rlplug.views.naming import action_names, as_run
 from rlplug.views.text import shown
+from rlplug.views.values import QValues, legal_only
 from rlplug.views.video import Video
 
 
@@ -99,8 +100,9 @@ def _steps(
         swap = None if mask is None else legal_swap(actions, timestep.action, mask)
         played = timestep.action if swap is None else swap
         chosen = names[actions.index(played)] if names else shown(played)
-        values = agent.q_values(timestep.seen) if names and hasattr(agent, "q_values") else ()
-        q = {names[i]: float(value) if mask is None or mask[i] else None for i, value in enumerate(values)}
+        q = {}
+        if names and hasattr(agent, "q_values"):
+            q = dict(zip(names, QValues(legal_only(agent.q_values(timestep.seen), mask)[None]).row(0)))
         yield _Step(scene, [progress, f"action: {chosen}"], q, chosen, timestep.episode_return)
 
 

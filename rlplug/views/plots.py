@@ -12,12 +12,12 @@ from rlplug.api.plugins import Sources
 from rlplug.config.reader import user_path
 from rlplug.errors import RlplugError
 from rlplug.evaluation.evaluator import HORIZON
-from rlplug.evaluation.policy_evaluation import obs_and_mask
 from rlplug.mdp.model import Model
 from rlplug.runs.files import write_atomically
 from rlplug.training.run import Run
 from rlplug.views.curves import COLOURS, draw_panel, literal, panels_of, tidy
 from rlplug.views.naming import action_names, as_run
+from rlplug.views.values import AgentOnModel, met_states
 
 _ARROWS = {
     "left": "←",
@@ -98,16 +98,13 @@ def _draw_returns(axes: Any, run: Run) -> None:
 
 
 def _draw_policy(axes: Any, run: Run, model: Model) -> None:
-    agent: Any = run.agent
-    grid, names = model.grid or [], action_names(agent.task, model)
+    grid, names = model.grid or [], action_names(run.agent.task, model)
     values, arrows = np.full((len(grid), len(grid[0])), np.nan), {}
-    reachable = {*model.start_state.tolist(), *np.unique(model.next_state).tolist()}
-    for state in reachable - {-1}:
-        obs, mask = obs_and_mask(model, state)
-        cell = divmod(int(obs), len(grid[0]))
-        index = agent.task.actions.index(agent.act(obs, mask))
-        arrows[cell] = _ARROWS.get(names[index], names[index])
-        values[cell] = agent.q_values(obs)[index] if hasattr(agent, "q_values") else np.nan
+    learned = AgentOnModel(run.agent, model, met_states(model))
+    for number, (state, tied) in enumerate(zip(learned.states, learned.greedy)):
+        cell = divmod(int(model.observation(state)), len(grid[0]))
+        arrows[cell] = "".join(_ARROWS.get(names[index], f" {names[index]}") for index in tied).strip()
+        values[cell] = learned.q.row(number)[tied[0]] if learned.q else np.nan
     image = axes.imshow(values, cmap="viridis")
     axes.set(title="greedy policy", xticks=[], yticks=[], facecolor="#e6e6e6")
     if not np.isnan(values).all():
