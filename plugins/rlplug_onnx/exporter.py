@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import onnx
 from typer import Argument, Option
 
+import rlplug
 from rlplug import Agent, RlplugError, Run, load
 from rlplug.tracing import rollout
 from rlplug_onnx import episodes
@@ -37,6 +38,8 @@ class Export:
     """Checked steps at which rounding decided, and the graph's action was not the agent's."""
     why_not_played: str | None
     """Why it was checked on random observations alone, if it was."""
+    run: Path | None = None
+    """The folder of the run that it came from, if there is one."""
 
     def wrapper_notes(self) -> list[str]:
         notes = []
@@ -50,7 +53,7 @@ class Export:
 
     def __str__(self) -> str:
         width = max(map(len, [*self.inputs, *self.outputs]))
-        lines = [f"Wrote {self.path}"]
+        lines = [f"Wrote {self.path}" + (f" from {self.run}" if self.run else "")]
         for side, ports in (("input ", self.inputs), ("output", self.outputs)):
             lines += [f"  {side}  {name:{width}}  {kind}" for name, kind in ports.items()]
         ties = f", but for {self.close_calls:,} that rounding decides" if self.close_calls else ""
@@ -61,7 +64,7 @@ class Export:
 
 
 def export(
-    folder: Annotated[str, Argument(metavar="DIR", help="A run's folder.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="A run's folder, or a comparison's for its winner.")],
     file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.")],
     checkpoint: Annotated[
         str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
@@ -72,6 +75,8 @@ def export(
     run: Any = folder  # rlplug.export also passes runs, agents and whatever else it is given
     if not isinstance(file, str | PathLike) or Path(file).suffix.lower() != ".onnx":
         raise RlplugError(f"The file's name should end in .onnx, and is {file!r:.100}.")
+    if isinstance(run, str | PathLike) and Path(run, "comparison.json").expanduser().is_file():
+        run = rlplug.compare(run, plugins=plugin or ()).best.path
     if isinstance(run, str | PathLike):
         run = load(run, checkpoint=checkpoint, plugins=plugin or ())
     if not isinstance(run, Run | Agent):
@@ -94,7 +99,10 @@ def _export(source: Run | Agent, path: Path) -> Export:
         )
     included = [type(layer).__name__ for layer in wrappers.included]
     ports = _described(model.graph.input), _described(model.graph.output)
-    done = Export(path, *ports, wrappers.needed, included, check.steps, check.close_calls, why_not_played)
+    folder = source.path if isinstance(source, Run) else None
+    done = Export(
+        path, *ports, wrappers.needed, included, check.steps, check.close_calls, why_not_played, folder
+    )
     _annotate(model, done, agent)
     _write(path, model.SerializeToString())
     return done

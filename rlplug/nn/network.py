@@ -146,7 +146,7 @@ class Network(_BaseNetwork):
 
             layers = initial_layers(sizes, coder.n_categories, coder.n_codes, output_scale, rng)
             layers |= initial_filters(boards, rng)
-            mlp = layers, sizes, options, self.normalizer.affine if self.normalizer else None, threads
+            mlp = layers, sizes, options, self.normalizer.terms if self.normalizer else None, threads
             self._backend = CompiledBoards(boards, coder.n_numbers, *mlp) if boards else CompiledMlp(*mlp)
         else:
             from rlplug.nn.by_torch.backend import TorchBackend

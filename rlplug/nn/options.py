@@ -17,15 +17,18 @@ MAX_WEIGHTS = 200_000_000
 class NetworkOptions(Options):
     """These options give a network's shape, and where it runs. A deep agent's `Config` includes them."""
 
-    null_is_default: ClassVar[tuple[str, ...]] = ("net_arch", "layer_norm")
+    null_is_default: ClassVar[tuple[str, ...]] = ("net_arch", "layer_norm", "grids")
     """For these options, null is the same as leaving them out."""
 
     network: str = Field(
         "auto", description="auto, mlp, board, small-cnn, large-cnn, or a registered network's name."
     )
     boards: bool = Field(True, description="auto gives small grids the board network.")
-    all_grids: bool = Field(
-        False, description="The board network also convolves float matrices that stand beside a board."
+    grids: list[str] | None = Field(
+        None,
+        max_length=64,
+        description="The parts of the observation that the board network convolves, such as obs['image']. "
+        "By default those that hold categories.",
     )
     net_arch: list[Annotated[Count, Field(ge=1, le=2**16)]] | None = Field(
         None,
@@ -71,6 +74,7 @@ def network_defaults(task: Task, options: NetworkOptions) -> dict[str, Any]:
     kind = network_kind(task, options)
     return {
         "network": kind if kind in BUILT_IN_NETWORKS else options.network,
+        "grids": [board.leaf.name("obs") for board in boards_of(task, options)] or None,
         "net_arch": hidden_layers(task, options),
         # It magnifies the noise of each step, which hides the small gaps between values in a grid world.
         "layer_norm": kind != "board" if options.layer_norm is None else options.layer_norm,
@@ -89,10 +93,22 @@ def network_kind(task: Task, options: NetworkOptions) -> str:
 
 
 def boards_of(task: Task, options: NetworkOptions) -> list[Board]:
-    """Return the grids that the network convolves. Float matrices count only if asked for, or if all are such."""
-    grids = task.observations.boards if network_kind(task, options) == "board" else []
-    sure = [board for board in grids if is_surely_a_board(board)]
-    return sure if sure and not options.all_grids else [*grids]
+    """Return the grids that the network convolves."""
+    if network_kind(task, options) != "board":
+        return []
+    grids = task.observations.boards
+    if options.grids is not None:
+        return [board for board in grids if board.leaf.name("obs") in options.grids]
+    return [board for board in grids if is_surely_a_board(board)] or [*grids]
+
+
+def _why_not_these_grids(task: Task, named: list[str]) -> str | None:
+    grids = {board.leaf.name("obs"): board for board in task.observations.boards}
+    images = {name for name, board in grids.items() if board.source == "images"}
+    if named and images <= {*named} <= grids.keys():
+        return None
+    needed = f", with {', '.join(sorted(images))} among them" if images else ""
+    return f"grids is {named}, and should name one or more of {', '.join(grids)}{needed}"
 
 
 def _images_are_boards(task: Task) -> bool:
@@ -127,6 +143,12 @@ def why_network_does_not_fit(task: Task, options: NetworkOptions, n_outputs: int
             f"the network board needs a grid of {MIN_SIDE} to {MAX_SIDE} cells a side, with bounds if it holds "
             f"floats, and no larger image. The observations are {task.observation_space}"
         )
+    if (
+        kind == "board"
+        and options.grids is not None
+        and (reason := _why_not_these_grids(task, options.grids))
+    ):
+        return reason
     if kind.endswith("cnn") and not coder.images:
         return f"the network {kind} needs an image, and the observations are {task.observation_space}"
     inputs = coder.n_features if kind == "mlp" else coder.n_numbers + coder.n_categories
