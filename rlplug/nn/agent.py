@@ -41,7 +41,9 @@ class DeepAgent(Agent, Migratable):
 
     @classmethod
     def migrate_options(cls, options: dict[str, Any], format: int, task: Task) -> dict[str, Any]:
-        return migrations.options(options, format) if issubclass(cls.Config, NetworkOptions) else options
+        return (
+            migrations.options(options, format, task) if issubclass(cls.Config, NetworkOptions) else options
+        )
 
     def learn(self, training: Training) -> None:
         with self.running(training):

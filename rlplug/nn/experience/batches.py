@@ -10,7 +10,7 @@ from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs
 
-_NO_NUMBERS, _NO_INDICES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
+_NO_NUMBERS, _NO_INDICES, _NO_COSTS = np.zeros((0, 0), np.float32), np.zeros(0, np.int64), np.zeros((0, 0))
 
 
 @dataclass(slots=True, frozen=True)
@@ -64,11 +64,13 @@ class Gatherer:
         """Fill the batch and return it. Each of its slots must hold a transition."""
         if not reward_unit > 0:
             raise RlplugError(f"reward_unit = {reward_unit}, but it should be above 0.")
-        batch, columns, observations = self.batch, self._store.columns, self._store.observations
+        batch, store = self.batch, self._store
+        columns, observations = store.columns, store.observations
         _gather.call(
             columns.reward, columns.after, columns.cut, columns.action if self._indices else _NO_INDICES,
             observations.columns.numbers if self._float32 else _NO_NUMBERS, observations.columns.codes,
-            columns.masks, float(reward_unit), float(gamma), int(n_steps), *self._arguments,
+            columns.masks, columns.costs if store.has_costs else _NO_COSTS, store.multipliers,
+            float(store.reward_offset), float(reward_unit), float(gamma), int(n_steps), *self._arguments,
         )  # fmt: skip
         if not self._indices:
             batch.action[...] = columns.action.take(batch.slot, 0)
@@ -89,15 +91,16 @@ def batch_at(store: Slots, slots: ndarray, reward_unit: float, gamma: float, n_s
 @lean
 def _gather(
     all_rewards: ndarray, after: ndarray, cut: ndarray, all_actions: ndarray, all_numbers: ndarray,
-    all_codes: ndarray, all_masks: ndarray, reward_unit: float, gamma: float, n_steps: int,
+    all_codes: ndarray, all_masks: ndarray, all_costs: ndarray, multipliers: ndarray,
+    reward_offset: float, reward_unit: float, gamma: float, n_steps: int,
     slots: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
     numbers: ndarray, next_numbers: ndarray, codes: ndarray, next_codes: ndarray,
     masks: ndarray, next_masks: ndarray,
 ) -> None:  # fmt: skip
     """Walk from each of `slots` for up to `n_steps` steps to its end, and copy what both of them hold.
 
-    The arrays before the numbers have a row for each slot, and those after them one for each transition.
-    Numbers, codes and masks are matrices, and the rest are vectors. An empty column is skipped.
+    The arrays before `multipliers` have a row for each slot, and those after it one for each transition.
+    Numbers, codes, masks and costs are matrices, and the rest are vectors. An empty column is skipped.
     """
     for row in range(len(slots)):
         ends[row], rewards[row], discounts[row] = slots[row], 0.0, 1.0
@@ -106,7 +109,9 @@ def _gather(
         moved = False
         for row in range(len(slots)):
             here, discount = ends[row], discounts[row]
-            following, reward = after[here], all_rewards[here]
+            following, reward = after[here], all_rewards[here] - reward_offset
+            for i in range(len(multipliers)):
+                reward -= multipliers[i] * all_costs[here, i]
             # A row stays, and bootstraps, after a truncation, at the present, or where returns are cut.
             steps = (following != NOTHING_YET) & ((taken == 0) | (cut[here] == 0))
             moves = steps & (following != TERMINATED)

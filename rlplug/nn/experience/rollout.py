@@ -41,6 +41,15 @@ class Rollout:
         self._slots = Slots(task, 2 * self.size, action_shape, mask_size)  # a step writes up to two
         self._slot_of_row = np.zeros(self.size, np.int64)
 
+    @property
+    def reward_offset(self) -> float:
+        """This is taken off each step's reward in `take` and `advantages`, and may be changed."""
+        return self._slots.reward_offset
+
+    @reward_offset.setter
+    def reward_offset(self, offset: float) -> None:
+        self._slots.reward_offset = offset
+
     def __len__(self) -> int:
         return self._length
 
@@ -93,7 +102,7 @@ class Rollout:
         # Slots that are no row hold last observations: of truncated episodes, and of those that go on.
         if self._slots.written - self._length <= self._slots.open_episodes:
             return False
-        rewards = self._slots.columns.reward[self._slot_of_row[: self._length]]
+        rewards = self._slots.rewards(self._slot_of_row[: self._length])
         return not (np.diff(rewards).any() or self.has_terminated())
 
     def minibatches(
@@ -136,15 +145,18 @@ class Rollout:
             )
         store, columns = self._slots, self._slots.columns
         values, advantages = np.zeros((2, store.written))
+        blank = store.observations.encoder.blank
+        whole = blank(_CHUNK)
         for first in range(0, store.written, _CHUNK):
-            slots = np.arange(first, min(first + _CHUNK, store.written))
-            inputs = store.observations.fill(store.observations.encoder.blank(len(slots)), slots)
-            given = np.ravel(value_of(inputs))
-            values[slots] = as_rows(given, slots.shape, "What value_of gives")
-        rewards = columns.reward[: store.written] / reward_unit
+            last = min(first + _CHUNK, store.written)
+            inputs = whole if last - first == _CHUNK else blank(last - first)
+            given = np.ravel(value_of(store.observations.fill(inputs, np.arange(first, last))))
+            values[first:last] = as_rows(given, (last - first,), "What value_of gives")
+        rewards = store.rewards(slice(store.written)) / reward_unit
         _gae(rewards, columns.after, values, float(self.gamma), float(gae_lambda), advantages)
         slots = self._slot_of_row[: self._length]
-        return advantages[slots], advantages[slots] + values[slots]
+        advantages = advantages.take(slots)
+        return advantages, advantages + values.take(slots)
 
     def state_dict(self) -> dict[str, Any]:
         return {"resume": self._slots.state_dict() | {"rows": self._slot_of_row[: self._length].copy()}}

@@ -8,19 +8,19 @@ from numpy import ndarray
 
 from rlplug.contracts.task import Task
 from rlplug.contracts.transition import Transition, Transitions
+from rlplug.contracts.unbatching import Rows
 from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.columns import Columns
 from rlplug.nn.experience.observations import ObservationStore
 from rlplug.nn.experience.priorities import Priorities, assign
 from rlplug.nn.inputs import as_rows
-from rlplug.spaces.leaves import assemble
 
 # What a slot's `after` holds when it is not the slot of the next observation.
 NOTHING_YET, TERMINATED = -1, -2
 MAX_ENVS = 2**20
 _CLOSED = -1
-_NO_TREE, _NO_MASKS = np.zeros(0), np.zeros((0, 0), np.bool_)
+_NO_TREE, _NO_MULTIPLIERS, _NO_MASKS = np.zeros(0), np.zeros(0), np.zeros((0, 0), np.bool_)
 _UNSEEN = object()
 
 
@@ -43,18 +43,27 @@ class Slots:
         self._actions, self.action_shape = task.actions, action_shape
         self._n_actions = task.n_actions if action_shape is None else 0
         self.mask_size = (task.n_actions if task.masked else 0) if mask_size is None else mask_size
+        self.multipliers = _NO_MULTIPLIERS if task.multipliers is None else task.multipliers
+        """Rewards are stored without their penalties, and get those of the moment when they are read."""
+        self.reward_offset = 0.0
+        """This is taken off each step's reward when it is read."""
+        costs = {"costs": (self.multipliers.shape, np.float64)} if len(self.multipliers) else {}
         self.columns: Any = Columns(
             action=((), np.int64) if action_shape is None else (action_shape, np.float32),
             reward=((), np.float64),
             after=((), np.int64),
             cut=((), np.bool_),
             masks=((self.mask_size,), np.bool_),
+            **costs,
         )
+        self.has_costs = bool(costs)
         self.priorities: Priorities | None = None
         self._allocated = 0
         # The commonest observation needs no coding, and goes straight into its column.
         self._vectors = self.observations.columns if task.observations.is_vector else None
         coder = task.observations
+        self._rows = Rows(task)
+        # Images and sets are kept as objects, and so are stored row by row.
         self._is_flat = len(coder.numeric_leaves) + len(coder.categorical_leaves) == len(coder.leaves)
         # For each environment, how many slots had been written before that of its latest observation.
         self._open = np.full(1, _CLOSED)
@@ -67,7 +76,8 @@ class Slots:
 
     def bytes_per_slot(self, frames_shared: bool) -> int:
         action = 8 if self.action_shape is None else 4 * math.prod(self.action_shape)
-        return 24 + action + self.mask_size + self.observations.bytes_per_slot(frames_shared)
+        costs = 8 * len(self.multipliers)
+        return 24 + action + costs + self.mask_size + self.observations.bytes_per_slot(frames_shared)
 
     def add(self, transition: Transition, action: Any = None, cut: bool = False) -> int:
         """Store a transition, with `action` in place of its own if given, and give its slot.
@@ -81,6 +91,10 @@ class Slots:
             action = transition.action_index if action is None else action
             if not 0 <= action < self._n_actions:  # tested here first, to spare a call
                 self._actions.check_index(action)
+        reward = transition.reward
+        if self.has_costs:
+            costs = self._costs(transition.costs, ())
+            reward = reward + costs @ self.multipliers
         env_index, columns, written = transition.env_index, self.columns, self.written
         if not 0 <= env_index < len(self._open):
             self._admit(env_index)
@@ -102,10 +116,12 @@ class Slots:
         self.written = _link_one.call(
             columns.reward, columns.after, columns.cut, self._open,
             priorities.tree if priorities else _NO_TREE, priorities.highest if priorities else 0.0,
-            self.capacity, written, slot, int(env_index), float(transition.reward),
+            self.capacity, written, slot, int(env_index), float(reward),
             bool(transition.terminated), bool(transition.truncated), bool(cut),
         )  # fmt: skip
         columns.action[slot] = action
+        if self.has_costs:
+            columns.costs[slot] = costs
         self._latest[env_index] = transition.next_obs
         return slot
 
@@ -124,6 +140,9 @@ class Slots:
         cut = np.zeros(rows, np.bool_) if cut is None else _array(cut, np.bool_, shape, "cut")
         mask, next_mask = self._masks(transitions.mask, rows), self._masks(transitions.next_mask, rows)
         actions = self._checked_actions(transitions, actions)
+        if self.has_costs:
+            costs = self._costs(transitions.costs, shape)
+            reward = reward + costs @ self.multipliers
         env_index = _array(transitions.env_index, np.int64, shape, "env_index")
         while (outside := _first_outside.call(env_index, len(self._open))) >= 0:
             self._admit(env_index[outside])
@@ -131,7 +150,7 @@ class Slots:
         if not len(obs) == len(next_obs) == rows:
             raise RlplugError(f"There are {rows} rewards, {len(obs)} obs and {len(next_obs)} next_obs.")
         if not self._is_flat:
-            return self._add_each(transitions, actions, cut)
+            return np.array([*map(self.add, self._rows.transitions(transitions), actions, cut)], np.int64)
 
         if self.written + 2 * rows > self._allocated < self.capacity:
             self._grow(self.written + 2 * rows)
@@ -145,6 +164,8 @@ class Slots:
             stored.codes, obs.codes, next_obs.codes, columns.masks, mask, next_mask,
         )  # fmt: skip
         columns.action[slots] = actions
+        if self.has_costs:
+            columns.costs[slots] = costs
         self._latest.clear()
         return slots
 
@@ -158,36 +179,21 @@ class Slots:
             self._actions.check_index(indices[outside])
         return indices
 
+    def _costs(self, given: Any, rows: tuple[int, ...]) -> ndarray:
+        """Return the costs of one step or of `rows`. A step without any, as a teacher's is, was not penalised."""
+        shape = (*rows, len(self.multipliers))
+        return np.zeros(shape) if given is None else _array(given, np.float64, shape, "costs")
+
+    def rewards(self, slots: Any) -> ndarray:
+        """Return the rewards in `slots`, less the offset and the present penalties."""
+        rewards = self.columns.reward[slots] - self.reward_offset
+        return rewards - self.columns.costs[slots] @ self.multipliers if self.has_costs else rewards
+
     def _masks(self, given: Any, rows: int) -> ndarray:
         if not self.mask_size:
             return _NO_MASKS
         shape = rows, self.mask_size
         return np.ones(shape, np.bool_) if given is None else _array(given, np.bool_, shape, "mask")
-
-    def _add_each(self, transitions: Transitions, actions: ndarray, cut: ndarray) -> ndarray:
-        """Store rows whose observations have parts that are kept as objects, as the frames of images are."""
-        coder = self.observations.encoder.coder
-
-        def observation(batch: Any, row: int) -> Any:
-            return assemble(coder.space, (leaf.of(batch)[row] for leaf in coder.leaves))
-
-        slots = np.empty(len(transitions), np.int64)
-        for row in range(len(slots)):
-            transition = Transition(
-                obs=observation(transitions.obs, row),
-                mask=None if transitions.mask is None else transitions.mask[row],
-                action=None,
-                action_index=0,
-                reward=transitions.reward[row],
-                next_obs=observation(transitions.next_obs, row),
-                next_mask=None if transitions.next_mask is None else transitions.next_mask[row],
-                terminated=transitions.terminated[row],
-                truncated=transitions.truncated[row],
-                env_index=transitions.env_index[row],
-            )
-            slots[row] = self.add(transition, actions[row], cut[row])
-        self._latest.clear()  # they are views of arrays that will be overwritten
-        return slots
 
     def _admit(self, env_index: int) -> None:
         if not 0 <= env_index < MAX_ENVS:

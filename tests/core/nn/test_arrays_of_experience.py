@@ -122,3 +122,24 @@ def test_arrays_that_do_not_fit_are_named_and_nothing_is_stored(change, message)
     rollout.add_arrays(arrays)
     with pytest.raises(RlplugError, match="holds 4 of 5 steps, so 3 more do not fit"):
         rollout.add_arrays(arrays)
+
+
+@pytest.mark.parametrize("space", [SPACES[0], SPACES[-1]])
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_rewards_get_the_multipliers_and_the_offset_of_the_moment(space, as_arrays):
+    task = Task(space, spaces.Discrete(3), multipliers=np.zeros(2))
+    replay = nn.Replay(task, 10, np.random.default_rng(0), gamma=0.5, n_steps=2)
+    rollout = nn.Rollout(task, 2, gamma=0.5)
+    costs, slots = np.array([[1.0, 2.0], [4.0, 0.0]]), []
+    for [row], reward, cost in zip(played(space, [["on"], ["terminated"]]), [10.0, 20.0], costs):
+        task.multipliers += 1
+        row = replace(row, reward=reward - task.multipliers @ cost, costs=cost)
+        slots += [*replay.add_arrays(batched(space, [row]))] if as_arrays else [replay.add(row)]
+        rollout.add_arrays(batched(space, [row])) if as_arrays else rollout.add(row)
+    task.multipliers[:] = 0.5, 3
+    replay.reward_offset = rollout.reward_offset = 1
+    first, second = 10 - 0.5 - 6 - 1, 20 - 2 - 1
+    returns = [(first + 0.5 * second) / 4, second / 4]
+    assert replay.take(slots, reward_unit=4).reward.tolist() == returns
+    assert rollout.take().reward.tolist() == [first, second]
+    assert rollout.advantages(lambda obs: np.zeros(len(obs)), 1, reward_unit=4)[1].tolist() == returns
