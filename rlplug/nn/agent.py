@@ -23,6 +23,7 @@ class DeepAgent(Agent, Migratable):
     class Config(NetworkOptions, Agent.Config):
         pass
 
+    takes_sets = True
     saved: ClassVar[tuple[str, ...]] = ()
     """Attributes that hold a part with a `state_dict`, a list of such parts, an array or a JSON value."""
     inherited_options: ClassVar[tuple[str, ...]] = tuple(

@@ -9,6 +9,7 @@ from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean
 from rlplug.nn.experience.slots import NOTHING_YET, TERMINATED, Slots
 from rlplug.nn.inputs import Inputs
+from rlplug.spaces.sets import masks_of
 
 _NO_NUMBERS, _NO_INDICES, _NO_COSTS = np.zeros((0, 0), np.float32), np.zeros(0, np.int64), np.zeros((0, 0))
 
@@ -47,13 +48,15 @@ class Gatherer:
         obs, next_obs = store.observations.encoder.blank(rows), store.observations.encoder.blank(rows)
         masks = [np.empty((rows, store.mask_size), np.bool_) for _ in range(2)]
         mask, next_mask = masks if store.mask_size else (None, None)
+        if store.implied_mask_size:
+            mask, next_mask = np.empty((2, rows, store.implied_mask_size), np.bool_)
         action = np.empty((rows, *columns.action.shape[1:]), columns.action.dtype)
         reward, discount, slots = np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
         self.batch = Batch(obs, mask, action, reward, discount, next_obs, next_mask, np.ones(rows), slots)
         self._ends = np.empty(rows, np.int64)
         # The kernel copies float32 numbers and action indices. NumPy copies what is rarer.
         self._float32, self._indices = coder.number_dtype == np.float32, store.action_shape is None
-        self._rare_observations = bool(coder.images or (coder.n_numbers and not self._float32))
+        self._rare_observations = bool(coder.images or coder.set or (coder.n_numbers and not self._float32))
         numbers = (obs.numbers, next_obs.numbers) if self._float32 else (_NO_NUMBERS, _NO_NUMBERS)
         self._arguments = (
             slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
@@ -77,6 +80,9 @@ class Gatherer:
         if self._rare_observations:
             observations.fill(batch.obs, batch.slot)
             observations.fill(batch.next_obs, self._ends)
+        if size := self._store.implied_mask_size:
+            np.copyto(batch.mask, masks_of(batch.obs.sets[0], size))  # type: ignore[arg-type]
+            np.copyto(batch.next_mask, masks_of(batch.next_obs.sets[0], size))  # type: ignore[arg-type]
         return batch
 
 

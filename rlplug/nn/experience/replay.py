@@ -53,7 +53,7 @@ class Replay(Slots):
         super().__init__(task, int(capacity) + 2 * n_envs, action_shape, mask_size)
         self._rng = new_rng(rng)
         self.priorities = None if priority_exponent is None else Priorities(float(priority_exponent))
-        self._normalizer = normalizer if task.observations.n_numbers else None
+        self._normalizer = normalizer if task.observations.n_numbers or task.observations.set else None
         self._normalized = self._normalizer_due = 0
         self._reused: Gatherer | None = None
 
@@ -93,7 +93,7 @@ class Replay(Slots):
         written, chunk = self.written, 2 * _NORMALIZER_PERIOD
         for first in range(max(self._normalized, written - self.capacity), written, chunk):
             slots = np.arange(first, min(first + chunk, written)) % self.capacity
-            normalizer.update(self.observations.numbers(slots))
+            self.observations.feed(normalizer, slots)
         self._set_normalized(written)
 
     def _set_normalized(self, count: int) -> None:

@@ -128,8 +128,8 @@ class Rollout:
 
     def feed(self, normalizer: Normalizer | None) -> None:
         """Update `normalizer` with each row's observation. A network that does not normalize has None."""
-        if normalizer and self._slots.observations.encoder.coder.n_numbers:
-            normalizer.update(self._slots.observations.numbers(self._slot_of_row[: self._length]))
+        if normalizer:
+            self._slots.observations.feed(normalizer, self._slot_of_row[: self._length])
 
     def advantages(
         self, value_of: Callable[[Inputs], Any], gae_lambda: float, reward_unit: float = 1.0

@@ -42,12 +42,16 @@ class Slots:
         self.observations = ObservationStore(task)
         self._actions, self.action_shape = task.actions, action_shape
         self._n_actions = task.n_actions if action_shape is None else 0
-        self.mask_size = (task.n_actions if task.masked else 0) if mask_size is None else mask_size
         self.multipliers = _NO_MULTIPLIERS if task.multipliers is None else task.multipliers
         """Rewards are stored without their penalties, and get those of the moment when they are read."""
         self.reward_offset = 0.0
         """This is taken off each step's reward when it is read."""
         costs = {"costs": (self.multipliers.shape, np.float64)} if len(self.multipliers) else {}
+        self.mask_size = (task.n_actions if task.mask_source else 0) if mask_size is None else mask_size
+        self.implied_mask_size = (
+            task.n_actions if mask_size is None and task.masked and not self.mask_size else 0
+        )
+        """Masks that follow from a set's rows alone are not stored, and a batch gets them in this size."""
         self.columns: Any = Columns(
             action=((), np.int64) if action_shape is None else (action_shape, np.float32),
             reward=((), np.float64),
