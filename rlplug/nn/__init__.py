@@ -2,6 +2,7 @@
 
 from rlplug.nn.agent import DeepAgent
 from rlplug.nn.experience.batches import Batch
+from rlplug.nn.experience.hindsight import HindsightOptions
 from rlplug.nn.experience.replay import Replay
 from rlplug.nn.experience.rollout import Rollout
 from rlplug.nn.inputs import Inputs
@@ -15,6 +16,7 @@ from rlplug.spaces.normalizer import Normalizer
 __all__ = [
     "Batch",
     "DeepAgent",
+    "HindsightOptions",
     "Inputs",
     "Lessons",
     "Network",

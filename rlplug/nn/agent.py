@@ -9,6 +9,7 @@ from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Training
 from rlplug.nn import migrations
+from rlplug.nn.experience.hindsight import HindsightOptions, why_no_hindsight
 from rlplug.nn.experience.replay import Replay
 from rlplug.nn.network import Network
 from rlplug.nn.options import NetworkOptions, network_defaults, why_network_does_not_fit
@@ -33,11 +34,17 @@ class DeepAgent(Agent, Migratable):
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
         options = config if isinstance(config, NetworkOptions) else NetworkOptions.parse({}, "Network")
+        # A stored run opens without its environment. If it goes on, its replay says what is missing.
+        relabels = isinstance(config, HindsightOptions) and config.hindsight and not task.stored_format
+        if relabels and (reason := why_no_hindsight(task)):
+            return f"hindsight cannot relabel its steps: {reason}"
         return super().unfit(task, config) or why_network_does_not_fit(task, options, 1)
 
     @classmethod
     def default_options(cls, task: Task, config: Any, source: Self | None) -> dict[str, Any]:
         own = network_defaults(task, config) if isinstance(config, NetworkOptions) else {}
+        if isinstance(config, HindsightOptions) and "hindsight" not in config.model_fields_set:
+            own["hindsight"] = why_no_hindsight(task) is None
         return super().default_options(task, config, source) | own
 
     @classmethod

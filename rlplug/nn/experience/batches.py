@@ -54,12 +54,14 @@ class Gatherer:
         reward, discount, slots = np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
         self.batch = Batch(obs, mask, action, reward, discount, next_obs, next_mask, np.ones(rows), slots)
         self._ends = np.empty(rows, np.int64)
+        self.one_step = np.zeros(rows, np.bool_)
+        """These rows take one step, whatever `n_steps` is."""
         # The kernel copies float32 numbers and action indices. NumPy copies what is rarer.
         self._float32, self._indices = coder.number_dtype == np.float32, store.action_shape is None
         self._rare_observations = bool(coder.images or coder.set or (coder.n_numbers and not self._float32))
         numbers = (obs.numbers, next_obs.numbers) if self._float32 else (_NO_NUMBERS, _NO_NUMBERS)
         self._arguments = (
-            slots, self._ends, reward, discount, action if self._indices else _NO_INDICES,
+            slots, self.one_step, self._ends, reward, discount, action if self._indices else _NO_INDICES,
             *numbers, obs.codes, next_obs.codes, *masks,
         )  # fmt: skip
 
@@ -99,7 +101,7 @@ def _gather(
     all_rewards: ndarray, after: ndarray, cut: ndarray, all_actions: ndarray, all_numbers: ndarray,
     all_codes: ndarray, all_masks: ndarray, all_costs: ndarray, multipliers: ndarray,
     reward_offset: float, reward_unit: float, gamma: float, n_steps: int,
-    slots: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
+    slots: ndarray, one_step: ndarray, ends: ndarray, rewards: ndarray, discounts: ndarray, actions: ndarray,
     numbers: ndarray, next_numbers: ndarray, codes: ndarray, next_codes: ndarray,
     masks: ndarray, next_masks: ndarray,
 ) -> None:  # fmt: skip
@@ -119,7 +121,7 @@ def _gather(
             for i in range(len(multipliers)):
                 reward -= multipliers[i] * all_costs[here, i]
             # A row stays, and bootstraps, after a truncation, at the present, or where returns are cut.
-            steps = (following != NOTHING_YET) & ((taken == 0) | (cut[here] == 0))
+            steps = (following != NOTHING_YET) & ((taken == 0) | ((cut[here] | one_step[row]) == 0))
             moves = steps & (following != TERMINATED)
             rewards[row] += discount * reward if steps else 0.0
             discounts[row] = discount * gamma * moves if steps else discount

@@ -9,9 +9,11 @@ from rlplug.contracts.task import Task
 from rlplug.errors import RlplugError
 from rlplug.kernels import FixedTypes, lean, new_rng, uniform
 from rlplug.nn.experience.batches import Batch, Gatherer, batch_at
+from rlplug.nn.experience.hindsight import Hindsight
 from rlplug.nn.experience.priorities import Priorities
 from rlplug.nn.experience.slots import NOTHING_YET, Slots
 from rlplug.nn.inputs import as_rows
+from rlplug.nn.rewards import RewardScale
 from rlplug.spaces.normalizer import Normalizer
 
 _NORMALIZER_PERIOD = 256  # observations
@@ -23,6 +25,8 @@ class Replay(Slots):
 
     It stores action indices, or with `action_shape` float32 actions. With a `priority_exponent`, large
     errors are replayed more often. A `normalizer` is kept up to date with the stored observations.
+    With `hindsight`, each step is also sampled with `n_sampled_goal` goals that were achieved later, whose
+    rewards a `reward_scale` is told of.
     """
 
     def __init__(
@@ -38,6 +42,9 @@ class Replay(Slots):
         mask_size: int | None = None,
         priority_exponent: float | None = None,
         normalizer: Normalizer | None = None,
+        hindsight: bool = False,
+        n_sampled_goal: int = 4,
+        reward_scale: RewardScale | None = None,
     ) -> None:
         if not (
             min(capacity, n_steps, n_envs) >= 1 and 0 <= gamma <= 1 and 0 <= (priority_exponent or 0) <= 1
@@ -54,6 +61,7 @@ class Replay(Slots):
         self._rng = new_rng(rng)
         self.priorities = None if priority_exponent is None else Priorities(float(priority_exponent))
         self._normalizer = normalizer if task.observations.n_numbers or task.observations.set else None
+        self.hindsight = Hindsight(task, self, n_sampled_goal, rng, reward_scale) if hindsight else None
         self._normalized = self._normalizer_due = 0
         self._reused: Gatherer | None = None
 
@@ -80,10 +88,12 @@ class Replay(Slots):
             self.priorities.draw(self._rng, float(correction), batch.slot, batch.weight)
         elif not _draw_uniformly.call(self.columns.after, written, self.capacity, self._rng, batch.slot):
             raise RlplugError("Cannot sample from a replay that holds no whole transition.")
+        if self.hindsight:
+            return self.hindsight.gather(self, gatherer, self._rng, reward_unit, self.gamma, self.n_steps)
         return gatherer.gather(reward_unit, self.gamma, self.n_steps)
 
     def take(self, slots: Any, reward_unit: float = 1.0) -> Batch:
-        """Return the transitions that start at `slots`, which `add` gave."""
+        """Return the transitions that start at `slots`, which `add` gave. They have their real goals."""
         slots = self.checked(slots)
         if self._normalizer and self.written >= self._normalizer_due:
             self._update_normalizer(self._normalizer)
@@ -94,6 +104,8 @@ class Replay(Slots):
         for first in range(max(self._normalized, written - self.capacity), written, chunk):
             slots = np.arange(first, min(first + chunk, written)) % self.capacity
             self.observations.feed(normalizer, slots)
+            if self.hindsight and self._task.observations.n_numbers:
+                normalizer.update(self.hindsight.with_achieved_goals(self.observations.numbers(slots)))
         self._set_normalized(written)
 
     def _set_normalized(self, count: int) -> None:
@@ -116,6 +128,8 @@ class Replay(Slots):
     def state_dict(self) -> dict[str, Any]:
         priorities = self.priorities and self.priorities.state_dict(self.filled)
         own = {"rng": self._rng.copy(), "normalized": self._normalized, "priorities": priorities}
+        if self.hindsight:
+            own["hindsight"] = self.hindsight.state_dict(self.filled)
         return {"resume": super().state_dict() | own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -124,6 +138,8 @@ class Replay(Slots):
         super().load_state_dict(resume)
         self._rng[:], self._reused = resume["rng"], None
         self._set_normalized(resume["normalized"])
+        if self.hindsight:
+            self.hindsight.load_state_dict(resume["hindsight"], self.filled)
         if self.priorities:
             self.priorities.load_state_dict(
                 resume["priorities"], self.columns.after[: self.filled] != NOTHING_YET

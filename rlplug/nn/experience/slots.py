@@ -1,7 +1,7 @@
 """This module stores transitions as linked slots, for a replay and a rollout alike."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +15,9 @@ from rlplug.nn.experience.columns import Columns
 from rlplug.nn.experience.observations import ObservationStore
 from rlplug.nn.experience.priorities import Priorities, assign
 from rlplug.nn.inputs import as_rows
+
+if TYPE_CHECKING:
+    from rlplug.nn.experience.hindsight import Hindsight
 
 # What a slot's `after` holds when it is not the slot of the next observation.
 NOTHING_YET, TERMINATED = -1, -2
@@ -62,6 +65,7 @@ class Slots:
         )
         self.has_costs = bool(costs)
         self.priorities: Priorities | None = None
+        self.hindsight: Hindsight | None = None
         self._allocated = 0
         # The commonest observation needs no coding, and goes straight into its column.
         self._vectors = self.observations.columns if task.observations.is_vector else None
@@ -81,7 +85,8 @@ class Slots:
     def bytes_per_slot(self, frames_shared: bool) -> int:
         action = 8 if self.action_shape is None else 4 * math.prod(self.action_shape)
         costs = 8 * len(self.multipliers)
-        return 24 + action + costs + self.mask_size + self.observations.bytes_per_slot(frames_shared)
+        goals = self.hindsight.bytes_per_slot if self.hindsight else 0
+        return 24 + action + costs + goals + self.mask_size + self.observations.bytes_per_slot(frames_shared)
 
     def add(self, transition: Transition, action: Any = None, cut: bool = False) -> int:
         """Store a transition, with `action` in place of its own if given, and give its slot.
@@ -127,6 +132,8 @@ class Slots:
         if self.has_costs:
             columns.costs[slot] = costs
         self._latest[env_index] = transition.next_obs
+        if self.hindsight:
+            self.hindsight.note(self, slot, transition)
         return slot
 
     def add_arrays(self, transitions: Transitions, actions: Any = None, cut: Any = None) -> ndarray:
@@ -153,7 +160,7 @@ class Slots:
         obs, next_obs = encoder.encode_arrays(transitions.obs), encoder.encode_arrays(transitions.next_obs)
         if not len(obs) == len(next_obs) == rows:
             raise RlplugError(f"There are {rows} rewards, {len(obs)} obs and {len(next_obs)} next_obs.")
-        if not self._is_flat:
+        if self.hindsight or not self._is_flat:
             return np.array([*map(self.add, self._rows.transitions(transitions), actions, cut)], np.int64)
 
         if self.written + 2 * rows > self._allocated < self.capacity:
@@ -233,6 +240,8 @@ class Slots:
         self.observations.grow(self._allocated)
         if self.priorities:
             self.priorities.grow(self._allocated)
+        if self.hindsight:
+            self.hindsight.columns.grow(self._allocated)
 
     def forget(self) -> None:
         self.written, self._open[:] = 0, _CLOSED
