@@ -1,5 +1,6 @@
 """Defines `train` and `resume`."""
 
+import logging
 import warnings
 from collections.abc import Iterable
 from os import PathLike
@@ -15,13 +16,13 @@ from rlplug.config.run import COMPONENTS, PLURALS, Component, RunConfig, merged_
 from rlplug.config.stored import same_data
 from rlplug.contracts.agent import Agent
 from rlplug.diagnostics.finding import log_findings
-from rlplug.errors import RlplugError
+from rlplug.errors import RlplugError, short_path
 from rlplug.plans.problems import Problems
 from rlplug.plans.resolving import resolve
 from rlplug.plans.run_plan import RunPlan, modules_named_by
 from rlplug.plans.stored_run import StoredConfig
 from rlplug.runs.files import fresh_folder
-from rlplug.runs.folder import RunFolder
+from rlplug.runs.folder import RunFolder, move_aside
 from rlplug.runs.record import Record
 from rlplug.training.options import Progress, RunOptions
 from rlplug.training.resuming import is_done, last_checkpoint, resume_run, train_into
@@ -49,6 +50,7 @@ def train(
     config: ConfigSource = None,
     *,
     out: Out = None,
+    overwrite: bool = False,
     stop_at: int | None = None,
     plugins: Sources = (),
     overrides: Iterable[str] = (),
@@ -61,7 +63,8 @@ def train(
     are laid over `config`, a file or a dict, and `overrides` such as "agent.gamma=0.9" over both.
     `config` may also be a run's folder, whose stored config then trains that run anew.
     `out` is a folder to save to, or True for a fresh one under `runs/`. If it holds this very run,
-    unfinished, that goes on. `stop_at` pauses the run at the first end of an episode from that step on.
+    unfinished, that goes on. With `overwrite`, a run that is there is first moved aside, to `NAME-earlier-N`.
+    `stop_at` pauses the run at the first end of an episode from that step on.
     """
     imports, stop_at = use_plugins(plugins), _Limits.parse({"stop_at": stop_at}, "train").stop_at
     if not isinstance(out, bool):
@@ -77,9 +80,13 @@ def train(
     path = out_path(out, plan.problems.training.name, plan.agent.agent.name)
     if path is None:
         return _with_findings_logged(Trainer(plan, options).run())
+    record = plan.new_record([*imports, *modules_named_by(run_config)])
+    if overwrite and (aside := move_aside(path)):
+        logging.getLogger("rlplug").warning(
+            "The run that was in %s is now in %s.", *map(short_path, (path, aside))
+        )
     folder = RunFolder(path)
     with folder.claimed():
-        record = plan.new_record([*imports, *modules_named_by(run_config)])
         return _with_findings_logged(train_into(plan, folder, record, options))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, field_validator, model_validator
 
-from rlplug.config.goals import RETURN, Goals, InfoSetting, parse_constraints, parse_info, parse_rank_by
+from rlplug.config.criteria import RETURN, Criteria, InfoSetting, parse_constraints, parse_info, parse_rank_by
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import ConfigSource, listed_settings, read_config, read_setting
 from rlplug.config.secrets import hide_secrets, is_reference
@@ -140,13 +140,13 @@ class ProblemConfig(Options):
         return {str(name): {} if variant is None else variant for name, variant in given.items()}
 
     @model_validator(mode="after")
-    def _has_clear_goals(self) -> Self:
-        Goals.of(self.info, self.constraints, self.rank_by)
+    def _has_clear_criteria(self) -> Self:
+        Criteria.of(self.info, self.constraints, self.rank_by)
         return self
 
     @property
-    def goals(self) -> Goals:
-        return Goals.of(self.info, self.constraints, self.rank_by)
+    def criteria(self) -> Criteria:
+        return Criteria.of(self.info, self.constraints, self.rank_by)
 
 
 class RunConfig(ProblemConfig):

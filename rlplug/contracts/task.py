@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from rlplug.config.goals import Goals
+from rlplug.config.criteria import Criteria
+from rlplug.contracts.goal_functions import GoalFunctions, without_environment
 from rlplug.errors import RlplugError
 from rlplug.seeding import owns_global_generators
 from rlplug.spaces.actions import ActionCoder
@@ -72,7 +73,7 @@ class Task:
     """True if a model shows that only a time limit can end an episode."""
     time_limit: int | None = field(default=None, repr=False, kw_only=True)
     """The steps after which an episode is cut off, if the environment declares that."""
-    goals: Goals = field(default_factory=Goals, repr=False, kw_only=True)
+    criteria: Criteria = field(default_factory=Criteria, repr=False, kw_only=True)
     """The KPIs that a monitor accumulates for this task, and the limits on their sums."""
     multipliers: np.ndarray | None = field(default=None, repr=False, kw_only=True)
     """With `constraints`, each one's Lagrange multiplier. The trainer changes them in place, and only at a sync.
@@ -96,6 +97,10 @@ class Task:
     explorer: "Explorer | None" = field(default=None, repr=False)
     lookup: Callable[[str, str], Any] = field(default=_no_registry, repr=False)
     """Gives what is registered under a kind and a name, such as a network."""
+    goal_functions: Callable[[], GoalFunctions | str] = field(
+        default=without_environment, repr=False, kw_only=True
+    )
+    """Gives the environment's `compute_reward` and `compute_terminated`, or says why they cannot be relied on."""
 
     @property
     def env_spaces(self) -> Spaces:

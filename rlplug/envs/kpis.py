@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlplug.config.goals import Goals
+from rlplug.config.criteria import Criteria
 from rlplug.errors import RlplugError, suggest
 
 _MAX_KNOWN_KEYS = 1_000
@@ -40,10 +40,12 @@ class _Statistics:
 class KpiAccumulator:
     """Accumulates the KPIs of one environment's episode."""
 
-    def __init__(self, goals: Goals) -> None:
-        self._goals = goals
-        self._keys = [*dict.fromkeys([*goals.limits, *(kpi.key for kpi in goals.kpis)])]
-        self._takes_words = {kpi.key for kpi in goals.kpis if kpi.reduction == "last"} - goals.limits.keys()
+    def __init__(self, criteria: Criteria) -> None:
+        self._criteria = criteria
+        self._keys = [*dict.fromkeys([*criteria.limits, *(kpi.key for kpi in criteria.kpis)])]
+        self._takes_words = {
+            kpi.key for kpi in criteria.kpis if kpi.reduction == "last"
+        } - criteria.limits.keys()
         self.missing = {*self._keys}
         """These keys have been in no step's `info` so far."""
         self.known_keys: set[str] = set()
@@ -82,7 +84,7 @@ class KpiAccumulator:
         if isinstance(value, str | Enum) and own.key in self._takes_words:
             own.last = value.name if isinstance(value, Enum) else value
             return 0.0
-        numbers = _as_numbers(own.key, value, is_cost=own.key in self._goals.limits)
+        numbers = _as_numbers(own.key, value, is_cost=own.key in self._criteria.limits)
         if not numbers:
             return 0.0
         amount = math.fsum(numbers)
@@ -93,7 +95,7 @@ class KpiAccumulator:
     def episode(self) -> EpisodeKpis:
         """Give the KPIs of the episode so far."""
         by_key, values = dict(zip(self._keys, self._statistics)), {}
-        for name, key, reduction in self._goals.kpis:
+        for name, key, reduction in self._criteria.kpis:
             own = by_key[key]
             if reduction == "last" and isinstance(own.last, str):
                 values[f"{name}={own.last}"] = 1.0
@@ -105,10 +107,10 @@ class KpiAccumulator:
 class VectorKpis:
     """Accumulates the KPIs of each environment of a vector environment."""
 
-    def __init__(self, goals: Goals, n_envs: int) -> None:
-        self.each = [KpiAccumulator(goals) for _ in range(n_envs)]
-        self._limits = len(goals.limits)
-        self._keys = {kpi.key for kpi in goals.kpis}
+    def __init__(self, criteria: Criteria, n_envs: int) -> None:
+        self.each = [KpiAccumulator(criteria) for _ in range(n_envs)]
+        self._limits = len(criteria.limits)
+        self._keys = {kpi.key for kpi in criteria.kpis}
 
     def add(self, infos: Mapping[str, Any], rewards: np.ndarray, env_index: np.ndarray) -> np.ndarray:
         """Add a step of the environments `env_index`, and give their costs, (rows, constraints).

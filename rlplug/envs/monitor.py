@@ -35,7 +35,7 @@ class Monitor(MonitoredEnv):
         """The observation and mask at the latest reset."""
         self.played: Any = None
         """The latest action, as the environment got it."""
-        self.kpis = KpiAccumulator(task.goals) if task.goals.kpis else None
+        self.kpis = KpiAccumulator(task.criteria) if task.criteria.kpis else None
         self.costs: np.ndarray | None = None
         """The latest step's cost under each constraint, if the agent is trained under any."""
         self._multipliers = task.multipliers

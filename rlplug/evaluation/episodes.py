@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlplug.config.goals import Goals
+from rlplug.config.criteria import Criteria
 from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.guarding import unswapped
 from rlplug.contracts.remembering import PolicyWithMemory
@@ -54,7 +54,7 @@ class EpisodeRunner:
         stream: str,
         counter: StepCounter,
         sample: bool,
-        goals: Goals | None = None,
+        criteria: Criteria | None = None,
     ) -> None:
         self._agent, self._seed, self._stream, self._sample = agent, seed, stream, sample
         self._has_scenarios = bool(problem.builder.scenarios)
@@ -62,7 +62,7 @@ class EpisodeRunner:
         env.freeze(agent.task.wrapper_statistics)
         task = problem.task(seed)
         task.keeps_entry_masks = agent.takes_entry_masks
-        task.goals = goals or task.goals
+        task.criteria = criteria or task.criteria
         self.env = Monitor(env, task, counter, seed)
 
     def episode(self, number: int, perturb: Policy | None = None) -> Iterator[Timestep]:

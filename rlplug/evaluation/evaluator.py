@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, field_validator
 
-from rlplug.config.goals import Goals
+from rlplug.config.criteria import Criteria
 from rlplug.config.options import Count, Options
 from rlplug.config.reader import user_path
 from rlplug.contracts.agent import Agent
@@ -53,7 +53,7 @@ class Evaluator:
     stream: str = TEST
     max_steps: int | None = None
     sample: bool = False
-    goals: Goals = field(default_factory=Goals)
+    criteria: Criteria = field(default_factory=Criteria)
     beside_training: bool = False
     counter: StepCounter | None = None
     env: Any = None
@@ -70,7 +70,7 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         if self.info_keys:
-            self.goals = Goals.of(self.info_keys, {}, "return")
+            self.criteria = Criteria.of(self.info_keys, {}, "return")
 
     def score(self, episodes: int) -> Evaluation:
         """Give the episodes' scores and, with a model, the exact ones."""
@@ -98,7 +98,7 @@ class Evaluator:
     def play(self, episodes: int) -> Evaluation:
         """Play `episodes` episodes or, with scenarios, as many whole rounds as fit, and at least one."""
         if not episodes:
-            return Evaluation([], [], [], 0, goals=self.goals)
+            return Evaluation([], [], [], 0, criteria=self.criteria)
         scenarios = len(self.problem.builder.scenarios) or 1
         count = scenarios * max(1, episodes // scenarios)
         counter, factory = self.counter or StepCounter(), self.problem.factory
@@ -110,7 +110,7 @@ class Evaluator:
                 if env is not self.env:
                     stack.enter_context(closing(env))
                 return EpisodeRunner(
-                    self.agent, self.problem, env, self.seed, self.stream, counter, self.sample, self.goals
+                    self.agent, self.problem, env, self.seed, self.stream, counter, self.sample, self.criteria
                 )
 
             runners = [runner_on(self.env or factory.open_isolated(beside_others=self.beside_training))]
@@ -132,8 +132,8 @@ class Evaluator:
             standard_error=standard_error(returns, scenarios),
             reward_range=(float(rewards.min()), float(rewards.max())),
             swapped_actions=counter.swapped_actions,
-            goals=self.goals,
-            kpis=kpi_samples([episode.kpis for episode in found], self.goals, scenarios),
+            criteria=self.criteria,
+            kpis=kpi_samples([episode.kpis for episode in found], self.criteria, scenarios),
             missing_keys=missing_keys([runner.env.kpis for runner in runners if runner.env.kpis]),
             wrapped_returns=None
             if np.allclose(wrapped, returns, rtol=1e-6, atol=0)

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlplug.config.goals import Goals
+from rlplug.config.criteria import Criteria
 
 KEPT, BROKEN, UNCLEAR = "kept", "broken", "unclear"
 _STANDARD_ERRORS = 2.0  # by which a mean must be off a limit to be on one side of it
@@ -52,10 +52,10 @@ class Sample:
         return {"label": self.label, "mean": self.mean, "standard_error": self.standard_error, **extremes}
 
 
-def kpi_samples(episodes: list[dict[str, float]], goals: Goals, scenarios: int) -> dict[str, Sample]:
+def kpi_samples(episodes: list[dict[str, float]], criteria: Criteria, scenarios: int) -> dict[str, Sample]:
     """Gather the episodes' values under each name that any has. Each word gets 1 where it came, and else 0."""
     names, samples = sorted({name for episode in episodes for name in episode}), {}
-    for kpi in goals.kpis:
+    for kpi in criteria.kpis:
         absent = 0.0 if kpi.is_zero_if_absent else None
         for name in names:
             if name == kpi.name or name.startswith(f"{kpi.name}="):
@@ -79,7 +79,7 @@ class Evaluation:
     reward_range: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest reward of a step, with zero among them."""
     swapped_actions: int = 0
-    goals: Goals = field(default_factory=Goals)
+    criteria: Criteria = field(default_factory=Criteria)
     kpis: dict[str, Sample] = field(default_factory=dict)
     """Each episode's value of each KPI that any episode reported."""
     missing_keys: dict[str, str] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class Evaluation:
     @property
     def info(self) -> dict[str, float | None]:
         """Give each KPI's mean over the episodes, or None for a key that never appeared."""
-        absent = [kpi for kpi in self.goals.kpis if kpi.key in self.missing_keys or not self.returns]
+        absent = [kpi for kpi in self.criteria.kpis if kpi.key in self.missing_keys or not self.returns]
         means = {name: sample.mean for name, sample in self.kpis.items()}
         return means | {kpi.name: None for kpi in absent if kpi.name == kpi.key}
 
@@ -106,8 +106,8 @@ class Evaluation:
     def constraints(self) -> dict[str, dict[str, Any]]:
         """Give each constraint's limit, the name of its KPI, and the verdict of these episodes on it."""
         found = {}
-        for key, limit in self.goals.limits.items():
-            name = self.goals.cost_name(key)
+        for key, limit in self.criteria.limits.items():
+            name = self.criteria.cost_name(key)
             verdict = self.kpis[name].verdict(limit) if name in self.kpis else UNCLEAR
             if self.capped and verdict == KEPT:  # an episode that was cut off may cost more yet
                 verdict = UNCLEAR

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.config.goals import RETURN
+from rlplug.config.criteria import RETURN
 from rlplug.config.options import Options
 from rlplug.config.run import Component, RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
@@ -70,7 +70,7 @@ class RunPlan:
                 training.task_for(cls, run_config),
                 stored_format=stored_format,
                 is_warm=bool(run_config.init),
-                goals=run_config.goals,
+                criteria=run_config.criteria,
                 multipliers=np.zeros(limits) if limits and cls.learns else None,
             )
 

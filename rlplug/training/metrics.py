@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlplug.config.goals import Kpi
+from rlplug.config.criteria import Kpi
 from rlplug.diagnostics.returns import Returns, TrainingReturns
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import Checkpoint

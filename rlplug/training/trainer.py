@@ -77,7 +77,7 @@ class Trainer(StepCounter):
         """The return so far of the episode that a compiled loop is within, if it is within one."""
         self.parallel_envs = ParallelEnvs(problem, agent.task, self, itself=options.trains_given_env)
         self.writer = RunWriter(folder, record) if folder and record else None
-        self.metrics = Metrics(plan.steps, agent.task.goals.kpis)
+        self.metrics = Metrics(plan.steps, agent.task.criteria.kpis)
         if state:
             self.step, self.swapped_actions = state.step, state.swapped_actions
             self.metrics.load_state_dict(state.metrics)
@@ -357,7 +357,7 @@ class Trainer(StepCounter):
             problem or self.plan.problems.test,
             run_config.seed,
             self.options.stream,
-            goals=run_config.goals,
+            criteria=run_config.criteria,
             counter=self.validation.counter,
             callback=callback,
         ).score(run_config.eval_episodes)

@@ -29,7 +29,7 @@ class Kpi(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Goals:
+class Criteria:
     """The KPIs that a run measures, the limits on some of them, and what makes one policy better than another."""
 
     kpis: tuple[Kpi, ...] = ()
@@ -69,7 +69,7 @@ class Goals:
 
     @classmethod
     def in_config(cls, config: Mapping[str, Any]) -> Self:
-        """Read the goals of a stored config, such as `run.config`."""
+        """Read the criteria of a stored config, such as `run.config`."""
         return cls.of(config["info"], config["constraints"], config["rank_by"])
 
     def cost_name(self, key: str) -> str:
