@@ -5,10 +5,10 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlplug.config.criteria import Criteria
+from rlplug.config.criteria import RETURN, WRAPPED_RETURN, Criteria
 
 KEPT, BROKEN, UNCLEAR = "kept", "broken", "unclear"
-_STANDARD_ERRORS = 2.0  # by which a mean must be off a limit to be on one side of it
+STANDARD_ERRORS = 2.0  # by which a mean must be off a limit to be on one side of it
 _ROUNDING = 1e-6  # costs in float32 may add up to this share more than a limit that they meet
 
 
@@ -36,20 +36,23 @@ class Sample:
     @property
     def upper_bound(self) -> float:
         """Give a value that the expected one is unlikely to exceed."""
-        return -lower_bound([-value for value in self.reported], self.scenarios, _STANDARD_ERRORS)
+        return -lower_bound([-value for value in self.reported], self.scenarios, STANDARD_ERRORS)
 
     def verdict(self, limit: float) -> str:
         """Say whether the expected value is within `limit`, beyond it, or too near it for these episodes to tell."""
         if (error := self.standard_error) is None:
             return UNCLEAR
-        limit += _ROUNDING * abs(limit)
-        if self.upper_bound <= limit:
+        if not excess_over(limit, self.upper_bound):
             return KEPT
-        return BROKEN if self.mean - _STANDARD_ERRORS * error > limit else UNCLEAR
+        return BROKEN if excess_over(limit, self.mean - STANDARD_ERRORS * error) else UNCLEAR
 
     def summary(self) -> dict[str, Any]:
         extremes = {"min": min(self.reported), "max": max(self.reported)}
         return {"label": self.label, "mean": self.mean, "standard_error": self.standard_error, **extremes}
+
+
+def excess_over(limit: float, cost: float) -> float:
+    return max(0.0, cost - limit - _ROUNDING * abs(limit))
 
 
 def kpi_samples(episodes: list[dict[str, float]], criteria: Criteria, scenarios: int) -> dict[str, Sample]:
@@ -101,6 +104,18 @@ class Evaluation:
         absent = [kpi for kpi in self.criteria.kpis if kpi.key in self.missing_keys or not self.returns]
         means = {name: sample.mean for name, sample in self.kpis.items()}
         return means | {kpi.name: None for kpi in absent if kpi.name == kpi.key}
+
+    @property
+    def scores(self) -> list[float | None]:
+        """Give each episode's value of what `rank_by` names, with the sign that makes more better."""
+        ranked, values = self.criteria.ranked, [*self.returns]
+        if ranked == WRAPPED_RETURN and self.wrapped_returns:
+            values = self.wrapped_returns.values
+        elif ranked not in (RETURN, WRAPPED_RETURN):
+            kpi = next(kpi for kpi in self.criteria.kpis if kpi.name == ranked)
+            absent = [0.0 if kpi.is_zero_if_absent else None] * len(values)
+            values = self.kpis[ranked].values if ranked in self.kpis else absent
+        return [value and self.criteria.sign * value for value in values]
 
     @property
     def constraints(self) -> dict[str, dict[str, Any]]:

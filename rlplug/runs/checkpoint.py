@@ -42,6 +42,20 @@ class SavedEnv(NamedTuple):
     """This is the digest of the observation that those actions led to."""
 
 
+class Standing(NamedTuple):
+    """How the policy of one step did in validation."""
+
+    score: float
+    """This is what `rank_by` names, with the sign that makes more better."""
+    step: int
+    excess: Sequence[float] = ()
+    """By so much its cost may be above each limit of `constraints`."""
+
+    @property
+    def keeps_limits(self) -> bool:
+        return not any(self.excess)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ResumeState:
     """The state of the environments and the trainer that only further training needs."""
@@ -62,8 +76,10 @@ class TrainerState:
     step: int
     metrics: dict[str, Any]
     swapped_actions: int = 0
-    best: tuple[float, int] | None = None
-    """The best mean validation return, and its step."""
+    best: Sequence[Any] | None = None
+    """The fields of the best policy's `Standing`."""
+    constraints: dict[str, Any] | None = None
+    """This is the state by which the multipliers are steered."""
     reached_target: bool = False
     reward_range: Sequence[float] = (0.0, 0.0)
     observations: dict[str, Any] | None = None

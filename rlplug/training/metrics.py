@@ -173,6 +173,12 @@ class Metrics:
             except TypeError, ValueError:
                 raise RlplugError(f"log takes a number for each name, and {name} is {value!r:.60}.") from None
 
+    def add_values(self, step: int, values: Mapping[str, float]) -> None:
+        """Add the core's own values, whose names may hold any key of `info`."""
+        self._logged_names.update(values)
+        for name, value in values.items():
+            _add(self._logged(step), name, value, 1)
+
     def _logged(self, step: int) -> Sums:
         bin = self._bins[(step - 1) // self._width]
         if step > bin.logged_at:
@@ -364,6 +370,12 @@ class Clock:
 
     def leave_out(self, seconds: float) -> None:
         self._began += seconds
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        began = self.seconds
+        yield
+        self.leave_out(self.seconds - began)
 
     @contextmanager
     def leaving_out_compilation(self) -> Iterator[None]:

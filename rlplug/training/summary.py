@@ -1,11 +1,14 @@
 """Builds a run's summary: the facts of its training, and its notes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rlplug.contracts.agent import Agent
 from rlplug.envs.counter import StepCounter
 from rlplug.evaluation.evaluator import HORIZON
+from rlplug.evaluation.result import BROKEN, KEPT, Evaluation
 from rlplug.plans.run_plan import RunPlan
+from rlplug.runs.checkpoint import Standing
 from rlplug.runs.record import Resume, Status
 from rlplug.seeding import owns_global_generators
 from rlplug.training.metrics import Metrics
@@ -18,7 +21,7 @@ def training_summary(
     metrics: Metrics,
     exploration: str | None,
     status: Status,
-    best_score: tuple[float, int] | None,
+    best: Standing | None,
 ) -> dict[str, Any]:
     """Return the part of a run's summary that is known without any test episode."""
     problem, (episodes, training_return) = plan.problems.training, metrics.totals()
@@ -37,12 +40,36 @@ def training_summary(
         "seconds": metrics.clock.seconds,
         "training_return": training_return,
         # The best policy's return is known only once it has been tested.
-        "best": {"return": None, "step": best_score[1]} if best_score else None,
+        "best": {"return": None, "step": best.step} if best else None,
         "masks": ("used" if heeds_masks else "swapped") if problem.masked else None,
         "swapped_actions": counter.swapped_actions,
         "findings": [],
         **agent.summary(),
     }
+
+
+def kept_limits(best: Standing | None, test: Evaluation) -> bool | None:
+    """Say whether the run's policy keeps its limits: by its validation or, if it had none, by its test.
+
+    Without limits, or where the test cannot tell, that is None.
+    """
+    if best and best.excess:
+        return best.keeps_limits
+    verdicts = {found["verdict"] for found in test.constraints.values()}
+    return True if verdicts == {KEPT} else False if BROKEN in verdicts else None
+
+
+def _limit_notes(summary: dict[str, Any]) -> Iterator[str]:
+    if summary.get("kept_limits") is False and summary["learns"]:
+        which = "the one that came nearest" if summary["best"] else "its last"
+        yield (
+            f"No policy was shown to keep the limits, and the run gives {which}. They may be out of reach, "
+            "or need more steps."
+        )
+    for key, found in summary.get("constraints", {}).items():
+        if found["verdict"] == BROKEN:
+            mean = summary["info"][found["kpi"]]
+            yield f"In the test, {key} adds up to {mean:.4g} an episode, above its limit of {found['limit']:g}."
 
 
 def run_notes(plan: RunPlan, agent: Agent, summary: dict[str, Any], resumes: list[Resume]) -> list[str]:
@@ -61,7 +88,7 @@ def run_notes(plan: RunPlan, agent: Agent, summary: dict[str, Any], resumes: lis
         notes.append(
             f"{summary['swapped_actions']:,} illegal actions were swapped for legal ones in training."
         )
-    notes += summary.get("missing_keys", {}).values()
+    notes += [*summary.get("missing_keys", {}).values(), *_limit_notes(summary)]
     if summary.get("capped") and not summary["endless"]:
         notes.append(
             f"{summary['capped']} evaluation episodes did not end. Each counts as {HORIZON:,} steps."

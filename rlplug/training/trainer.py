@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.config.run import returns_best
 from rlplug.config.values import decode
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import no_log
@@ -28,13 +29,14 @@ from rlplug.runs.tensors import check_storable
 from rlplug.seeding import own_global_generators, set_global_states, stream_seed
 from rlplug.training.callbacks import Diverged, DivergenceCallback, ProgressCallback
 from rlplug.training.checkpointing import CheckpointCallback
+from rlplug.training.constraining import ConstraintCallback
 from rlplug.training.diagnosing import diagnose
 from rlplug.training.metrics import Metrics
 from rlplug.training.observers import ObserverCallback
 from rlplug.training.options import ResumePoint, RunOptions
 from rlplug.training.run import Interrupted, Origin, Run
 from rlplug.training.saving import RunWriter, save_trained
-from rlplug.training.summary import run_notes, training_summary
+from rlplug.training.summary import kept_limits, run_notes, training_summary
 from rlplug.training.validation import ValidationCallback
 from rlplug.training.warm_start import warm_start
 from rlplug.training.watchdog import Abandoned, Watchdog
@@ -62,7 +64,7 @@ class Trainer(StepCounter):
         if folder and resume_point:
             with reporting_damage(folder.path):
                 resume_point.last.restore(agent)
-        elif folder or plan.run_config.eval_env:
+        elif folder or returns_best(plan.config):
             check_storable(agent.state_dict())  # an agent that cannot be saved says so before it trains
         plan.check_envs()
         if plan.run_config.init and not resume_point:
@@ -96,7 +98,11 @@ class Trainer(StepCounter):
         self.validation = ValidationCallback(self, resume_point)
         self.observers = ObserverCallback(self)
         self.checkpoints = CheckpointCallback(self, state)
-        self._callbacks = self.progress, self.divergence, self.validation, self.observers, self.checkpoints
+        self.constraints = (
+            None if agent.task.multipliers is None else ConstraintCallback(self, state and state.constraints)
+        )
+        before = self.progress, self.divergence, self.validation, self.constraints
+        self._callbacks = [*filter(None, before), self.observers, self.checkpoints]
 
     def run(self) -> Run:
         """Train, save and test. If a signal stopped the run, raise `Interrupted`, which holds it."""
@@ -227,6 +233,8 @@ class Trainer(StepCounter):
         if self.checkpoints.wants_pause or self.step == 0:  # the divergence check needs the first values
             return 1
         until = min(self.plan.steps, self.validation.due_at, self.options.stop_at or self.plan.steps)
+        if self.constraints:
+            until = min(until, self.constraints.due_at)
         if self.progress.seems_endless:
             until = min(until, self.metrics.next_bin_edge(self.step))
         return max(
@@ -258,6 +266,8 @@ class Trainer(StepCounter):
 
     def end_episode(self, episode_return: float, length: int, kpis: Any = None) -> None:
         self.metrics.add_episode(self.step, episode_return, length, kpis and kpis.values)
+        if self.constraints:
+            self.constraints.add_episode(kpis)
 
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
         self.observation_check.add(first, obs, ended)
@@ -283,7 +293,8 @@ class Trainer(StepCounter):
         return TrainerState(
             step=self.step,
             swapped_actions=self.swapped_actions,
-            best=self.validation.best_score,
+            best=self.validation.best_standing and [*self.validation.best_standing],
+            constraints=self.constraints and self.constraints.state_dict(),
             reached_target=self.validation.reached_target,
             reward_range=[min(rewards), max(rewards)],
             metrics=self.metrics.state_dict(),
@@ -296,7 +307,7 @@ class Trainer(StepCounter):
         """Give all of the run's summary but its test scores."""
         strategy = self._resume_point.strategy_name if self._resume_point else self.plan.strategy_name
         return training_summary(
-            self.plan, self.agent, self, self.metrics, strategy, self.status, self.validation.best_score
+            self.plan, self.agent, self, self.metrics, strategy, self.status, self.validation.best_standing
         )
 
     # Testing.
@@ -323,7 +334,7 @@ class Trainer(StepCounter):
         problems, state, best = self.plan.problems, self.checkpoints.state, self.validation.best
         assert state
         earlier_best = best if best and best.trainer.step != self.step else None
-        if earlier_best and self.plan.run_config.eval_env:
+        if earlier_best and returns_best(self.plan.config):
             self._returned_agent, earlier_best = self._restored(earlier_best), None
         evaluation = self._score(self._returned_agent, collector.watch)
         scores = evaluation.summary()
@@ -337,6 +348,7 @@ class Trainer(StepCounter):
         scores["possible_rewards"] = possible and list(possible)
         never_ended = evaluation.capped == len(evaluation.returns) > 0 and not self._result["episodes"]
         scores["endless"] = never_ended and not (problems.test.model and problems.test.model.can_end())
+        scores["kept_limits"] = kept_limits(self.validation.best_standing, evaluation)
         scores["test_envs"] = {
             name: self._score(self._returned_agent, problem=problem).summary()
             for name, problem in self.plan.test_problems.items()

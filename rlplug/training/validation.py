@@ -3,16 +3,18 @@
 import math
 import statistics
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from rlplug.config.run import returns_best
 from rlplug.envs.counter import StepCounter
 from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import VALIDATION
 from rlplug.evaluation.evaluator import Evaluator
-from rlplug.evaluation.result import lower_bound
-from rlplug.runs.checkpoint import Checkpoint
+from rlplug.evaluation.result import Sample, lower_bound
+from rlplug.runs.checkpoint import Checkpoint, Standing
 from rlplug.runs.folder import BEST
 from rlplug.runs.record import Status
 from rlplug.training.callbacks import Callback
@@ -40,8 +42,8 @@ class ValidationCallback(Callback):
         """This counts the steps of the latest evaluation or test, so that the watchdog sees them as progress."""
         self.best = resume_point.best if resume_point else None
         """The policy that did best, if the agent has a `state_dict`."""
-        self.best_score = self.best.trainer.best if self.best else None
-        """Its mean validation return, which is biased upwards by the selection, and its step."""
+        self.best_standing = Standing(*stored) if self.best and (stored := self.best.trainer.best) else None
+        """Its score is biased upwards by the selection."""
         self.reached_target = bool(
             resume_point
             and resume_point.last.trainer.reached_target
@@ -60,7 +62,7 @@ class ValidationCallback(Callback):
         self.on_sync()
         trainer, run_config = self.trainer, self._plan.run_config
         is_new = trainer.status is Status.TRAINING and trainer.metrics.last_validated != trainer.step
-        if is_new and run_config.eval_env and run_config.eval_every:
+        if is_new and returns_best(self._plan.config) and run_config.eval_every:
             self._validate()  # the last policy may be the best
 
     def _next_due(self) -> int:
@@ -69,34 +71,55 @@ class ValidationCallback(Callback):
 
     def _validate(self) -> None:
         trainer, metrics, target = self.trainer, self.trainer.metrics, self._plan.run_config.target_return
+        began, best = metrics.clock.seconds, self.best_standing
+        with self.paused():
+            evaluation = self.evaluator(VALIDATION).play(self._episodes)
+            meets_target = target is not None and evaluation.mean_return >= target and self._confirms(target)
+            if trainer.constraints and meets_target:
+                standing = trainer.constraints.standing(evaluation, None)
+                meets_target = bool(standing and standing.keeps_limits)
+            # A policy that was confirmed at the target beats any other.
+            if not trainer.constraints:
+                standing = Standing(mean_score(Sample("", evaluation.scores)), trainer.step)
+                standing = standing if meets_target or not best or standing.score >= best.score else None
+            elif not meets_target:
+                standing = trainer.constraints.standing(evaluation, best)
+        self.reached_target = meets_target
+        metrics.add_validation(trainer.step, evaluation.mean_return, began)
+        self.due_at = self._next_due()
+        self.keep(standing)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Pause training and its clock, so that the present policy can be evaluated."""
+        trainer = self.trainer
         trainer.divergence.check()
         trainer.update_wrapper_statistics()
-        began = metrics.clock.seconds
-        with trainer.idle_agent():
-            mean_return = self._evaluator(VALIDATION).play(self._episodes).mean_return
-            self.reached_target = target is not None and mean_return >= target and self._confirms(target)
-        metrics.add_validation(trainer.step, mean_return, began)
-        self.due_at = self._next_due()
-        # A policy that was confirmed at the target beats any other.
-        if self.reached_target or self.best_score is None or mean_return >= self.best_score[0]:
-            self.best_score = mean_return, trainer.step
+        with trainer.metrics.clock.stopped(), trainer.idle_agent():
+            yield
+
+    def keep(self, standing: Standing | None) -> None:
+        """Keep the present policy as the best, if it has a standing."""
+        if standing is None:
+            return
+        trainer, self.best_standing = self.trainer, standing
+        with trainer.metrics.clock.stopped():
             with suppress(RlplugError):  # an agent without state_dict, which a run that is not saved allows
                 self.best = Checkpoint.of(trainer.agent, trainer.state(), trainer.summary()).policy_only()
             if trainer.writer and self.best:
                 trainer.writer.folder.write_policy(BEST, self.best)
-        metrics.clock.leave_out(metrics.clock.seconds - began)
 
     def _confirms(self, target: float) -> bool:
         """Play new episodes, doubling their number, until a lower bound of their mean decides the matter."""
         scenarios = len(self._plan.problems.validation.builder.scenarios) or 1
         episodes = max(self._episodes, scenarios)
-        possible = self._evaluator(VALIDATION).possible_rewards()
+        possible = self.evaluator(VALIDATION).possible_rewards()
         training = self.trainer.metrics.returns()
         lowest_in_training = training.lowest if training else math.inf
         returns: list[float] = []
         steps, lowest_reward = 0, 0.0
         while True:
-            evaluator = self._evaluator(f"confirming {len(returns)} at {self.trainer.step}")
+            evaluator = self.evaluator(f"confirming {len(returns)} at {self.trainer.step}")
             evaluation = evaluator.play(len(returns) or _FIRST_MULTIPLE * episodes)
             returns += evaluation.returns
             steps += sum(evaluation.lengths)
@@ -112,7 +135,8 @@ class ValidationCallback(Callback):
             elif len(returns) >= _LAST_MULTIPLE * episodes:
                 return False
 
-    def _evaluator(self, stream: str) -> Evaluator:
+    def evaluator(self, stream: str) -> Evaluator:
+        """Give an evaluator of the present policy, on this stream of the validation problem's episodes."""
         problem, seed = self._plan.problems.validation, self._plan.run_config.seed
         if self._env is None and problem.model is None and problem.factory.rollout.resets_cleanly:
             self._env = problem.factory.open_isolated(beside_others=True)
@@ -121,6 +145,7 @@ class ValidationCallback(Callback):
             problem,
             seed,
             stream,
+            criteria=self.trainer.agent.task.criteria,
             beside_training=True,
             counter=self.counter,
             env=self._env,
@@ -130,3 +155,8 @@ class ValidationCallback(Callback):
         if self._env is not None:
             env, self._env = self._env, None  # so that its memory is free for the test's environment
             env.close()
+
+
+def mean_score(scores: Sample) -> float:
+    """Give the mean of `scores`. A policy whose episodes never report what is ranked comes last."""
+    return scores.mean if scores.reported else -sys.float_info.max

@@ -1,0 +1,226 @@
+"""Trains under `constraints`: it measures the greedy policy's costs, steers by them, and confirms candidates."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlplug.envs.kpis import EpisodeKpis
+from rlplug.errors import RlplugError
+from rlplug.evaluation.result import STANDARD_ERRORS, Evaluation, Sample, excess_over
+from rlplug.runs.checkpoint import Standing
+from rlplug.runs.record import Status
+from rlplug.training.callbacks import Callback
+from rlplug.training.multipliers import Moments, MultiplierController
+from rlplug.training.validation import mean_score
+
+if TYPE_CHECKING:
+    from rlplug.training.trainer import Trainer
+
+_CHECKS = 100  # in a run, at most
+_MOST_STEPS_OF_A_CHECK = 4_000
+_SLACK_SHARE = 0.01  # of training's steps, for checks while every limit is far away
+_STEPS_TO_REPORT = 10_000  # or a tenth of the budget. A key that has not come by then is taken for a mistake
+# A confirmation doubles its episodes, up to this share of the steps so far and within these counts.
+_CONFIRMATION_SHARE, _FIRST_EPISODES, _MOST_EPISODES = 0.25, 20, 2_560
+_CONFIRMATIONS_SHARE = 1.5  # the same for all of them together
+
+
+class ConstraintCallback(Callback):
+    """Checks the greedy policy on new validation episodes. Each check moves the multipliers, and may find the best."""
+
+    def __init__(self, trainer: Trainer, state: dict[str, Any] | None) -> None:
+        super().__init__(trainer)
+        self._criteria = criteria = trainer.agent.task.criteria
+        self._names = [*map(criteria.cost_name, criteria.limits)]
+        self._limits = np.array([*criteria.limits.values()])
+        self._scenarios = len(trainer.plan.problems.validation.builder.scenarios) or 1
+        self._period = max(1, trainer.plan.steps // _CHECKS)
+        self._controller = MultiplierController(len(self._names))
+        self._all = Moments(1 + len(self._names))
+        """These are the moments of all episodes' returns and costs, which give their scales."""
+        self._pending: list[list[float]] = []
+        """The return and the costs of each training episode since `due_at` was set."""
+        self._unreported = [*criteria.limits]
+        self.due_at = self._period
+        self._checked_at = self._played = self._confirming_steps = 0
+        """The step of the latest check, the steps that it played, and the steps of all confirmations."""
+        self._length = 0.0
+        """This is the mean length of the latest check's episodes."""
+        self._is_near = False
+        """This says whether the latest check came near a limit."""
+        if state:
+            self._load_state_dict(state)
+
+    def add_episode(self, kpis: EpisodeKpis) -> None:
+        """Take note of a training episode."""
+        self._pending.append([kpis.wrapped_return, *(kpis.values.get(name, 0.0) for name in self._names)])
+        if self._unreported:
+            self._unreported = [k for k in self._unreported if self._criteria.cost_name(k) not in kpis.values]
+
+    def on_sync(self) -> None:
+        trainer = self.trainer
+        if not (trainer.step >= self.due_at and trainer.has_work_left):
+            return
+        recent, self._pending = np.reshape(self._pending, (-1, 1 + len(self._names))), []
+        self._all.add(recent)
+        self.due_at = (trainer.step // self._period + 1) * self._period
+        self._is_near = self._is_near or self._is_near_a_limit(recent)
+        matters = self._is_near or self._multipliers.any()
+        # A check never plays more steps than training has taken since the one before.
+        if trainer.step - self._checked_at >= self._played / (1 if matters else _SLACK_SHARE) or self._is_overdue:
+            self._check(recent)
+        self._log("multiplier", self._multipliers)
+
+    def on_training_end(self) -> None:
+        trainer, validation = self.trainer, self.trainer.validation
+        if trainer.status is not Status.TRAINING or validation.reached_target:
+            return
+        if self._unreported:
+            with validation.paused():
+                self._require_keys(validation.evaluator("steering at the end").play(1))
+        # Where no limit ever came near, the last policy is the run's, and the test judges it.
+        if validation.best_standing or self._is_near:
+            self._offer(None)
+
+    @property
+    def _multipliers(self) -> np.ndarray:
+        assert self.trainer.agent.task.multipliers is not None
+        return self.trainer.agent.task.multipliers
+
+    @property
+    def _is_overdue(self) -> bool:
+        """Say whether a key should have been reported by now."""
+        return bool(self._unreported) and self.trainer.step >= min(_STEPS_TO_REPORT, 10 * self._period)
+
+    def _is_near_a_limit(self, episodes: np.ndarray) -> bool:
+        costs = episodes[:, 1:]
+        return bool(len(costs) and (costs.mean(axis=0) + costs.std(axis=0) > self._limits).any())
+
+    def _log(self, curve: str, values: np.ndarray) -> None:
+        named = {f"{curve}/{key}": value for key, value in zip(self._criteria.limits, values.tolist())}
+        self.trainer.metrics.add_values(self.trainer.step, named)
+
+    def _require_keys(self, evaluation: Evaluation) -> None:
+        for key in self._unreported:
+            if message := evaluation.missing_keys.get(key):
+                raise RlplugError(f"constraints: {message} If the key is right, report it as 0 where nothing is due.")
+
+    # Steering.
+
+    def _check(self, recent: np.ndarray) -> None:
+        trainer, validation = self.trainer, self.trainer.validation
+        steps = min(self._period, _MOST_STEPS_OF_A_CHECK) if self._is_near or self._multipliers.any() else 0
+        with validation.paused():
+            evaluator = validation.evaluator(f"steering at {trainer.step}")
+            evaluation = evaluator.play(math.ceil(steps / (self._length or math.inf)) or 1)
+        self._unreported = [key for key in self._unreported if key in evaluation.missing_keys]
+        if self._is_overdue:
+            self._require_keys(evaluation)
+        self._checked_at, self._played = trainer.step, sum(evaluation.lengths)
+        self._length = self._played / len(evaluation.lengths)
+
+        returns = evaluation.wrapped_returns.values if evaluation.wrapped_returns else evaluation.returns
+        greedy = np.array([returns, *self._costs(evaluation)]).T
+        self._all.add(greedy)
+        self._is_near = self._is_near_a_limit(greedy) or self._is_near_a_limit(recent)
+        costs, deviations = greedy.mean(axis=0)[1:], greedy.std(axis=0)[1:]
+        # It aims so far below each limit that a policy which meets the aim can be confirmed.
+        margin = 1.5 * STANDARD_ERRORS * deviations / math.sqrt(self._most_episodes(trainer.plan.steps))
+        errors, scale = costs + margin - self._limits, self._all.scale
+        self._multipliers[:] = self._controller.update(
+            errors, scale[0] / scale[1:], trainer.step / trainer.plan.steps
+        )
+        self._log("greedy_cost", costs)
+        can_confirm = self._confirming_steps <= _CONFIRMATIONS_SHARE * trainer.step
+        if can_confirm and (self._is_near or validation.best_standing):
+            self._offer(evaluation)
+
+    def _offer(self, first_look: Evaluation | None) -> None:
+        """Keep the present policy if it is better than the best so far."""
+        validation = self.trainer.validation
+        with validation.paused():
+            standing = self.standing(first_look, validation.best_standing)
+        validation.keep(standing)
+
+    def _costs(self, evaluation: Evaluation) -> list[list[Any]]:
+        nothing = [0.0] * len(evaluation.returns)
+        return [evaluation.kpis[name].values if name in evaluation.kpis else nothing for name in self._names]
+
+    # Confirming.
+
+    def _most_episodes(self, step: int) -> int:
+        affordable = _CONFIRMATION_SHARE * step / (self._length or math.inf)
+        return int(min(max(affordable, 4 * _FIRST_EPISODES), _MOST_EPISODES))
+
+    def standing(self, first_look: Evaluation | None, best: Standing | None) -> Standing | None:
+        """Give the present policy's standing if it beats `best`, by playing new episodes until that is decided.
+
+        `first_look` only rules a policy out. It is left out of the rest, since it was chosen for looking good.
+        """
+        trainer, most = self.trainer, self._most_episodes(self.trainer.step)
+        if first_look and not self._beats(self._hoped([first_look], most), best):
+            return None
+        played: list[Evaluation] = []
+        count = 0
+        while True:
+            evaluator = trainer.validation.evaluator(f"confirming limits {count} at {trainer.step}")
+            played.append(evaluator.play(min(count, most - count) or _FIRST_EPISODES))
+            count += len(played[-1].returns)
+            self._confirming_steps += sum(played[-1].lengths)
+            hoped, shown = self._hoped(played, most), self._shown(played)
+            if not self._beats(hoped, best):
+                return None
+            is_last = count + self._scenarios > most or not hoped.keeps_limits or played[-1].capped
+            if self._beats(shown, best) and (shown.keeps_limits or is_last):
+                return shown
+            if is_last:
+                return None
+
+    def _samples(self, played: list[Evaluation]) -> list[Sample]:
+        """Join the evaluations' scores, and their costs under each constraint."""
+        columns = zip(*([evaluation.scores, *self._costs(evaluation)] for evaluation in played))
+        return [Sample("", [value for part in parts for value in part], self._scenarios) for parts in columns]
+
+    def _shown(self, played: list[Evaluation]) -> Standing:
+        """Give the standing that these episodes have shown, with chance counted against the policy."""
+        scores, *costs = self._samples(played)
+        excess = [excess_over(limit, cost.upper_bound) for cost, limit in zip(costs, self._limits.tolist())]
+        if any(evaluation.capped for evaluation in played):  # what an episode without an end costs is unknown
+            excess = (excess + self._all.scale[1:]).tolist()
+        return Standing(mean_score(scores) - (scores.standard_error or 0.0), self.trainer.step, (*excess,))
+
+    def _hoped(self, played: list[Evaluation], most: int) -> Standing:
+        """Give the standing that `most` episodes may yet show."""
+        scores, *costs = self._samples(played)
+        errors = STANDARD_ERRORS * math.sqrt(min(len(scores.values) / most, 1)) - 1
+        excess = [
+            excess_over(limit, cost.mean + errors * (cost.standard_error or 0.0))
+            for cost, limit in zip(costs, self._limits.tolist())
+        ]
+        return Standing(mean_score(scores), self.trainer.step, (*excess,))
+
+    def _beats(self, standing: Standing, best: Standing | None) -> bool:
+        """Less excess over the limits comes first, and then the score."""
+
+        def rank(of: Standing) -> tuple[float, float]:
+            return -float((of.excess / self._all.scale[1:]).sum()), of.score
+
+        return best is None or rank(standing) >= rank(best)
+
+    # Saving.
+
+    _SAVED = ("due_at", "_checked_at", "_played", "_confirming_steps", "_length", "_is_near", "_unreported")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in self._SAVED} | {
+            "controller": self._controller.state_dict(),
+            "moments": self._all.sums.copy(),
+            "pending": np.array(self._pending),
+        }
+
+    def _load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in self._SAVED:
+            setattr(self, name, state[name.lstrip("_")])
+        self._controller.load_state_dict(state["controller"])
+        self._all.sums, self._pending = np.array(state["moments"]), state["pending"].tolist()

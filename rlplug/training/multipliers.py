@@ -1,0 +1,65 @@
+"""Steers the Lagrange multipliers of a run's constraints, whatever the units of cost and reward."""
+
+from typing import Any
+
+import numpy as np
+
+# The gain is the step in a multiplier's logarithm for an error of the usual size. It falls over the budget.
+_FIRST_GAIN, _LAST_GAIN = 0.3, 0.03
+_PROPORTIONAL = 1.0  # in gains. Without it, a learner that lags makes the multiplier oscillate
+_ERROR_MEMORY = 0.8
+_LOWEST, _HIGHEST = -4.0, 7.0  # at the lowest logarithm, the multiplier is zero
+
+
+class Moments:
+    """The running mean and standard deviation of each entry of a vector."""
+
+    def __init__(self, size: int) -> None:
+        self.sums = np.zeros((3, size))
+        """The count, the sum and the sum of squares."""
+
+    def add(self, rows: np.ndarray) -> None:
+        self.sums += [(rows**power).sum(axis=0) for power in range(3)]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.sums[1] / np.maximum(self.sums[0], 1)
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.sums[2] / np.maximum(self.sums[0], 1) - self.mean**2, 0))
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Give the deviation. For an entry that never varied, give its size, or else 1."""
+        size = np.abs(self.mean)
+        return np.where(self.deviation > 1e-6 * size, self.deviation, np.where(size > 0, size, 1.0))
+
+
+class MultiplierController:
+    """A proportional-integral controller of the logarithm of each multiplier.
+
+    It sees errors only relative to their recent size, and gives multipliers only relative to an exchange rate
+    between return and cost. So neither's unit matters. A multiplier is zero until its limit is first exceeded.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._integral, self._squared_error, self._weight = np.zeros((3, size))
+
+    def update(self, errors: np.ndarray, rates: np.ndarray, progress: float) -> np.ndarray:
+        """Give the multipliers after costs that were `errors` above their aims, at this share of the budget."""
+        has_begun = (self._weight > 0) | (errors > 0)
+        self._weight = _ERROR_MEMORY * self._weight + has_begun
+        self._squared_error = _ERROR_MEMORY * self._squared_error + has_begun * errors**2
+        relative = np.zeros(len(errors))
+        np.divide(errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0)
+        step = relative * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
+        self._integral = (self._integral + step).clip(_LOWEST, _HIGHEST)
+        logarithm = (self._integral + _PROPORTIONAL * step).clip(_LOWEST, _HIGHEST)
+        return np.where(has_begun & (logarithm > _LOWEST), rates * np.exp(logarithm), 0.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"terms": np.array([self._integral, self._squared_error, self._weight])}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._integral, self._squared_error, self._weight = np.array(state["terms"])
