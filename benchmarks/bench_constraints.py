@@ -39,7 +39,13 @@ class Finite(gymnasium.Env):
     def step(self, action):
         reward, cost, successors = self.outcome(self.state, action)
         self.state = successors[int(self.np_random.random() * len(successors))]
-        return self.states[self.state], reward * self.reward_unit, False, False, {"cost": cost * self.cost_unit}
+        return (
+            self.states[self.state],
+            reward * self.reward_unit,
+            False,
+            False,
+            {"cost": cost * self.cost_unit},
+        )
 
     def tables(self, actions):
         """Give the rewards, the costs and the transition matrix of taking `actions`, one for each state."""
@@ -109,7 +115,9 @@ def train(problem, agent, seed, limit, units=(1.0, 1.0)):
     env = {"name": problem, "reward_unit": units[0], "cost_unit": units[1], "max_episode_steps": LENGTH}
     constraints = {} if limit is None else {"cost": limit * units[1]}
     began = time.process_time()
-    run = rlplug.train(env=env, agent=agent, seed=seed, steps=STEPS[agent], constraints=constraints, diagnose=False)
+    run = rlplug.train(
+        env=env, agent=agent, seed=seed, steps=STEPS[agent], constraints=constraints, diagnose=False
+    )
     seconds = time.process_time() - began
     return run, *problem().exact(run.agent), seconds
 
@@ -142,7 +150,9 @@ def edges(options):
         pairs = [[train(problem, agent, seed, limit) for limit in (None, 100.0)] for seed in seeds]
         extra = statistics.median(slack[3] / free[3] - 1 for free, slack in pairs)
         same = sum(slack[1:3] == free[1:3] for free, slack in pairs)
-        print(f"  limit 100: {extra:+.1%} CPU time, and the same policy in {same} of {len(seeds)}", flush=True)
+        print(
+            f"  limit 100: {extra:+.1%} CPU time, and the same policy in {same} of {len(seeds)}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -91,6 +91,7 @@ class ProblemConfig(Options):
         {}, max_length=100, description="Named variants to score on as well, each like test_env."
     )
     masks: str = Field("auto", description="auto, off, or the observation key that holds the mask.")
+    picks_row: bool = Field(True, description="A Discrete action beside a set picks one of its rows.")
     gamma: float | None = Field(None, ge=0, le=1, description="The problem's discount: 0.99 if left out.")
     memory: StrictBool | Annotated[Count, Field(ge=0, le=1000)] = Field(
         False,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from rlplug.config.criteria import Criteria
 from rlplug.contracts.goal_functions import GoalFunctions, without_environment
@@ -26,9 +27,11 @@ from rlplug.spaces.masks import (
     mask_key,
     mask_place,
     prefers_per_dimension,
+    row_mask,
 )
 from rlplug.spaces.memory import Memory, MemorySettings
 from rlplug.spaces.observations import Key, ObservationCoder
+from rlplug.spaces.sets import RowSet, Table, find_set
 
 if TYPE_CHECKING:
     from rlplug.exploration.explorer import Explorer
@@ -80,6 +83,10 @@ class Task:
 
     The reward that an agent is given is the environment's, less `multipliers @ costs`.
     """
+    picks_row: bool = field(default=True, repr=False, kw_only=True)
+    """The config's setting, which says whether a Discrete action beside a set picks one of its rows."""
+    table: Table | None = field(default=None, repr=False, kw_only=True)
+    """This is there if the agent's options declare a table to be a set."""
     wrapper_statistics: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """What each `NormalizeObservation` around the environment had learned. The agent acts on its output."""
     memory: Memory | None = field(default=None, repr=False)
@@ -109,7 +116,25 @@ class Task:
 
     @cached_property
     def observations(self) -> ObservationCoder:
-        return ObservationCoder(self.observation_space)
+        return ObservationCoder(self.observation_space, self._set_in(self.observation_space))
+
+    @cached_property
+    def env_set(self) -> RowSet | None:
+        """The set in the environment's own observations, if they hold one."""
+        return self._set_in(self.env_spaces.observation_space)
+
+    @cached_property
+    def picked_rows(self) -> RowSet | None:
+        """This is `env_set` if each action picks one of its rows."""
+        return self.env_set if self._may_pick_rows else None
+
+    @property
+    def _may_pick_rows(self) -> bool:
+        return self.picks_row and isinstance(self.action_space, Discrete)
+
+    def _set_in(self, space: Space[Any]) -> RowSet | None:
+        key = mask_key(self.mask_source) if self.mask_source and self._may_pick_rows else None
+        return find_set(space, self.table, key)
 
     @cached_property
     def actions(self) -> ActionCoder:
@@ -135,7 +160,7 @@ class Task:
 
     @property
     def masked(self) -> bool:
-        return self.mask_source is not None
+        return self.mask_source is not None or self.picked_rows is not None
 
     @property
     def masked_by_entry(self) -> bool:
@@ -163,16 +188,20 @@ class Task:
         """Return the mask to act under. An agent that was trained with masks remembers the mask or asks for it."""
         source = self.mask_source
         if mask is None:
-            if source is None:
+            if source is not None:
+                mask = self._mask_unasked(obs, source)
+            elif not self.picked_rows:
                 return None
-            mask = self._mask_unasked(obs, source)
         try:
-            legal = as_mask(
-                mask,
-                self.actions,
-                prefer_per_dimension=prefers_per_dimension(source) if source else self.keeps_entry_masks,
-                keep_per_dimension=self.keeps_entry_masks,
-            )
+            if self.picked_rows and (rows := self.observations.set):
+                legal = row_mask(rows, obs, self.actions, mask)
+            else:
+                legal = as_mask(
+                    mask,
+                    self.actions,
+                    prefer_per_dimension=prefers_per_dimension(source) if source else self.keeps_entry_masks,
+                    keep_per_dimension=self.keeps_entry_masks,
+                )
         except BadValue as fault:
             raise RlplugError(f"In this call, {fault}.") from None
         if allows_nothing(legal, self.actions):
@@ -189,7 +218,8 @@ class Task:
 
     @cached_property
     def _guard(self) -> Guard:
-        return guard_for(self.observation_space)
+        rows, space = self.observations.set, self.observation_space
+        return guard_for(rows.of_any_length(space) if rows else space)
 
     def checked(self, obs: Any) -> Any:
         """Return a user's observation, held to the same rules as the environment's were in training."""
@@ -206,7 +236,8 @@ class Task:
 
     @cached_property
     def _env_guard(self) -> Guard:
-        return guard_for(self.env_spaces.observation_space)
+        rows, space = self.env_set, self.env_spaces.observation_space
+        return guard_for(rows.of_any_length(space) if rows else space)
 
     def checked_env_obs(self, obs: Any) -> Any:
         """Do as `checked` does, for an observation to which a memory has not yet added."""
@@ -219,9 +250,14 @@ class Task:
     def _action_guard(self) -> Guard:
         return guard_for(self.action_space, "the action", clip=True)
 
-    def checked_action(self, action: Any) -> Any:
-        """Return `action` in its space's own types, with its continuous dimensions clipped to their bounds."""
+    def checked_action(self, action: Any, mask: np.ndarray | None = None) -> Any:
+        """Return `action` in its space's own types, with its continuous dimensions clipped to their bounds.
+
+        Where actions pick rows, there are as many as a `mask` from `mask_for` has flags.
+        """
         try:
+            if mask is not None and self.picked_rows and len(mask) > self.n_actions:
+                return guard_for(Discrete(len(mask), start=self.actions.lows[0]), "the action")(action)
             return self._action_guard(action)
         except BadValue as fault:
             raise RlplugError(f"The agent chose what the environment does not take: {fault}.") from None

@@ -48,7 +48,11 @@ class Monitor(MonitoredEnv):
         self._counter, self._actions = counter, task.actions
         self._seed: int | None = seed
         self._guard = guard_for(env.observation_space)
-        self._read_mask = mask_reader(env, source, task.actions, task.keeps_entry_masks) if source else None
+        self._read_mask = (
+            mask_reader(env, source, task.actions, task.keeps_entry_masks, task.picked_rows)
+            if task.masked
+            else None
+        )
         self._tap, self._lives = reward_tap(env), lives_wrapper(env)
         self._checked_action, space = task.checked_action, env.action_space
         self._discrete = range(0)

@@ -30,7 +30,7 @@ from rlplug.plans.resolving import Resolved, resolve
 from rlplug.registry.catalog import catalog
 from rlplug.runs.tensors import FORMAT
 from rlplug.seeding import own_global_generators, stream_seed
-from rlplug.spaces.matching import check_spaces
+from rlplug.spaces.matching import check_playable
 
 
 def _complete(
@@ -102,9 +102,10 @@ class AgentPlan:
         if own_loop and not task.steps:  # the budget that the agent takes where it cannot train on a model
             without_model = dataclasses.replace(task, value_bound=None, n_states=None)
             task = dataclasses.replace(task, steps=self.agent.cls.default_budget(without_model, None))
-        self._task = task
+        self.task = task
+        """This is the task that the agent will get, but for its budget and seed."""
         if isinstance(self.agent.source, Agent):
-            check_spaces(self.agent.source.task.env_spaces, task, env_name)
+            check_playable(self.agent.source.task, task, env_name)
         self.looked_up: dict[str, tuple[str, str]] = {}
         """These are the kinds and names of what the agent takes from the registry, such as a network."""
 
@@ -117,6 +118,7 @@ class AgentPlan:
         gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
         given = {"gamma": gamma} | given
         draft = _draft(self.agent, given, task)
+        self.task = task = dataclasses.replace(task, table=getattr(draft, "declared_table", None))
         self.strategy, self._strategy_config = self._strategy(exploration, draft)
         if reason := cls.unfit(dataclasses.replace(task, lookup=self._noting_lookup), draft):
             fitting = ", ".join(fitting_agents(task_for)) or "none"
@@ -127,12 +129,12 @@ class AgentPlan:
 
     def _noting_lookup(self, kind: str, name: str) -> Any:
         self.looked_up[kind] = kind, name
-        return self._task.lookup(kind, name)
+        return self.task.lookup(kind, name)
 
     def _agent_config(self, given: dict[str, Any], source: Agent | None) -> Any:
         """Return the agent's complete config. It has the source's shape, unless an option asks for another."""
         shape = shape_options(source) if source else {}
-        task = dataclasses.replace(self._task, steps=self.steps)
+        task = dataclasses.replace(self.task, steps=self.steps)
         config = _complete(
             self.agent, shape | given, task, lambda draft: self.agent.cls.default_options(task, draft, source)
         )
@@ -140,7 +142,7 @@ class AgentPlan:
 
     def _strategy(self, given: Component | None, agent_config: Any) -> tuple[Resolved | None, Any]:
         """Return the strategy and its complete config, or None twice."""
-        cls, task = self.agent.cls, self._task
+        cls, task = self.agent.cls, self.task
         if given and not cls.uses_exploration:
             raise RlplugError(f"{self.agent.name} takes no exploration strategy. Leave exploration out.")
         options = given.options if given else {}
@@ -162,8 +164,8 @@ class AgentPlan:
     @property
     def steps(self) -> int:
         """Return the budget that was given, or else the agent's default."""
-        return self._task.steps or self.agent.cls.default_budget(
-            self._task, self.strategy.cls if self.strategy else None
+        return self.task.steps or self.agent.cls.default_budget(
+            self.task, self.strategy.cls if self.strategy else None
         )
 
     def configs(self, steps: int) -> tuple[Options, Options | None]:
@@ -173,7 +175,7 @@ class AgentPlan:
 
     def build(self, steps: int, seed: int) -> Agent:
         """Build an untrained agent, with its explorer if it has a strategy."""
-        task = dataclasses.replace(self._task, steps=steps, seed=seed)
+        task = dataclasses.replace(self.task, steps=steps, seed=seed)
         task.multipliers = copy.copy(task.multipliers)
         source = self.agent.source
         task.wrapper_statistics = source.task.wrapper_statistics if isinstance(source, Agent) else []

@@ -14,7 +14,7 @@ from rlplug.runs.tensors import FORMAT, RESUME
 from rlplug.spaces.memory import MemorySettings
 from rlplug.spaces.storage import space_from_state, space_state
 
-_TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "value_bound", "n_states")
+_TASK_FIELDS = ("gamma", "steps", "seed", "masks", "mask_source", "picks_row", "value_bound", "n_states")
 
 
 class EnvState(NamedTuple):

@@ -55,7 +55,7 @@ def _record_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
 
 def _record_from_format_2(data: dict[str, Any]) -> dict[str, Any]:
     """Format 2 held secrets, knew an environment by its files and its registration, and could lack settings."""
-    later = {"memory": False, "finite_horizon": False, "diagnose": True, "init": None}
+    later = {"memory": False, "picks_row": True, "finite_horizon": False, "diagnose": True, "init": None}
     config, secrets = _config_from_format_2(later | data["config"])
     sources = {role: mark for role, mark in data["sources"].items() if not role.endswith("registration")}
     config |= {"test_envs": {}, "constraints": {}, "rank_by": "return"}
@@ -123,7 +123,7 @@ def _checkpoint_from_format_2(tree: dict[str, Any]) -> dict[str, Any]:
     if resume := trainer.get(RESUME):
         resume["envs"] = [saved and _env_from_format_2(saved) for saved in resume.pop("copies")]
     return {key: part for key, part in tree.items() if key != "session"} | {
-        "task": {"memory": None, "started_from": None, "multipliers": None} | tree["task"],
+        "task": {"memory": None, "picks_row": True, "started_from": None, "multipliers": None} | tree["task"],
         "spaces": [*map(_space_from_format_2, tree["spaces"])],
         "masks": _masks_from_format_2(tree["masks"]),
         "trainer": trainer,

@@ -68,7 +68,10 @@ class ConstraintCallback(Callback):
         self._is_near = self._is_near or self._is_near_a_limit(recent)
         matters = self._is_near or self._multipliers.any()
         # A check never plays more steps than training has taken since the one before.
-        if trainer.step - self._checked_at >= self._played / (1 if matters else _SLACK_SHARE) or self._is_overdue:
+        if (
+            trainer.step - self._checked_at >= self._played / (1 if matters else _SLACK_SHARE)
+            or self._is_overdue
+        ):
             self._check(recent)
         self._log("multiplier", self._multipliers)
 
@@ -104,7 +107,9 @@ class ConstraintCallback(Callback):
     def _require_keys(self, evaluation: Evaluation) -> None:
         for key in self._unreported:
             if message := evaluation.missing_keys.get(key):
-                raise RlplugError(f"constraints: {message} If the key is right, report it as 0 where nothing is due.")
+                raise RlplugError(
+                    f"constraints: {message} If the key is right, report it as 0 where nothing is due."
+                )
 
     # Steering.
 

@@ -52,7 +52,9 @@ class MultiplierController:
         self._weight = _ERROR_MEMORY * self._weight + has_begun
         self._squared_error = _ERROR_MEMORY * self._squared_error + has_begun * errors**2
         relative = np.zeros(len(errors))
-        np.divide(errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0)
+        np.divide(
+            errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0
+        )
         step = relative * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
         self._integral = (self._integral + step).clip(_LOWEST, _HIGHEST)
         logarithm = (self._integral + _PROPORTIONAL * step).clip(_LOWEST, _HIGHEST)
