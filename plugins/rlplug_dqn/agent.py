@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Demonstration, QAgent, RlplugError, Schedule, Task, Transition, nn
+from rlplug import Demonstration, QAgent, RlplugError, Schedule, Task, Transition, Transitions, nn
 from rlplug.kernels import njit
 from rlplug_dqn import migrations
 from rlplug_dqn.config import DqnConfig
@@ -61,6 +61,7 @@ class Dqn(nn.DeepAgent, QAgent):
         return super().default_options(task, config, source) | {
             "learning_rate": Schedule.falling(rate, task.steps),
             "batch_size": 32 if board or images else 64,
+            "gradient_steps": config.n_envs,
             "tau": 0.02 if board else 0.05,
             "learning_starts": min(1000, task.steps // 10),
             "first_gamma": first_gamma,
@@ -71,8 +72,12 @@ class Dqn(nn.DeepAgent, QAgent):
 
     def __init__(self, task: Task, config: DqnConfig) -> None:
         super().__init__(task, config)
-        self.period = config.train_freq * config.n_envs
-        """The transitions between two rounds of updates."""
+        period = config.train_freq * config.n_envs
+        n_updates = period if config.gradient_steps == -1 else config.gradient_steps
+        # Many updates in a row would all chase one stale target, so they are spread over the period.
+        rounds = math.gcd(n_updates, config.n_envs) if config.replay else 1
+        self.period, self._n_updates = period // rounds, n_updates // rounds
+        """The transitions between two rounds of updates, and the updates in a round."""
         self.head = Head(task.n_actions, config.dueling)
         # Values that start at 0 have no error until a reward comes. Unlearning random ones kills a board's units.
         output_scale = 0.0 if nn.Network.kind(task, config) == "board" else 1.0
@@ -108,6 +113,7 @@ class Dqn(nn.DeepAgent, QAgent):
         self._last_obs: list[Any] = []
         self._last_q: list[list[float]] = []
         self._one_q = np.zeros((1, task.n_actions))
+        self._last_batch: tuple[Any, ndarray] = None, self._one_q
 
         # Reading a config is slow enough to matter in what runs at every step.
         self.learning_rate = config.learning_rate.fixed(task.steps).function()
@@ -116,8 +122,8 @@ class Dqn(nn.DeepAgent, QAgent):
         self._cuts_returns, self._replays = config.greedy_returns and config.n_steps > 1, config.replay
         self._scales_rewards, self._prioritized = config.scale_rewards, config.prioritized
         self._double, self._huber = config.double and config.target_network, config.loss == "huber"
-        self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
         self._target_period = config.target_update_interval if config.target_network else 0
+        self._tick = math.gcd(self.period, self._target_period)
         self._log_period = max(task.steps // self.period * self._n_updates // _LOGS, _LEAST_LOG_PERIOD)
 
     # Acting
@@ -125,12 +131,19 @@ class Dqn(nn.DeepAgent, QAgent):
     def q_values(self, obs: Any) -> ndarray:
         config = self.config
         policy = self.target if config.act_with_target and config.target_network else self.network
-        return self.head.real_q(policy.one(obs), self.rewards.unit, np.empty((1, self.task.n_actions)))[0]
+        return self._real_q(policy.one(obs), np.empty((1, self.task.n_actions)))[0]
+
+    def _real_q(self, outputs: ndarray, q: ndarray) -> ndarray:
+        """Fill `q` (rows, actions) with the values of the environment's own rewards, and return it."""
+        q = self.head.real_q(outputs, self.rewards.unit, q)
+        if self.rewards.offset and type(q) is ndarray:  # in an export's float32, it would round away the gaps
+            q += self.rewards.offset_value(self.config.gamma)
+        return q
 
     def exploring_q_values(self, obs: Any) -> ndarray:
         # Until then all actions tie, so that every strategy tries them evenly.
         if self.updates or self.task.is_warm:
-            self.head.real_q(self.network.one(obs), self.rewards.unit, self._one_q)
+            self._real_q(self.network.one(obs), self._one_q)
         if self._cuts_returns:
             self._last_obs, self._last_q = [obs], self._one_q.tolist()
         return self._one_q[0]
@@ -141,9 +154,17 @@ class Dqn(nn.DeepAgent, QAgent):
         q = np.zeros((rows, self._one_q.size))
         if self.updates or self.task.is_warm:
             outputs = self.network.one(observations[0]) if rows == 1 else self.network(observations)
-            self.head.real_q(outputs, self.rewards.unit, q)
+            self._real_q(outputs, q)
         if self._cuts_returns:
             self._last_obs, self._last_q = [*observations], q.tolist()
+        return q
+
+    def exploring_q_arrays(self, obs: Any) -> ndarray:
+        outputs = self.network.of_arrays(obs)
+        q = np.zeros((len(outputs), self._one_q.size))
+        if self.updates or self.task.is_warm:
+            self._real_q(outputs, q)
+        self._last_batch = obs, q
         return q
 
     # Learning
@@ -153,11 +174,30 @@ class Dqn(nn.DeepAgent, QAgent):
         if not self._replays:
             self.latest = [*self.latest, slot][-self.period :]
         if self._scales_rewards:
-            self.rewards.add(transition.reward)
+            self.rewards.observe(transition)
         self.steps = steps = self.steps + 1
+        if steps % self._tick == 0:
+            self._learn()
 
+    def observe_arrays(self, transitions: Transitions) -> None:
+        cut = self._explored_rows(transitions) if self._cuts_returns else None
+        slots = self.replay.add_arrays(transitions, None, cut)
+        if not self._replays:
+            self.latest = [*self.latest, *slots.tolist()][-self.period :]
+        if self._scales_rewards:
+            self.rewards.observe_arrays(transitions)
+        first, last = self.steps, self.steps + len(transitions)
+        for step in range(first + self._tick - first % self._tick, last + 1, self._tick):
+            self.steps = step
+            self._learn()
+        self.steps = last
+
+    def _learn(self) -> None:
+        """Make the updates, and the move of the target network, that are due at this step."""
+        steps = self.steps
         if steps % self.period == 0 and steps > self.warm_up:
             self.rewards.refresh()
+            self.replay.reward_offset = self.rewards.offset
             if self.gamma_rises_until:
                 self.replay.gamma = self._current_gamma()
             for _ in range(self._n_updates):
@@ -165,8 +205,22 @@ class Dqn(nn.DeepAgent, QAgent):
         if self._target_period and steps % self._target_period == 0 and self.updates:
             self.target.follow(self.tau)
 
+    def _explored_rows(self, transitions: Transitions) -> ndarray:
+        """Return `_explored` for each row."""
+        if not (self.updates or self.task.is_warm):
+            return np.ones(len(transitions), np.bool_)
+        obs, q = self._last_batch
+        q = q if obs is transitions.obs else self.exploring_q_arrays(transitions.obs)
+        if transitions.mask is not None:
+            q = np.where(transitions.mask, q, -np.inf)
+        explored = np.empty(len(transitions), np.bool_)
+        _is_below_best(q, transitions.action_index, explored)
+        return explored
+
     def _explored(self, transition: Transition) -> bool:
         """Return whether the action was not a greedy one, by the Q-values that it was chosen on."""
+        if not (self.updates or self.task.is_warm):  # all values tie, so every action is a random one
+            return True
         last_obs = self._last_obs
         row = transition.env_index if len(last_obs) > 1 else 0
         if row < len(last_obs) and last_obs[row] is transition.obs:
@@ -246,7 +300,7 @@ class Dqn(nn.DeepAgent, QAgent):
         losses = np.where(errors > 1, errors - 0.5, errors**2 / 2) if self._huber else errors**2
         mask = None if batch.mask is None else batch.mask[0]
         strategy = self.explorer.curves(q[0] * unit, mask)
-        self.log(loss=losses @ batch.weight / len(q), value=taken.sum() * unit / len(q), **strategy)
+        self.log(loss=losses @ batch.weight / len(q), value=taken.mean() * unit + self.rewards.offset_value(self.config.gamma), **strategy)
 
     # Warm starts
 
@@ -265,8 +319,9 @@ class Dqn(nn.DeepAgent, QAgent):
         for step in demonstrations:
             replay.add(step, None, config.greedy_returns and step.action_index != step.advice_index)
             if config.scale_rewards:
-                self.rewards.add(step.reward)
+                self.rewards.observe(step)
         self.rewards.refresh()
+        replay.reward_offset = self.rewards.offset
         for _ in range(min(max(len(demonstrations) // 2, _LEAST_IMITATION_UPDATES), _MOST_IMITATION_UPDATES)):
             self._update(replay.sample(self.batch_size, self.rewards.unit, 0.0, reuse=True))
             self.target.follow(0.05)
@@ -314,6 +369,15 @@ def _bootstrap(
             if choices[row, action] > choices[row, best]:
                 best = action
         targets[row] = reward[row] + discount[row] * values[row, best]
+
+
+@_checked_kernel
+def _is_below_best(q: ndarray, action: ndarray, below: ndarray) -> None:
+    """Say in `below` whether another action has a higher value. `q` is (rows, actions), and the rest (rows,)."""
+    for row in range(len(q)):
+        below[row] = False
+        for other in range(q.shape[1]):
+            below[row] |= q[row, other] > q[row, action[row]]
 
 
 @_checked_kernel

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Training, Transition, nn
+from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Training, Transition, Transitions, nn
 from rlplug.kernels import FixedTypes, lean, new_rng
 from rlplug_ppo.config import PpoConfig
 from rlplug_ppo.distribution import GREEDY, Distribution, likeliest_action
@@ -88,14 +88,17 @@ class Ppo(nn.DeepAgent, StepAgent):
         self.optimiser = nn.Optimiser(
             [self.actor, self.critic, self.log_std], config.max_grad_norm, epsilon=1e-5
         )
+        room = self.period + config.n_envs - 1  # where an environment only resets, a batch has fewer rows
         self.rollout = nn.Rollout(
-            task, self.period, gamma=config.gamma, action_shape=(self.distribution.draw_size,), mask_size=0
+            task, room, gamma=config.gamma, action_shape=(self.distribution.draw_size,), mask_size=0
         )
         self.noise = new_rng(self.rng)
         self.steps = self.updates = 0
         self._is_in_run = False
         self._draws: dict[int, ndarray] = {}
         """For each environment, what was drawn for the step that it is taking."""
+        self._batch_draws: tuple[Any, Any] = None, None
+        """The latest batch of observations, and what was drawn for it."""
 
     # Acting
 
@@ -115,7 +118,7 @@ class Ppo(nn.DeepAgent, StepAgent):
         return sample
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
-        return float(self._values([obs])[0])
+        return float(self._values([obs])[0]) + self.rewards.offset_value(self.config.gamma)
 
     def explore(self, obs: Any, mask: Any = None, env_index: int = 0) -> Any:
         if mask is not None or self.task.masked:
@@ -129,8 +132,13 @@ class Ppo(nn.DeepAgent, StepAgent):
             actions[row], self._draws[row] = self.distribution.draw(outputs, row, masks[row], self.noise)
         return actions
 
+    def explore_arrays(self, obs: Any, mask: ndarray | None, env_index: ndarray) -> Any:
+        actions, draws = self.distribution.draw_batch(self.actor.of_arrays(obs), mask, self.noise)
+        self._batch_draws = obs, draws
+        return actions
+
     def _values(self, obs: nn.Inputs | list[Any]) -> ndarray:
-        """Return the critic's values (rows,), in the environment's own unit."""
+        """Return the critic's values (rows,), in the environment's own unit, but without the rewards' offset."""
         shift, scale = self.returns.affine[:, 0].tolist()
         return self.critic(obs)[:, 0] / scale + shift
 
@@ -145,11 +153,20 @@ class Ppo(nn.DeepAgent, StepAgent):
 
     def observe(self, transition: Transition) -> None:
         self.rollout.add(transition, self._draw_behind(transition))
-        self.rewards.add(transition.reward)
+        self.rewards.observe(transition)
         self.steps += 1
         if len(self.rollout) >= self.period:
             self._learn_from_rollout()
-            self.rollout.clear()
+
+    def observe_arrays(self, transitions: Transitions) -> None:
+        obs, draws = self._batch_draws
+        if obs is not transitions.obs:
+            raise RlplugError("ppo learns only from the batch that its latest explore_arrays was given.")
+        self.rollout.add_arrays(transitions, draws)
+        self.rewards.observe_arrays(transitions)
+        self.steps += len(transitions)
+        if len(self.rollout) >= self.period:
+            self._learn_from_rollout()
 
     def _draw_behind(self, transition: Transition) -> ndarray:
         """Return what `explore` drew for this step. In a user's own loop, the action may have come from elsewhere."""
@@ -160,7 +177,9 @@ class Ppo(nn.DeepAgent, StepAgent):
         return distribution.draw_of(transition.action, self.task.mask_for(transition.obs, transition.mask))
 
     def _learn_from_rollout(self) -> None:
-        self.rewards.refresh()
+        if self.config.scale_rewards:
+            self.rewards.refresh()
+            self.rollout.reward_offset = self.rewards.offset
         if self.actor.normalizer:
             self.rollout.feed(self.actor.normalizer)
         if metrics := [*self._updates()]:
@@ -171,6 +190,7 @@ class Ppo(nn.DeepAgent, StepAgent):
             self.log(**dict(zip(_METRICS, means)))
         if len(self.log_std.flat):
             self.log(exploration=math.exp(min(float(self.log_std.flat.mean()), 20)))
+        self.rollout.clear()
 
     def _updates(self) -> Iterator[tuple[float, ...]]:
         """Go through the rollout's epochs, and give each update's metrics."""
@@ -213,7 +233,7 @@ class Ppo(nn.DeepAgent, StepAgent):
         )
         advantages, returns = (values * rewards.unit for values in in_units)
         if is_first:
-            self.log(value=returns.mean())
+            self.log(value=returns.mean() + rewards.offset_value(config.gamma))
             if config.scale_rewards:
                 self.returns.update(returns[:, None])
         shift, scale = self.returns.affine[:, 0].tolist()

@@ -42,10 +42,19 @@ class Distribution:
         else:
             draw = np.empty(self._n_values + self._n_categories, np.float32)
             mask, listed = np.array(mask, np.bool_), actions.is_factored and not actions.is_by_entry(mask)
-        category = _draw.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
+        category = _draw_one.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
         if actions.are_indices:
             return category, draw
         return actions.compose(draw[: self._n_discrete], draw[self._n_discrete : self._n_values]), draw
+
+    def draw_batch(self, outputs: ndarray, mask: ndarray | None, rng: ndarray) -> tuple[Any, ndarray]:
+        """Return a batch of actions, with one for each row of `outputs`, and their draws."""
+        actions, draws = self._actions, np.empty((len(outputs), self.draw_size), np.float32)
+        listed = mask is not None and actions.is_factored and not actions.is_by_entry(mask[0])
+        masks = np.zeros((len(outputs), 0), np.bool_) if mask is None else np.array(mask, np.bool_, order="C")
+        _draw_rows.call(outputs, self._offsets, self.log_std.flat, masks, listed, rng, draws)
+        categories, continuous = draws[:, : self._n_discrete], draws[:, self._n_discrete : self._n_values]
+        return actions.compose_batch(categories, continuous), draws
 
     def draw_of(self, action: Any, mask: Any) -> ndarray:
         """Return the draw for an action that something else chose."""
@@ -99,7 +108,6 @@ def likeliest_action(actions: Any, outputs: ndarray, mask: ndarray | None) -> An
     return actions.compose(categories, outputs[actions.offsets[-1] :])
 
 
-@FixedTypes
 @lean
 def _draw(
     outputs: ndarray, row: int, offsets: ndarray, log_std: ndarray, mask: ndarray, listed: bool, rng: ndarray,
@@ -133,6 +141,20 @@ def _draw(
         noise = math.exp(log_std[dim]) * normal(rng) if len(rng) else 0.0
         draw[n_discrete + dim] = logits[offsets[-1] + dim] + noise
     return chosen
+
+
+_draw_one = FixedTypes(_draw)
+
+
+@FixedTypes
+@lean
+def _draw_rows(
+    outputs: ndarray, offsets: ndarray, log_std: ndarray, masks: ndarray, listed: bool, rng: ndarray,
+    draws: ndarray,
+) -> None:  # fmt: skip
+    """Do as `_draw` does for each row of `outputs`, `masks` and `draws`."""
+    for row in range(len(outputs)):
+        _draw(outputs, row, offsets, log_std, masks[row], listed, rng, draws[row])
 
 
 @FixedTypes

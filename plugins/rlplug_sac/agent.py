@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Transition, nn
+from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Transition, Transitions, nn
 from rlplug.kernels import FixedTypes, lean
 from rlplug_sac import migrations
 from rlplug_sac.config import SacConfig
@@ -20,7 +20,6 @@ from rlplug_sac.distribution import Draw
 _LOG_PERIOD = 16  # of the actor's updates
 _CAUTIOUS_SPAN = 3  # times `learning_starts`
 _LONGEST_HOLD = 100  # steps
-_LONG_EPISODE = 500  # steps
 _IMITATION_LOG_STD, _IMITATION_WEIGHT = -2.0, 10.0
 _LEAST_IMITATION_UPDATES, _MOST_IMITATION_UPDATES = 1_000, 4_000
 _NEAR_BOUND = 0.995  # tanh reaches the bounds themselves only at infinity
@@ -43,7 +42,7 @@ class Sac(nn.DeepAgent, StepAgent):
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.003, "high": 0.05, "log": True},
-        "n_steps": [1, 3, 5],
+        "n_steps": [1, 3, {"start": 4, "end": 1, "fraction": 0.8}],
         "train_freq": [1, 2, 4],
     }
 
@@ -72,8 +71,6 @@ class Sac(nn.DeepAgent, StepAgent):
             "learning_starts": min(5000, task.steps // 10),
             "gradient_steps": config.n_envs,
             "target_entropy": -task.actions.n_numbers / 2,
-            # Longer returns carry a distant goal or fall back sooner, but include the cost of exploring.
-            "n_steps": 3 if (task.time_limit or 0) >= _LONG_EPISODE else 1,
         }
         # The actor is smaller than critics of the usual size, and otherwise like them.
         usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[
@@ -92,9 +89,12 @@ class Sac(nn.DeepAgent, StepAgent):
         size = task.actions.n_numbers
         self.learning_rate = config.learning_rate.fixed(task.steps).function()
         self.batch_size = config.batch_size
-        self.period = config.train_freq * config.n_envs
-        """The transitions between two rounds of updates."""
-        self._n_updates = self.period if config.gradient_steps == -1 else config.gradient_steps
+        self.n_steps = config.n_steps.fixed(task.steps).function()
+        period = config.train_freq * config.n_envs
+        n_updates = period if config.gradient_steps == -1 else config.gradient_steps
+        rounds = math.gcd(n_updates, config.n_envs)
+        self.period, self._n_updates = period // rounds, n_updates // rounds
+        """The transitions between two rounds of updates, and the updates in a round."""
         self.target_entropy = -size if config.target_entropy == "auto" else config.target_entropy
 
         shared: dict[str, Any] = {"batch_size": self.batch_size}
@@ -114,7 +114,7 @@ class Sac(nn.DeepAgent, StepAgent):
             config.buffer_size,
             self.rng,
             gamma=config.gamma,
-            n_steps=config.n_steps,
+            n_steps=round(self.n_steps(0)),
             n_envs=config.n_envs,
             action_shape=(size,),
             normalizer=self.actor.normalizer,
@@ -148,7 +148,10 @@ class Sac(nn.DeepAgent, StepAgent):
 
     def value_estimate(self, obs: Any, mask: Any) -> float:
         action = self._mode(obs)
-        return float(np.mean([critic([obs], action) for critic in self.critics])) * self.rewards.unit
+        return self._real_value(float(np.mean([critic([obs], action) for critic in self.critics])))
+
+    def _real_value(self, value: float) -> float:
+        return value * self.rewards.unit + self.rewards.offset_value(self.config.gamma)
 
     @property
     def _warms_up(self) -> bool:
@@ -164,6 +167,13 @@ class Sac(nn.DeepAgent, StepAgent):
         else:
             rows = Draw(self.actor(observations), self.rng).action
         return [self.task.actions.compose((), values) for values in rows]
+
+    def explore_arrays(self, obs: Any, mask: Any, env_index: ndarray) -> Any:
+        if self._warms_up:
+            values = np.array([*map(self._random_action, env_index.tolist())])
+        else:
+            values = Draw(self.actor.of_arrays(obs), self.rng).action
+        return self.task.actions.compose_batch(values[:, :0], values)
 
     def _random_action(self, env_index: int) -> ndarray:
         """Return a random action. One dimension is held for a heavy-tailed time, to get further than jitter does.
@@ -184,15 +194,34 @@ class Sac(nn.DeepAgent, StepAgent):
     def observe(self, transition: Transition) -> None:
         self._store(transition)
         self.steps += 1
-        if self.steps % self.period == 0 and self.steps > self.warm_up:
-            self.rewards.refresh()
+        if self.steps % self.period == 0:
+            self._learn()
+
+    def observe_arrays(self, transitions: Transitions) -> None:
+        actions = self.task.actions.batch_numbers(transitions.action, len(transitions))
+        self.replay.add_arrays(transitions, actions)
+        if self.config.scale_rewards:
+            self.rewards.observe_arrays(transitions)
+        first, last = self.steps, self.steps + len(transitions)
+        for step in range(first + self.period - first % self.period, last + 1, self.period):
+            self.steps = step
+            self._learn()
+        self.steps = last
+
+    def _learn(self) -> None:
+        if self.steps > self.warm_up:
+            self._refresh_targets()
             for _ in range(self._n_updates):
                 self._update(self._next_batch())
+
+    def _refresh_targets(self) -> None:
+        self.rewards.refresh()
+        self.replay.reward_offset, self.replay.n_steps = self.rewards.offset, round(self.n_steps(self.steps))
 
     def _store(self, transition: Transition) -> None:
         self.replay.add(transition, self.task.actions.numbers(transition.action))
         if self.config.scale_rewards:
-            self.rewards.add(transition.reward)
+            self.rewards.observe(transition)
 
     def _next_batch(self) -> nn.Batch:
         return self.replay.sample(self.batch_size, self.rewards.unit, reuse=True)
@@ -219,7 +248,7 @@ class Sac(nn.DeepAgent, StepAgent):
         if config.act_with_target:
             self.target_actor.follow(max(0.02, min(1, 4 * config.policy_delay / self.updates)))
         if self.updates // config.policy_delay % _LOG_PERIOD == 1:
-            self.log(loss=loss, value=value * self.rewards.unit, entropy=entropy, exploration=alpha)
+            self.log(loss=loss, value=self._real_value(value), entropy=entropy, exploration=alpha)
 
     def critic_gradients(self, batch: nn.Batch, alpha: float) -> float:
         """Give each critic the gradient of half its mean squared error from r + γ (Q̂(s′, a′) − α log π(a′)).
@@ -268,7 +297,7 @@ class Sac(nn.DeepAgent, StepAgent):
         self.lessons.fill(demonstrations, lambda step: self.task.actions.numbers(step.advice), self.rng)
         for step in demonstrations:
             self._store(step)
-        self.rewards.refresh()
+        self._refresh_targets()
         rate, alpha = self.learning_rate(0), self.config.first_ent_coef
         updates = min(max(len(demonstrations) // 2, _LEAST_IMITATION_UPDATES), _MOST_IMITATION_UPDATES)
         for update in range(updates):
