@@ -51,6 +51,12 @@ class Dqn(nn.DeepAgent, QAgent):
         return 2.0 if task.n_actions <= (64 if task.actions.is_factored else 1000) else 0.5
 
     @classmethod
+    def default_strategy(cls, task: Task, config: DqnConfig) -> Any:
+        # Held actions build up momentum. On a board, where each step counts, they only walk into walls.
+        is_own = cls.default_exploration != Dqn.default_exploration
+        return cls.default_exploration if is_own or nn.Network.kind(task, config) != "board" else "epsilon-greedy"
+
+    @classmethod
     def default_options(cls, task: Task, config: DqnConfig, source: Self | None) -> dict[str, Any]:
         board, images = nn.Network.kind(task, config) == "board", bool(task.observations.images)
         rate = (7e-4 if board else 2.5e-4 if images else 3e-3) / (3 if task.is_warm else 1)

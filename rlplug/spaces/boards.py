@@ -9,12 +9,14 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium import spaces
 
 from rlplug.spaces.leaves import Leaf
 
 MIN_SIDE, MAX_SIDE, MAX_PLANES = 3, 24, 1024
 FILTERS = 16
+_FEW_CATEGORIES = 16
 _FEW_VALUES, _EXACT_AMONG_MANY, _LARGEST = 64, 16, 2**16
 
 
@@ -95,11 +97,14 @@ def board_in(leaf: Leaf, source: Any, start: int, shifts: Any = None) -> Board |
 
 
 def is_surely_a_board(board: Board) -> bool:
-    """Say whether `auto` convolves it. A float matrix counts only if it is square and has room for categories."""
+    """Say whether `auto` convolves it: its space declares a few categories, or it is a picture in any case.
+
+    Any other grid may be a table of readings, which need their running statistics.
+    """
     space = board.leaf.space
-    if len(space.shape) > 2 or space.dtype.kind != "f":
+    if board.source != "numbers" or (space.dtype == np.uint8 and len(space.shape) > 2):
         return True
-    return space.shape[0] == space.shape[1] >= 6 and space.low.min() >= -1 and space.high.max() >= 2
+    return space.dtype.kind != "f" and max(-board.lowest, board.highest) <= _FEW_CATEGORIES
 
 
 def _level_from(value: float, exact: int) -> int:

@@ -23,21 +23,21 @@ from rlplug.spaces.boards import FILTERS, Board
 class _Torso:
     """The torso is all that comes before the MLP, apart from the weights. A network and its targets share it."""
 
-    def __init__(self, boards: list[Board], n_numbers: int, affine: ndarray | None) -> None:
+    def __init__(self, boards: list[Board], n_numbers: int, terms: ndarray | None) -> None:
         *firsts, self.n_features = accumulate((board.n_features for board in boards), initial=0)
         self.convolutions = [*map(Convolution, boards, firsts)]
         self.others = other_columns(boards, n_numbers)
-        self._whole_affine = affine if len(self.others) else None
-        self.affine = None if self._whole_affine is None else self._whole_affine.take(self.others, 1)
-        """This is the normalizer's `affine` for the other columns."""
+        self._all_terms = terms if len(self.others) else None
+        self.terms = None if self._all_terms is None else self._all_terms.take(self.others, 1)
+        """These are the normalizer's `terms` for the other columns."""
 
     def cells(self, inputs: Inputs) -> list[ndarray]:
         parts = inputs.numbers, inputs.codes, inputs.images
         return [each.board.cells(*parts).astype(float32, order="C") for each in self.convolutions]
 
     def without_boards(self, inputs: Inputs) -> Inputs:
-        if self._whole_affine is not None:
-            self._whole_affine.take(self.others, 1, self.affine)
+        if self._all_terms is not None:
+            self._all_terms.take(self.others, 1, self.terms)
         return Inputs(inputs.numbers.take(self.others, 1), inputs.codes, [])
 
     def split(self, flat: ndarray) -> list[ndarray]:
@@ -123,11 +123,11 @@ class CompiledBoards(_BoardFunction):
         layers: Weights,
         sizes: list[int],
         options: NetworkOptions,
-        affine: ndarray | None,
+        terms: ndarray | None,
         threads: int | None,
     ) -> None:
-        torso = _Torso(boards, n_numbers, affine)
-        super().__init__(torso, CompiledMlp(layers, sizes, options, torso.affine, threads))
+        torso = _Torso(boards, n_numbers, terms)
+        super().__init__(torso, CompiledMlp(layers, sizes, options, torso.terms, threads))
         fill(self.named(self.flat), layers)
         self.gradient, self.has_gradient = aligned_zeros(len(self.flat)), False
         self._kept: Any = None

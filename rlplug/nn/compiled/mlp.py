@@ -47,7 +47,7 @@ class _Workspace:
         )
         self.rows = rows
         self.looked_up = aligned_zeros(rows, int(layout[0, 1])) if mlp.table else _EMPTY
-        fixed = mlp.flat, *mlp.shape, mlp.affine, activations, inverse_rms, self.looked_up
+        fixed = mlp.flat, *mlp.shape, mlp.terms, activations, inverse_rms, self.looked_up
         self.forward = partial(direct(passes.forward, *fixed, _EMPTY, _EMPTY, _EMPTY)[1], *fixed)
         if learns:
             self.deltas = aligned_zeros(2, room)
@@ -61,8 +61,8 @@ class _Mlp:
 
     table: Any
 
-    def __init__(self, sizes: list[int], shape: _Shape, affine: ndarray, length: int) -> None:
-        self.sizes, self.shape, self.affine = sizes, shape, affine
+    def __init__(self, sizes: list[int], shape: _Shape, terms: ndarray, length: int) -> None:
+        self.sizes, self.shape, self.terms = sizes, shape, terms
         self.flat = aligned_zeros(length)
         self._workspace: _Workspace | None = None
 
@@ -121,7 +121,7 @@ class _Mlp:
 class CompiledMlp(_Mlp):
     """This is the back end for an MLP on the CPU.
 
-    `sizes` counts the numeric inputs, and then each layer's units. `affine` is a normalizer's, for the first
+    `sizes` counts the numeric inputs, and then each layer's units. `terms` are a normalizer's, for the first
     inputs.
     """
 
@@ -132,7 +132,7 @@ class CompiledMlp(_Mlp):
         layers: Weights,
         sizes: list[int],
         options: NetworkOptions,
-        affine: ndarray | None,
+        terms: ndarray | None,
         threads: int | None,
     ) -> None:
         widths = [sizes[0], *(rounded_up(size, LANES) for size in sizes[1:])]
@@ -145,7 +145,7 @@ class CompiledMlp(_Mlp):
         shape = _Shape(
             np.array(layout, np.int64), options.activation == "tanh", bool(options.layer_norm), blas_from
         )
-        super().__init__(sizes, shape, _EMPTY if affine is None else affine, length)
+        super().__init__(sizes, shape, _EMPTY if terms is None else terms, length)
         self.table = Table(len(layers["table"]), widths[1]) if "table" in layers else None
         self.load(layers)
         self.gradient, self.has_gradient = aligned_zeros(length), False
@@ -229,7 +229,7 @@ class TargetMlp(_Mlp):
     """This is an MLP's target network."""
 
     def __init__(self, online: CompiledMlp) -> None:
-        super().__init__(online.sizes, online.shape, online.affine, len(online.flat))
+        super().__init__(online.sizes, online.shape, online.terms, len(online.flat))
         self._online = online
         self.flat[:] = online.flat
         self.table = online.table and LaggingTable(online.table, online.sizes[1])

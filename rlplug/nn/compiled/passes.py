@@ -17,30 +17,34 @@ from rlplug.kernels import njit
 from rlplug.nn.compiled.buffers import kernel, matrix
 from rlplug.nn.compiled.products import multiply, transpose
 from rlplug.nn.weights import NORM_FLOOR
-from rlplug.spaces.normalizer import Normalizer
+from rlplug.spaces.normalizer import FAR_WEIGHT, LARGEST_EXCESS, NEAR_WEIGHT
 
-_CLIP, _NORM_FLOOR = float32(Normalizer.CLIP), float32(NORM_FLOOR)
+_NORM_FLOOR = float32(NORM_FLOOR)
 
 
 @kernel
 def forward(
-    weights: ndarray, layout: ndarray, tanh: bool, layer_norm: bool, blas_from: int | None, affine: ndarray,
+    weights: ndarray, layout: ndarray, tanh: bool, layer_norm: bool, blas_from: int | None, terms: ndarray,
     activations: ndarray, inverse_rms: ndarray, looked_up: ndarray, numbers: ndarray, extra: ndarray,
     outputs: ndarray,
 ) -> None:  # fmt: skip
     """Fill `activations`, `inverse_rms` and `outputs` (rows, real outputs).
 
-    `numbers` (rows, n) are standardised by `affine` (2, n), and `extra` (rows, m) stands beside them.
+    `numbers` (rows, n) are standardised by a normalizer's `terms` (4, n), and `extra` (rows, m) stands beside them.
     `looked_up` (rows or more, first width) is added to the first layer. Those three may be empty.
     """
     rows, n_numbers = numbers.shape
     x = matrix(activations[0], 0, rows, layout[0, 0])
     for row in range(rows):
+        has_tail = False
         for i in range(n_numbers):
             value = numbers[row, i]
-            if affine.size:
-                value = min(max((value - affine[0, i]) * affine[1, i], -_CLIP), _CLIP)
+            if terms.size:
+                value = (value - terms[0, i]) * terms[1, i]
+                has_tail |= abs(value) > terms[2, i]
             x[row, i] = value
+        if has_tail:  # in a loop of its own, since logarithms are not vectorised
+            _squash(x[row], terms)
         beside = x[row, n_numbers:]  # an index that might be negative would not be vectorised
         for i in range(extra.shape[1]):
             beside[i] = extra[row, i]
@@ -64,6 +68,18 @@ def forward(
                 for j in range(n_real):
                     outputs[row, j] = y[row, j] + bias[0, j]
         x = y
+
+
+@kernel
+def _squash(values: ndarray, terms: ndarray) -> None:
+    """Squash the first n of `values` as `Normalizer.scaled` does, by its `terms` (4, n)."""
+    for i in range(terms.shape[1]):
+        knee, far = terms[2, i], terms[3, i]
+        if abs(values[i]) > knee:
+            excess = min(abs(values[i]) - knee, float32(LARGEST_EXCESS))
+            tail = NEAR_WEIGHT * np.log(float32(1) + excess) + FAR_WEIGHT * np.log(float32(1) + excess * far)
+            size = knee + tail if far else knee
+            values[i] = size if values[i] > 0 else -size
 
 
 @kernel

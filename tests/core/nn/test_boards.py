@@ -157,8 +157,10 @@ def test_values_outside_the_bounds_are_told_apart_and_nan_shows():
     [
         (PICTURE, "board"),
         (spaces.MultiBinary((6, 7, 2)), "board"),
-        (spaces.Box(0, 2**31, (4, 4), np.int64), "board"),
-        (spaces.Box(0, 3, (10, 10)), "board"),
+        (spaces.Box(0, 2**31, (4, 4), np.int64), "mlp"),
+        (spaces.Box(0, 3, (10, 10), np.int64), "board"),
+        (spaces.Box(0, 3, (10, 10)), "mlp"),
+        (spaces.Box(0, 500, (3, 4, 2)), "mlp"),
         (spaces.Box(0, 1, (4, 20, 20, 3), bool), "board"),
         (spaces.Box(-1, 1, (5, 5)), "mlp"),
         (spaces.Box(-np.inf, np.inf, (5, 5, 2)), "mlp"),

@@ -39,8 +39,22 @@ def test_outliers_leave_the_other_readings_their_scale(seed, outlier, in_a_row):
     rows = rng.normal(20, 2, (6000, 1)).astype(np.float32)
     rows[slice(1000, 1000 + int(6000 * share)) if in_a_row else rng.random(6000) < share] = value
     low, high, far = fed(rows)(np.array([[18], [22], [value]]))[:, 0]
-    assert (low, high, abs(far)) == pytest.approx((-1, 1, 10), abs=0.3)
+    assert (low, high) == pytest.approx((-1, 1), abs=0.3)
+    assert 3 < abs(far) < 60
     assert fed(rows, robust=False).affine[1, 0] == pytest.approx(1 / rows.std(dtype=float))
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_larger_reading_is_a_larger_input_however_far_out(compiled):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random(3000) < 0.03, rng.uniform(5000, 20_000, 3000), rng.normal(size=3000))[:, None]
+    task = Task(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
+    network = nn.Network(task, 1, rng, net_arch=[], compiled=compiled, device="cpu")
+    network.normalizer.update(rows.astype(np.float32))
+    readings = np.float32([-3e38, -1e9, -50, -1, 0, 1, 3, 4, 50, 5000, 11_000, 13_000, 1e9, 1e30])[:, None]
+    weights, inputs = network.weights(), network.normalizer(readings)
+    assert (np.diff(inputs[:, 0]) > 0.05).all()
+    np.testing.assert_allclose(network(readings), inputs * weights["weight0"] + weights["bias0"], 1e-5, 1e-6)
 
 
 def test_a_normalizer_goes_on_exactly_and_acts_without_its_sample():
@@ -60,6 +74,8 @@ def test_statistics_that_were_stored_without_an_origin_act_as_they_did():
     normalizer = nn.Normalizer(1)
     normalizer.load_state_dict({"count": 100, "mean": np.array([1.7e9]), "squares": np.array([400.0])})
     assert (normalizer.origin, normalizer.affine.tolist()) == (None, [[1.7e9], [1]])
+    normalizer.load_state_dict({"count": 100, "mean": np.zeros(1), "squares": np.array([400.0])})
+    assert normalizer(np.float32([[-100], [12], [100]])).tolist() == [[-10], [6], [10]]
 
 
 @pytest.mark.parametrize("compiled", [True, False])
