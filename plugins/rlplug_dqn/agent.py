@@ -54,7 +54,11 @@ class Dqn(nn.DeepAgent, QAgent):
     def default_strategy(cls, task: Task, config: DqnConfig) -> Any:
         # Held actions build up momentum. On a board, where each step counts, they only walk into walls.
         is_own = cls.default_exploration != Dqn.default_exploration
-        return cls.default_exploration if is_own or nn.Network.kind(task, config) != "board" else "epsilon-greedy"
+        return (
+            cls.default_exploration
+            if is_own or nn.Network.kind(task, config) != "board"
+            else "epsilon-greedy"
+        )
 
     @classmethod
     def default_options(cls, task: Task, config: DqnConfig, source: Self | None) -> dict[str, Any]:
@@ -306,7 +310,11 @@ class Dqn(nn.DeepAgent, QAgent):
         losses = np.where(errors > 1, errors - 0.5, errors**2 / 2) if self._huber else errors**2
         mask = None if batch.mask is None else batch.mask[0]
         strategy = self.explorer.curves(q[0] * unit, mask)
-        self.log(loss=losses @ batch.weight / len(q), value=taken.mean() * unit + self.rewards.offset_value(self.config.gamma), **strategy)
+        self.log(
+            loss=losses @ batch.weight / len(q),
+            value=taken.mean() * unit + self.rewards.offset_value(self.config.gamma),
+            **strategy,
+        )
 
     # Warm starts
 

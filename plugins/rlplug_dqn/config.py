@@ -26,7 +26,11 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
         1000, ge=0, description="Steps before the first update. By default at most a tenth of the budget."
     )
     train_freq: Count = Field(4, ge=1, description="Steps of each environment between updates.")
-    gradient_steps: Count = Field(1, ge=-1, description="Updates each time. By default one for each environment, and -1 is one for each transition.")
+    gradient_steps: Count = Field(
+        1,
+        ge=-1,
+        description="Updates each time. By default one for each environment, and -1 is one for each transition.",
+    )
     target_update_interval: Count = Field(4, ge=1, description="Steps between updates of the target network.")
     tau: float = Field(
         0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy. With boards, 0.02."

@@ -7,7 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray
 
-from rlplug import Demonstration, RlplugError, Schedule, StepAgent, Task, Training, Transition, Transitions, nn
+from rlplug import (
+    Demonstration,
+    RlplugError,
+    Schedule,
+    StepAgent,
+    Task,
+    Training,
+    Transition,
+    Transitions,
+    nn,
+)
 from rlplug.kernels import FixedTypes, lean, new_rng
 from rlplug_ppo.config import PpoConfig
 from rlplug_ppo.distribution import GREEDY, Distribution, likeliest_action

@@ -97,7 +97,13 @@ class RewardScale:
             "count": self._count,
             "squares": self._squares,
             "unit": self.unit,
-            "centring": [self.offset, self._steps, self._sum, self._longest_survival, self._first_termination],
+            "centring": [
+                self.offset,
+                self._steps,
+                self._sum,
+                self._longest_survival,
+                self._first_termination,
+            ],
             "resume": {"ages": self._ages.copy()},
         }
 

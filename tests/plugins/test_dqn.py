@@ -66,7 +66,7 @@ class OnPaper:
         return (x[4] + x[:4] - x[:4].mean() if options.dueling else x).masked_fill(~self.legal, -np.inf)
 
     def observe(self, step):
-        is_greedy = not self.updates or self.q(self.online(), step.obs).argmax() == step.action
+        is_greedy = self.updates and self.q(self.online(), step.obs).argmax() == step.action
         self.steps.append(step)
         self.strayed.append(self.options.greedy_returns and not is_greedy)
         self.priorities.append(self.highest)
@@ -186,6 +186,7 @@ def test_parallel_environments_as_a_batch_cut_returns_by_their_own_row_and_resum
             assert q == pytest.approx(np.array(singly), abs=1e-5)
             for copy, action in enumerate(rng.integers(2, size=3).tolist()):
                 obs, latest[copy] = latest[copy], space.sample()
+                strayed[turn, copy] = not agent.updates or q[copy, action] < q[copy].max()
                 ends = {"terminated": False, "truncated": False}
                 agent.observe(
                     Transition(
@@ -198,7 +199,6 @@ def test_parallel_environments_as_a_batch_cut_returns_by_their_own_row_and_resum
                         **ends,
                     )
                 )
-                strayed[turn, copy] = q[copy, action] < q[copy].max()
         assert 0 < agent.state_dict()["replay"]["resume"]["cut"].sum() == sum(strayed.values())
         return agent.state_dict()
 

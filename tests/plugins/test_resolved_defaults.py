@@ -38,7 +38,7 @@ def test_giving_a_value_that_the_config_shows_changes_nothing(name, case):
     run = trained(env, name, **settings)
     shown = run.config["agent"]
     undecided = {option for option, value in shown.items() if value in (None, "auto")}
-    assert undecided <= LEFT_TO_THE_MACHINE | {"target_kl"}  # for which null means no limit
+    assert undecided <= LEFT_TO_THE_MACHINE | {"target_kl", "grids"}  # for which null means none
 
     assert same_agents(trained(env, shown, **settings), run)
     assert same_agents(trained(env, name, gamma=run.config["gamma"], **settings), run)
@@ -68,7 +68,7 @@ def test_float_matrices_beside_a_board_are_convolved_only_if_asked_for():
         weights = rlplug.make_agent({"name": "dqn", **options}, env_for("dqn", "board")).network.weights()
         return sum(name.startswith("filters") for name in weights)
 
-    assert (n_boards(), n_boards(network="board"), n_boards(all_grids=True)) == (1, 1, 2)
+    assert (n_boards(), n_boards(network="board"), n_boards(grids=BOTH)) == (1, 1, 2)
 
 
 def test_exploration_goes_on_from_the_source_unless_it_is_given():

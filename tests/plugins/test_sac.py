@@ -135,8 +135,17 @@ def test_choices_are_refused_with_the_agent_that_takes_them():
         rlplug.train(env=Scripted(actions=actions), agent="sac")
 
 
-@pytest.mark.parametrize(("time_limit", "n_steps"), [(499, 1), (500, 3)])
-def test_the_time_limit_sets_the_default_length_of_returns(time_limit, n_steps):
-    env = gymnasium.make("Pendulum-v1", max_episode_steps=time_limit)
-    assert rlplug.make_agent("sac", env).config.n_steps == n_steps
-    assert rlplug.make_agent({"name": "sac", "n_steps": 2}, env).config.n_steps == 2
+def test_returns_shorten_to_one_step_and_a_number_holds_throughout():
+    def lengths(**options):
+        class Watched(Sac):
+            def critic_gradients(self, batch, alpha):
+                seen.append(self.replay.n_steps)
+                return super().critic_gradients(batch, alpha)
+
+        seen, agent = [], {"name": Watched, "net_arch": [8], "batch_size": 8, **options}
+        rlplug.train(env="Pendulum-v1", agent=agent, steps=300, eval_episodes=0)
+        return [*dict.fromkeys(seen)]
+
+    assert (lengths(), lengths(n_steps=2)) == ([4, 3, 2, 1], [2])
+    with pytest.raises(RlplugError, match="whole number"):
+        lengths(n_steps=0.5)

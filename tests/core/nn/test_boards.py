@@ -39,6 +39,8 @@ BOARDS = [
 
 def build(space, **options):
     task = Task(space, spaces.Discrete(2))
+    if space is MIXED:  # floats are convolved only where they are named
+        options["grids"] = [f"obs[{key!r}]" for key in ("walls", "heights", "codes")]
     return nn.Network(task, 3, np.random.default_rng(0), **{"net_arch": [12], "device": "cpu", **options})
 
 
