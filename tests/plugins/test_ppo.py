@@ -204,7 +204,10 @@ def test_a_users_loop_may_play_another_action_than_the_latest_draw():
 def test_a_resumed_run_ends_with_the_same_bits(name, n_envs):
     settings = {"env": {"name": "Pendulum-v1", "max_episode_steps": 25}, "steps": 600, "eval_episodes": 0}
     settings["agent"] = quick(
-        name, n_envs=n_envs, learning_rate=1e-3, **{"learning_starts": 330} if name == "sac" else {}
+        name,
+        n_envs=n_envs,
+        learning_rate=1e-3,
+        **{"learning_starts": 330, "n_steps": 3} if name == "sac" else {},
     )
     whole = rlplug.train(**settings)
     rlplug.train(**settings | {"steps": 300}, out="run")

@@ -68,7 +68,11 @@ def test_float_matrices_beside_a_board_are_convolved_only_if_asked_for():
         weights = rlplug.make_agent({"name": "dqn", **options}, env_for("dqn", "board")).network.weights()
         return sum(name.startswith("filters") for name in weights)
 
-    assert (n_boards(), n_boards(network="board"), n_boards(grids=BOTH)) == (1, 1, 2)
+    assert (n_boards(), n_boards(network="board"), n_boards(grids=["obs['board']", "obs['table']"])) == (
+        1,
+        1,
+        2,
+    )
 
 
 def test_exploration_goes_on_from_the_source_unless_it_is_given():

@@ -13,6 +13,7 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 import rlplug
 from helpers import Scripted
 from rlplug import RlplugError
+from rlplug_sac.agent import Sac
 
 
 class Twin:
