@@ -23,12 +23,15 @@ class Head:
         self.n_outputs = n_actions + 1 if dueling else n_actions
 
     def real_q(self, outputs: ndarray, unit: float, q: ndarray) -> ndarray:
-        """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it."""
+        """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it, or a wider one."""
         if type(outputs) is not ndarray:  # an export's symbolic array, which no kernel takes
-            q = outputs[:, : self._n_actions]
+            q = outputs
             if self._dueling:
-                q = q + (outputs[:, self._n_actions :] - q.mean(axis=1, keepdims=True))
+                q = outputs[:, :-1]
+                q = q + (outputs[:, -1:] - q.mean(axis=1, keepdims=True))
             return q * np.float32(unit)
+        if outputs.shape[1] > self.n_outputs:  # a set has more rows than any in training
+            q = np.empty((len(outputs), outputs.shape[1] - self._dueling))
         _combine_float64.call(outputs, _NO_MASK, float(unit), q)
         return q
 

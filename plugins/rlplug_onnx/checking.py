@@ -1,5 +1,6 @@
 """Runs a model in onnxruntime, and holds its actions against the agent's."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import batched
@@ -13,7 +14,7 @@ from rlplug import Agent, RlplugError, Task
 from rlplug.tracing import has_traced_act
 from rlplug_onnx.copying import Copier
 from rlplug_onnx.episodes import Episode
-from rlplug_onnx.policy import MASK, NEXT_MEMORY, leaf_dtype, named_leaves, policy_model
+from rlplug_onnx.policy import MASK, NEXT_MEMORY, is_rows, leaf_dtype, named_leaves, policy_model
 from rlplug_onnx.tracer import MEMORY
 from rlplug_onnx.wrappers import Wrappers
 
@@ -52,6 +53,16 @@ class _Runtime:
         return onnxruntime.InferenceSession(self._content, self._options, providers=["CPUExecutionProvider"])
 
     def __call__(self, rows: list[Arrays]) -> list[Arrays]:
+        """Return each row's outputs. Sets of one size go into one batch."""
+        alike: dict[Any, list[int]] = defaultdict(list)
+        for index, row in enumerate(rows):
+            alike[tuple(part.shape for part in row.values())].append(index)
+        found = {}
+        for indices in alike.values():
+            found |= dict(zip(indices, self._run([rows[index] for index in indices])))
+        return [found[index] for index in range(len(rows))]
+
+    def _run(self, rows: list[Arrays]) -> list[Arrays]:
         batch = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         try:
             outputs = self._session.run(None, batch)
@@ -95,13 +106,14 @@ class Check:
 
     def _cases(self, episode: Episode) -> list[_Case]:
         """Return the episode's steps, up to the first that the agent itself refuses."""
-        agent, cases = self._player, []
+        agent, cases, rows = self._player, [], self._player.task.picked_rows
         policy = agent.policy(np.random.default_rng(0)) if self._runtime.first_memory else agent.act
         for seen, mask in episode:
             given, obs = self._wrappers.before_and_after(seen)
             inputs = _parts(self._observations, given) | ({} if mask is None else {MASK: mask})
             try:
-                action = agent.task.checked_action(policy(obs, mask))
+                picks = rows and rows.mask_of(obs, agent.task.n_actions)
+                action = agent.task.checked_action(policy(obs, mask), picks)
             except Exception:  # a sampled observation may be none that the environment could give
                 break
             cases.append(_Case(inputs, _parts(self._actions, action)))
@@ -153,7 +165,11 @@ class Check:
 
 
 def _parts(named: dict[str, Any], value: Any) -> Arrays:
-    return {name: np.asarray(leaf.of(value), leaf_dtype(leaf.space)) for name, leaf in named.items()}
+    parts = {}
+    for name, leaf in named.items():
+        part = np.asarray(leaf.of(value), leaf_dtype(leaf.space))
+        parts[name] = part.reshape(-1, *leaf.space.feature_space.shape) if is_rows(leaf.space) else part
+    return parts
 
 
 def _slack(box: Any, wanted: np.ndarray) -> np.ndarray:

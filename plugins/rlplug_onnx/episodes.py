@@ -36,10 +36,17 @@ def sampled(task: Task) -> list[Episode]:
     """Sample observations and masks, to reach what a trained agent seldom meets."""
     rng = np.random.default_rng(0)
     space, sizes = task.env_spaces.observation_space, mask_sizes(task)
+    paths = task.env_set.paths if task.env_set else []
+    most_rows = min(2 * task.n_actions, 256) if task.picked_rows else 32
 
     def step() -> tuple[Any, np.ndarray | None]:
-        obs = assemble(space, (_sampled_leaf(leaf.space, rng) for leaf in leaves(space)))
-        return obs, _sampled_mask(sizes, rng) if sizes else None
+        n_rows = int(rng.integers(most_rows + 1)) if paths else 0
+        parts = (
+            _sampled_rows(leaf.space, n_rows, rng) if leaf.path in paths else _sampled_leaf(leaf.space, rng)
+            for leaf in leaves(space)
+        )
+        obs, lengths = assemble(space, parts), [max(n_rows, 1)] if task.picked_rows else sizes
+        return obs, _sampled_mask(lengths, rng) if sizes else None
 
     return [[step() for _ in range(_SAMPLED_LENGTH)] for _ in range(SAMPLED_EPISODES)]
 
@@ -49,6 +56,16 @@ def _sampled_mask(sizes: list[int], rng: np.random.Generator) -> np.ndarray:
     flags, edges = rng.random(sum(sizes)) < rng.uniform(0.1, 0.9), np.cumsum([0, *sizes])
     flags[rng.integers(edges[:-1], edges[1:])] = True
     return flags
+
+
+def _sampled_rows(space: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Sample `count` rows of a Sequence, or of an array whose own space has another number of them."""
+    is_sequence = isinstance(space, spaces.Sequence)
+    rows = [
+        _sampled_leaf(space.feature_space, rng) if is_sequence else _sampled_leaf(space, rng)[0]
+        for _ in range(count + 1)
+    ]
+    return np.array(rows)[:count]
 
 
 def _sampled_leaf(space: Any, rng: np.random.Generator) -> Any:

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 import rlplug
 from rlplug import Agent, RlplugError, Run, load
-from rlplug.tracing import rollout
+from rlplug.tracing import input_space, rollout
 from rlplug_onnx import episodes
 from rlplug_onnx.checking import Check, player
 from rlplug_onnx.policy import named_leaves, policy_model
@@ -87,7 +87,7 @@ def export(
 def _export(source: Run | Agent, path: Path) -> Export:
     agent = source.agent if isinstance(source, Run) else source
     # This refuses what no graph takes, before any play.
-    named_leaves("obs", agent.task.env_spaces.observation_space)
+    named_leaves("obs", input_space(agent.task))
     wrappers, met, why_not_played = _look_at_environment(source)
     model = policy_model(agent, wrappers)
     check = Check(agent, wrappers, model)

@@ -13,6 +13,7 @@ from rlplug import Agent, RlplugError
 from rlplug.tracing import assemble, has_traced_act, leaves, mask_sizes, traced_step
 from rlplug_onnx.symbolic.arrays import Traced, Untraceable, as_traced
 from rlplug_onnx.symbolic.graph import Graph
+from rlplug_onnx.symbolic.rows import Rows
 from rlplug_onnx.tracer import Tracer
 from rlplug_onnx.wrappers import Wrappers
 
@@ -28,7 +29,7 @@ def named_leaves(root: str, space: Space[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for leaf in leaves(space):
         name = ".".join([root, *map(str, leaf.path)])
-        if not isinstance(leaf.space, _ARRAYS):
+        if not (isinstance(leaf.space, _ARRAYS) or (root == "obs" and is_rows(leaf.space))):
             raise RlplugError(
                 f"{leaf.name(root)} is {type(leaf.space).__name__}, and a graph has only arrays."
             )
@@ -38,8 +39,14 @@ def named_leaves(root: str, space: Space[Any]) -> dict[str, Any]:
     return named
 
 
+def is_rows(space: Any) -> bool:
+    """Say whether a graph takes this leaf with any number of rows."""
+    return isinstance(space, spaces.Sequence) and isinstance(space.feature_space, spaces.Box)
+
+
 def leaf_dtype(space: Any) -> np.dtype[Any]:
     """Return the dtype in which a graph takes or gives a leaf of a space."""
+    space = space.feature_space if is_rows(space) else space
     return np.dtype(np.int64 if isinstance(space, spaces.Discrete) else space.dtype)
 
 
@@ -51,7 +58,11 @@ def policy_model(agent: Agent, wrappers: Wrappers, *, noisy: bool = False) -> on
         )
     tracer, n_flags = Tracer(agent, noisy), sum(mask_sizes(agent.task))
     names, obs = named_leaves("action", agent.task.action_space), _inputs(tracer.graph, wrappers.input_space)
-    flags = Traced.input(tracer.graph, MASK, np.bool_, (n_flags,)) if n_flags else None
+    flags: Traced | None = None
+    if n_flags and agent.task.picked_rows:
+        flags = Rows(tracer.graph, MASK, np.bool_, ())
+    elif n_flags:
+        flags = Traced.input(tracer.graph, MASK, np.bool_, (n_flags,))
     try:
         action = traced_step(agent, wrappers.apply_included(obs), flags, tracer)
     except Exception as error:
@@ -66,6 +77,9 @@ def _inputs(graph: Graph, space: Space[Any]) -> Any:
     parts = []
     for name, leaf in named_leaves("obs", space).items():
         own = leaf.space
+        if is_rows(own):
+            parts.append(Rows(graph, name, leaf_dtype(own), own.feature_space.shape))
+            continue
         parts.append(Traced.input(graph, name, leaf_dtype(own), own.shape))
         # A Box's values may lie past its bounds, so those say nothing for certain.
         if isinstance(own, spaces.MultiBinary):

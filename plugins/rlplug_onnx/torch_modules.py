@@ -46,11 +46,12 @@ class _Unfused(torch.overrides.TorchFunctionMode):
 
 
 def converted(
-    module: torch.nn.Module, examples: list[np.ndarray], opset: int
+    module: torch.nn.Module, examples: list[np.ndarray], opset: int, any_rows: bool = False
 ) -> tuple[bytes, list[np.ndarray], bool]:
     """Return `module` as ONNX in evaluation mode, its outputs for `examples`, and whether it is on the CPU.
 
-    The inputs are `input0`, `input1` and so on, and the first axis of each is the batch.
+    The inputs are `input0`, `input1` and so on, and the first axis of each is the batch. With `any_rows`, the
+    second may have any length too.
     """
     device = next(
         (tensor.device for tensor in chain(module.parameters(), module.buffers())), torch.device("cpu")
@@ -67,7 +68,7 @@ def converted(
                 tensors,
                 content,  # type: ignore[arg-type]
                 input_names=names,
-                dynamic_axes={name: {0: "batch"} for name in names},
+                dynamic_axes={name: {0: "batch"} | ({1: "rows"} if any_rows else {}) for name in names},
                 opset_version=opset,
                 dynamo=False,
             )

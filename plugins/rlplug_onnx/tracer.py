@@ -120,16 +120,16 @@ class Tracer:
             self._recorded[key] = owner, function(owner, *inputs)
         return copy.deepcopy(self._recorded[key][1])
 
-    def torch(self, module: Any, *arrays: Any) -> Any:
+    def torch(self, module: Any, *arrays: Any, any_rows: bool = False) -> Any:
         """Return a torch module's output, which is an array or a tuple. It sees a batch axis."""
-        return self.once(self._converted, module, *arrays)
+        return self.once(partial(self._converted, any_rows=any_rows), module, *arrays)
 
-    def _converted(self, module: Any, *inputs: Traced) -> Any:
+    def _converted(self, module: Any, *inputs: Traced, any_rows: bool) -> Any:
         from rlplug_onnx.torch_modules import converted
 
         examples = [np.zeros((2, *array.shape), array.dtype) for array in inputs]
         try:
-            content, results, on_cpu = converted(module, examples, OPSET)
+            content, results, on_cpu = converted(module, examples, OPSET, any_rows)
         except Exception as error:
             raise Untraceable(f"calls a module that torch cannot convert ({error!s:.300})") from error
         model = onnx.load_from_string(content)

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
 
 from rlplug import Task
+from rlplug.tracing import input_space
 
 # These change neither what a policy sees nor what its actions do.
 _TRANSPARENT = (
@@ -38,7 +39,7 @@ class Wrappers:
     @classmethod
     def around(cls, env: Any, task: Task) -> "Wrappers":
         """Sort the wrappers of an environment that is frozen with the agent's statistics."""
-        found, acts_directly, sees_directly = cls(task.env_spaces.observation_space), True, True
+        found, acts_directly, sees_directly = cls(input_space(task)), True, not task.env_set
         while isinstance(env, Wrapper):
             layer, env = env, env.env
             if _is_transparent(type(layer)) or (acts_directly and type(layer) is wrappers.ClipAction):
@@ -60,7 +61,7 @@ class Wrappers:
         names = [str(wrapper["name"] if isinstance(wrapper, dict) else wrapper) for wrapper in configured]
         needed = [name for name in names if not _is_transparent(getattr(wrappers, name, Wrapper))]
         unlisted = len(task.wrapper_statistics) - needed.count(_NORMALIZE)
-        return cls(task.env_spaces.observation_space, needed=[_NORMALIZE] * unlisted + needed)
+        return cls(input_space(task), needed=[_NORMALIZE] * unlisted + needed)
 
     def apply_included(self, obs: Any) -> Any:
         """Return what the included wrappers give for a symbolic observation."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from rlplug.nn.options import (
     network_defaults,
     network_kind,
     why_network_does_not_fit,
+    with_declared_table,
 )
+from rlplug.nn.sets import SetLayout, SetNormalizer, initial_set_weights
 from rlplug.nn.weights import Weights, initial_filters, initial_layers, other_columns
 from rlplug.spaces.boards import Board
 from rlplug.spaces.normalizer import Normalizer
@@ -27,6 +29,7 @@ from rlplug.spaces.normalizer import Normalizer
 WORK_FOR_THREADS = 4_000_000
 WORK_FOR_GPU = 30_000_000
 WORK_FOR_THREADS_ON_BOARDS = 16_000_000  # only the dense layers' products can be shared
+_TYPICAL_ROWS = 16  # of a set, for estimating the work
 
 
 class _BaseNetwork:
@@ -79,8 +82,12 @@ class _BaseNetwork:
         if self.normalizer and (origin := self.normalizer.origin) is not None:
             numbers, others = obs.numbers.astype(np.float32), self._others
             numbers[:, others] = obs.numbers[:, others] - origin[others]
-            return Inputs(numbers, obs.codes, obs.images)
-        return Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images) if self._needs_cast else obs
+            return Inputs(numbers, obs.codes, obs.images, obs.sets)
+        return (
+            Inputs(obs.numbers.astype(np.float32), obs.codes, obs.images, obs.sets)
+            if self._needs_cast
+            else obs
+        )
 
     def _checked_extra(self, inputs: Inputs, extra: Any) -> np.ndarray:
         if extra is None:
@@ -98,6 +105,9 @@ class Network(_BaseNetwork):
     `options` may be an agent's whole config, and `changes` are laid over it. `batch_size` only helps to
     choose threads and a device. `normalizer` is another network's, to share. `output_scale` multiplies
     the last layer's initial weights. `compiled=False` runs even an MLP or a board network in torch.
+
+    Where actions pick the rows of a set, the outputs are `per_action` for each action in turn, and then those for
+    the whole set. It need not be given if `n_outputs` is 1 or the number of actions.
     """
 
     def __init__(
@@ -108,6 +118,7 @@ class Network(_BaseNetwork):
         options: NetworkOptions | None = None,
         *,
         n_extra: int = 0,
+        per_action: int | None = None,
         batch_size: int = 64,
         normalizer: Normalizer | None = None,
         output_scale: float = 1.0,
@@ -117,21 +128,38 @@ class Network(_BaseNetwork):
         given = {name: getattr(options, name) for name in NetworkOptions.model_fields} if options else {}
         options = NetworkOptions.parse(given | changes, "Network")
         self.options = options = options.model_copy(update=network_defaults(task, options))
-        kind = network_kind(task, options)
         if n_outputs < 1 or n_extra < 0:
             raise RlplugError(f"A network cannot have {n_outputs} outputs and {n_extra} extra inputs.")
         if reason := why_network_does_not_fit(task, options, n_outputs):
             raise RlplugError(f"The network cannot be built: {reason}.")
+        task = with_declared_table(task, options)
         coder = task.observations
         if normalizer and normalizer.affine.shape[1] != coder.n_numbers:
             raise RlplugError(
                 f"The normalizer is for {normalizer.affine.shape[1]} numbers, and an observation has "
                 f"{coder.n_numbers}."
             )
-        self.n_outputs = int(n_outputs)
-        self.normalizer = (normalizer or Normalizer(coder.n_numbers)) if options.normalize else None
+        if normalizer and coder.set and not SetNormalizer.fits(normalizer, coder.set.row_size):
+            raise RlplugError("A set network can share only the normalizer of another one for the same rows.")
+        self.n_outputs, self.n_extra = int(n_outputs), int(n_extra)
+        self.layout = SetLayout.of(task, self.n_outputs, self.n_extra, per_action) if coder.set else None
+        if options.normalize and not normalizer:
+            size = coder.n_numbers
+            normalizer = SetNormalizer(size, coder.set.row_size) if coder.set else Normalizer(size)
+        self.normalizer = normalizer if options.normalize else None
+        build = self._set_backend if coder.set else self._plain_backend
+        self._backend = build(task, rng, batch_size, output_scale, compiled)
+        # Spawning leaves `rng` as it is, so that later draws do not depend on it.
+        self._dropout_seed = int(rng.spawn(1)[0].integers(2**31))
+        super().__init__(
+            self._backend, Encoder(task), self.normalizer, boards_of(task, options), self.n_extra
+        )
 
-        boards = boards_of(task, options)
+    def _plain_backend(
+        self, task: Task, rng: np.random.Generator, batch_size: int, output_scale: float, compiled: bool
+    ) -> Backend:
+        options, coder, n_extra = self.options, task.observations, self.n_extra
+        kind, boards = network_kind(task, options), boards_of(task, options)
         n_inputs = len(other_columns(boards, coder.n_numbers)) + sum(board.n_features for board in boards)
         sizes = [n_inputs + n_extra, *hidden_layers(task, options), self.n_outputs]
         work = batch_size * count_weights(sizes)
@@ -139,7 +167,6 @@ class Network(_BaseNetwork):
         is_light = work < (WORK_FOR_THREADS_ON_BOARDS if boards else WORK_FOR_THREADS)
         threads = options.threads or (1 if compilable and is_light else None)
         device = _device(options.device, small=compilable and work < WORK_FOR_GPU)
-        self._backend: Backend
         if compiled and compilable and device == "cpu":
             from rlplug.nn.compiled.boards import CompiledBoards
             from rlplug.nn.compiled.mlp import CompiledMlp
@@ -147,16 +174,37 @@ class Network(_BaseNetwork):
             layers = initial_layers(sizes, coder.n_categories, coder.n_codes, output_scale, rng)
             layers |= initial_filters(boards, rng)
             mlp = layers, sizes, options, self.normalizer.terms if self.normalizer else None, threads
-            self._backend = CompiledBoards(boards, coder.n_numbers, *mlp) if boards else CompiledMlp(*mlp)
-        else:
-            from rlplug.nn.by_torch.backend import TorchBackend
-            from rlplug.nn.by_torch.modules import build_module
+            return CompiledBoards(boards, coder.n_numbers, *mlp) if boards else CompiledMlp(*mlp)
+        from rlplug.nn.by_torch.backend import TorchBackend
+        from rlplug.nn.by_torch.modules import build_module
 
-            module = build_module(task, options, sizes[1:], n_extra, output_scale, rng)
-            self._backend = TorchBackend(task, module, options, self.normalizer, device, threads)
-        # Spawning leaves `rng` as it is, so that later draws do not depend on it.
-        self._dropout_seed = int(rng.spawn(1)[0].integers(2**31))
-        super().__init__(self._backend, Encoder(task), self.normalizer, boards, int(n_extra))
+        module = build_module(task, options, sizes[1:], n_extra, output_scale, rng)
+        return TorchBackend(task, module, options, self.normalizer, device, threads)
+
+    def _set_backend(
+        self, task: Task, rng: np.random.Generator, batch_size: int, output_scale: float, compiled: bool
+    ) -> Backend:
+        options, layout, normalizer = self.options, self.layout, cast(SetNormalizer | None, self.normalizer)
+        assert layout
+        weights, is_light, threads = None, False, options.threads
+        if network_kind(task, options) == "set":
+            sizes = layout.sizes(options.row_arch or [], hidden_layers(task, options))
+            weights = initial_set_weights(*sizes, output_scale, rng)
+            work = batch_size * (_TYPICAL_ROWS * count_weights(sizes[0]) + count_weights(sizes[1]))
+            is_light = work < WORK_FOR_GPU
+            threads = threads or (1 if is_light else None)
+        device = _device(options.device, small=is_light)
+        if weights and compiled and device == "cpu":
+            from rlplug.nn.compiled.sets import CompiledSet
+
+            return CompiledSet(task.observations, layout, weights, sizes, options, normalizer, threads)
+        from rlplug.nn.by_torch.backend import TorchBackend
+        from rlplug.nn.by_torch.sets import BuiltInSet, registered_set
+
+        module = (
+            BuiltInSet(layout, weights, options) if weights else registered_set(task, layout, options, rng)
+        )
+        return TorchBackend(task, module, options, normalizer, device, threads)
 
     unfit = staticmethod(why_network_does_not_fit)
     kind = staticmethod(network_kind)
@@ -171,7 +219,11 @@ class Network(_BaseNetwork):
         obs = self._prepared(obs)
         self._dropout_seed += 1
         extra = NO_EXTRA if extra is None and not self.n_extra else self._checked_extra(obs, extra)
-        return self._backend.forward(obs, extra, self._dropout_seed)
+        outputs = self._backend.forward(obs, extra, self._dropout_seed)
+        if self.layout and outputs.shape[1] != self.n_outputs:
+            self._backend.kept_rows = 0
+            raise RlplugError("A network cannot learn from a set that has more rows than there are actions.")
+        return outputs
 
     def backward(self, gradient: Any, *, weights: bool = True, extra: bool = False) -> Any:
         """Carry a loss's gradient with respect to the outputs of the latest `forward` back through the network.
@@ -190,8 +242,8 @@ class Network(_BaseNetwork):
         return backend.backward(gradient, weights, extra) if weights or extra else None
 
     def shrink_inputs(self, kept: float) -> None:
-        """Multiply the first layer's weights for the numbers by `kept`. Boards and a user's module are spared."""
-        if len(self._others):
+        """Multiply the first layer's weights for the numbers by `kept`. Boards, sets and users' modules are spared."""
+        if len(self._others) and not self.layout:
             self._backend.shrink_inputs(len(self._others), kept)
             self._backend.kept_rows = 0
 

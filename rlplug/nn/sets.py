@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlplug.contracts.task import Task
+from rlplug.errors import RlplugError
 from rlplug.nn.inputs import Inputs
 from rlplug.nn.weights import Weights, initial_layers
 from rlplug.spaces.normalizer import Normalizer
@@ -25,6 +27,10 @@ class SetNormalizer(Normalizer):
     def __init__(self, size: int, row_size: int) -> None:
         super().__init__(size)
         self.rows = Normalizer(row_size)
+
+    @staticmethod
+    def fits(normalizer: Normalizer, row_size: int) -> bool:
+        return isinstance(normalizer, SetNormalizer) and normalizer.rows.affine.shape[1] == row_size
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"rows": self.rows.state_dict()}
@@ -46,6 +52,22 @@ class SetLayout(NamedTuple):
     n_actions: int
     per_action: int
     n_pooled: int
+
+    @classmethod
+    def of(cls, task: Task, n_outputs: int, n_extra: int, per_action: int | None) -> "SetLayout":
+        coder, n_actions = task.observations, task.n_actions if task.picked_rows else 0
+        assert coder.set
+        if not n_actions:
+            per_action = 0
+        elif per_action is None and n_outputs in (1, n_actions):
+            per_action = int(n_outputs == n_actions)
+        if per_action is None or not 0 <= per_action * n_actions <= n_outputs:
+            raise RlplugError(
+                f"Each of {n_actions} actions picks a row of a set, and the network has {n_outputs} outputs. "
+                "Give Network per_action, the number of those that belong to each action."
+            )
+        n_context = 1 + coder.n_numbers + coder.n_categories + n_extra
+        return cls(coder.set.row_size, n_context, n_actions, per_action, n_outputs - per_action * n_actions)
 
     def sizes(self, row_arch: list[int], net_arch: list[int]) -> tuple[list[int], list[int]]:
         """Return the inputs and each layer's units, for the encoder and for the head."""
@@ -90,4 +112,6 @@ def set_inputs(
         gaps = counts.cumsum()[counts == 0]
         rows = np.insert(rows, gaps, normalizer.rows.affine[0] if normalizer else 0, axis=0)
         places, counts = np.insert(places, gaps, 0), np.maximum(counts, 1)
-    return SetBatch(rows, places, counts), np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+    return SetBatch(rows, places, counts), np.concatenate(parts, axis=1, dtype=np.float32) if parts[
+        1:
+    ] else parts[0]

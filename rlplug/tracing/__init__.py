@@ -5,15 +5,17 @@ In training, networks, coders and masks run as kernels or fill buffers, which no
 
 from rlplug.spaces.leaves import assemble, leaves
 from rlplug.tracing.episodes import rollout
-from rlplug.tracing.graph import Graph
+from rlplug.tracing.graph import Graph, Rows
 from rlplug.tracing.masks import mask_sizes
 from rlplug.tracing.observations import traced_key
-from rlplug.tracing.step import has_traced_act, traced_step
+from rlplug.tracing.step import has_traced_act, input_space, traced_step
 
 __all__ = [
     "Graph",
+    "Rows",
     "assemble",
     "has_traced_act",
+    "input_space",
     "leaves",
     "mask_sizes",
     "rollout",

@@ -77,12 +77,14 @@ class TracedActions:
             parts.append(np.clip(part, space.low, space.high) if isinstance(space, spaces.Box) else part)
         return parts
 
-    def checked(self, action: Any) -> Any:
+    def checked(self, action: Any, mask: Any = None) -> Any:
         return assemble(self._coder.space, iter(self.checked_parts(action)))
 
     def made_legal(self, action: Any, mask: Any) -> Any:
         """Return `action`, or what `legal_swap` plays in its place."""
         coder, chosen = self._coder, self.categories(action)
+        if not coder.is_factored:  # a set may have more rows than there are actions
+            return self.action(_cheapest(chosen, [len(mask)], mask))
         if not coder.is_by_entry(mask):
             return self.action(_cheapest(chosen, coder.sizes, mask))
         categories = [

@@ -12,7 +12,7 @@ from rlplug.envs.counter import StepCounter
 from rlplug.envs.problem import Problem
 from rlplug.evaluation.episodes import EpisodeRunner
 from rlplug.seeding import own_global_generators
-from rlplug.spaces.matching import check_spaces
+from rlplug.spaces.matching import check_playable
 from rlplug.tracing import masks
 from rlplug.training.run import Run
 
@@ -25,7 +25,7 @@ def rollout(run: Run, agent: Agent, episodes: int) -> Iterator[tuple[Any, Iterat
     """
     task, setup = run.agent.task, run.origin.run_config()
     problem = Problem(setup.env, setup, max_states=1)  # no model is needed
-    check_spaces(task.env_spaces, problem, problem.name)
+    check_playable(task, problem, problem.name)
     with closing(problem.factory.open()) as env, own_global_generators(task.seed):
         player = EpisodeRunner(agent, problem, env, task.seed, "export", StepCounter(), sample=False)
 

@@ -6,6 +6,31 @@ from typing import Any, Protocol
 import numpy as np
 
 
+class Rows(Protocol):
+    """An input with any number of rows, which stands for each `Sequence` in `input_space` and for its mask.
+
+    It has one spare row at its end. An array "for each row" stands for one row, and takes NumPy's functions.
+    """
+
+    def each(self) -> tuple[Any, Any]:
+        """Return for each row its values as floats, and a float32 1. Both are 0 for the spare row."""
+
+    def spread(self, array: Any) -> Any:
+        """Return an observation's array for each row."""
+
+    def total(self, each: Any) -> Any:
+        """Return the sum over the rows."""
+
+    def largest(self, each: Any) -> Any:
+        """Return the maximum over the rows."""
+
+    def stacked(self, each: Any, length: int) -> Any:
+        """Return the rows but the spare one as one array, with zeros after them up to `length`."""
+
+    def through(self, function: Callable[..., Any], *each: Any) -> Any:
+        """Return for each row the result of a function that takes and gives all rows at once."""
+
+
 class Graph(Protocol):
     """A graph under construction. Its symbolic arrays take NumPy's functions, and stand for one observation."""
 
@@ -23,8 +48,8 @@ class Graph(Protocol):
     def once(self, function: Callable[..., Any], owner: Any, *arrays: Any) -> Any:
         """Return `function(owner, *arrays)`, which is not recorded again for the same owner and arrays."""
 
-    def torch(self, module: Any, *arrays: Any) -> Any:
-        """Return a torch module's output."""
+    def torch(self, module: Any, *arrays: Any, any_rows: bool = False) -> Any:
+        """Return a torch module's output. With `any_rows`, the arrays' first axis may have any length."""
 
     def convolve(self, image: Any, kernels: np.ndarray, bias: np.ndarray, stride: int, padding: int) -> Any:
         """Convolve an image (channels, height, width) with kernels (outputs, channels, height, width)."""

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rlplug.contracts.task import Task
 from rlplug.spaces.actions import ActionCoder
 from rlplug.spaces.masks import as_mask, mask_key
+from rlplug.tracing.sets import TracedSet
 
 
 def mask_sizes(task: Task) -> list[int]:
@@ -20,6 +21,8 @@ def mask_sizes(task: Task) -> list[int]:
 
 def agents_mask(task: Task, obs: Any, flags: Any) -> Any:
     """Return the environment's mask, or the one in its observation, in the form that the agent gets."""
+    if rows := task.picked_rows:
+        return TracedSet(rows, obs).mask(rows.mask.of(obs) if rows.mask else flags)
     if task.mask_source and (key := mask_key(task.mask_source)) is not None:
         flags = _joined_flags(obs[key], task.action_space)
     if not task.masked_by_entry:

@@ -9,7 +9,7 @@ from rlplug.nn.network import Network, Target
 from rlplug.nn.weights import NORM_FLOOR, other_columns
 from rlplug.spaces.boards import Board
 from rlplug.spaces.leaves import assemble
-from rlplug.tracing import observations
+from rlplug.tracing import observations, sets
 from rlplug.tracing.graph import Graph
 
 _EMPTY = np.zeros(0, np.float32)
@@ -34,6 +34,8 @@ class TracedNetwork:
         extra = graph.numpy.array(np.zeros((shape[0], 0)) if extra is None else extra, np.float32)
         if extra.shape != shape:
             raise ValueError(f"extra should have shape {shape}, and has {extra.shape}")
+        if self._coder.set:
+            return np.stack([self._set_outputs(one, row) for one, row in zip(obs, extra)])
         parts = [[leaf.of(one) for leaf in self._coder.leaves] for one in obs]
         return np.stack(
             [graph.once(self._outputs, self._network, row, *own) for row, own in zip(extra, parts)]
@@ -50,6 +52,17 @@ class TracedNetwork:
             return self._user_module(obs, extra)
         self._weights = network.weights()
         return self._built_in(obs, extra)
+
+    def _set_outputs(self, obs: Any, extra: Any) -> Any:
+        coder, layout, graph = self._coder, self._original.layout, self._graph
+        assert coder.set and layout
+        traced = sets.TracedSet(coder.set, obs)
+        flags = observations.category_flags(coder, obs) if coder.n_codes else _EMPTY
+        rows, context = traced.with_context(self._network.normalizer, [self._numbers(obs), flags, extra])
+        if module := getattr(self._module, "user", None):
+            return sets.registered_outputs(traced, rows, layout, module, graph)
+        self._weights = self._network.weights()
+        return self._marked(sets.built_in_outputs(traced, rows, context, layout, self._mlp))
 
     def _numbers(self, obs: Any) -> Any:
         normalizer = self._network.normalizer
@@ -78,23 +91,32 @@ class TracedNetwork:
         return self._graph.torch(module.user, features)
 
     def _built_in(self, obs: Any, extra: Any) -> Any:
-        weights, options = self._weights, self._original.options
         numbers, boards = self._numbers(obs), self._network.boards
         if boards:
             numbers = numbers[other_columns(boards, len(numbers))]
             seen = [self._board(number, board, obs) for number, board in enumerate(boards)]
         else:
             seen = [self._convolved(number, image) for number, image in enumerate(self._pixels(obs))]
-        x = np.concatenate([numbers, *seen, extra]) @ weights["weight0"] + weights["bias0"]
+        looked_up = None
         if self._coder.n_codes:
-            x = x + self._graph.numpy.take(
-                weights["table"], observations.codes(self._coder, obs), axis=0
-            ).sum(axis=0)
-        for layer in range(1, sum(name.startswith("weight") for name in weights)):
+            codes = observations.codes(self._coder, obs)
+            looked_up = self._graph.numpy.take(self._weights["table"], codes, axis=0).sum(axis=0)
+        return self._marked(self._mlp("", np.concatenate([numbers, *seen, extra]), looked_up))
+
+    def _mlp(self, prefix: str, x: Any, looked_up: Any = None) -> Any:
+        """Run the layers whose names have `prefix`. `looked_up` is added to the first."""
+        weights, options = self._weights, self._original.options
+        x = x @ weights[f"{prefix}weight0"] + weights[f"{prefix}bias0"]
+        if looked_up is not None:
+            x = x + looked_up
+        for layer in range(1, sum(name.startswith(f"{prefix}weight") for name in weights)):
             x = np.tanh(x) if options.activation == "tanh" else np.maximum(x, 0)
             if options.layer_norm:
                 x = x / np.sqrt((x * x).mean(keepdims=True) + NORM_FLOOR)
-            x = x @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
+            x = x @ weights[f"{prefix}weight{layer}"] + weights[f"{prefix}bias{layer}"]
+        return x
+
+    def _marked(self, x: Any) -> Any:
         return self._graph.network_output(x, on_cpu=self._original.backend in ("compiled", "torch on cpu"))
 
     def _convolved(self, number: int, image: Any) -> Any:

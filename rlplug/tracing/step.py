@@ -43,6 +43,12 @@ def traced_step(agent: Agent, obs: Any, flags: Any, graph: Graph) -> Any:
     return action
 
 
+def input_space(task: Task) -> Any:
+    """Return the environment's observation space, in which a set's parts are `Sequence`s."""
+    space = task.env_spaces.observation_space
+    return task.env_set.of_any_length(space) if task.env_set else space
+
+
 def has_traced_act(agent: Agent) -> bool:
     """Return whether the agent has a `traced_act`, and no subclass has since given it another way to act."""
     for cls in type(agent).__mro__:

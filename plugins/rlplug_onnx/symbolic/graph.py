@@ -38,8 +38,8 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._outputs: dict[Any, list[str]] = {}
 
-    def add_input(self, name: str, dtype: Any, shape: tuple[int, ...]) -> None:
-        """Declare an input, or give it another shape. `shape` is that of one row of the batch."""
+    def add_input(self, name: str, dtype: Any, shape: tuple[int | str, ...]) -> None:
+        """Declare an input, or give it another shape. `shape` is that of one row of the batch, where a name is any length."""
         self._inputs[name] = _declared(name, dtype, shape)
 
     def raise_if(self, condition: Callable[[], Any], error: Exception) -> None:
@@ -114,5 +114,5 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *inner]
 
 
-def _declared(name: str, dtype: Any, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+def _declared(name: str, dtype: Any, shape: tuple[int | str, ...]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(dtype), ["batch", *shape])

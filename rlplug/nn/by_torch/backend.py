@@ -16,9 +16,11 @@ from rlplug.nn.backend import AdamSettings
 from rlplug.nn.by_torch.adam import TorchAdam
 from rlplug.nn.by_torch.devices import Graphs, has_bfloat16, seeded
 from rlplug.nn.by_torch.modules import BuiltInModule
+from rlplug.nn.by_torch.sets import BuiltInSet, SetModule
 from rlplug.nn.by_torch.tensors import as_arrays, fill, scaled_pixels
 from rlplug.nn.inputs import NO_EXTRA, Encoder, Inputs
 from rlplug.nn.options import NetworkOptions, network_kind
+from rlplug.nn.sets import set_inputs
 from rlplug.nn.weights import Weights
 from rlplug.spaces.normalizer import Normalizer
 
@@ -27,16 +29,17 @@ class _Runner:
     """This is the forward pass, which a network and its target network share."""
 
     def __init__(
-        self, task: Task, module: Any, normalizer: Normalizer | None, device: torch.device, bfloat16: bool
+        self, task: Task, module: Any, normalizer: Any, device: torch.device, bfloat16: bool
     ) -> None:
         self.module, self.device = module.to(device).eval(), device
         self._task, self._normalizer, self._bfloat16 = task, normalizer, bfloat16
-        self._built_in = isinstance(module, BuiltInModule)
-        self._boards = module.boards if self._built_in else []
-        # A user's module may do anything, and the table's gradient changes shape. Neither can be captured.
-        self.graphs = Graphs(
-            device, device.type == "cuda" and self._built_in and not task.observations.n_codes
+        self._built_in, is_plain = (
+            isinstance(module, BuiltInModule | BuiltInSet),
+            isinstance(module, BuiltInModule),
         )
+        self._boards = module.boards if is_plain else []
+        # A user's module may do anything, and sets and the table's gradient change shape. None can be captured.
+        self.graphs = Graphs(device, device.type == "cuda" and is_plain and not task.observations.n_codes)
 
     def outputs(self, inputs: Inputs, extra: np.ndarray) -> np.ndarray:
         return self._outputs_of(self._tensors(inputs, extra))
@@ -52,6 +55,12 @@ class _Runner:
         numbers, codes = inputs.numbers.astype(np.float32, copy=False), inputs.codes
         if codes.size and not 0 <= codes.min() <= codes.max() < self._task.observations.n_categories:
             raise RlplugError("These inputs hold a discrete observation that is outside the network's space.")
+        if inputs.sets:
+            (rows, places, counts), context = set_inputs(
+                inputs, NO_EXTRA, self._task.observations, self._normalizer
+            )
+            rows = self._normalizer.rows.scaled(rows) if self._normalizer else rows
+            return [torch.tensor(array) for array in (context, codes, extra, rows, places, counts)]
         cells = [board.cells(numbers, codes, inputs.images).astype(np.float32) for board in self._boards]
         # The copies keep the caller's later changes away from a backward pass.
         numbers = self._normalizer.scaled(numbers) if self._normalizer and numbers.size else numbers.copy()
@@ -61,6 +70,8 @@ class _Runner:
         ]
 
     def _run(self, numbers: Tensor, codes: Tensor, extra: Tensor, *images: Tensor) -> Tensor:
+        if isinstance(self.module, SetModule):
+            return self.module(numbers, extra, *images)
         if self._boards:
             return self.module(numbers, codes, extra, images)
         # For one observation, casting the weights would take longer than it saves.
