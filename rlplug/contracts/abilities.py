@@ -21,6 +21,7 @@ from rlplug.spaces.observations import Key
 
 Policy = Callable[[Any, Any], Any]
 """A function from an observation and its mask, or None, to an action."""
+MAX_ENVS = 4096
 
 
 class Defaults:
@@ -128,7 +129,7 @@ class Parallel:
 class CopyOptions(Options):
     """A base for the `Config` of an agent that can train on parallel environments."""
 
-    n_envs: Count = Field(1, ge=1, le=1024, description="The number of parallel environments.")
+    n_envs: Count = Field(1, ge=1, le=MAX_ENVS, description="The number of parallel environments.")
     subprocesses: bool | None = Field(
         None, description="Whether they run in processes of their own. None: when it pays."
     )

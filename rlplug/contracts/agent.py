@@ -50,6 +50,8 @@ class Agent(Defaults, Tunable, Evaluable, Resumable, WarmStart, Parallel, ABC):
     uses_masks: ClassVar[bool] = False
     takes_entry_masks: ClassVar[bool] = False
     """True if masks that come by dimension may stay so. Otherwise they have a flag for each action."""
+    takes_sets: ClassVar[bool] = False
+    """True if a `QAgent` can take an observation that holds a set, as the toolkit's networks can."""
     keeps_table: ClassVar[bool] = False
     """True if it looks observations up in a table. Its `memory` is then short, and its steps left are whole."""
     _may_ignore_masks: ClassVar[bool] = False
@@ -237,7 +239,9 @@ class QAgent(StepAgent):
 
     @classmethod
     def unfit(cls, task: Task, config: Any) -> str | None:
-        return task.actions.why_not_enumerable() or task.observations.why_not_encodable()
+        return task.actions.why_not_enumerable() or task.observations.why_not_encodable(
+            takes_sets=cls.takes_sets
+        )
 
     @abstractmethod
     def q_values(self, obs: Any) -> np.ndarray:

@@ -98,6 +98,6 @@ class _KeptLegal:
         task = self._task
         obs = task.checked(obs)
         legal = task.mask_for(obs, mask)
-        action = task.checked_action(self.choose(obs, legal))
+        action = task.checked_action(self.choose(obs, legal), legal)
         swap = None if legal is None else legal_swap(task.actions, action, legal)
         return action if swap is None else swap

@@ -25,7 +25,7 @@ class PolicyWithMemory:
         task = self._task
         self.seen = self.history.see(task.checked_env_obs(obs))
         legal = task.mask_for(self.seen, mask)
-        action = task.checked_action(self.choose(self.seen, legal))
+        action = task.checked_action(self.choose(self.seen, legal), legal)
         # It remembers what is played, as in training. The swap itself is left to whoever counts swaps.
         swap = None if legal is None else legal_swap(task.actions, action, legal)
         self.history.note(action if swap is None else swap)

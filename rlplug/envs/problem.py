@@ -43,7 +43,7 @@ class Problem:
         self.builder = builder = EnvBuilder(env, config.wrappers)
         self.name, self._masks = builder.name, config.masks
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
-        self.finite_horizon = config.finite_horizon
+        self.finite_horizon, self._picks_row = config.finite_horizon, config.picks_row
         self.model: Model | None = None
         self.why_no_model = ""
         env_to_inspect = open_env(builder, build_options)
@@ -115,6 +115,7 @@ class Problem:
             seed=seed,
             masks=self._masks,
             mask_source=self.mask_source,
+            picks_row=self._picks_row,
             value_bound=self._value_bound,
             n_states=self.model.n_states if self.model else None,
             never_terminates=bool(self.model and not self.model.can_end()),

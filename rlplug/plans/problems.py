@@ -15,7 +15,6 @@ from rlplug.errors import RlplugError
 from rlplug.registry.catalog import catalog
 from rlplug.runs.record import Fingerprint
 from rlplug.spaces.leaves import leaves
-from rlplug.spaces.matching import check_spaces
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,6 @@ def _held_out(training: Problem, variant: Component, key: str, config: ProblemCo
     """Build the problem that `eval_env` or `test_env` names, and check that the agent could act on it."""
     try:
         problem = Problem(training.builder.env.under(with_full_name(variant)), config)
-        check_spaces(training, problem, problem.name)
         _check_action_bounds(training, problem)
         if training.masked and not problem.masked:
             raise RlplugError("The agent is trained with action masks, and this environment gives none.")

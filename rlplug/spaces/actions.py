@@ -131,12 +131,8 @@ class ActionCoder:
         """Return the batch of the actions that have these indices."""
         if self._discrete:
             return (indices + self.lows[0]).astype(self.space.dtype, copy=False)
-        values = np.stack(np.unravel_index(indices, self.sizes), axis=1) + self.lows
-        parts = (
-            values[:, place].astype(space.dtype).reshape(len(indices), *space.shape)
-            for space, _, place in self.places
-        )
-        return assemble(self.space, parts)
+        categories = np.stack(np.unravel_index(indices, self.sizes), axis=1)
+        return self.compose_batch(categories, np.zeros((len(indices), 0)))
 
     def indices(self, batch: Any, rows: int) -> np.ndarray:
         """Return the index of each action in a batch, or zeros if the actions cannot be counted in 63 bits."""
@@ -167,6 +163,30 @@ class ActionCoder:
             return np.array(values, self.space.dtype)
         middle, radius = self.scale
         return self.from_values(entries, middle + radius * numbers)
+
+    def compose_batch(self, categories: np.ndarray, numbers: np.ndarray) -> Any:
+        """Do as `compose` does for each row of `categories` (rows, discrete) and `numbers` (rows, continuous)."""
+        rows, values = len(numbers), numbers
+        integers = categories.astype(np.int64) + np.array(self.lows, np.int64)
+        if self.continuous_leaves:
+            middle, radius = self.scale
+            values = np.minimum(np.maximum(middle + radius * numbers, self.low), self.high)
+            if self.n_numbers < len(self.free):
+                chosen, values = values, np.tile(self.all_lows, (rows, 1))
+                values[:, self.free] = chosen
+        parts = []
+        for space, is_discrete, place in self.places:
+            part = (integers if is_discrete else values if space.dtype.kind == "f" else np.rint(values))[
+                :, place
+            ]
+            parts.append(part.astype(space.dtype).reshape(rows, *space.shape))
+        return assemble(self.space, iter(parts))
+
+    def batch_numbers(self, batch: Any, rows: int) -> np.ndarray:
+        """Return `numbers` for each action in a batch, as (rows, continuous dimensions)."""
+        middle, radius = self.scale
+        values = np.concatenate([leaf.of(batch).reshape(rows, -1) for leaf in self.continuous_leaves], axis=1)
+        return ((values[:, self.free] - middle) / radius).astype(np.float32)
 
     def split(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
         """Undo `compose`: return the categories as int64, and the continuous dimensions as float32."""

@@ -3,7 +3,9 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from operator import le, lt
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from gymnasium import Space, spaces
 
 from rlplug.spaces.batches import ARRAY_SPACES
 from rlplug.spaces.leaves import ranges
+from rlplug.spaces.sets import MAX_ROWS, is_set
 
 Guard = Callable[[Any], Any]
 
@@ -35,7 +38,27 @@ def guard_for(space: Space[Any], field: str = "obs", *, clip: bool = False) -> G
         return _multi_guard(space, field)
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return _nested_guard(space, field, clip)
-    return copy.deepcopy
+    return _set_guard(space, field) if is_set(space) else copy.deepcopy
+
+
+def _set_guard(space: Any, field: str) -> Guard:
+    row = space.feature_space
+
+    @lru_cache(maxsize=256)
+    def table_guard(rows: int) -> Guard:
+        return _box_guard(SimpleNamespace(shape=(rows, *row.shape), dtype=row.dtype), field)
+
+    def guard(value: Any) -> Any:
+        try:
+            rows = len(value)
+        except TypeError:
+            raise BadValue(field, value, "which is not a sequence of rows") from None
+        if rows > MAX_ROWS:
+            raise BadValue(f"the number of rows in {field}", rows, f"and the limit is {MAX_ROWS:,}")
+        table = table_guard(rows)(value) if rows else np.zeros((0, *row.shape), row.dtype)
+        return table if space.stack else tuple(table)
+
+    return guard
 
 
 def _discrete_guard(space: Any, field: str) -> Guard:
