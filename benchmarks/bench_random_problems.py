@@ -6,6 +6,7 @@ The defaults were chosen on the problems below 1,000, so the figures come from t
 
 import argparse
 import logging
+import sys
 import time
 from collections import Counter
 from typing import Any
@@ -33,6 +34,7 @@ def judge(agent: str, numbers: range, options: dict[str, Any]) -> None:
         if (score := problem.score(run.agent.act)) < 0.9:
             missed.update(problem.traits())
             misses.append(f"{number}: {score:.2f}")
+            print(agent, misses[-1], *problem.traits(), sep=", ", file=sys.stderr)
     by_trait = ", ".join(f"{trait} {count} of {met[trait]}" for trait, count in missed.most_common())
     solved = f"{len(numbers) - len(misses)} of {len(numbers)}"
     row(agent, solved, by_trait, ", ".join(misses), f"{time.process_time() - began:.0f}")

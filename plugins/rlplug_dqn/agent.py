@@ -96,6 +96,7 @@ class Dqn(nn.DeepAgent, QAgent):
             self.head.n_outputs,
             self.rng,
             config,
+            per_action=1,
             batch_size=config.batch_size,
             output_scale=output_scale,
         )

@@ -36,13 +36,15 @@ class Distribution:
 
     def draw(self, outputs: ndarray, row: int, mask: Any, rng: ndarray) -> tuple[Any, ndarray]:
         """Return the environment's action for one row of `outputs` (rows, n_outputs), and its draw."""
-        actions = self._actions
+        actions, offsets = self._actions, self._offsets
+        if outputs.shape[1] > self.n_outputs:  # a set has more rows than any in training
+            offsets = np.array([0, outputs.shape[1]])
         if mask is None:
             draw, mask, listed = np.empty(self.draw_size, np.float32), _NO_MASK, False
         else:
-            draw = np.empty(self._n_values + self._n_categories, np.float32)
+            draw = np.empty(self._n_discrete + outputs.shape[1], np.float32)
             mask, listed = np.array(mask, np.bool_), actions.is_factored and not actions.is_by_entry(mask)
-        category = _draw_one.call(outputs, row, self._offsets, self.log_std.flat, mask, listed, rng, draw)
+        category = _draw_one.call(outputs, row, offsets, self.log_std.flat, mask, listed, rng, draw)
         if actions.are_indices:
             return category, draw
         return actions.compose(draw[: self._n_discrete], draw[self._n_discrete : self._n_values]), draw
@@ -92,6 +94,8 @@ class Distribution:
 
 def likeliest_action(actions: Any, outputs: ndarray, mask: ndarray | None) -> Any:
     """Return the greedy action for one row of the actor's outputs, in NumPy that an export can follow."""
+    if actions.sizes and not actions.is_factored:  # which may pick among any number of rows
+        return actions.compose([(outputs if mask is None else np.where(mask, outputs, -np.inf)).argmax()])
     is_listed = mask is not None and not actions.is_by_entry(mask)
     still_open: Any = mask  # of a listed mask, the actions that have the categories chosen so far
     categories = []
@@ -231,4 +235,4 @@ def _backward(
 @lean
 def _safe_log(prob: np.float32) -> np.float32:
     """Finite at zero too, where it is only ever multiplied by zero."""
-    return np.log(max(prob, np.float32(1e-30)))
+    return np.log(max(prob, np.float32(1e-30))) if prob else prob
