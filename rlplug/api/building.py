@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rlplug.api.plugins import Sources, use_plugins
+from rlplug.config.criteria import InfoSetting
 from rlplug.config.run import Component, Named, ProblemConfig, RunConfig, merged_settings
 from rlplug.contracts.agent import Agent
 from rlplug.envs.builder import EnvBuilder
@@ -15,7 +16,7 @@ from rlplug.evaluation.evaluator import EvaluationOptions, Evaluator
 from rlplug.evaluation.result import Evaluation
 from rlplug.mdp.model import MAX_STATES
 from rlplug.plans.agent_plan import AgentPlan
-from rlplug.spaces.matching import check_spaces
+from rlplug.spaces.matching import check_playable
 from rlplug.training.run import Run
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ def evaluate(
     masks: str | None = None,
     gamma: float | None = None,
     max_steps: int | None = None,
-    info: list[str] | None = None,
+    info: InfoSetting | None = None,
+    constraints: dict[str, float] | None = None,
     sample: bool = False,
     record: str | PathLike[str] | None = None,
     plugins: Sources = (),
@@ -69,9 +71,9 @@ def evaluate(
     if not isinstance(agent, Agent):
         config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
         agent = AgentPlan(lambda cls: problem.task(seed), problem.name, config.agent, None).build(1, seed)
-    keys = _env_config(env=env, info=info).info
+    criteria = _env_config(env=env, info=info, constraints=constraints).criteria
     return Evaluator(
-        agent, problem, seed, max_steps=max_steps, sample=sample, info_keys=keys, record=record
+        agent, problem, seed, max_steps=max_steps, sample=sample, criteria=criteria, record=record
     ).score(episodes)
 
 
@@ -79,13 +81,13 @@ def problem_for(agent: Any, env: Any, build_options: dict[str, Any], **settings:
     """Make a problem of `env`, with the discount, masks and kind of time limit that the agent was trained on."""
     if isinstance(agent, Agent):
         task = agent.task
-        usual = {"gamma": task.gamma, "masks": task.masks}
+        usual = {"gamma": task.gamma, "masks": task.masks, "picks_row": task.picks_row}
         usual["finite_horizon"] = bool(task.memory and task.memory.settings.horizon)
         settings = usual | {key: value for key, value in settings.items() if value is not None}
     run_config = _env_config(env=env, **settings)
     problem = Problem(run_config.env, run_config, **build_options)
     if isinstance(agent, Agent):
-        check_spaces(agent.task.env_spaces, problem, problem.name)
+        check_playable(agent.task, problem, problem.name)
     return problem
 
 

@@ -162,9 +162,8 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List saved runs, the newest first."""
-    from rlplug.views.listing import list_runs
 
-    found = list_runs(folder, agent=agent, env=env, status=status, sort=sort, reverse=reverse)
+    found = rlplug.list_runs(folder, agent=agent, env=env, status=status, sort=sort, reverse=reverse)
     if as_csv:
         print(found.csv(), end="")
     else:
@@ -242,6 +241,9 @@ def train(
     settings: Settings = None,
     plugin: Plugins = None,
     out: Out = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Move a run that is in --out aside, to NAME-earlier-N.")
+    ] = False,
     stop_at: StopAt = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the resolved config, and train nothing.")
@@ -259,7 +261,7 @@ def train(
             resolved = resolved_config(config, **given)
         emit(resolved, as_yaml(resolved).rstrip("\n"), as_json)
         return
-    given |= {"out": out or True, "stop_at": stop_at}
+    given |= {"out": out or True, "overwrite": overwrite, "stop_at": stop_at}
     _report_run(lambda progress: rlplug.train(config, progress=progress, **given), plugin or [], as_json)
 
 
@@ -393,9 +395,7 @@ def table(
 
     is_comparison = Path(folder, COMPARISON).expanduser().exists()
     if is_comparison and (wide or trace):
-        raise RlplugError(
-            f"--wide and --trace are for one run. 'rlplug runs {quoted(folder)}' lists this comparison's."
-        )
+        raise RlplugError(f"--wide and --trace are for one run. 'rlplug runs {quoted(folder)}' lists them.")
     if not is_comparison and (show, env, seed) != (None, None, None):
         raise RlplugError(f"--show, --env and --seed are for a comparison, and {folder} holds none.")
     with working():
@@ -488,7 +488,7 @@ def tune(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Search an agent's and a strategy's options, and write the best as a config."""
+    """Search the options of an agent, a strategy or an environment, and write the best as a config."""
     overrides = _overrides(settings, eval_env, test_env)
     if trials is not None:
         overrides.append(f"tune.trials={trials}")

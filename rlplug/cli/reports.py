@@ -10,6 +10,12 @@ from rlplug.errors import short_path
 from rlplug.runs.files import command
 from rlplug.views.text import Table, shown
 
+_VERDICTS = {
+    "kept": "; keeps the limit of {}",
+    "unclear": "; too near the limit of {} to tell",
+    "broken": "; BREAKS the limit of {}",
+}
+
 
 def _fields(pairs: list[tuple[str, Any]]) -> str:
     width = max((len(name) for name, value in pairs if value is not None), default=0)
@@ -32,9 +38,34 @@ def _scores(
         how = "likewise" if summary.get("value") is not None else f"by gamma {gamma:g}"
         pairs.append(("optimal value", f"{shown(summary['optimal_value'])}, discounted {how}"))
     pairs.append(("regret", summary.get("regret")))
-    return pairs + [
-        (key, "not in info" if value is None else value) for key, value in summary.get("info", {}).items()
+    if "kpis" not in summary:  # formats 1 and 2 kept only the mean of the last steps
+        return [*pairs, *summary.get("info", {}).items()]
+    if wrapped := summary["wrapped_return"]:
+        pairs.append(("after wrappers", _kpi(wrapped)))
+    limits = {
+        found["kpi"]: _VERDICTS[found["verdict"]].format(shown(found["limit"]))
+        for found in summary["constraints"].values()
+    }
+    pairs += [(kpi["label"], _kpi(kpi) + limits.get(name, "")) for name, kpi in summary["kpis"].items()]
+    return pairs + [(key, "not in info") for key in summary["missing_keys"]]
+
+
+def _kpi(kpi: dict[str, Any]) -> str:
+    """Show a mean with two standard errors, which make its 95% interval, and the extreme episodes."""
+    margin = "" if kpi["standard_error"] is None else f" ± {shown(2 * kpi['standard_error'])}"
+    return f"{shown(kpi['mean'])}{margin}, episodes from {shown(kpi['min'])} to {shown(kpi['max'])}"
+
+
+def _variants(summary: dict[str, Any]) -> list[str]:
+    """Give a table of the scores on the `test_envs`, if there are any."""
+    score = "reward per step" if summary.get("endless") else "return"
+    rows = [
+        {"test_envs": name, score: scores["reward_per_step" if summary.get("endless") else "mean_return"]}
+        | {kpi["label"]: kpi["mean"] for kpi in scores["kpis"].values()}
+        | {f"limit on {key}": found["verdict"] for key, found in scores["constraints"].items()}
+        for name, scores in summary.get("test_envs", {}).items()
     ]
+    return [textwrap.indent(f"\n{Table.from_records(rows)}", "  ")] if rows else []
 
 
 def _where(config: dict[str, Any]) -> str:
@@ -44,12 +75,13 @@ def _where(config: dict[str, Any]) -> str:
 def run_text(
     summary: dict[str, Any], config: dict[str, Any], path: Path, plugins: list[str], *more: tuple[str, Any]
 ) -> str:
+    from rlplug.config.run import returns_best
     from rlplug.runs.record import Status  # it brings NumPy, which `rlplug list` should not wait for
 
     how = f"{summary['agent']} ({summary['exploration']})" if summary["exploration"] else summary["agent"]
     took = f"{summary['steps']:,} steps, {summary['episodes']:,} episodes, {summary['seconds']:.1f} s"
     best = summary["best"] and f"the policy of step {summary['best']['step']:,}"
-    if best and config["eval_env"] is not None:
+    if best and returns_best(config):
         best += ", which is the run's agent"
     elif best and summary["best"]["return"] is not None and not summary.get("endless"):
         best += f", with a return of {shown(summary['best']['return'])}"
@@ -60,7 +92,8 @@ def run_text(
         ("saved to", path),
         *more,
     ]
-    lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs), *summary.get("notes", ())]
+    lines = [f"{how} on {summary['env']}, seed {summary['seed']}", _fields(pairs)]
+    lines += [*_variants(summary), *summary.get("notes", ())]
     for found in findings_in(summary):
         lines += [
             "",
@@ -123,7 +156,8 @@ def evaluation_text(run: Any, summary: dict[str, Any], *, variant: bool, sampled
         ("swapped", summary["eval_swapped_actions"] or None),
     ]
     fields = _fields([*pairs, ("length", summary["mean_length"]), ("cut off", capped)])
-    return f"{run.summary['agent']} on {run.summary['env']}, after {run.steps:,} steps\n{fields}"
+    title = f"{run.summary['agent']} on {run.summary['env']}, after {run.steps:,} steps"
+    return "\n".join([title, fields, *summary["missing_keys"].values()])
 
 
 def offers_text(kind: str, offers: list[dict[str, Any]]) -> str:
@@ -183,21 +217,35 @@ def tuning_text(tuning: Any, plugins: list[str]) -> str:
     trials = ", ".join(
         f"{count} {state.replace('fail', 'failed')}" for state, count in tuning.trials.items() if count
     )
-    if not tuning.clear:
+    if not all(tuning.keeps_limits.values()):
+        verdict = (
+            "On fresh seeds "
+            + ", and ".join(
+                f"the {side} options {'keep' if keeps else 'BREAK'} the limits"
+                for side, keeps in tuning.keeps_limits.items()
+            )
+            + "."
+        )
+    elif not tuning.clear:
         verdict = "The fresh seeds do not tell the tuned options from the untuned."
     else:
-        outcome = "better" if tuning.tuned > tuning.untuned else "WORSE"
+        outcome = "better" if tuning.better else "WORSE"
         verdict = f"On fresh seeds the tuned options are clearly {outcome}."
     verdict = "\n".join([verdict, *tuning.notes])
     scores = [
+        ("ranked by", None if tuning.ranked_by == "return" else tuning.ranked_by),
         ("tuned", tuning.tuned),
         ("untuned", tuning.untuned),
         ("tuned wins", f"{tuning.chance:.0%} of pairs of runs"),
     ]
+    for label, mean in tuning.kpis["tuned"].items():
+        scores.append(
+            (label, f"{shown(mean)} tuned, {shown(tuning.kpis['untuned'].get(label, 'none'))} untuned")
+        )
     train = command("train", tuning.path / "best.yaml", plugins)
     advice = (
         f"To train with them: {train}"
-        if tuning.tuned > tuning.untuned
+        if tuning.better
         else f"Keep the untuned config. To try them all the same: {train}"
     )
     options = _fields([(name, _as_yaml(value)) for name, value in tuning.options.items()])

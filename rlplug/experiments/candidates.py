@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlplug.evaluation.episodes import TEST, VALIDATION
+from rlplug.config.criteria import RETURN
+from rlplug.evaluation.episodes import VALIDATION
+from rlplug.experiments.judging import Judgement
 from rlplug.experiments.pools import Pool
 from rlplug.experiments.reuse import Series, find_outdated, identity, settle
-from rlplug.experiments.search_space import Search, Space
+from rlplug.experiments.search_space import Search, Space, problem_options
 from rlplug.experiments.statistics import Scores
 from rlplug.experiments.worker import RunReply, RunRequest
 from rlplug.plans.run_plan import RunPlan
@@ -19,6 +21,7 @@ from rlplug.training.options import RunOptions
 
 Options = dict[str, Any]
 _UNFINISHED, _REFERENCE = "unfinished", "reference"
+_BELOW_ANY_SCORE = -1e100
 
 
 class Candidates:
@@ -50,24 +53,15 @@ class Candidates:
         self.was_replayed = series.was_replayed
         return True
 
-    def _plan(self, options: Options, stream: str) -> RunPlan:
-        plan = self._space.plan(options)
-        if stream == TEST:
-            return plan
-        problems = replace(plan.problems, test=plan.problems.validation)
-        return replace(
-            plan,
-            problems=problems,
-            run_config=plan.run_config.model_copy(update={"test_env": plan.run_config.eval_env}),
-        )
-
-    def _request(self, plan: RunPlan, stream: str, seed: int = 0) -> RunRequest:
+    def _planned(self, options: Options, stream: str) -> tuple[RunPlan, RunRequest]:
+        plan, scored_on = self._space.plan(options, stream)
         given = RunOptions(stream=stream, stall_seconds=self._stall_seconds)
-        return RunRequest(plan.run_config, seed, f"{self._call} {stream}", given)
+        key = f"{self._call} {stream} {problem_options(options)}"
+        return plan, RunRequest(plan.run_config, 0, key, given, scored_on=scored_on)
 
     def _series(self, options: Options, stream: str, parent: Path) -> Series:
-        plan = self._plan(options, stream)
-        request = replace(self._request(plan, stream), record=plan.new_record(self._imports))
+        plan, request = self._planned(options, stream)
+        request = replace(request, record=plan.new_record(self._imports))
         return Series(plan, request, parent / identity(plan, stream, self._study.study_name))
 
     def run(self, runs: list[tuple[Options, int]], stream: str) -> list[tuple[RunReply, Path | None]]:
@@ -87,8 +81,8 @@ class Candidates:
                     replies[name, seed] = RunReply(stored.record.summary)
                     self.was_replayed &= series[name].was_replayed
         else:
-            plans = {name: self._plan(options, stream) for name, options in distinct.items()}
-            requests = {(name, seed): self._request(plans[name], stream, seed) for name, seed in keys}
+            templates = {name: self._planned(options, stream)[1] for name, options in distinct.items()}
+            requests = {(name, seed): replace(templates[name], seed=seed) for name, seed in keys}
         replies |= self._pool({key: request for key, request in requests.items() if key not in replies})
         for key, request in requests.items():
             if request.folder and not (replies[key].error and _can_resume(request.folder)):
@@ -102,17 +96,27 @@ class Candidates:
         if self._folder and (runs := self._folder / _UNFINISHED).exists() and not any(runs.iterdir()):
             runs.rmdir()
 
-    def trial_scores(self, runs: list[tuple[Options, int]]) -> list[tuple[float | None, str | None, bool]]:
-        """Return each run's score or else its error, and whether it could resume."""
-        found: list[tuple[float | None, str | None, bool]] = []
+    def trial_scores(self, runs: list[tuple[Options, int]]) -> list[tuple[RunReply, bool]]:
+        """Return each run's reply, and whether one that failed could resume."""
+        found = []
         for (options, seed), (reply, path) in zip(runs, self.run(runs, VALIDATION)):
-            if not reply.summary:
-                found.append((None, reply.error, _can_resume(path)))
+            if reply.summary and not self.judged([reply]).ranked:
+                why = " ".join(reply.summary["missing_keys"].values())
+                found.append((RunReply(error=f"It reported nothing for rank_by. {why}"), False))
                 continue
-            score = reply.summary[self._key([reply.summary])]
-            found.append((score, None, False))
-            self._keep_if_best({"options": options, "seed": seed, "score": score}, path)
+            found.append((reply, not reply.summary and _can_resume(path)))
+            if reply.summary:
+                self._keep_if_best({"options": options, "seed": seed, "score": self.objective([reply])}, path)
         return found
+
+    def objective(self, replies: list[RunReply]) -> float:
+        """Return what the study maximises. Its sampler and pruner go by order alone.
+
+        So a trial beyond a limit can stand below every score, the further the more that it exceeds it.
+        """
+        if excess := self.judged(replies).excess:
+            return _BELOW_ANY_SCORE * (1 + excess)
+        return float(self.merit(replies, []).values.mean())
 
     def _keep_if_best(self, run: dict[str, Any], path: Path | None) -> None:
         """The study names its new reference only once that is whole, and only then does the old one go."""
@@ -129,19 +133,20 @@ class Candidates:
         assert self._folder
         return self._series(run["options"], VALIDATION, self._folder / _REFERENCE).folder(run["seed"])
 
-    def scores_of(self, replies: list[RunReply], others: list[RunReply]) -> Scores:
-        """Return the scores of `replies`, in the same unit as those of `others`."""
+    def judged(self, replies: list[RunReply]) -> Judgement:
         summaries = [reply.summary for reply in replies if reply.summary]
-        failures = len(replies) - len(summaries)
-        if self._key([*summaries, *(reply.summary for reply in others if reply.summary)]) == "value":
-            return Scores({summary["seed"]: summary["value"] for summary in summaries}, failures=failures)
-        return Scores.of(summaries, "mean_return", failures)
+        return Judgement(summaries, self._space.start.run_config.criteria, len(replies) - len(summaries))
 
-    def _key(self, summaries: list[dict[str, Any]]) -> str:
-        exact = self._space.start.problems.training.gamma < 1 and all(
-            summary["value"] is not None for summary in summaries
-        )
-        return "value" if exact else "mean_return"
+    def merit(self, replies: list[RunReply], others: list[RunReply]) -> Scores:
+        """Return the scores of `replies`, of which more is better, in the same unit as those of `others`."""
+        judged, everyone = self.judged(replies), self.judged([*replies, *others])
+        exact = self._space.start.problems.training.gamma < 1 and judged.criteria.ranked == RETURN
+        if exact and all(summary["value"] is not None for summary in everyone.summaries):
+            values = {
+                summary["seed"]: judged.criteria.sign * summary["value"] for summary in judged.summaries
+            }
+            return Scores(values, failures=judged.failures)
+        return judged.merit
 
 
 def _can_resume(path: Path | None) -> bool:

@@ -1,5 +1,6 @@
 """Defines what `compare` returns."""
 
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,21 @@ class Comparison:
         return [pair for ranking in self.rankings.values() for pair in ranking.pairs]
 
     @property
+    def kpis(self) -> list[dict[str, Any]]:
+        """Return an entry for each KPI and agent."""
+        return [kpi for ranking in self.rankings.values() for kpi in ranking.kpis]
+
+    @property
+    def test_envs(self) -> list[dict[str, Any]]:
+        """Return an entry for each agent, measure and variant."""
+        return [
+            {"env": env} | record
+            for env, ranking in self.rankings.items()
+            for profile in ranking.profiles
+            for record in profile.records()
+        ]
+
+    @property
     def failures(self) -> list[RunResult]:
         return [run for run in self.runs if run.error]
 
@@ -39,21 +55,23 @@ class Comparison:
     def best(self) -> Run:
         """Return the winner: the best run of the agent that ranks first."""
         if len(self.rankings) > 1:
-            winners = [
-                f"\n  {env}: {found.best.path}"
-                for env, found in self.rankings.items()
-                if found.best and found.best.path
-            ]
-            raise RlplugError(
-                f"This comparison has a winner for each environment. Name that run's folder, or call best_on(env).{''.join(winners)}"
-            )
+            lines = ["This comparison has a winner for each environment. Name its run, or call best_on(env)."]
+            lines += [f"  {env}: {path}" for env, path in self._best_paths().items() if path]
+            raise RlplugError("\n".join(lines))
         return self.best_on(next(iter(self.rankings)))
 
     def best_on(self, env: str) -> Run:
         """Return the winner on one of the environments."""
-        if (best := self._ranking(env).best) is None:
+        ranking = self._ranking(env)
+        if ranking.best is None:
             raise RlplugError(f"There is no winner on {env}, as every run failed.")
-        return best.open()
+        if ranking.caution:
+            warnings.warn(ranking.caution, stacklevel=2)
+        return ranking.best.open()
+
+    def _best_paths(self) -> dict[str, str | None]:
+        paths = {env: ranking.best and ranking.best.path for env, ranking in self.rankings.items()}
+        return {env: str(path) if path else None for env, path in paths.items()}
 
     def run_table(self) -> Table:
         info_keys = dict.fromkeys(key for run in self.runs for key in run.summary.get("info", {}))
@@ -73,10 +91,9 @@ class Comparison:
             "path": str(self.path) if self.path else None,
             "rows": self.rows,
             "pairs": self.pairs,
-            "best": {
-                env: str(found.best.path) if found.best and found.best.path else None
-                for env, found in self.rankings.items()
-            },
+            "kpis": self.kpis,
+            "test_envs": self.test_envs,
+            "best": self._best_paths(),
             "thresholds": {run.env: run.threshold for run in self.runs},
             "notes": {env: ranking.notes() for env, ranking in self.rankings.items()},
             "runs": [
@@ -90,6 +107,14 @@ class Comparison:
         from rlplug.experiments.figures import ranking_figure
 
         return ranking_figure(self._ranking(env))
+
+    def test_figure(self, env: str | None = None) -> Any:
+        """Return a matplotlib figure of each agent on each of the `test_envs`, and of its worst case."""
+        from rlplug.experiments.figures import robustness_figure
+
+        if not self._ranking(env).profiles:
+            raise RlplugError("This comparison has no test_envs.")
+        return robustness_figure(self._ranking(env))
 
     def table(self, show: str = "policy", *, env: str | None = None, seed: int | None = None) -> Table:
         """Put the agents' greedy actions, or their "q" or "visits", side by side next to the exact optimum.
@@ -112,7 +137,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         parts = [
-            f"{env}\n{ranking.table()}\n\n" + "\n".join(ranking.notes())
+            f"{env}\n" + "\n\n".join([*map(str, ranking.tables()), "\n".join(ranking.notes())])
             for env, ranking in self.rankings.items()
         ]
         return printable("\n\n".join(parts))

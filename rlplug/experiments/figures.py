@@ -26,19 +26,61 @@ def ranking_figure(ranking: Ranking, panels: tuple[str, ...] = PANELS) -> Figure
     for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0]):
         styles = [line_style(ranking.labels.index(agent.label)) for agent in agents]
         if panel == "scores":
-            _scores(axes, agents, styles, ranking.score_name)
+            _scores(axes, agents, styles, ranking.ranked_name)
         else:
             _curves(axes, agents, styles, panel, ranking.score_name)
     if not alone:
         figure.suptitle(literal(ranking.env))
     if legend_rows:
-        # A label that starts with an underscore would be dropped, hence the space.
-        labels = [f" {literal(_short(agent.label))}" for agent in agents]
-        handles = [Line2D([], [], **style) for style in styles]
-        figure.legend(
-            handles, labels, loc="outside lower center", ncols=2 if alone else 4, frameon=False, fontsize=9
-        )
+        _legend(figure, [agent.label for agent in agents], styles, 2 if alone else 4)
     return figure
+
+
+def robustness_figure(ranking: Ranking) -> Figure:
+    """Draw the agents by the `test_envs`, with a panel for what they are ranked by and one for each limit."""
+    agents = [agent.label for agent in ranking.scored[:MAX_CURVES]]
+    styles = {label: _marker_style(ranking.labels.index(label)) for label in agents}
+    profiles = [profile for profile in ranking.profiles if profile.agent in agents]
+    measures = [*dict.fromkeys(profile.label for profile in profiles)]
+    names = [*dict.fromkeys(name for profile in profiles for name in profile.scores)]
+    size = min(16, max(7, 0.3 * (len(agents) + 1) * (len(names) + 1))), 1 + 2.6 * len(measures)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = dict(zip(measures, figure.subplots(len(measures), sharex=True, squeeze=False)[:, 0]))
+    for profile in profiles:
+        axes, style = panels[profile.label], styles[profile.agent]
+        shift = 0.6 * ((agents.index(profile.agent) + 0.5) / len(agents) - 0.5)
+        for place, name in [
+            *((names.index(name), name) for name in profile.scores),
+            (len(names), profile.worst),
+        ]:
+            axes.plot(place + shift, profile.scores[name].estimate, **style)
+            if interval := profile.scores[name].interval():
+                axes.vlines(place + shift, *interval, color=style["color"], lw=4, alpha=0.35)
+    for label, limit in {profile.label: profile.limit for profile in profiles}.items():
+        axes = panels[label]
+        tidy(axes, "", literal(label))
+        axes.grid(False, axis="x")
+        axes.axvspan(len(names) - 0.5, len(names) + 0.5, color="0.93", zorder=0)
+        if limit is not None:
+            axes.axhline(limit, color="black", lw=1, ls="--")
+            axes.annotate("limit", (0.005, limit), xycoords=("axes fraction", "data"), va="bottom", size=9)
+    ticks = [*(literal(_short(name)) for name in names), "worst case"]
+    axes.set_xticks(range(len(ticks)), ticks, **({"rotation": 45, "ha": "right"} if len(names) > 6 else {}))
+    axes.set_xlim(-0.5, len(names) + 0.5)
+    figure.suptitle(literal(f"{ranking.env} on its test_envs"))
+    _legend(figure, agents, [*styles.values()], 3)
+    return figure
+
+
+def _marker_style(number: int) -> dict[str, Any]:
+    return line_style(number) | {"linestyle": "", "marker": "osD^v"[number % 5]}
+
+
+def _legend(figure: Figure, labels: list[str], styles: list[dict[str, Any]], columns: int) -> None:
+    # A label that starts with an underscore would be dropped, hence the space.
+    texts = [f" {literal(_short(label))}" for label in labels]
+    handles = [Line2D([], [], **style) for style in styles]
+    figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 
 def logged_figure(agent: AgentResult) -> Figure | None:
@@ -96,13 +138,18 @@ def _curves(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], 
 
 def _scores(axes: Any, agents: list[AgentResult], styles: list[dict[str, Any]], score: str) -> None:
     for place, (agent, style) in enumerate(zip(agents, styles)):
-        row, colour = agent.row, style["color"]
-        if row["low"] is not None:
-            axes.barh(place, row["high"] - row["low"], 0.55, row["low"], color=colour, alpha=0.3)
-        axes.plot(agent.scores.values, [place] * len(agent.finished), ".", color=colour, ms=5, alpha=0.8)
-        axes.plot([row["return"]] * 2, [place - 0.3, place + 0.3], color=colour, lw=2)
+        scores, colour = agent.judgement.ranked, style["color"]
+        if scores is None:
+            continue
+        if interval := scores.interval():
+            axes.barh(place, interval[1] - interval[0], 0.55, interval[0], color=colour, alpha=0.3)
+        axes.plot(scores.values, [place] * len(scores.values), ".", color=colour, ms=5, alpha=0.8)
+        axes.plot([scores.estimate] * 2, [place - 0.3, place + 0.3], color=colour, lw=2)
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(agents)), [literal(_short(agent.label)) for agent in agents])
+    labels = [
+        literal(_short(agent.label)) + "\n(over a limit)" * bool(agent.judgement.excess) for agent in agents
+    ]
+    axes.set_yticks(range(len(agents)), labels)
     axes.invert_yaxis()
     where = ", on test_env" if any(agent.finished[0].held_out is not None for agent in agents) else ""
-    tidy(axes, f"final {score} (greedy{where})", "")
+    tidy(axes, f"final {literal(score)} (greedy{where})", "")

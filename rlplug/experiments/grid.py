@@ -149,7 +149,7 @@ def _on_one_env(
     shared = {name: getattr(config, name) for name in ProblemConfig.model_fields}
     if "memory" not in config.model_fields_set:  # so that an init may bring its own
         del shared["memory"]
-    shared |= {key: options.pop(key) for key in ("eval_env", "test_env") if key in options}
+    shared |= {key: options.pop(key) for key in ("eval_env", "test_env", "test_envs") if key in options}
     env = Component(env.target, options)
     problems = Problems.of(env, ProblemConfig.parse(shared, env_label))
     problem = problems.training

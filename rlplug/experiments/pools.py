@@ -92,9 +92,12 @@ def open_pool(
             run = partial(_on_executor, executor)
         else:
             run = stack.enter_context(closing(_Processes(workers)))
-        yield lambda requests: run(
-            {key: replace(request, setup=shipped(request.setup)) for key, request in requests.items()}
-        )
+
+        def packed_request(request: RunRequest) -> RunRequest:
+            scored_on = request.scored_on and shipped(request.scored_on)
+            return replace(request, setup=shipped(request.setup), scored_on=scored_on)
+
+        yield lambda requests: run({key: packed_request(request) for key, request in requests.items()})
 
 
 @contextmanager

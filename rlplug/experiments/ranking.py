@@ -5,11 +5,14 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from rlplug.config.criteria import RETURN, Criteria
 from rlplug.diagnostics.finding import shared_findings
 from rlplug.evaluation.evaluator import HORIZON
+from rlplug.experiments.judging import WRAPPED, ranked_label
 from rlplug.experiments.labels import setting_words
 from rlplug.experiments.results import AgentResult, RunResult
 from rlplug.experiments.reuse import NOT_REPLAYED
+from rlplug.experiments.robustness import Profile, profiles_of, robustness_table
 from rlplug.experiments.statistics import MIN_SEEDS, chance_to_beat, is_clearly_better
 from rlplug.views.text import Table, shown
 
@@ -48,6 +51,19 @@ class Ranking:
         self.agents = sorted(agents, key=lambda agent: agent.rank_key)
         self.scored = [agent for agent in self.agents if agent.finished]
         self.score_name = "reward per step" if agents[0].per_step else "return"
+        self.criteria = self.scored[0].judgement.criteria if self.scored else Criteria()
+        self.ranked_name = self.score_name if self.criteria.ranked == RETURN else ranked_label(self.criteria)
+        summaries = [
+            summary
+            for agent in self.scored
+            for own in agent.judgement.summaries
+            for summary in (own, *own.get("test_envs", {}).values())
+        ]
+        self._missing_keys = {
+            key: message
+            for key, message in (summaries[0].get("missing_keys", {}) if summaries else {}).items()
+            if all(key in summary.get("missing_keys", {}) for summary in summaries)
+        }
 
     @property
     def best(self) -> RunResult | None:
@@ -62,12 +78,48 @@ class Ranking:
                 "env": self.env,
                 "first": first.label,
                 "second": second.label,
-                "chance": chance_to_beat(first.scores, second.scores),
-                "clear": is_clearly_better(first.scores, second.scores),
+                "chance": chance_to_beat(first.judgement.merit, second.judgement.merit),
+                "clear": is_clearly_better(first.judgement.merit, second.judgement.merit),
             }
             for place, first in enumerate(self.scored)
             for second in self.scored[place + 1 : None if len(self.scored) <= MAX_PAIRED else place + 2]
+            if not second.judgement.excess  # which ranks by its costs, and not by its merit
         ]
+
+    @cached_property
+    def kpis(self) -> list[dict[str, Any]]:
+        """Return each KPI of each agent, with its interval over seeds and its extreme episodes."""
+        return [
+            {"env": self.env, "kpi": label, "agent": agent.label, "mean": measure.scores.estimate}
+            | dict(zip(("low", "high"), measure.scores.interval() or (None, None)))
+            | {
+                "lowest": measure.lowest,
+                "highest": measure.highest,
+                "limit": agent.judgement.limits.get(label),
+            }
+            for label in dict.fromkeys(label for agent in self.scored for label in agent.judgement.kpis)
+            if label.rpartition(" (")[0] not in self._missing_keys
+            for agent in self.scored
+            if (measure := agent.judgement.kpis.get(label))
+        ]
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        return [profile for agent in self.scored for profile in profiles_of(agent, self.ranked_name)]
+
+    def tables(self) -> list[Table]:
+        """Return the ranking, and where there are any, the KPIs and the scores on the `test_envs`."""
+        kpis = [
+            {"KPI": kpi["kpi"], "agent": kpi["agent"], "mean": kpi["mean"], "95% interval": _interval(kpi)}
+            | {"lowest episode": kpi["lowest"], "highest episode": kpi["highest"], "limit": kpi["limit"]}
+            for kpi in self.kpis
+        ]
+        tables = [
+            self.table(),
+            Table.from_records(kpis).without_empty_columns(),
+            robustness_table(self.profiles),
+        ]
+        return [table for table in tables if table.rows]
 
     def table(self) -> Table:
         following = {pair["first"]: f"{pair['chance']:.0%}" for pair in reversed(self.pairs)}
@@ -78,8 +130,11 @@ class Ranking:
         return {
             "agent": row["agent"],
             "exploration": row["exploration"] or "its own",
+            "keeps limits": self._keeps(row),
+            self.ranked_name: row.get("ranked"),
             self.score_name: row["return"],
-            "95% interval": None if row["low"] is None else f"{shown(row['low'])} to {shown(row['high'])}",
+            "95% interval": _interval(row),
+            WRAPPED: row.get("ranked") if self.ranked_name == WRAPPED else row.get("wrapped_return"),
             "beats next": beats_next,
             "regret": row["regret"],
             "in training": row["training_return"],
@@ -89,11 +144,32 @@ class Ranking:
             "seconds to goal": row["seconds_to_threshold"] and round(row["seconds_to_threshold"], 2),
             "masks": row["masks"],
             "failed": row["failed"] or None,
-            **{key.removeprefix("info."): value for key, value in row.items() if key.startswith("info.")},
         }
+
+    def _keeps(self, row: dict[str, Any]) -> str | None:
+        if "keeps_limits" not in row:
+            return None
+        if row["keeps_limits"] and self._missing_keys.keys() & self.criteria.limits.keys():
+            return "unknown"
+        return (
+            f"{'yes' if row['keeps_limits'] else 'NO'} ({row['runs_within_limits']} of {row['seeds']} runs)"
+        )
+
+    @property
+    def caution(self) -> str | None:
+        """Say why the winner is not known to keep the limits, if it is not."""
+        if not (self.scored and self.criteria.limits):
+            return None
+        if unseen := sorted(self._missing_keys.keys() & self.criteria.limits.keys()):
+            return f"No run reported {', '.join(unseen)}, so that limit was not tested."
+        winner = self.scored[0]
+        if winner.judgement.each_run[winner.finished.index(winner.best)].excess:
+            return "The best run does not keep the limits. It only comes nearest to them."
+        return None
 
     def notes(self) -> list[str]:
         notes = self._about_the_scores() if self.scored else []
+        notes += [*self._about_the_criteria(), *self._missing_keys.values()]
         for agent in self.scored:
             notes += self._about(agent)
         if any(run.unchecked for agent in self.agents for run in agent.runs):
@@ -103,6 +179,21 @@ class Ranking:
         if len(failed) > 10:
             notes.append(f"FAILED: {len(failed) - 10} more runs.")
         return notes
+
+    def _about_the_criteria(self) -> list[str]:
+        order = f"the {'lowest' if self.criteria.sign < 0 else 'highest'} {self.ranked_name}"
+        if not self.criteria.limits:
+            is_usual = self.criteria.ranked == RETURN and self.criteria.sign > 0
+            return [] if is_usual else [f"Agents rank by {order}."]
+        notes = [
+            f"Agents whose mean costs keep the limits come first, by {order}. The others rank by their excess."
+        ]
+        for kpi in self.kpis:
+            if None not in (kpi["limit"], kpi["low"]) and kpi["low"] < kpi["limit"] < kpi["high"]:
+                notes.append(
+                    f"These seeds do not tell whether {kpi['agent']} keeps the limit on {kpi['kpi']}."
+                )
+        return [*notes, self.caution] if self.caution else notes
 
     def _about_the_scores(self) -> list[str]:
         seeds, first = sorted({len(agent.finished) for agent in self.scored}), self.scored[0].finished[0]
@@ -155,3 +246,7 @@ class Ranking:
         if agent.scores.failures:
             notes.append(f"{agent.label} ranks below the agents that finished more of their runs.")
         return notes
+
+
+def _interval(row: dict[str, Any]) -> str | None:
+    return None if row["low"] is None else f"{shown(row['low'])} to {shown(row['high'])}"

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from rlplug.config.values import encode
-from rlplug.experiments.figures import MAX_CURVES, PANELS, logged_figure, ranking_figure
+from rlplug.experiments.figures import MAX_CURVES, PANELS, logged_figure, ranking_figure, robustness_figure
 from rlplug.experiments.ranking import Ranking
 from rlplug.experiments.results import AgentResult
 from rlplug.experiments.saved_runs import EARLIER, read_listing
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from rlplug.experiments.comparison import Comparison
 
 REPORT = "report.html"
+_OPTIONAL_FILES = ["kpis.csv", "test_envs.csv"]
 _CAPTIONS = {
     "step": "By steps. Lines are interquartile means, "
     "bands hold the middle half of the seeds, and baselines are level.",
     "seconds": "The same runs by training time, on a logarithmic axis.",
-    "scores": "Final scores. Each dot is a seed, the tick lies between their interquartile mean and their mean, "
-    "and the bar is its 95% interval.",
+    "scores": "Final scores. Each dot is a seed, the tick is the score in the table, and the bar is its 95% interval.",
 }
 
 
@@ -36,15 +36,20 @@ def write_files(comparison: "Comparison", folder: Path) -> None:
     write_json(folder / COMPARISON, comparison.as_data())
     write_atomically(folder / "results.csv", Table.from_records(comparison.rows).csv())
     write_atomically(folder / "runs.csv", comparison.run_table().csv())
-    for number, env in enumerate(comparison.rankings, 1):
-        figure = ranking_figure(comparison.rankings[env])
-        for name in _figure_files(number, env):
-            write_atomically(folder / name, figure_bytes(figure, name.rpartition(".")[2]))
+    for name, records in zip(_OPTIONAL_FILES, (comparison.kpis, comparison.test_envs)):
+        if records:
+            write_atomically(folder / name, Table.from_records(records).csv())
+    for number, (env, ranking) in enumerate(comparison.rankings.items(), 1):
+        figures = {"figure": ranking_figure(ranking)}
+        figures |= {"test_envs": robustness_figure(ranking)} if ranking.profiles else {}
+        for stem, figure in figures.items():
+            for name in _figure_files(stem, number, env):
+                write_atomically(folder / name, figure_bytes(figure, name.rpartition(".")[2]))
     write_atomically(folder / REPORT, as_html(comparison, REPORT))
 
 
-def _figure_files(number: int, env: str) -> list[str]:
-    return [f"figure-{number}-{slug(env)}.{kind}" for kind in ("png", "pdf")]
+def _figure_files(stem: str, number: int, env: str) -> list[str]:
+    return [f"{stem}-{number}-{slug(env)}.{kind}" for kind in ("png", "pdf")]
 
 
 def _make_room(comparison: "Comparison", folder: Path) -> None:
@@ -52,17 +57,20 @@ def _make_room(comparison: "Comparison", folder: Path) -> None:
     earlier = read_listing(folder)
     if earlier is None:
         return
-    figures = [
-        name for number, env in enumerate(earlier.thresholds, 1) for name in _figure_files(number, env)
-    ]
+    varying = [
+        name
+        for number, env in enumerate(earlier.thresholds, 1)
+        for stem in ("figure", "test_envs")
+        for name in _figure_files(stem, number, env)
+    ] + _OPTIONAL_FILES
     kept = {run.path.resolve(): run.new_scores for run in comparison.runs if run.path}
     if all(kept.get(run.path(folder).resolve(), False) == run.new_scores for run in earlier.runs):
-        for name in figures:
+        for name in varying:
             (folder / name).unlink(missing_ok=True)
         return
     aside = first_free(folder, EARLIER + "{}")
     aside.mkdir()
-    for name in [*figures, REPORT, "results.csv", "runs.csv", COMPARISON]:
+    for name in [*varying, REPORT, "results.csv", "runs.csv", COMPARISON]:
         if (folder / name).exists():
             (folder / name).rename(aside / name)
     comparison.earlier = aside
@@ -96,7 +104,8 @@ def _section(ranking: Ranking) -> dict[str, Any]:
         notes.append(f"The figures show the best {MAX_CURVES}.")
     return {
         "env": ranking.env,
-        "table": ranking.table(),
+        "tables": ranking.tables(),
+        "test_figure": _base64_svg(robustness_figure(ranking)) if ranking.profiles else None,
         "notes": notes,
         "figures": [(_base64_svg(ranking_figure(ranking, (panel,))), _CAPTIONS[panel]) for panel in PANELS],
         "pairs": Table(["a run of", "beats a run of", "with chance", "clear"], pairs),

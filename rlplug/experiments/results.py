@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from rlplug.api.loading import load
+from rlplug.config.criteria import RETURN, Criteria
 from rlplug.config.run import RunConfig
 from rlplug.config.stored import config_as_data, keys_with_objects
 from rlplug.config.values import decode
 from rlplug.evaluation.evaluator import HORIZON
+from rlplug.experiments.judging import WRAPPED, Judgement
 from rlplug.experiments.statistics import Scores, interquartile_mean
 from rlplug.plans.problems import Problems
 from rlplug.plans.run_plan import RunPlan
@@ -61,6 +63,10 @@ class RunResult:
                 stacklevel=3,
             )
         return run
+
+    @property
+    def criteria(self) -> Criteria:
+        return Criteria.in_config(self.config | (self.new_scores or {}).get("judged_by", {}))
 
     @property
     def held_out(self) -> dict[str, Any] | None:
@@ -115,20 +121,26 @@ class AgentResult:
         return [run for run in self.runs if not run.error]
 
     @cached_property
+    def judgement(self) -> Judgement:
+        criteria = self.finished[0].criteria if self.finished else Criteria()
+        summaries = [run.summary for run in self.finished]
+        return Judgement(summaries, criteria, len(self.runs) - len(summaries), self.per_step)
+
+    @property
     def scores(self) -> Scores:
-        key, unit = ("reward_per_step", HORIZON) if self.per_step else ("mean_return", 1)
-        return Scores.of(
-            [run.summary for run in self.finished], key, len(self.runs) - len(self.finished), unit
-        )
+        return self.judgement.returns
 
     @property
     def best(self) -> RunResult:
-        return max(self.finished, key=lambda run: self.scores.by_seed[run.seed])
+        """Return the best run. One that keeps the limits only by a chance margin yields to one that clearly does."""
+        keys = [(run.excess, not run.clearly_keeps, run.rank_key) for run in self.judgement.each_run]
+        return self.finished[keys.index(min(keys))]
 
     @property
-    def rank_key(self) -> tuple[float, float]:
-        """An agent that fails cannot be ranked by the runs that happened to finish."""
-        return self.scores.failures / len(self.runs), -self.scores.estimate if self.finished else 0.0
+    def rank_key(self) -> tuple[Any, ...]:
+        """Keeping the limits comes first. An agent that fails cannot be ranked by the runs that happened to finish."""
+        judged = self.judgement
+        return not self.finished, judged.excess > 0, judged.merit.failures / len(self.runs), *judged.rank_key
 
     def _time_to_threshold(self) -> tuple[float | None, float | None]:
         """Return the median steps and seconds to the threshold, if the final scores clearly reach it."""
@@ -161,6 +173,7 @@ class AgentResult:
             "low": low,
             "high": high,
             "per_step": self.per_step,
+            **self._by_criteria(),
             "value": iqm("value"),
             "regret": iqm("regret"),
             "training_return": iqm("training_return"),
@@ -174,6 +187,18 @@ class AgentResult:
                 for key in keys
             },
         }
+
+    def _by_criteria(self) -> dict[str, Any]:
+        """Return the row's entries for both returns, `rank_by` and the limits, where those apply."""
+        judged = self.judgement
+        entries: dict[str, Any] = {}
+        if WRAPPED in judged.kpis:
+            entries["wrapped_return"] = judged.kpis[WRAPPED].scores.estimate
+        if judged.criteria.ranked != RETURN:
+            entries["ranked"] = judged.ranked and judged.ranked.estimate
+        if judged.limits:
+            entries |= {"keeps_limits": not judged.excess, "runs_within_limits": judged.runs_within_limits}
+        return entries
 
 
 def _mean_where_given(values: list[float | None]) -> float | None:

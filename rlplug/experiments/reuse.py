@@ -35,6 +35,7 @@ _SHARE, _LEAST_TEST_STEPS, _LEAST_TRAINING_STEPS = 0.1, 10_000, 1_000
 _SCORES = ("mean_return", "std_return", "mean_length", "info")
 _TRAINING_ONLY: dict[str, Any] = {
     "eval_env": None,
+    "test_envs": {},
     "eval_every": None,
     "eval_episodes": 0,
     "target_return": None,
@@ -180,8 +181,13 @@ def settle(all_series: Sequence[Series], pool: Pool) -> None:
 
 
 def _test_replay(request: RunRequest, stored: dict[str, Any]) -> Replay:
+    def scores(summary: dict[str, Any]) -> list[Any]:
+        return [
+            [own.get(key) for key in _SCORES] for own in (summary, *summary.get("test_envs", {}).values())
+        ]
+
     def matches(reply: RunReply) -> bool:
-        return all(same_data(reply.summary.get(key), stored[key]) for key in _SCORES)
+        return same_data(scores(reply.summary), scores(stored))
 
     return Replay(replace(request, only_scores=True), matches)
 

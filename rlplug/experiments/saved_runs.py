@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from rlplug.config.reader import user_path
 from rlplug.config.values import decode
 from rlplug.errors import RlplugError
+from rlplug.experiments.judging import ranked_label
 from rlplug.experiments.labels import variant_labels
 from rlplug.experiments.results import RunResult
 from rlplug.runs.folder import COMPARISON, RunFolder, reporting_damage, runs_within
@@ -20,7 +21,16 @@ from rlplug.training.metrics import Metrics, Row
 from rlplug.training.resuming import is_done
 
 EARLIER = "earlier-"
-_PROBLEM_KEYS = ("wrappers", "gamma", "masks", "finite_horizon", "test_env")
+_PROBLEM_KEYS = (
+    "wrappers",
+    "gamma",
+    "masks",
+    "picks_row",
+    "finite_horizon",
+    "test_env",
+    "test_envs",
+    "constraints",
+)
 
 
 @dataclass(frozen=True)
@@ -164,6 +174,7 @@ def _labelled(runs: list[tuple[RunResult, Record]]) -> list[RunResult]:
 def _env_variant(result: RunResult, record: Record, versions: dict[str, list[dict[Any, Any]]]) -> Any:
     with reporting_damage(result.path or Path()):
         options = _options(record.config["env"]) | {key: record.config[key] for key in _PROBLEM_KEYS}
+        options["rank_by"] = "-" * (result.criteria.sign < 0) + ranked_label(result.criteria)
         version = _version(versions[json.dumps([result.env, options], sort_keys=True)], _digests(record))
         return (result.env,), options, [record.model, record.sources["env"], version]
 

@@ -1,4 +1,4 @@
-"""Searches an agent's and a strategy's options with Optuna."""
+"""Searches the options of an agent, its strategy and its training environment with Optuna."""
 
 import json
 import sqlite3
@@ -21,10 +21,12 @@ from rlplug.config.stored import config_as_data
 from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import TEST
 from rlplug.experiments.candidates import Candidates
+from rlplug.experiments.judging import Judgement, ranked_label
 from rlplug.experiments.pools import open_pool
 from rlplug.experiments.reuse import NOT_REPLAYED, claimed_folder, identity
-from rlplug.experiments.search_space import Search, Space
+from rlplug.experiments.search_space import Search, Space, problem_options
 from rlplug.experiments.statistics import chance_to_beat, is_clearly_better
+from rlplug.experiments.worker import RunReply
 from rlplug.plans.run_plan import modules_named_by
 from rlplug.runs.files import first_free, write_atomically, write_json
 from rlplug.training.options import Progress
@@ -34,7 +36,7 @@ BEST = "best.yaml"
 
 @dataclass(frozen=True)
 class Tuning:
-    """`tuned` and `untuned` are scores on fresh seeds: exact values where there is a model, else returns."""
+    """`tuned` and `untuned` are scores on fresh seeds: what `rank_by` names, or the return's exact value."""
 
     options: dict[str, Any]
     config: dict[str, Any]
@@ -46,6 +48,12 @@ class Tuning:
     trials: dict[str, int]
     path: Path | None
     notes: list[str]
+    ranked_by: str
+    better: bool
+    """It is True if the tuned options come first: by the limits, and then by their score."""
+    keeps_limits: dict[str, bool]
+    """With constraints, this says of "tuned" and "untuned" whether their mean costs keep them."""
+    kpis: dict[str, dict[str, float]]
 
 
 def tune(
@@ -162,19 +170,19 @@ def _search(
 
 def _run_batch(optuna: Any, study: Any, trials: list[Any], seeds: range, candidates: Candidates) -> None:
     states = optuna.trial.TrialState
-    alive: dict[Any, list[float]] = {trial: [] for trial in trials}
+    alive: dict[Any, list[RunReply]] = {trial: [] for trial in trials}
     for number, seed in enumerate(seeds):
         found = candidates.trial_scores([(trial.user_attrs["options"], seed) for trial in alive])
-        for (trial, so_far), (score, error, can_resume) in zip([*alive.items()], found):
-            if score is None:
+        for (trial, so_far), (reply, can_resume) in zip([*alive.items()], found):
+            if not reply.summary:
                 trial.set_user_attr("can_go_on", can_resume)
-                trial.set_user_attr("error", error)
+                trial.set_user_attr("error", reply.error)
                 study.tell(trial, state=states.FAIL)
             else:
-                so_far.append(score)
-                trial.report(float(np.mean(so_far)), number)
+                so_far.append(reply)
+                trial.report(score := candidates.objective(so_far), number)
                 if seed == seeds[-1]:
-                    study.tell(trial, float(np.mean(so_far)))
+                    study.tell(trial, score)
                 elif trial.should_prune():
                     study.tell(trial, state=states.PRUNED)
                 else:
@@ -197,7 +205,7 @@ def _confirmed(
     winner, start = replies[: len(seeds)], replies[len(seeds) :]
     if errors := [reply.error for reply in winner if reply.error]:
         raise RlplugError(f"The best trial, {options}, failed on a fresh seed: {errors[0]}")
-    tuned, untuned = candidates.scores_of(winner, start), candidates.scores_of(start, winner)
+    tuned, untuned = candidates.merit(winner, start), candidates.merit(start, winner)
     defaults = config_as_data(RunConfig.parse({"env": "", "agent": ""}, ""))
     if space.start.run_config.init:
         defaults["memory"] = None  # left out, it would be the source's
@@ -207,16 +215,31 @@ def _confirmed(
     if module := space.start.problems.training.builder.module:  # without it, the name would be unknown
         config["env"]["name"] = f"{module}:{config['env']['name']}"
     counts = {state: states.count(state) for state in ("complete", "pruned", "fail")}
+    if not tuned.by_seed:
+        raise RlplugError(f"The best trial, {options}, reported nothing for rank_by on fresh seeds.")
+    judged = {"tuned": candidates.judged(winner), "untuned": candidates.judged(start)}
+    criteria, merits = (
+        judged["tuned"].criteria,
+        (tuned.estimate, -np.inf if untuned.failures else untuned.estimate),
+    )
     tuning = Tuning(
         options,
         config,
-        tuned.estimate,
-        -np.inf if untuned.failures else untuned.estimate,
+        criteria.sign * merits[0],
+        criteria.sign * merits[1],
         chance_to_beat(tuned, untuned),
         is_clearly_better(tuned, untuned) or is_clearly_better(untuned, tuned),
         counts,
         folder,
-        [] if candidates.was_replayed else [NOT_REPLAYED],
+        _notes(options, judged["tuned"], candidates),
+        ranked_label(criteria),
+        better=(judged["tuned"].excess, -merits[0])
+        < (np.inf if untuned.failures else judged["untuned"].excess, -merits[1]),
+        keeps_limits={side: not found.excess for side, found in judged.items() if found.excesses},
+        kpis={
+            side: {label: kpi.scores.estimate for label, kpi in found.kpis.items()}
+            for side, found in judged.items()
+        },
     )
     if folder:
         best, text = folder / BEST, as_yaml(config)
@@ -229,3 +252,15 @@ def _confirmed(
         )
     candidates.forget_scored()
     return tuning
+
+
+def _notes(options: dict[str, Any], tuned: Judgement, candidates: Candidates) -> list[str]:
+    notes = [] if candidates.was_replayed else [NOT_REPLAYED]
+    missing = [summary["missing_keys"] for summary in tuned.summaries]
+    notes += [message for key, message in missing[0].items() if all(key in own for own in missing)]
+    if problem_options(options, "wrappers"):
+        notes.append(
+            "These scores are on the unchanged wrappers. A run of the best config is scored on its own, which "
+            "eval --set wrappers=... replaces."
+        )
+    return notes

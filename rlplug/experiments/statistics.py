@@ -35,6 +35,8 @@ class Scores:
     allowance: tuple[float, float] = (0.0, 0.0)
     """The interval reaches this much further down and up, for errors that no spread of scores shows."""
     failures: int = 0
+    trims: bool = True
+    """If this is False, the estimate is the plain mean."""
 
     @classmethod
     def of(cls, summaries: Sequence[dict[str, Any]], key: str, failures: int = 0, unit: float = 1.0) -> Self:
@@ -61,6 +63,8 @@ class Scores:
     @cached_property
     def _iqm_weight(self) -> float:
         """Return the share of the runs' variance that their standard errors do not explain."""
+        if not self.trims:
+            return 0.0
         variance = self.values.var(ddof=1) if len(self.values) > 1 else 0.0
         return max(0.0, 1 - self.standard_error**2 / variance) if variance else 1.0
 

@@ -22,6 +22,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from rlplug.config.run import RunConfig
+from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError, cause, redacted
 from rlplug.evaluation.evaluator import Evaluator
 from rlplug.plans.problems import Problems
@@ -31,6 +32,7 @@ from rlplug.processes import when_parent_dies
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
 from rlplug.seeding import dedicated_process
+from rlplug.spaces.matching import check_spaces
 from rlplug.training.options import RunOptions
 from rlplug.training.resuming import train_into
 from rlplug.training.trainer import Trainer
@@ -60,6 +62,8 @@ class RunRequest:
     """This is the folder, zipped, for a worker that cannot reach it. The reply brings it back."""
     only_scores: bool = False
     """If this is set, the agent in `folder` is evaluated again, and the folder stays as it is."""
+    scored_on: Any = None
+    """This is given like `setup`. If it is, the run is tested on that config's problem instead of its own."""
     sender: tuple[str, int] = field(default_factory=this_process)
     """Any other process is a worker, whose global generators a run may seed from any thread."""
 
@@ -99,13 +103,22 @@ def carry_out(request: RunRequest) -> RunReply:
 
 
 def _plan(request: RunRequest) -> RunPlan:
-    setup = request.setup if isinstance(request.setup, RunConfig) else request.setup()
+    setup, scored_on = (given() if callable(given) else given for given in (request.setup, request.scored_on))
     setup, given = setup.model_copy(update={"seed": request.seed}), request.run_options
     if request.problems_key not in _latest_problems:
         _latest_problems.clear()
         with _ending_if_stalled(given):
-            _latest_problems[request.problems_key] = Problems.of(setup.env, setup)
+            _latest_problems[request.problems_key] = problems_of(setup, scored_on)
     return RunPlan.of(_latest_problems[request.problems_key], setup)
+
+
+def problems_of(setup: RunConfig, scored_on: RunConfig | None) -> Problems:
+    problems = Problems.of(setup.env, setup)
+    if scored_on is None:
+        return problems
+    test = Problem(scored_on.scored_env, scored_on)
+    check_spaces(problems.training, test, f"the unchanged {test.name}")
+    return replace(problems, test=test)
 
 
 def _train(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
@@ -122,10 +135,14 @@ def _score(plan: RunPlan, request: RunRequest, path: Path | None) -> RunReply:
     assert path
     folder, agent, setup = RunFolder(path), plan.build_agent(), plan.run_config
     folder.read_checkpoint(returned_checkpoint(folder, folder.read_record())).restore(agent)
-    stream = request.run_options.stream
-    scorer = Evaluator(agent, plan.problems.test, setup.seed, stream, info_keys=setup.info)
-    scorer.callback = partial(_watched, request.run_options)
-    return RunReply(scorer.play(setup.eval_episodes).summary())
+
+    def played(problem: Problem) -> dict[str, Any]:
+        scorer = Evaluator(agent, problem, setup.seed, request.run_options.stream, criteria=setup.criteria)
+        scorer.callback = partial(_watched, request.run_options)
+        return scorer.play(setup.eval_episodes).summary()
+
+    variants = {name: played(problem) for name, problem in plan.test_problems.items()}
+    return RunReply(played(plan.problems.test) | {"test_envs": variants})
 
 
 def _watched(given: RunOptions, timesteps: Iterator[Any]) -> Iterator[Any]:

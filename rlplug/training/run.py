@@ -23,10 +23,10 @@ from rlplug.plans.problems import code_of
 from rlplug.plans.provenance import source_fingerprint
 from rlplug.runs.folder import RunFolder
 from rlplug.runs.record import Record
-from rlplug.spaces.matching import check_spaces
+from rlplug.spaces.matching import check_playable
 from rlplug.training.metrics import Row
 
-_SCORING_KEYS = ("env", "test_env", "wrappers", "info")
+_SCORING_KEYS = ("env", "test_env", "wrappers", "info", "constraints", "rank_by", "test_envs")
 _EPISODES_WHERE_NONE_WERE_PLAYED = 100
 
 
@@ -148,13 +148,13 @@ class Run:
         asked = EvaluationOptions.parse(
             {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate"
         )
-        check_spaces(self.agent.task.env_spaces, problem, problem.name)
+        check_playable(self.agent.task, problem, problem.name)
         evaluator = Evaluator(
-            self.agent, problem, asked.seed, max_steps=asked.max_steps, info_keys=run_config.info, **how
+            self.agent, problem, asked.seed, max_steps=asked.max_steps, criteria=run_config.criteria, **how
         )
         return evaluator.score(asked.episodes)
 
-    def variant(self, test_env: Any, overrides: list[str]) -> RunConfig:
+    def variant(self, test_env: Any, overrides: list[str], **settings: Any) -> RunConfig:
         """Give the run's config, with the variant as its `env`."""
         for setting in overrides:
             if read_setting(setting)[0][0] not in _SCORING_KEYS:
@@ -162,7 +162,7 @@ class Run:
                     f"Cannot apply {setting.partition('=')[0]!r}: scoring takes only {', '.join(_SCORING_KEYS)}."
                 )
         own = self.origin.run_config()
-        data = dict(own) | {"env": own.scored_env, "test_env": test_env}
+        data = dict(own) | {"env": own.scored_env, "test_env": test_env} | settings
         run_config = RunConfig.parse(merged_settings(data, {}, overrides), "config")
         return run_config.model_copy(update={"env": run_config.scored_env, "test_env": None})
 

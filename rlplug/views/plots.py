@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from rlplug.api.plugins import Sources
 from rlplug.config.reader import user_path
+from rlplug.config.run import returns_best
 from rlplug.errors import RlplugError
 from rlplug.evaluation.evaluator import HORIZON
 from rlplug.mdp.model import Model
@@ -88,7 +89,7 @@ def _draw_returns(axes: Any, run: Run) -> None:
                 *zip(*points), "o-" if len(points) < 50 else "-", color=colour, label=label, ms=3, lw=1.2
             )
     if run.summary.get(score) is not None:
-        best = run.config["eval_env"] is not None and run.summary["best"]
+        best = returns_best(run.config) and run.summary["best"]
         label = "score of the best" if best else "greedy, at the end"
         label += "" if run.config["test_env"] is None else ", on test_env"
         axes.plot(best["step"] if best else run.steps, run.summary[score], "D", color=COLOURS[2], label=label)
