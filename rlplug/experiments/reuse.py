@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.api.training import Out, out_path
+from rlplug.config.criteria import RETURN
 from rlplug.config.stored import keys_with_objects, same_data
 from rlplug.errors import RlplugError
 from rlplug.experiments.pools import Pool, PoolLost
@@ -33,14 +34,12 @@ NOT_REPLAYED = (
 # A replay takes this share of the steps that it checks, or else the least that is worth playing.
 _SHARE, _LEAST_TEST_STEPS, _LEAST_TRAINING_STEPS = 0.1, 10_000, 1_000
 _SCORES = ("mean_return", "std_return", "mean_length", "info")
-_TRAINING_ONLY: dict[str, Any] = {
+_WITHOUT_EXTRAS: dict[str, Any] = {"test_envs": {}, "target_return": None, "observers": [], "diagnose": False}
+_WITHOUT_SCORES: dict[str, Any] = {
     "eval_env": None,
-    "test_envs": {},
     "eval_every": None,
     "eval_episodes": 0,
-    "target_return": None,
-    "observers": [],
-    "diagnose": False,
+    "rank_by": RETURN,
 }
 
 
@@ -152,9 +151,11 @@ class Series:
         seed = max(runs, key=lambda seed: _steps_in_one_go(runs[seed]))
         steps = min(max(_LEAST_TRAINING_STEPS, int(_SHARE * self._plan.steps)), _steps_in_one_go(runs[seed]))
         if steps and (stored := runs[seed].curve) and self._plan.agent.agent.cls.learns:
+            setup = self._plan.run_config.model_copy(update=_WITHOUT_EXTRAS)
             request = replace(
                 self._request,
-                setup=self._plan.run_config.model_copy(update=_TRAINING_ONLY),
+                # Under constraints, the evaluations steer the training.
+                setup=setup if setup.constraints else setup.model_copy(update=_WITHOUT_SCORES),
                 seed=seed,
                 run_options=replace(self._request.run_options, stop_at=steps),
             )

@@ -273,8 +273,8 @@ def test_runs_under_constraints_are_reused_until_the_data_of_a_variant_changes()
     """
     settings = BRIEF | {"env": "Pole-v0", "agent": "tabular-q", "steps": 1500, "seeds": 1, "out": "out"}
     settings |= {"constraints": {"cost": 1}, "test_envs": {"a": {"file": str(write("cost", "1"))}}}
-    reused = []
+    plugin, reused = write("pole.py", source), []
     for text in ("1", "1", "22"):
         write("cost", text)
-        reused.append(rlplug.compare(plugins=write("pole.py", source), **settings).runs[0].reused)
+        reused.append(rlplug.compare(plugins=plugin, **settings).runs[0].reused)
     assert reused == [False, True, False]
