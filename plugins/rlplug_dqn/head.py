@@ -23,7 +23,7 @@ class Head:
         self.n_outputs = n_actions + 1 if dueling else n_actions
 
     def real_q(self, outputs: ndarray, unit: float, q: ndarray) -> ndarray:
-        """Fill `q` (rows, actions) float64 with the Q-values in the environment's own unit, and give it, or a wider one."""
+        """Fill `q` (rows, actions) float64 with Q-values in the environment's unit, and give it or a wider one."""
         if type(outputs) is not ndarray:  # an export's symbolic array, which no kernel takes
             q = outputs
             if self._dueling:

@@ -74,7 +74,7 @@ class Encoder:
             if coder.images or inputs.images:
                 shapes = [(rows, *layout.shape) for _, layout in coder.images]
                 fits = fits and [image.shape for image in inputs.images] == shapes
-            if coder.set or inputs.sets:
+            if isinstance(observations, Inputs) and (coder.set or inputs.sets):
                 fits = fits and self._holds_sets(inputs)
             if fits:
                 return inputs

@@ -78,7 +78,7 @@ class SetLayout(NamedTuple):
 
     def actions_for(self, batch: SetBatch) -> int:
         """Return how many actions have outputs, which is more than in training if there are more rows."""
-        return max(self.n_actions, int(batch.places.max()) + 1) if self.per_action else 0
+        return max(self.n_actions, batch.places.item(batch.places.argmax()) + 1) if self.per_action else 0
 
 
 def initial_set_weights(
@@ -108,7 +108,7 @@ def set_inputs(
     if normalizer and normalizer.rows.origin is not None:
         rows = rows - normalizer.rows.origin
     rows = np.ascontiguousarray(rows, np.float32)
-    if not counts.all():
+    if np.count_nonzero(counts) < len(counts):
         gaps = counts.cumsum()[counts == 0]
         rows = np.insert(rows, gaps, normalizer.rows.affine[0] if normalizer else 0, axis=0)
         places, counts = np.insert(places, gaps, 0), np.maximum(counts, 1)

@@ -97,7 +97,9 @@ class RowSet:
         places, table = self.places(obs), np.asarray(self.leaf.of(obs))
         records = np.empty(len(places), self.record)
         records["place"] = places
-        records["row"] = (table if self.padding is None else table[places]).reshape(-1, self.row_size)
+        records["row"] = (table if self.padding is None else table[places]).reshape(
+            len(places), self.row_size
+        )
         return records.tobytes()
 
     def unpacked(self, sets: list[bytes], dtype: Any) -> SetBatch:

@@ -39,7 +39,7 @@ class Graph:
         self._outputs: dict[Any, list[str]] = {}
 
     def add_input(self, name: str, dtype: Any, shape: tuple[int | str, ...]) -> None:
-        """Declare an input, or give it another shape. `shape` is that of one row of the batch, where a name is any length."""
+        """Declare an input, or give it another shape. `shape` is one row's, in which a name is any length."""
         self._inputs[name] = _declared(name, dtype, shape)
 
     def raise_if(self, condition: Callable[[], Any], error: Exception) -> None:

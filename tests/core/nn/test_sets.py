@@ -1,5 +1,7 @@
 """The set network, held to autograd, and the buffers that store sets."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -120,7 +122,7 @@ def test_padding_changes_nothing_wherever_it_stands():
 
 
 def fill(replay, observations):
-    for obs, next_obs in zip(observations, observations[1:]):
+    for obs, next_obs in pairwise(observations):
         step = {"action": 0, "action_index": 0, "reward": 0.0, "terminated": False, "truncated": False}
         replay.add(Transition(obs=obs, next_obs=next_obs, **step))
 
