@@ -19,7 +19,9 @@ class C51(nn.DeepAgent, QAgent):
         super().__init__(task, config)
         horizon = 1 / max(1 - config.gamma, 1e-3)  # what a typical reward at every step adds up to
         self.atoms = np.linspace(-horizon, horizon, config.atoms, dtype=np.float32)
-        self.network = nn.Network(task, task.n_actions * config.atoms, self.rng, config)
+        self.network = nn.Network(
+            task, task.n_actions * config.atoms, self.rng, config, per_action=config.atoms
+        )
         self.target, self.optimiser = nn.Target(self.network), nn.Optimiser([self.network], 10)
         self.replay = nn.Replay(
             task,
