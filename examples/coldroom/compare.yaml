@@ -3,7 +3,7 @@
 #   rlplug export runs/coldroom controller.onnx --plugin coldroom.py
 env: ColdRoom-v0          # a new plant is drawn for each day
 agents: [ppo, dqn, thermostat]
-steps: 3e5
+steps: 1e5
 constraints: {violations: 2}
 info: {bill: sum, temperature: max}
 test_envs:
