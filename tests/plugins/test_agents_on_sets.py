@@ -76,7 +76,8 @@ def feeds(obs, info):
     parts = {f"obs.{key}": part for key, part in obs.items()} if isinstance(obs, dict) else {"obs": obs}
     for name in parts.keys() & {"obs", "obs.jobs"}:
         parts[name] = np.array(parts[name], np.float32).reshape(-1, 2)
-    return {name: np.array([part]) for name, part in (parts | {"mask": m for m in info.values()}).items()}
+    parts |= {"mask": info["action_mask"]} if info else {}
+    return {name: np.array([part]) for name, part in parts.items()}
 
 
 def check_on_more_rows(run, form, actions=None):
