@@ -1,6 +1,6 @@
 """Sets: an update beside torch's, what time and memory grow with, and `examples/dispatch` beside its rules.
 
-`python bench_sets.py updates growth` takes a minute. `python bench_sets.py learning 100 101` trains with those
+`python bench_sets.py updates growth` takes a minute. `python bench_sets.py ppo_on_jobs 100 101` trains with those
 seeds. Times are CPU seconds of one thread.
 """
 
@@ -117,25 +117,35 @@ def growth() -> None:
         tracemalloc.stop()
 
 
-def learning() -> None:
-    """Each cell is the mean cost over the same test episodes, as a share of the rule's."""
+def beside_rule(agent: str, problem: str, option: str, sizes: tuple[int, int], rule: str) -> None:
+    """Train on the first size. Each cell is the mean cost over the same test episodes, as a share of the rule's."""
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples/dispatch/dispatch.py"))
-    header("Problem", "Agent", "Seed", "Trained size", "Larger size", "Seconds")
-    for problem, option, sizes, rule, agents in (
-        ("Tardiness", "jobs", (20, 40), "atc", ["ppo", "dqn"]),
-        ("Tour", "cities", (20, 50), "nearest", ["ppo"]),
-    ):
-        envs = [{"name": example[problem], option: size} for size in sizes]
-        usual = [rlplug.evaluate(example[rule], env, EPISODES, seed=1).mean_return for env in envs]
-        row(problem, f"{rule}, its own cost", "", *(f"{-mean:.2f}" for mean in usual), "")
-        for agent in agents:
-            for seed in SEEDS:
-                began = time.process_time()
-                run = rlplug.train(env=envs[0], agent=agent, steps=STEPS, seed=seed, eval_episodes=0)
-                spent = time.process_time() - began
-                found = [rlplug.evaluate(run.agent, env, EPISODES, seed=1).mean_return for env in envs]
-                row(problem, agent, seed, *(f"{a / b:.3f}" for a, b in zip(found, usual)), f"{spent:.0f}")
+    envs = [{"name": example[problem], option: size} for size in sizes]
+    usual = [rlplug.evaluate(example[rule], env, EPISODES, seed=1).mean_return for env in envs]
+    header(
+        f"{agent}, seed",
+        *(f"{size} {option} ({rule}: {-mean:.2f})" for size, mean in zip(sizes, usual)),
+        "Seconds",
+    )
+    for seed in SEEDS:
+        began = time.process_time()
+        run = rlplug.train(env=envs[0], agent=agent, steps=STEPS, seed=seed, eval_episodes=0)
+        spent = time.process_time() - began
+        found = [rlplug.evaluate(run.agent, env, EPISODES, seed=1).mean_return for env in envs]
+        row(seed, *(f"{ours / theirs:.3f}" for ours, theirs in zip(found, usual)), f"{spent:.0f}")
+
+
+def ppo_on_jobs() -> None:
+    beside_rule("ppo", "Tardiness", "jobs", (20, 40), "atc")
+
+
+def dqn_on_jobs() -> None:
+    beside_rule("dqn", "Tardiness", "jobs", (20, 40), "atc")
+
+
+def ppo_on_tours() -> None:
+    beside_rule("ppo", "Tour", "cities", (20, 50), "nearest")
 
 
 if __name__ == "__main__":
-    chosen([updates, growth, learning])
+    chosen([updates, growth, ppo_on_jobs, dqn_on_jobs, ppo_on_tours])
