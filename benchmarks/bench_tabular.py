@@ -1,6 +1,7 @@
 """tabular-q against a plain NumPy loop, its regret, and the solver on a million states."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
@@ -9,13 +10,21 @@ import gymnasium
 import numpy as np
 import psutil
 from gymnasium import spaces
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from timing import chosen, header, medians, row
 
 import rlplug
 
 
-def plain_loop(name: str, steps: int, **options: Any) -> None:
-    env: Any = gymnasium.make(name, **options)
+def lake() -> Any:
+    """A 12 x 12 lake. A wrapper of rewards leaves no model to go by."""
+    return gymnasium.wrappers.TransformReward(
+        gymnasium.make("FrozenLake-v1", desc=generate_random_map(12, 0.9, seed=0)), float
+    )
+
+
+def plain_loop(make: Callable[[], Any], steps: int) -> None:
+    env = make()
     rng, q = np.random.default_rng(0), np.zeros((env.observation_space.n, env.action_space.n))
     state, _ = env.reset(seed=0)
     for _ in range(steps):
@@ -30,26 +39,39 @@ def speed() -> None:
     # The same algorithm as the plain loop: epsilon 0.1, a constant rate, no masks.
     same = {"agent": {"name": "tabular-q", "learning_rate": 0.1}, "masks": "off", "eval_episodes": 0}
     same |= {"exploration": {"name": "epsilon-greedy", "epsilon": 0.1}}
-    for name, options, steps, settings in [
-        ("Taxi-v4", {}, 20_000_000, same),
-        ("FrozenLake8x8-v1", {}, 20_000_000, same),
-        ("Taxi-v4", {}, 20_000_000, {"agent": "tabular-q", "eval_episodes": 0}),
-        ("FrozenLake8x8-v1", {}, 20_000_000, {"agent": "tabular-q", "eval_episodes": 0}),
-        ("Taxi-v4", {"fickle_passenger": True}, 200_000, same),
+    for name, steps, settings in [
+        ("Taxi-v4", 20_000_000, same),
+        ("FrozenLake8x8-v1", 20_000_000, same),
+        ("Taxi-v4", 20_000_000, {"agent": "tabular-q", "eval_episodes": 0}),
+        ("FrozenLake8x8-v1", 20_000_000, {"agent": "tabular-q", "eval_episodes": 0}),
     ]:
-        train = partial(rlplug.train, env={"name": name, **options}, **settings)
+        train = partial(rlplug.train, env=name, **settings)
         loop = train(steps=10).summary["loop"] + ("" if settings is same else ", default settings")
         ours, theirs = medians(
-            partial(train, steps=steps), partial(plain_loop, name, 200_000, **options), repeats=5
+            partial(train, steps=steps),
+            partial(plain_loop, partial(gymnasium.make, name), 200_000),
+            repeats=5,
         )
-        label = name + ", fickle (no model)" * bool(options)
         row(
-            label,
+            name,
             loop,
             f"{steps / ours:,.0f}",
             f"{200_000 / theirs:,.0f}",
             f"{steps / ours * theirs / 200_000:.3g}",
         )
+
+
+def through_step() -> None:
+    """Whole calls of 200,000 steps with nothing set, on environments that have no model."""
+    header("Environment", "Strategy", "rlplug, steps/s", "NumPy, steps/s", "Ratio")
+    for name, make in {
+        "A 12 x 12 lake behind a wrapper": lake,
+        "Taxi-v4, fickle": partial(gymnasium.make, "Taxi-v4", fickle_passenger=True),
+    }.items():
+        train = partial(rlplug.train, env=make, agent="tabular-q", eval_episodes=0)
+        strategy = train().config["exploration"]["name"]
+        ours, theirs = medians(train, partial(plain_loop, make, 200_000), repeats=3)
+        row(name, strategy, f"{200_000 / ours:,.0f}", f"{200_000 / theirs:,.0f}", f"{theirs / ours:.3g}")
 
 
 def regret() -> None:
@@ -119,4 +141,4 @@ def solver() -> None:
 
 
 if __name__ == "__main__":
-    chosen([speed, regret, solver])
+    chosen([speed, through_step, regret, solver])

@@ -1,161 +1,162 @@
-"""Discretises continuous observations, with bins that follow the data where the space's bounds say little."""
+"""Gives each observation the key of its row: by the bins that its space declares, or by cells that follow the data."""
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy import ndarray
 
 from rlplug import Task
+from rlplug_tabular.tree import Node, centred_ranks, grow, leaf_of, traced_leaf, variance_within
 
-Renaming = Callable[[tuple[int, ...]], tuple[int, ...]]
-"""This maps a key under the old bins to the key under the new ones."""
-
-_NEVER = 2**62
+NEVER = 2**62
 _UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
-_SAMPLE_GAPS, _REFIT_PERIOD = 64, 32  # a sample comes about every step / 64 steps
-_LOOSE_BOUNDS, _STEPS_TO_CHECK_BOUNDS = 20, 1000
-_CLEARLY_BETTER = 1.3
-_TAIL = 2.0 ** np.arange(1, 25) - 1  # edges past the usual range, in bins
+_SAMPLE_GAPS = 512  # a sample comes about every step / 512 steps
+_FIT_PERIOD, _SAMPLES_PER_CELL = 512, 8
+_FITTED_SAMPLES, _FITTED_VALUES = 2048, 1 << 18
+_STEPS_PER_ROW = 10  # with fewer, a row for each observation teaches little
+_COARSE = 1 / 4  # the share of a dimension's variance that two equally full bins leave
+_CLEARLY_BETTER = 1.5
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Bins:
-    """This gives each observation a key. A continuous dimension starts with the bins that its space declares.
+    """The keys start as the space declares them: `count` bins for a real number, and its own for a whole one.
 
-    If those tell the observed values apart poorly, it gets `count` equal bins over its usual range, and ever
-    wider ones beyond. They are fitted again if that range moves far.
+    Where samples show that those tell too little apart, or far more than the budget can fill, all Boxes together get
+    the `cells` of a tree. It is grown anew if the observations move, until half the budget is spent.
     """
 
-    def __init__(self, task: Task, count: int, is_fitted: bool) -> None:
-        self._leaves, self._count = task.observations.leaves, count
+    def __init__(self, task: Task, count: int, cells: int, is_fitted: bool) -> None:
+        self._leaves, self._count, self._cells, self._budget = (
+            task.observations.leaves,
+            count,
+            cells,
+            task.steps,
+        )
         self._declared_key = task.observations.keyer(count)
-        self._widths = np.concatenate([_declared_widths(leaf.space) for leaf in self._leaves])
-        self.edges: dict[int, ndarray] = {}
-        """These are the edges of each dimension that was fitted. Its bin is the number of edges up to its value."""
+        self._boxes = [leaf for leaf in self._leaves if isinstance(leaf.space, spaces.Box)]
+        self._others = [leaf for leaf in self._leaves if not isinstance(leaf.space, spaces.Box)]
+        self._tree: list[Node] = []
+        self._edges: dict[int, ndarray] = {}
+        """Runs of release 0.2 have edges of their own for some dimensions."""
         self.key: Callable[[Any], Any] = self._declared_key
-        self.next_sample_step = 0 if is_fitted and self._widths.any() else _NEVER
+        self.next_sample_step = 0 if is_fitted and self._boxes else NEVER
         """This is the step whose observation `observe` needs next."""
-        self._values: list[list[float]] = []
-        self._declared: list[Any] = []
+        self._samples: list[ndarray] = []
+        """Each has the values of the Boxes, and then those of the other parts."""
+        self._keys: list[Any] = []
 
-    def observe(self, obs: Any, step: int) -> Renaming | None:
-        """Take a sample. If that moves the bins, return what becomes of the old keys."""
+    @property
+    def are_final(self) -> bool:
+        return self.next_sample_step == NEVER
+
+    def observe(self, obs: Any, step: int) -> list[tuple[Any, Any]] | None:
+        """Take a sample. If that changes the keys, return the old and the new key of each sample."""
         self._sample(obs)
-        taken = len(self._values)
+        taken, old, moves = len(self._samples), self._keys, None
         # Uneven gaps, so that the samples do not fall on the same step of each episode.
         self.next_sample_step = step + 1 + int(2 * step / _SAMPLE_GAPS * (taken * _GOLDEN % 1))
-        return None if taken % _REFIT_PERIOD else self._refit(step >= _STEPS_TO_CHECK_BOUNDS)
+        is_last = 2 * step >= self._budget
+        if (is_last or taken % _FIT_PERIOD == 0) and self._fit(min(taken, _FITTED_SAMPLES)):
+            moves = [*zip(old, self._keys)]
+        if is_last:
+            self._stop_sampling()
+        return moves
 
-    def fit_once(self, observations: Iterable[Any]) -> None:
-        """Fit the bins to observations that are known in advance, such as a model's, and keep them from then on."""
-        if self.next_sample_step == _NEVER:
-            return
-        for obs in observations:
-            self._sample(obs)
-        self._refit(check_bounds=True)
-        self._values, self._declared, self.next_sample_step = [], [], _NEVER
+    def fit_once(self, observations: Iterable[Any], *, are_all: bool = False) -> None:
+        """Fit the keys to observations that are known in advance, and keep them from then on."""
+        if not self.are_final:
+            for obs in observations:
+                self._sample(obs)
+            self._fit(len(self._samples), are_all)
+            self._stop_sampling()
 
     def _sample(self, obs: Any) -> None:
-        self._values.append(self._flatten(obs))
-        self._declared.append(self._declared_key(obs))
+        self._samples.append(np.array(_flat(self._boxes + self._others, obs), np.float64))
+        self._keys.append(self.key(obs))
 
-    def _flatten(self, obs: Any) -> list[float]:
-        return [value for leaf in self._leaves for value in np.asarray(leaf.of(obs)).ravel().tolist()]
+    def _stop_sampling(self) -> None:
+        self._samples, self._keys, self.next_sample_step = [], [], NEVER
 
-    def _refit(self, check_bounds: bool) -> Renaming | None:
-        values = np.array(self._values, np.float64)
-        lows, highs = _usual_ranges(values)
-        needs_fit = np.isinf(self._widths) | (check_bounds & (self._widths > _LOOSE_BOUNDS * (highs - lows)))
-        needs_fit[[*self.edges]] = True
-        moves = {}
-        for dim in np.flatnonzero(needs_fit & (highs > lows)).tolist():
-            low, high, edges = lows[dim], highs[dim], self.edges.get(dim)
-            if edges is not None and _still_fit(edges, low, high):
-                continue
-            fitted = _edges(low, high, self._count)
-            new = np.searchsorted(fitted, values[:, dim], "right")
-            if edges is None:
-                old = np.array([key[dim] for key in self._declared])
-                if _bins_in_use(new) < _CLEARLY_BETTER * _bins_in_use(old):
-                    continue
-            else:
-                old = np.searchsorted(edges, values[:, dim], "right")
-            self.edges[dim], moves[dim] = fitted, _bin_mapping(old, new)
-        if not moves:
-            return None
-        self.key = self._fitted_keyer()
-        return lambda key: tuple([moves[i](index) if i in moves else index for i, index in enumerate(key)])
+    def _fit(self, latest: int, are_all: bool = False) -> bool:
+        """Grow a tree on the latest samples, and return whether it takes the place of the present keys."""
+        width = sum(math.prod(leaf.space.shape) for leaf in self._boxes)
+        stride = 1 if are_all else -(-latest // max(_FITTED_VALUES // width, _FIT_PERIOD))
+        samples, keys = np.array(self._samples[-latest::stride]), self._keys[-latest::stride]
+        values = samples[:, :width]
+        ranks = centred_ranks(values)
+        if not self._tree and self._declared_keys_serve(samples, ranks, keys, are_all):
+            return False
+        affordable = self._cells // len(np.unique(samples[:, width:], axis=0))
+        n_leaves = len(samples) if are_all else min(affordable, len(samples) // _SAMPLES_PER_CELL)
+        tree = grow(values, ranks, max(n_leaves, self._count), self._count)
+        new = [(leaf_of(tree, row), *map(int, row[width:])) for row in map(ndarray.tolist, self._samples)]
+        before, after = (variance_within(ranks, cells).sum() for cells in (keys, new[-latest::stride]))
+        if self._tree and before <= _CLEARLY_BETTER * after:
+            return False
+        self._tree, self._edges, self._keys, self.key = tree, {}, new, self._key_by_tree
+        return True
 
-    def _fitted_keyer(self) -> Callable[[Any], Any]:
-        fitted = [(dim, edges.tolist()) for dim, edges in self.edges.items()]
+    def _declared_keys_serve(self, samples: ndarray, ranks: ndarray, keys: list[Any], are_all: bool) -> bool:
+        counts = Counter(keys)
+        if len(counts) == len(
+            np.unique(samples, axis=0)
+        ):  # they lose nothing, so it is enough that they recur
+            equal_pairs = sum(count * (count - 1) for count in counts.values())
+            return are_all or equal_pairs * self._budget >= _STEPS_PER_ROW * len(keys) * (len(keys) - 1)
+        bounds = [np.abs([leaf.space.low, leaf.space.high], dtype=np.float64).max() for leaf in self._boxes]
+        are_fine = (variance_within(ranks, keys) <= _COARSE * ranks.var(axis=0) + 1e-12).all()
+        return bool(max(bounds) < _UNBOUNDED and are_fine and (are_all or len(counts) <= self._cells))
 
-        def key(obs: Any) -> tuple[int, ...]:
-            indices, values = [*self._declared_key(obs)], self._flatten(obs)  # type: ignore[misc]
-            for dim, edges in fitted:
-                indices[dim] = bisect_right(edges, values[dim])
-            return tuple(indices)
+    def _key_by_tree(self, obs: Any) -> tuple[int, ...]:
+        return leaf_of(self._tree, _flat(self._boxes, obs)), *_flat(self._others, obs)
 
+    def _key_by_edges(self, obs: Any) -> tuple[int, ...]:
+        indices, values = [*self._declared_key(obs)], _flat(self._leaves, obs)  # type: ignore[misc]
+        for dim, edges in self._edges.items():
+            indices[dim] = bisect_right(edges, values[dim])
+        return tuple(indices)
+
+    def traced_key(self, obs: Any, graph: Any, keys: list[Any]) -> Any:
+        """Do as `key` does, in operations that export can follow. `keys` are those that matter."""
+        if self._tree:
+            values = np.concatenate([np.ravel(leaf.of(obs)) for leaf in self._boxes])
+            others = [np.ravel(leaf.of(obs)).astype(np.int64) for leaf in self._others]
+            return np.concatenate([traced_leaf(self._tree, values), *others])
+        key = graph.key(obs, self._count, keys)
+        if self._edges:
+            flat = [value for leaf in self._leaves for value in leaf.of(obs).ravel()]
+            for dim, edges in self._edges.items():
+                key[dim] = np.searchsorted(edges, flat[dim], side="right")
         return key
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "edges": [[*item] for item in sorted(self.edges.items())],
+            "tree": np.array(self._tree, np.float64),
+            "edges": [[*item] for item in sorted(self._edges.items())],
             "due": self.next_sample_step,
-            "values": np.array(self._values, np.float64),
-            "declared": np.array(self._declared, np.int64),
+            "samples": np.array(self._samples, np.float64),
+            "keys": np.array(self._keys, np.int64),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.edges = {dim: np.array(edges) for dim, edges in state["edges"]}
-        self.key = self._fitted_keyer() if self.edges else self._declared_key
-        self.next_sample_step, self._values, self._declared = (
-            state["due"],
-            state["values"].tolist(),
-            state["declared"].tolist(),
+        self._tree = [
+            Node(int(dim), threshold, int(child)) for dim, threshold, child in state["tree"].tolist()
+        ]
+        if any(node.child < number for number, node in enumerate(self._tree)):
+            raise ValueError("the stored tree has a cycle")
+        self._edges = {dim: np.array(edges) for dim, edges in state["edges"]}
+        self.key = (
+            self._key_by_tree if self._tree else self._key_by_edges if self._edges else self._declared_key
         )
+        self.next_sample_step, self._samples = state["due"], [*np.array(state["samples"])]
+        self._keys = [*map(tuple, state["keys"].tolist())]
 
 
-def _declared_widths(space: Any) -> ndarray:
-    """Return each dimension's distance between its bounds: infinity if it has none, and 0 if it is discrete."""
-    if space.dtype.kind != "f":
-        return np.zeros(math.prod(space.shape))
-    low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-    bounded = np.maximum(abs(low), abs(high)) < _UNBOUNDED
-    return np.subtract(high, low, out=np.full(len(low), np.inf), where=bounded)
-
-
-def _usual_ranges(values: ndarray) -> tuple[ndarray, ndarray]:
-    """Return the low and high end of each column of `values` (samples, dimensions), leaving outliers out."""
-    low, high = np.quantile(values, [0.05, 0.95], axis=0)
-    varies = high > low
-    low, high = np.where(varies, low, values.min(axis=0)), np.where(varies, high, values.max(axis=0))
-    margin = (high - low) / 18  # what the quantiles leave out of evenly spread values
-    return low - margin, high + margin
-
-
-def _edges(low: float, high: float, count: int) -> ndarray:
-    tail = _TAIL * (high - low) / count
-    return np.concatenate([low - tail[::-1], np.linspace(low, high, count + 1), high + tail])
-
-
-def _still_fit(edges: ndarray, low: float, high: float) -> bool:
-    old_low, old_high = edges[len(_TAIL)], edges[-1 - len(_TAIL)]
-    slack = (old_high - old_low) / 3
-    return old_low - slack < low and high < old_high + slack and high - low > slack
-
-
-def _bins_in_use(bins: Any) -> float:
-    """Return how many equally full bins would tell the samples apart as well as `bins` (samples,) do."""
-    shares = np.unique(bins, return_counts=True)[1] / len(bins)
-    return math.exp(-shares @ np.log(shares))
-
-
-def _bin_mapping(old: ndarray, new: ndarray) -> Callable[[int], int]:
-    """Map each old bin to the new one in the middle of its samples. Both arrays are (samples,)."""
-    known = np.unique(old)
-    middles = [np.quantile(new[old == number], 0.5, method="lower") for number in known]
-    return cache(lambda number: round(float(np.interp(number, known, middles))))
+def _flat(leaves: list[Any], obs: Any) -> list[Any]:
+    return [value for leaf in leaves for value in np.asarray(leaf.of(obs)).ravel().tolist()]

@@ -14,14 +14,14 @@ _arrive, _depart, _finish = Lookahead.KERNELS
 
 
 @njit(inline="always", **LEAN)
-def _copy_row(table: Any, row: int, out: Any) -> None:
+def copy_row(table: Any, row: int, out: Any) -> None:
     """Copy a row of `table` (rows, columns) into `out` (columns,)."""
     for column in range(len(out)):
         out[column] = table[uint64(row), column]
 
 
 @njit(inline="always", **LEAN)
-def _is_zero(counts: Any, row: int) -> bool:
+def is_zero(counts: Any, row: int) -> bool:
     """Return whether a row of `counts` (rows, columns) adds up to 0."""
     total = 0.0
     for column in range(counts.shape[1]):
@@ -30,7 +30,7 @@ def _is_zero(counts: Any, row: int) -> bool:
 
 
 @njit(inline="always", **LEAN)
-def _value_at(terms: Any, step: int) -> float:
+def value_at(terms: Any, step: int) -> float:
     """Return the value of a schedule with these four `terms`."""
     return interpolate(terms[0], terms[1], terms[2], terms[3], step)
 
@@ -53,10 +53,12 @@ _f8, _i8, _f8s, _i4s, _i8s = (
     types.int64[::1],
 )
 _grid = types.float64[:, ::1]
-_CHOICE = types.Tuple((_f8s, _f8s, types.boolean[::1]))
+CHOICE = types.Tuple((_f8s, _f8s, types.boolean[::1]))
 _MODEL = types.Tuple((_f8s, _i4s, _i8s, _f8s, _i4s, _f8s, types.boolean[:, ::1], _i8s))
-_TERMS, _LAYERS = types.UniTuple(_f8, 4), types.float64[:, :, ::1]
-_PLAN = types.Tuple((_LAYERS, _grid, _i8s, _TERMS, _f8))
+TERMS, LAYERS = types.UniTuple(_f8, 4), types.float64[:, :, ::1]
+LEARNER = LAYERS, _grid, LAYERS, types.boolean, _f8, TERMS, _f8, types.Tuple((_i8, _f8)), _f8s, _grid
+"""These are the types of the table's arrays and of the agent's settings."""
+_PLAN = types.Tuple((LAYERS, _grid, _i8s, TERMS, _f8))
 
 
 @cache
@@ -65,9 +67,9 @@ def compiled_loop(plans: bool) -> Any:
     # With the strategy declared as a function type, one cached loop serves every plugin's kernel.
     signature = _i8(
         types.FunctionType(STRATEGY), _grid, _f8s, _f8s, types.uint64[::1],
-        _CHOICE, types.boolean, types.boolean, _f8s, _PLAN if plans else types.none,
-        _MODEL, typeof(np.random.default_rng()), _i8, types.boolean,
-        _LAYERS, _grid, _f8, _TERMS, _f8, types.Tuple((_i8, _f8)), _f8s, _grid,
+        CHOICE, types.boolean, types.boolean, _f8s, _PLAN if plans else types.none,
+        _MODEL, typeof(np.random.default_rng()), _i8,
+        *LEARNER,
         _i8, _i8, _f8s, _f8s, _f8s, _f8s, _i4s,
     )  # fmt: skip
     return njit(signature, **LEAN)(_run)
@@ -76,8 +78,8 @@ def compiled_loop(plans: bool) -> Any:
 def _run(
     strategy: Any, schedules: Any, options: Any, memory: Any, rng: Any,
     choice: Any, masked: bool, counted: bool, largest: Any, plan: Any,
-    model: Any, generator: Any, time_limit: int, skips_unvisited: bool,
-    q: Any, visits: Any, gamma: float, rate_terms: Any, exponent: float,
+    model: Any, generator: Any, time_limit: int,
+    q: Any, visits: Any, means: Any, skips_unvisited: bool, gamma: float, rate_terms: Any, exponent: float,
     settling: Any, sums: Any, trace: Any,
     first_step: int, steps: int, episode: Any, ends: Any, returns: Any, lengths: Any, actions: Any,
 ) -> int:  # fmt: skip
@@ -101,18 +103,18 @@ def _run(
     for step in range(first_step, first_step + steps):
         if state < 0:
             state = start_state[_first_above(start_totals, generator.random())]
-            _copy_row(masks, state, mask)
+            copy_row(masks, state, mask)
         row = uint64(rows[uint64(state)])
         for a in range(n_actions):
             values[a] = ((q[row, 0, a] + q[row, 1, a]) / 2 if double else q[row, 0, a]) * per_unit
         if plan is not None:
             ahead, trail, count_rows, weight, discount = plan
-            _arrive(ahead, trail, count_rows[state], values, mask, _value_at(weight, step), discount)
+            _arrive(ahead, trail, count_rows[state], values, mask, value_at(weight, step), discount)
         if counted:
-            _copy_row(visits, row, counts)
+            copy_row(visits, row, counts)
         if step <= last_change:
             for i in range(len(options)):
-                options[i] = _value_at(schedules[i], step)
+                options[i] = value_at(schedules[i], step)
         action = uint64(strategy(values, mask, counts, options, memory, rng))
         if action >= n_actions or not mask[action]:
             return -1
@@ -127,13 +129,16 @@ def _run(
             outcome += uint64(chance <= draw)
         state, reward, next_row = next_state[outcome], rewards[outcome], -1
         if state >= 0:
-            skipped = length + 1 == time_limit and skips_unvisited and _is_zero(visits, rows[uint64(state)])
+            skipped = length + 1 == time_limit and skips_unvisited and is_zero(visits, rows[uint64(state)])
             valued = before if skipped else state
             next_row = rows[uint64(valued)]
             if masked:
-                _copy_row(masks, valued, mask)
-        rate, left = _value_at(rate_terms, step), (settling[0] - step) * settling[1]
-        update(q, visits, row, action, reward, next_row, mask, gamma, rate, exponent, left, sums, trace, step)
+                copy_row(masks, valued, mask)
+        rate, left = value_at(rate_terms, step), (settling[0] - step) * settling[1]
+        update(
+            q, visits, means, row, action, reward, next_row, mask,
+            gamma, rate, exponent, left, sums, trace, step,
+        )  # fmt: skip
         if len(largest) and abs(reward) > largest[0]:
             largest[0], per_unit = abs(reward), 1 / abs(reward)
 
@@ -145,7 +150,7 @@ def _run(
                     trail,
                     state < 0,
                     np.int64(count_rows[state]),
-                    _value_at(weight, step + 1),
+                    value_at(weight, step + 1),
                     discount,
                 )
             ends[ended], returns[ended], lengths[ended] = step + 1 - first_step, total, length

@@ -24,16 +24,41 @@ from rlplug import (
     Update,
 )
 from rlplug.kernels import FixedTypes
-from rlplug_tabular.bins import Bins
-from rlplug_tabular.table import BY_VISITS, SETTLING, TRACE_COLUMNS, QTable, update
+from rlplug_tabular.bins import NEVER, Bins
+from rlplug_tabular.env_loop import (
+    CHOOSES,
+    EVENT,
+    PAUSES,
+    PLAN_ROW,
+    REWARD,
+    ROW,
+    STEP,
+    TERMINATED,
+    TRUNCATED,
+    Stepper,
+)
+from rlplug_tabular.model_loop import compiled_loop
+from rlplug_tabular.table import (
+    BY_VISITS,
+    COUNT,
+    SETTLING,
+    SQUARED_ERRORS,
+    TERMINATIONS,
+    TRACE_COLUMNS,
+    VALUES,
+    WIDE,
+    QTable,
+    update,
+)
 from rlplug_tabular.traced import all_keys, traced_best
 
 COMPILED_STEPS = 20_000_000
 _STEPS_FOR_OPTIMISM = 100  # for each state and action
-_FADING_NEEDED = 7  # the log of how many times a high table's excess should shrink
+_STEPS_FOR_A_CELL = 400  # for each action
 _MOST_SETTLING_STEPS = 2_000_000
 # In a run, and in steps. The compiled loop logs a quarter as often, so that either pays about 1% for it.
 _LOGS, _LEAST_LOG_PERIOD = 100, 1_000
+_ENV_STRIDE = 256
 _COMPILED_STRIDE = 1 << 18  # about ten milliseconds, so that Ctrl-C and the progress bar stay prompt
 _MOST_INHERITED_VISITS = (
     100  # after a warm start, so that the learning rate leaves room for a changed problem
@@ -65,11 +90,25 @@ class TabularQ(QAgent, Migratable):
         double: bool = Field(False, description="Double Q-learning, which does not overrate noisy actions.")
         bins: Count = Field(10, ge=1, le=10**6, description="Bins for each continuous dimension.")
         fit_bins: bool = Field(
-            True, description="Bins follow the data where bounds are missing or far too wide."
+            True,
+            description="Cells that follow the data replace bins that tell too little or too much apart.",
+        )
+        cells: Count = Field(250, ge=1, description="How many such cells. By default it follows the budget.")
+        mean_rewards: bool = Field(
+            True,
+            description="Learn from an action's mean reward, in which a rare one has its true weight. By default it "
+            "is on with the default learning rate.",
+        )
+        extrapolate: bool = Field(
+            True,
+            description="Where no episode terminates, remove the error that all values share at once. By default "
+            "it is on with the default learning rate.",
         )
         trace: Count = Field(
             20, ge=0, le=10_000, description="How many first updates to keep for 'table --trace'."
         )
+
+        when_not_stored = {"mean_rewards": False, "extrapolate": False}
 
         @field_validator("exponent", "initial_q", mode="before")
         @classmethod
@@ -102,13 +141,18 @@ class TabularQ(QAgent, Migratable):
         steps_each = steps / (n_states * n_actions) if n_states and n_actions else 0
         if config.initial_q != "strategy" or steps_each < _STEPS_FOR_OPTIMISM:
             return cls.default_exploration
-        if not task.has_model:
-            return {"name": "optimistic", "epsilon": 0.1}
-        # Where nothing terminates, a high table loses only 1 - gamma of its excess for each unit of summed rates.
-        if task.never_terminates and 2 * math.sqrt(steps_each) * (1 - config.gamma) < _FADING_NEEDED:
-            weight = {"start": 0.2, "end": 0, "fraction": 0.5}
-            return {"name": "optimistic", "epsilon": 0.1, "initial_value": "ahead", "weight": weight}
-        return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05}}
+        return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05} if task.has_model else 0.1}
+
+    @classmethod
+    def default_options(cls, task: Task, config: Config, source: Any) -> dict[str, Any]:
+        # Who sets the rate gets the textbook's update.
+        has_default_rate = (config.learning_rate, config.exponent) == ("visits", "settling")
+        return {
+            "cells": max(task.steps // (_STEPS_FOR_A_CELL * task.n_actions), 2 * config.bins),
+            # Constraints keep changing the rewards, and a wide table would double in size.
+            "mean_rewards": has_default_rate and task.multipliers is None and task.n_actions <= WIDE,
+            "extrapolate": has_default_rate,
+        }
 
     @classmethod
     def default_budget(cls, task: Task, strategy: type[Exploration] | None) -> int:
@@ -130,9 +174,9 @@ class TabularQ(QAgent, Migratable):
 
     def __init__(self, task: Task, config: Config) -> None:
         super().__init__(task, config)
-        self.bins = Bins(task, config.bins, config.fit_bins)
+        self.bins = Bins(task, config.bins, config.cells, config.fit_bins)
         self.key: Callable[[Any], Any] = self.bins.key
-        self.table = QTable(task.n_actions, 1 + config.double, self._initial_values())
+        self.table = QTable(task.n_actions, 1 + config.double, config.mean_rewards, self._initial_values())
         self._skips_unvisited = self.explorer.defer_to_table(self._visits)
         """This says whether a truncation in a state that was never acted in bootstraps from the state before it.
 
@@ -152,9 +196,9 @@ class TabularQ(QAgent, Migratable):
         self._exponent = SETTLING if config.exponent == "settling" else config.exponent
         self._settling = task.steps, 1 / min(max(task.steps / 2, 1), _MOST_SETTLING_STEPS)
         """These are the step at which the `settling` rate has settled, and each step's share of the way there."""
-        self._sums = np.zeros(3)
-        """These are the count, squared TD errors and old values of the updates since the latest log."""
-        self._log_period = max(task.steps // _LOGS, _LEAST_LOG_PERIOD) * (4 if task.has_model else 1)
+        self._sums = np.zeros(TERMINATIONS + 1)
+        """These are of the updates since the latest log, but the terminations are those of the whole run."""
+        self._log_period = max(task.steps // _LOGS * (4 if task.has_model else 1), _LEAST_LOG_PERIOD)
         self._log_due = self._next_log()
 
     def _initial_values(self) -> Callable[[Any], Any]:
@@ -208,11 +252,7 @@ class TabularQ(QAgent, Migratable):
             unseen = table.values(None)
         q = np.array([*map(table.values, keys), unseen])
 
-        key = graph.key(obs, self.config.bins, keys)
-        if self.bins.edges:
-            values = [value for leaf in task.observations.leaves for value in leaf.of(obs).ravel()]
-            for dim, edges in self.bins.edges.items():
-                key[dim] = np.searchsorted(edges, values[dim], side="right")
+        key = self.bins.traced_key(obs, graph, keys)
         return task.actions.action(traced_best(q, q.argmax(axis=1), graph.row(keys, key), mask))
 
     def exploring_q_values(self, obs: Any) -> np.ndarray:
@@ -231,7 +271,7 @@ class TabularQ(QAgent, Migratable):
         next_row = -1 if transition.terminated else self._row(next_obs)
         (_, last_rate, ramp, _), (budget, share) = self._rate_terms, self._settling
         self._update.call(
-            table.q, table.visits, row, transition.action_index, float(transition.reward),
+            table.q, table.visits, table.rewards, row, transition.action_index, float(transition.reward),
             next_row, self._all_legal if mask is None else mask,
             self._gamma, self._rate(steps) if steps < ramp else last_rate, self._exponent,
             (budget - steps) * share, self._sums, self.trace, steps,
@@ -244,29 +284,35 @@ class TabularQ(QAgent, Migratable):
 
     def _log_progress(self, row: int, mask: Any) -> None:
         """Log the updates since the last call. The latest was in `row`, under `mask`."""
-        count, squares, values = self._sums.tolist()
+        count, squares, values = self._sums[[COUNT, SQUARED_ERRORS, VALUES]].tolist()
         strategy = self.explorer.curves(self.table.q[row].mean(axis=0), mask)
         self.log(loss=squares / count, value=values / count, **strategy)
-        self._sums[:], self._log_due = 0, self._next_log()
+        if self.config.extrapolate:
+            self.table.extrapolate(self._sums, self._gamma)
+        self._sums[:TERMINATIONS], self._log_due = 0, self._next_log()
 
     def _next_log(self) -> int:
         due = (self.steps // self._log_period + 1) * self._log_period
         return self.task.steps if self.steps < self.task.steps < due else due
 
     def _refit_bins(self, obs: Any) -> None:
-        if renaming := self.bins.observe(obs, self.steps - 1):
+        if moves := self.bins.observe(obs, self.steps - 1):
             traced = self.trace[: self.steps, 0]
-            traced[:] = self.table.rename(renaming)[traced.astype(np.intp)]
+            traced[:] = self.table.rekey(moves)[traced.astype(np.intp)]
             self.key, self._latest_obs = self.bins.key, None
 
     def learn(self, training: Training) -> None:
         if (model := training.model) and not self.table.visits.any():
-            self.bins.fit_once(map(model.observation, range(model.n_states)))
+            self.bins.fit_once(map(model.observation, range(model.n_states)), are_all=True)
             self.key = self.bins.key
         overridden = any(getattr(type(self), name) is not getattr(TabularQ, name) for name in _LOOP_METHODS)
-        if training.model and self.explorer.strategy().is_compiled() and not overridden:
+        is_compiled = self.explorer.strategy().is_compiled() and not overridden
+        if is_compiled and training.model:
             self._loop = "compiled"
             self._learn_on_model(training)
+            return
+        if is_compiled and self.n_envs == 1 and self.bins.are_final and self.task.observations_count:
+            self._learn_on_env(training)
             return
         # The monitor hands out copies, so within this loop the same object means the same observation.
         self._is_in_core_loop = True
@@ -275,10 +321,56 @@ class TabularQ(QAgent, Migratable):
         finally:
             self._is_in_core_loop, self._latest_obs = False, None
 
+    def _learn_on_env(self, training: Training) -> None:
+        """Train through `env.step`, with one compiled call for each step."""
+        env, explorer, table, key_of = training.envs()[0], self.explorer, self.table, self.key
+        action_of = int if self.task.actions.are_indices else self.task.actions.action
+        kernel = Stepper(self._kernel_settings(), explorer, table)
+        news, next_mask, known = memoryview(kernel.news), kernel.next_mask, kernel.rows
+
+        def choose(obs: Any) -> int:
+            news[ROW], news[PLAN_ROW] = known.get(key := key_of(obs)) or kernel.add(key, obs)
+            if env.mask is not None:
+                next_mask[:] = env.mask
+            news[EVENT], news[STEP] = CHOOSES, self.steps
+            return kernel.step()
+
+        obs = None
+        while training.sync():
+            steps, index = training.stride(min(_ENV_STRIDE, self._log_due - self.steps)), None
+            for left in reversed(range(steps)):
+                if index is None:
+                    index = choose(env.reset()[0] if obs is None else obs)
+                if index < 0:
+                    raise self._illegal_choice()
+                obs, news[REWARD], terminated, truncated, _ = env.step(action_of(index))
+                self.steps = explorer.step = self.steps + 1
+                if not terminated:
+                    news[ROW], news[PLAN_ROW] = known.get(key := key_of(obs)) or kernel.add(key, obs)
+                    if env.mask is not None:
+                        next_mask[:] = env.mask
+                if left and not (terminated or truncated):
+                    index = kernel.step()
+                    continue
+                news[EVENT] = TERMINATED if terminated else TRUNCATED if truncated else PAUSES
+                kernel.step()
+                obs, index = None if terminated or truncated else obs, None
+            explorer.advance(0, kernel.inputs)
+            if self.steps == self._log_due:
+                self._log_progress(*kernel.latest_choice())
+
+    def _kernel_settings(self) -> tuple[Any, ...]:
+        """Return the arguments that both compiled loops take after the table's arrays."""
+        rate = self._rate_terms, self._exponent, self._settling
+        return self._skips_unvisited, self._gamma, *rate, self._sums, self.trace
+
+    def _illegal_choice(self) -> RlplugError:
+        return RlplugError(
+            f"The kernel of {type(self.explorer.strategy()).__name__} chose an illegal action."
+        )
+
     def _learn_on_model(self, training: Training) -> None:
         """Train in the compiled loop, which samples the model in place of calling `env.step`."""
-        from rlplug_tabular.model_loop import compiled_loop
-
         model, explorer, table = training.model, self.explorer, self.table
         assert model is not None
         rows = np.array([table.row(self.key(model.observation(state))) for state in range(model.n_states)])
@@ -300,17 +392,14 @@ class TabularQ(QAgent, Migratable):
             ended = run(
                 *inputs.rule,
                 choice, model.mask is not None, inputs.needs_counts, inputs.largest_reward, inputs.lookahead,
-                arrays, generator, training.time_limit or -1, self._skips_unvisited,
-                table.q, table.visits, self.config.gamma, self._rate_terms, self._exponent,
-                self._settling, self._sums, self.trace,
+                arrays, generator, training.time_limit or -1,
+                table.q, table.visits, table.rewards, *self._kernel_settings(),
                 self.steps, steps, episode, ends, returns, lengths, actions,
             )  # fmt: skip
             if ended < 0 and not choice[2].any():
                 raise RlplugError("The action mask of a state allows nothing, yet the episode goes on.")
             if ended < 0:
-                raise RlplugError(
-                    f"The kernel of {type(explorer.strategy()).__name__} chose an illegal action."
-                )
+                raise self._illegal_choice()
             self.steps += steps
             explorer.advance(steps, inputs)
             training.record(
@@ -351,10 +440,16 @@ class TabularQ(QAgent, Migratable):
         return {"fit_bins": False} | options  # the earliest runs did not fit their bins
 
     def migrate_state(self, state: dict[str, Any], format: int) -> dict[str, Any]:
-        return {"bins": self.bins.state_dict(), "sums": np.zeros(3)} | state  # the earliest runs had neither
+        bins = self.bins.state_dict()
+        if edges := state.get("bins", {}).get("edges"):
+            bins |= {"edges": edges, "due": NEVER}
+        sums = np.zeros_like(self._sums)
+        sums[: VALUES + 1], sums[TERMINATIONS] = state.get("sums", 0), 1  # which were not counted
+        return state | {"bins": bins, "sums": sums}
 
     def take_over(self, state: dict[str, Any]) -> None:
-        self.load_state_dict(state | {"steps": 0, "trace": 0, "sums": 0})
+        table = state["table"] | {"rewards": 0}  # which may have changed
+        self.load_state_dict(state | {"table": table, "steps": 0, "trace": 0, "sums": 0})
         np.minimum(self.table.visits, _MOST_INHERITED_VISITS, out=self.table.visits)
 
     def imitate(self, demonstrations: Sequence[Demonstration]) -> None:

@@ -43,7 +43,7 @@ class QWithBonuses:
         if weight is not None:
             from rlplug.exploration import lookahead
 
-            self.lookahead = lookahead.Lookahead(task)
+            self.lookahead = lookahead.Lookahead(task, seeks_novelty=not self._own_bonus)
             self._visits = self.lookahead.counts
         elif self._needs_counts or self._prior is not None:
             self._visits = VisitCounts(task, layers=1)

@@ -8,7 +8,7 @@ and at an episode's end that is done again from the last step to the first, so t
 B is a table of its own, so the agent's Q-values stay those of the true reward.
 
 In the kernels, `table` is (rows, 3, actions), `q` and `mask` are (actions,), and `trail` is (steps + 1, 3).
-Its first entry is its length, and the lines after the first have the row, action and bonus of each recent step.
+Its first line has its length and `_STAYING`, and the others have the row, action and bonus of each recent step.
 """
 
 from typing import Any
@@ -25,6 +25,11 @@ UNTRIED = 10_000.0
 """B of an action that was never tried: enough to outweigh a small sure reward from a hundred steps away."""
 _VISITS, _AHEAD, _LATEST_Q = range(3)
 _TRAIL_STEPS, _MOST_DISCOUNT, _LEAST_RATE = 256, 0.99, 0.3
+_STAYING = 0.5
+"""A further discount for a step that stays in its cell, and so comes no nearer to anything unknown.
+
+Without it, idling collects a hundred steps' bonuses, and outbids every action that ends the episode.
+"""
 _count_bonus = lean(count_bonus)
 
 
@@ -46,6 +51,8 @@ def _back_up(
             score = table[next_row, _LATEST_Q, candidate] + weight * ahead
             if score > best:
                 best, later = score, ahead
+        if next_row == row:
+            later *= trail[0, 1]
         # B falls as the agent learns, so old targets are soon forgotten.
         rate = max(20 / (19 + table[row, _VISITS, action]), _LEAST_RATE)
         table[row, _AHEAD, action] += rate * (bonus + discount * later - table[row, _AHEAD, action])
@@ -101,7 +108,8 @@ class Lookahead:
     KERNELS = _arrive, _depart, _finish
     """What a compiled loop calls in place of the methods of those names."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, *, seeks_novelty: bool) -> None:
+        self._staying = _STAYING if seeks_novelty else 1.0  # a strategy's own bonus may be paid for staying
         self.counts = VisitCounts(task, layers=3)
         self.discount = float(min(task.gamma, _MOST_DISCOUNT))
         self._trails: list[ndarray] = []
@@ -110,6 +118,7 @@ class Lookahead:
     def trail(self, env_index: int) -> ndarray:
         while len(self._trails) <= env_index:
             self._trails.append(np.zeros((_TRAIL_STEPS + 1, 3)))
+            self._trails[-1][0, 1] = self._staying
         return self._trails[env_index]
 
     def values(self, row: int | None) -> ndarray | float:

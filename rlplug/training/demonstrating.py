@@ -20,7 +20,7 @@ from rlplug.runs.datasets import Episode
 from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.leaves import leaves
-from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key
+from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key, row_mask
 from rlplug.spaces.memory import History
 
 MOST_STEPS, MOST_BYTES = 200_000, 2**30
@@ -119,6 +119,10 @@ def _steps(episode: Episode, task: Task) -> Iterator[Demonstration]:
 
 def _mask(episode: Episode, step: int, task: Task, *, may_be_empty: bool = False) -> Any:
     """Give a step's mask in the agent's form. Where a dataset has none, all actions count as legal."""
+    if rows := task.picked_rows:
+        obs = episode.observations[step]
+        given = episode.masks[step] if episode.masks else rows.mask and rows.mask.of(obs)
+        return row_mask(rows, obs, task.actions, given)
     if task.mask_source is None:
         return None
     if episode.masks:

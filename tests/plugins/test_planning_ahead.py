@@ -125,6 +125,21 @@ def test_a_bonus_that_is_no_number_is_refused(bonus):
         rlplug.train(env=Lock, agent="tabular-q", exploration=broken, steps=5)
 
 
+def test_idling_does_not_outbid_the_way_to_breakfast():
+    runs = [
+        rlplug.train(
+            env="breakfastcoffee",
+            agent="tabular-q",
+            exploration="ucb",
+            steps=20_000,
+            seed=seed,
+            eval_episodes=0,
+        )
+        for seed in range(5)
+    ]
+    assert [run.summary["regret"] for run in runs] == pytest.approx([0] * 5, abs=0.4)
+
+
 def test_an_action_that_is_never_legal_lures_nobody():
     agent = rlplug.train(
         env=Scripted(spaces.Discrete(1), mask=[1, 0]), agent="tabular-q", exploration="ucb", steps=300
@@ -174,7 +189,8 @@ def test_a_temperature_that_is_given_is_in_units_of_q_and_the_default_in_rewards
 
 
 def test_a_run_stored_before_planning_goes_on_without_it():
-    settings = {"env": "CartPole-v1", "agent": "tabular-q", "steps": 300, "eval_episodes": 0}
+    settings = {"env": "CartPole-v1", "steps": 300, "eval_episodes": 0}
+    settings["agent"] = {"name": "tabular-q", "fit_bins": False}
     settings["exploration"] = {"name": "optimistic", "plan_ahead": False}
     rlplug.train(**settings, stop_at=100, out="run")
     record = json.loads(Path("run/run.json").read_text())

@@ -12,6 +12,7 @@ from helpers import ROOT, STRATEGIES, Scripted, python, without_timings
 from rlplug import RlplugError, Transition
 from rlplug.authoring.sameness import same
 from rlplug.kernels import random_legal
+from rlplug_tabular.q_learning import TabularQ
 
 
 def transition(action=0, reward=-1.0, **changes):
@@ -101,6 +102,33 @@ def test_the_compiled_loop_and_the_step_loop_give_the_same_table(env, strategy, 
     assert same(compiled.agent.state_dict(), stepped.agent.state_dict())
     for ours, theirs in zip(without_timings(compiled.metrics), without_timings(stepped.metrics), strict=True):
         assert ours == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize(
+    ("env", "strategy", "options"),
+    [
+        ("Taxi-v4", "optimistic", {}),
+        ({"name": "FrozenLake8x8-v1", "max_episode_steps": 9}, "ucb", {"double": True}),
+        (
+            {"name": "breakfastcoffee", "action_mask": True},
+            "ez-greedy",
+            {"learning_rate": {"start": 1, "end": 0}},
+        ),
+        ({"name": "Taxi-v4", "max_episode_steps": 3}, {"name": "optimistic", "initial_value": 20}, {}),
+        ("Blackjack-v1", Outside, {}),
+    ],
+)
+def test_the_kernel_around_env_step_learns_as_the_plain_methods_do(env, strategy, options):
+    class Stepping(TabularQ):
+        def observe(self, transition):
+            super().observe(transition)
+
+    settings = {"env": env, "exploration": strategy, "steps": 1500, "eval_episodes": 0}
+    settings["wrappers"] = [{"name": "ClipReward", "max_reward": 15}]
+    rlplug.train(agent={"name": "tabular-q", **options}, **settings, stop_at=700, out="run")
+    fused = rlplug.resume("run", **{} if strategy is not Outside else {"exploration": Outside})
+    stepped = rlplug.train(agent={"name": Stepping, **options}, **settings)
+    assert same(fused.agent.state_dict(), stepped.agent.state_dict())
 
 
 @pytest.mark.parametrize(

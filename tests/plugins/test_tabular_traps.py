@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import rlplug
-from helpers import same_agents
+from helpers import Scripted, same_agents
 
 
 class Gauge(gymnasium.Env):
@@ -50,15 +50,58 @@ def test_bins_follow_the_readings(gauge):
     rlplug.train(env={"name": Gauge, **gauge}, agent="tabular-q", steps=2500, eval_episodes=0, out="run")
     agent, shares = rlplug.load("run").agent, np.linspace(0, 1, 100)
     assert np.mean([agent.act(Gauge(**gauge).show(share)) == (share > 0.5) for share in shares]) > 0.9
-    assert sum(visits.sum() for _, visits in agent.rows().values()) == 2500
     assert all(update.key in agent.rows() for update in agent.first_updates())
 
 
-@pytest.mark.parametrize(("bound", "options"), [(np.inf, {"fit_bins": False}), (200, {})])
+@pytest.mark.parametrize(("bound", "options"), [(np.inf, {"fit_bins": False}), (30, {})])
 def test_declared_bins_stay_if_asked_or_if_their_bounds_are_fair(bound, options):
-    env = {"name": Gauge, "low": 80, "high": 105, "bound": bound}
+    env = {"name": Gauge, "low": -20, "high": 25, "bound": bound}
     agent = rlplug.train(env=env, agent={"name": "tabular-q", **options}, steps=1500, eval_episodes=0).agent
-    assert all(agent.key(obs) == agent.task.key(obs) for obs in np.linspace([80], [105], 9))
+    assert all(agent.key(obs) == agent.task.key(obs) for obs in np.linspace([-20], [25], 9))
+
+
+class Prices(gymnasium.Env):
+    """Name which of three price lists is shown. So many noisy numbers never recur together."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, dtype):
+        self.observation_space = spaces.Box(0, 1000, (6, 5), dtype)
+        self.lists = np.random.default_rng(0).uniform(100, 900, (3, 6, 5))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = self.np_random.integers(3)
+        self.obs = self.np_random.normal(self.lists[self.shown], 15).astype(self.observation_space.dtype)
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(action == self.shown), True, False, {}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_many_noisy_numbers_share_a_few_cells_which_export_finds_too(dtype):
+    run = rlplug.train(env={"name": Prices, "dtype": dtype}, agent="tabular-q", steps=3000, eval_episodes=50)
+    assert run.summary["mean_return"] == 1 and run.summary["states"] <= 20
+    rlplug.export(run, "policy.onnx")  # which refuses a graph that chooses otherwise
+
+
+def test_whole_numbers_that_recur_keep_a_row_each():
+    env = Scripted(spaces.Box(0, 999, (1,), np.int64))
+    agent = rlplug.train(env=env, agent="tabular-q", steps=20_000, stop_at=1500, eval_episodes=0).agent
+    assert agent.key(np.array([517])) == (517,)
+
+
+@pytest.mark.parametrize("offset", [-1000, 1000])
+def test_values_reach_their_true_level_where_nothing_terminates(offset):
+    def pay(env, action):
+        return {"reward": offset + action, "terminated": False, "truncated": env.age == 10}
+
+    env = Scripted(spaces.Discrete(3), length=10, script=pay)
+    agent = rlplug.train(env=env, agent="tabular-q", steps=8000, eval_episodes=0).agent
+    best = (offset + 1) / (1 - 0.99)
+    assert agent.q_values(0) == pytest.approx([best - 1, best], rel=1e-4)
+    assert [*map(agent.act, range(3))] == [1, 1, 1]
 
 
 def test_a_run_resumes_exactly_before_its_bins_move():
@@ -171,8 +214,8 @@ def test_optimism_about_a_state_past_the_time_limit_does_not_last():
     assert np.array_equal(compiled.agent.table.q[:3], stepped.agent.table.q[:3])
 
 
-def test_an_endless_model_with_too_few_steps_for_a_high_table_to_fade_gets_none():
+def test_a_high_table_comes_down_quickly_in_an_endless_model():
     run = rlplug.train(
         env={"name": Hoard, "max_episode_steps": 50}, agent="tabular-q", steps=2000, eval_episodes=1
     )
-    assert (run.config["exploration"]["initial_value"], run.summary["regret"]) == ("ahead", 0)
+    assert (run.config["exploration"]["initial_value"], run.summary["regret"]) == pytest.approx((100, 0))
