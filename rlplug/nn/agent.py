@@ -43,8 +43,9 @@ class DeepAgent(Agent, Migratable):
     @classmethod
     def default_options(cls, task: Task, config: Any, source: Self | None) -> dict[str, Any]:
         own = network_defaults(task, config) if isinstance(config, NetworkOptions) else {}
-        if isinstance(config, HindsightOptions) and "hindsight" not in config.model_fields_set:
-            own["hindsight"] = why_no_hindsight(task) is None
+        if isinstance(config, HindsightOptions):  # a subclass's own defaults may depend on it
+            is_given = "hindsight" in config.model_fields_set
+            own["hindsight"] = config.hindsight if is_given else why_no_hindsight(task) is None
         return super().default_options(task, config, source) | own
 
     @classmethod

@@ -200,8 +200,7 @@ class Hindsight:
         if coder.n_codes:
             columns.codes[slots] = np.array([*map(coder.codes, achieved)])[later] + self._code_shift
         if self._reward_scale:  # these may be the first rewards that tell it anything
-            for reward in rewards[:, 0].tolist():
-                self._reward_scale.add(reward)
+            self._reward_scale.add_relabelled(rewards[:, 0])
 
     def gather(
         self, store: Slots, gatherer: Gatherer, rng: ndarray, reward_unit: float, gamma: float, n_steps: int
