@@ -21,9 +21,10 @@ _CHECKS = 100  # in a run, at most
 _MOST_STEPS_OF_A_CHECK = 4_000
 _SLACK_SHARE = 0.01  # of training's steps, for checks while every limit is far away
 _STEPS_TO_REPORT = 10_000  # or a tenth of the budget. A key that has not come by then is taken for a mistake
-# A confirmation doubles its episodes, up to this share of the steps so far and within these counts.
-_CONFIRMATION_SHARE, _FIRST_EPISODES, _MOST_EPISODES = 0.25, 20, 2_560
-_CONFIRMATIONS_SHARE = 1.5  # the same for all of them together
+# A confirmation doubles its episodes, until they have this share of the steps so far or reach one of these limits.
+_CONFIRMATION_SHARE, _MOST_STEPS, _MOST_EPISODES = 0.25, 100_000, 2_560
+_FIRST_EPISODES, _LEAST_EPISODES = 20, 40
+_CONFIRMATIONS = 6  # all of a run's confirmations together play as much as so many of the longest
 
 
 class ConstraintCallback(Callback):
@@ -43,8 +44,8 @@ class ConstraintCallback(Callback):
         """The return and the costs of each training episode since `due_at` was set."""
         self._unreported = [*criteria.limits]
         self.due_at = self._period
-        self._checked_at = self._played = self._confirming_steps = 0
-        """The step of the latest check, the steps that it played, and the steps of all confirmations."""
+        self._checked_at = self._played = self._confirming = 0
+        """The step of the latest check, the steps that it played, and the episodes of all confirmations."""
         self._length = 0.0
         """This is the mean length of the latest check's episodes."""
         self._is_near = False
@@ -130,14 +131,13 @@ class ConstraintCallback(Callback):
         self._all.add(greedy)
         self._is_near = self._is_near_a_limit(greedy) or self._is_near_a_limit(recent)
         costs, deviations = greedy.mean(axis=0)[1:], greedy.std(axis=0)[1:]
+        most, progress = self._most_episodes(trainer.plan.steps), trainer.step / trainer.plan.steps
         # It aims so far below each limit that a policy which meets the aim can be confirmed.
-        margin = 1.5 * STANDARD_ERRORS * deviations / math.sqrt(self._most_episodes(trainer.plan.steps))
-        errors, scale = costs + margin - self._limits, self._all.scale
-        self._multipliers[:] = self._controller.update(
-            errors, scale[0] / scale[1:], trainer.step / trainer.plan.steps
-        )
+        aims, scale = self._limits - 1.5 * STANDARD_ERRORS * deviations / math.sqrt(most), self._all.scale
+        self._multipliers[:] = self._controller.update(costs - aims, scale[0] / scale[1:], progress)
         self._log("greedy_cost", costs)
-        can_confirm = self._confirming_steps <= _CONFIRMATIONS_SHARE * trainer.step
+        # Late policies are the better ones, so most of the episodes for confirmations are saved for them.
+        can_confirm = self._confirming <= _CONFIRMATIONS * most * progress**3
         if can_confirm and (self._is_near or validation.best_standing):
             self._offer(evaluation)
 
@@ -155,8 +155,8 @@ class ConstraintCallback(Callback):
     # Confirming.
 
     def _most_episodes(self, step: int) -> int:
-        affordable = _CONFIRMATION_SHARE * step / (self._length or math.inf)
-        return int(min(max(affordable, 4 * _FIRST_EPISODES), _MOST_EPISODES))
+        affordable = min(_CONFIRMATION_SHARE * step, _MOST_STEPS) / (self._length or math.inf)
+        return int(min(max(affordable, _LEAST_EPISODES), _MOST_EPISODES))
 
     def standing(self, first_look: Evaluation | None, best: Standing | None) -> Standing | None:
         """Give the present policy's standing if it beats `best`, by playing new episodes until that is decided.
@@ -170,17 +170,16 @@ class ConstraintCallback(Callback):
         count = 0
         while True:
             evaluator = trainer.validation.evaluator(f"confirming limits {count} at {trainer.step}")
-            played.append(evaluator.play(min(count, most - count) or _FIRST_EPISODES))
-            count += len(played[-1].returns)
-            self._confirming_steps += sum(played[-1].lengths)
-            hoped, shown = self._hoped(played, most), self._shown(played)
-            if not self._beats(hoped, best):
+            played.append(latest := evaluator.play(min(count, most - count) or _FIRST_EPISODES))
+            count += len(latest.returns)
+            self._confirming += len(latest.returns)
+            if not self._beats(hoped := self._hoped(played, most), best):
                 return None
-            is_last = count + self._scenarios > most or not hoped.keeps_limits or played[-1].capped
-            if self._beats(shown, best) and (shown.keeps_limits or is_last):
-                return shown
-            if is_last:
-                return None
+            # A policy that wins does so on all the episodes, or its luck would keep better ones out.
+            is_exact = count >= _LEAST_EPISODES and not any(s.standard_error for s in self._samples(played))
+            if count + self._scenarios > most or is_exact or latest.capped or not hoped.keeps_limits:
+                shown = self._shown(played)
+                return shown if self._beats(shown, best) else None
 
     def _samples(self, played: list[Evaluation]) -> list[Sample]:
         """Join the evaluations' scores, and their costs under each constraint."""
@@ -188,22 +187,23 @@ class ConstraintCallback(Callback):
         return [Sample("", [value for part in parts for value in part], self._scenarios) for parts in columns]
 
     def _shown(self, played: list[Evaluation]) -> Standing:
-        """Give the standing that these episodes have shown, with chance counted against the policy."""
+        """Give the standing that these episodes have shown, with chance counted against each cost."""
         scores, *costs = self._samples(played)
         excess = [excess_over(limit, cost.upper_bound) for cost, limit in zip(costs, self._limits.tolist())]
         if any(evaluation.capped for evaluation in played):  # what an episode without an end costs is unknown
             excess = (excess + self._all.scale[1:]).tolist()
-        return Standing(mean_score(scores) - (scores.standard_error or 0.0), self.trainer.step, (*excess,))
+        return Standing(mean_score(scores), self.trainer.step, (*excess,))
 
     def _hoped(self, played: list[Evaluation], most: int) -> Standing:
         """Give the standing that `most` episodes may yet show."""
         scores, *costs = self._samples(played)
-        errors = STANDARD_ERRORS * math.sqrt(min(len(scores.values) / most, 1)) - 1
+        share = math.sqrt(min(len(scores.values) / most, 1))  # the last standard error, in present ones
         excess = [
-            excess_over(limit, cost.mean + errors * (cost.standard_error or 0.0))
+            excess_over(limit, cost.mean + (STANDARD_ERRORS * share - (1 - share)) * (cost.standard_error or 0.0))
             for cost, limit in zip(costs, self._limits.tolist())
         ]
-        return Standing(mean_score(scores), self.trainer.step, (*excess,))
+        score = mean_score(scores) + (1 - share) * (scores.standard_error or 0.0)
+        return Standing(score, self.trainer.step, (*excess,))
 
     def _beats(self, standing: Standing, best: Standing | None) -> bool:
         """Less excess over the limits comes first, and then the score."""
@@ -215,7 +215,7 @@ class ConstraintCallback(Callback):
 
     # Saving.
 
-    _SAVED = ("due_at", "_checked_at", "_played", "_confirming_steps", "_length", "_is_near", "_unreported")
+    _SAVED = ("due_at", "_checked_at", "_played", "_confirming", "_length", "_is_near", "_unreported")
 
     def state_dict(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name) for name in self._SAVED} | {

@@ -8,6 +8,8 @@ import numpy as np
 _FIRST_GAIN, _LAST_GAIN = 0.3, 0.03
 _PROPORTIONAL = 1.0  # in gains. Without it, a learner that lags makes the multiplier oscillate
 _ERROR_MEMORY = 0.8
+# An error that changes its sign shows an overshoot or mere noise, so the gain is damped until one lasts again.
+_DAMPING, _MOST_DAMPING = 0.7, 0.2
 _LOWEST, _HIGHEST = -4.0, 7.0  # at the lowest logarithm, the multiplier is zero
 
 
@@ -44,7 +46,8 @@ class MultiplierController:
     """
 
     def __init__(self, size: int) -> None:
-        self._integral, self._squared_error, self._weight = np.zeros((3, size))
+        self._integral, self._squared_error, self._weight, self._sign = np.zeros((4, size))
+        self._damping = np.ones(size)
 
     def update(self, errors: np.ndarray, rates: np.ndarray, progress: float) -> np.ndarray:
         """Give the multipliers after costs that were `errors` above their aims, at this share of the budget."""
@@ -55,13 +58,15 @@ class MultiplierController:
         np.divide(
             errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0
         )
-        step = relative * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
+        self._damping = (self._damping * np.where(errors * self._sign < 0, _DAMPING, 1 / _DAMPING)).clip(_MOST_DAMPING, 1)
+        self._sign = np.sign(errors)
+        step = relative * self._damping * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
         self._integral = (self._integral + step).clip(_LOWEST, _HIGHEST)
         logarithm = (self._integral + _PROPORTIONAL * step).clip(_LOWEST, _HIGHEST)
         return np.where(has_begun & (logarithm > _LOWEST), rates * np.exp(logarithm), 0.0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"terms": np.array([self._integral, self._squared_error, self._weight])}
+        return {"terms": np.array([self._integral, self._squared_error, self._weight, self._sign, self._damping])}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._integral, self._squared_error, self._weight = np.array(state["terms"])
+        self._integral, self._squared_error, self._weight, self._sign, self._damping = np.array(state["terms"])
