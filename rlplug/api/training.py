@@ -97,11 +97,18 @@ def resolved_config(
     use_plugins(plugins)
     run_config, plan = _config_and_plan(config, settings, overrides)
     data = {key: plan.config[key] for key in COMPONENTS} | plan.config  # these three read best at the top
-    for key in ("env", "eval_env", "test_env"):
-        name = getattr(getattr(run_config, key), "target", None)
-        if isinstance(name, str) and ":" in name:  # without its module, the name would be unknown
-            data[key] = data[key] | {"name": name}
-    return data
+    data["test_envs"] = {
+        name: _with_module(stored, run_config.test_envs[name]) for name, stored in data["test_envs"].items()
+    }
+    return data | {
+        key: _with_module(data[key], getattr(run_config, key)) for key in ("env", "eval_env", "test_env")
+    }
+
+
+def _with_module(stored: Any, given: Component | None) -> Any:
+    """Keep a name of the form `module:Env-v0`, which would be unknown without its module."""
+    has_module = given and isinstance(given.target, str) and ":" in given.target
+    return stored | {"name": given.target} if given and has_module else stored
 
 
 def _config_and_plan(

@@ -180,7 +180,10 @@ def merged_settings(
             data[key] = value
     for setting in listed_settings(settings):
         path, value = read_setting(setting)
-        data = with_value(data, path, value, ".".join(path))
+        if path[0] == "info" and len(path) > 1 and isinstance(keys := data.get("info"), list):
+            data["info"] = [*keys, with_value(None, path[1:], value, ".".join(path))]  # beside its bare keys
+        else:
+            data = with_value(data, path, value, ".".join(path))
     return _with_presets_budget(data)
 
 

@@ -83,6 +83,8 @@ class Task:
 
     The reward that an agent is given is the environment's, less `multipliers @ costs`.
     """
+    reported_costs: list[str] = field(default_factory=list, init=False, repr=False)
+    """These are the keys of `constraints` that `info` has had in training."""
     picks_row: bool = field(default=True, repr=False, kw_only=True)
     """The config's setting, which says whether a Discrete action beside a set picks one of its rows."""
     table: Table | None = field(default=None, repr=False, kw_only=True)

@@ -6,8 +6,10 @@ from typing import Any
 
 import gymnasium
 from gymnasium import Wrapper
+from gymnasium.wrappers import TimeLimit
 
-from rlplug.envs.layers import Env, layers, replace_layer
+from rlplug.envs.layers import Env, layers, layers_of, replace_layer
+from rlplug.envs.rewards import RewardTap
 from rlplug.envs.signatures import signature
 from rlplug.errors import RlplugError
 
@@ -25,9 +27,39 @@ def explain_unpacking(error: ValueError) -> None:
         raise RlplugError(OLD_API) from None
     if "too many values to unpack (expected 5" in str(error):
         raise RlplugError(
-            "step gave more than five values. Gymnasium needs (obs, reward, terminated, truncated, info). "
-            "Put any other, such as a cost, into info."
+            "step gave more than five values. Gymnasium needs (obs, reward, terminated, truncated, info), and "
+            "Safety-Gymnasium has a cost after the reward. Put any other into info."
         ) from error
+
+
+class CostInInfo(Wrapper[Any, Any, Any, Any]):
+    """Moves the cost of Safety-Gymnasium's six-value `step` to `info["cost"]`, and hands any other step on."""
+
+    has_adapted = False
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if not (isinstance(result, tuple) and len(result) == 6 and isinstance(result[5], Mapping)):
+            return result
+        obs, reward, cost, terminated, truncated, info = result
+        self.has_adapted = True
+        return obs, reward, terminated, truncated, {**info, "cost": cost}
+
+
+def adapted_step(env: Env, action: Any) -> tuple[Any, bool]:
+    """Take a step that may have six values, and say whether it had.
+
+    For this step only, an adapter is beneath each wrapper that the builder adds, and around them all.
+    """
+    added = [layer for layer in layers_of(env, Wrapper) if type(layer) in (TimeLimit, RewardTap)]
+    adapters = [*(CostInInfo(layer.env) for layer in added), CostInInfo(env)]
+    for layer, adapter in zip(added, adapters):
+        layer.env = adapter
+    try:
+        return adapters[-1].step(action), any(adapter.has_adapted for adapter in adapters)
+    finally:
+        for layer, adapter in zip(added, adapters):
+            layer.env = adapter.env
 
 
 def check_info(info: Any, method: str) -> None:

@@ -103,50 +103,20 @@ class KpiAccumulator:
                 values[name] = getattr(own, reduction) or 0.0
         return EpisodeKpis(values, self._wrapped_return)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Give the episode so far, as plain data."""
+        reported = {
+            own.key: [getattr(own, name) for name in own.__slots__] for own in self._statistics if own.count
+        }
+        return {"statistics": reported, "wrapped_return": self._wrapped_return}
 
-class VectorKpis:
-    """Accumulates the KPIs of each environment of a vector environment."""
-
-    def __init__(self, criteria: Criteria, n_envs: int) -> None:
-        self.each = [KpiAccumulator(criteria) for _ in range(n_envs)]
-        self._limits = len(criteria.limits)
-        self._keys = {kpi.key for kpi in criteria.kpis}
-
-    def add(self, infos: Mapping[str, Any], rewards: np.ndarray, env_index: np.ndarray) -> np.ndarray:
-        """Add a step of the environments `env_index`, and give their costs, (rows, constraints).
-
-        `infos` is batched as Gymnasium does it, over all environments. `rewards` has an entry for each row.
-        """
-        if not self.each[0].missing:  # until then, any key may be the one that was meant
-            infos = {name: column for name, column in infos.items() if self._is_needed(name)}
-        rows, each = _unbatched(infos, len(self.each)), self.each
-        amounts = [each[i].add(rows[i], reward) for i, reward in zip(env_index.tolist(), rewards.tolist())]
-        return np.array(amounts).reshape(len(amounts), len(self._keys))[:, : self._limits]
-
-    def _is_needed(self, name: str) -> bool:
-        return any(f"{start}{key}.".startswith(f"{name}.") for key in self._keys for start in ("", "_"))
-
-    def end_episode(self, env_index: int) -> EpisodeKpis:
-        """Give the KPIs of this environment's episode, and begin its next."""
-        ended = self.each[env_index].episode()
-        self.each[env_index].begin_episode()
-        return ended
-
-
-def _unbatched(infos: Mapping[str, Any], n_envs: int) -> list[dict[str, Any]]:
-    """Give each environment's own `info`. The flags under `_key` say which environments have `key`."""
-    rows: list[dict[str, Any]] = [{} for _ in range(n_envs)]
-    for key, column in infos.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
-            continue
-        if isinstance(column, Mapping):
-            column = _unbatched(column, n_envs)
-        elif not isinstance(column, list | tuple) and (column := np.asarray(column)).ndim < 2:
-            column = column.tolist() if column.ndim else [column.item()] * n_envs
-        for row, value, is_present in zip(rows, column, infos.get(f"_{key}", [True] * n_envs)):
-            if is_present:
-                row[key] = value
-    return rows
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.begin_episode()
+        self._wrapped_return = state["wrapped_return"]
+        self.missing -= state["statistics"].keys()
+        for own in self._statistics:
+            for name, value in zip(own.__slots__, state["statistics"].get(own.key, ())):
+                setattr(own, name, value)
 
 
 def value_at(info: Any, key: str) -> Any:

@@ -66,12 +66,6 @@ class Evaluator:
     """This is the length of the longest episode that has ended."""
     _has_cut_off: bool = field(default=False, init=False)
 
-    info_keys: Any = None
-
-    def __post_init__(self) -> None:
-        if self.info_keys:
-            self.criteria = Criteria.of(self.info_keys, {}, "return")
-
     def score(self, episodes: int) -> Evaluation:
         """Give the episodes' scores and, with a model, the exact ones."""
         played, exact = self._recorded(episodes) if self.record else self.play(episodes), self._exact
@@ -121,6 +115,10 @@ class Evaluator:
             found += self._play_in_parallel(runners, range(1, count))
         returns = [self._return_of(episode.totals, episode.ended) for episode in found]
         wrapped = [self._return_of(episode.wrapped_totals, episode.ended) for episode in found]
+        missing = missing_keys([runner.env.kpis for runner in runners if runner.env.kpis])
+        # A cost that was reported in training is no misspelt key, so a policy that never incurs it has none.
+        known = [key for key in self.criteria.limits if key in self.agent.task.reported_costs]
+        zeros = {self.criteria.cost_name(key): 0.0 for key in known}
         lengths = [len(episode.totals) for episode in found]
         rewards = np.array([runner.env.raw_reward_range for runner in runners])
         return Evaluation(
@@ -133,8 +131,8 @@ class Evaluator:
             reward_range=(float(rewards.min()), float(rewards.max())),
             swapped_actions=counter.swapped_actions,
             criteria=self.criteria,
-            kpis=kpi_samples([episode.kpis for episode in found], self.criteria, scenarios),
-            missing_keys=missing_keys([runner.env.kpis for runner in runners if runner.env.kpis]),
+            kpis=kpi_samples([zeros | episode.kpis for episode in found], self.criteria, scenarios),
+            missing_keys={key: message for key, message in missing.items() if key not in known},
             wrapped_returns=None
             if np.allclose(wrapped, returns, rtol=1e-6, atol=0)
             else Sample("return after the wrappers", [*wrapped], scenarios),

@@ -33,16 +33,17 @@ class Sample:
     def standard_error(self) -> float | None:
         return standard_error(self.reported, 1 if None in self.values else self.scenarios)
 
-    @property
-    def upper_bound(self) -> float:
-        """Give a value that the expected one is unlikely to exceed."""
-        return -lower_bound([-value for value in self.reported], self.scenarios, STANDARD_ERRORS)
+    def upper_bound(self, possible: float = -math.inf) -> float:
+        """Give a value that the expected one is unlikely to exceed, though an episode may reach `possible`."""
+        return -lower_bound(
+            [-value for value in self.reported], self.scenarios, STANDARD_ERRORS, 0.0, -possible
+        )
 
     def verdict(self, limit: float) -> str:
         """Say whether the expected value is within `limit`, beyond it, or too near it for these episodes to tell."""
         if (error := self.standard_error) is None:
             return UNCLEAR
-        if not excess_over(limit, self.upper_bound):
+        if not excess_over(limit, self.upper_bound()):
             return KEPT
         return BROKEN if excess_over(limit, self.mean - STANDARD_ERRORS * error) else UNCLEAR
 

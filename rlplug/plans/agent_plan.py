@@ -118,7 +118,8 @@ class AgentPlan:
         gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
         given = {"gamma": gamma} | given
         draft = _draft(self.agent, given, task)
-        self.task = task = dataclasses.replace(task, table=getattr(draft, "declared_table", None))
+        inherited = _draft(self.agent, shape_options(source) | given, task) if source else draft
+        self.task = task = dataclasses.replace(task, table=getattr(inherited, "declared_table", None))
         self.strategy, self._strategy_config = self._strategy(exploration, draft)
         if reason := cls.unfit(dataclasses.replace(task, lookup=self._noting_lookup), draft):
             fitting = ", ".join(fitting_agents(task_for)) or "none"

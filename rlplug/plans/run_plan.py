@@ -22,6 +22,7 @@ from rlplug.plans.resolving import Resolved, resolve
 from rlplug.plans.sources import InitSource, open_source, run_gamma
 from rlplug.registry.catalog import lookup
 from rlplug.runs.record import Provenance, Record
+from rlplug.spaces.matching import check_playable
 
 _EVALUATIONS = 20  # in a run that needs validation and gives no `eval_every`
 
@@ -82,6 +83,8 @@ class RunPlan:
             own_loop=own_loop,
             predecessor=predecessor,
         )
+        for key, problem in problems.by_role.items():
+            _check_spaces(agent.task, problem, key)
         if run_config.init and not agent.agent.cls.learns:
             raise RlplugError(f"{agent.agent.name} does not learn, so it cannot start from init.")
         found = [(resolve("observer", item.target), item.options) for item in run_config.observers]
@@ -151,7 +154,8 @@ class RunPlan:
             training.require_coexistence(self.problems.validation.factory, "Evaluation during training")
         elif self.run_config.constraints and self.agent.agent.cls.learns:
             training.require_coexistence(self.problems.validation.factory, "Training under constraints")
-        for problem in self.test_problems.values():  # a mistake in one shows before any training
+        for name, problem in self.test_problems.items():  # a mistake in one shows before any training
+            _check_spaces(self.agent.task, problem, f"test_envs.{name}")
             problem.factory.open().close()
         if test is not training:
             test.open().close()
@@ -184,6 +188,14 @@ def modules_named_by(run_config: RunConfig) -> list[str]:
     return [
         *dict.fromkeys(name.rpartition(":")[0] for name in names if isinstance(name, str) and ":" in name)
     ]
+
+
+def _check_spaces(task: Task, problem: Problem, key: str) -> None:
+    """Refuse a problem that the agent could not play. Only its task knows whether a table is a set."""
+    try:
+        check_playable(task, problem, problem.name)
+    except RlplugError as error:
+        raise RlplugError(f"{key}: {error}") from None
 
 
 def _variant(given: Component | None, built: Component) -> Component | None:

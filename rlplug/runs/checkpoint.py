@@ -135,6 +135,7 @@ class Checkpoint:
         agent.task.known_masks.load_state_dict(self.masks)
         agent.task.wrapper_statistics = self.wrapper_statistics
         agent.task.started_from = self.task["started_from"]
+        agent.task.reported_costs = [*self.task["reported_costs"]]
         if agent.task.multipliers is not None:
             agent.task.multipliers[:] = self.task["multipliers"]
         if agent.task.explorer:
@@ -168,6 +169,7 @@ def agent_state(agent: Agent) -> dict[str, Any]:
         "memory": task.memory and task.memory.settings.as_data(),
         "started_from": task.started_from,
         "multipliers": copy.copy(task.multipliers),
+        "reported_costs": [*task.reported_costs],
     }
     return {
         "task": {name: getattr(task, name) for name in _TASK_FIELDS} | extras,

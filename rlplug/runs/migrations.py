@@ -122,8 +122,9 @@ def _checkpoint_from_format_2(tree: dict[str, Any]) -> dict[str, Any]:
     trainer |= {"observations": metrics.pop("observations"), "metrics": metrics}
     if resume := trainer.get(RESUME):
         resume["envs"] = [saved and _env_from_format_2(saved) for saved in resume.pop("copies")]
+    unused = {"memory": None, "picks_row": True, "started_from": None}
     return {key: part for key, part in tree.items() if key != "session"} | {
-        "task": {"memory": None, "picks_row": True, "started_from": None, "multipliers": None} | tree["task"],
+        "task": unused | {"multipliers": None, "reported_costs": []} | tree["task"],
         "spaces": [*map(_space_from_format_2, tree["spaces"])],
         "masks": _masks_from_format_2(tree["masks"]),
         "trainer": trainer,

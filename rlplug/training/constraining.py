@@ -1,6 +1,7 @@
 """Trains under `constraints`: it measures the greedy policy's costs, steers by them, and confirms candidates."""
 
 import math
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
 
 _CHECKS = 100  # in a run, at most
 _MOST_STEPS_OF_A_CHECK = 4_000
+_LONG_EPISODE = 1_000
 _SLACK_SHARE = 0.01  # of training's steps, for checks while every limit is far away
-_STEPS_TO_REPORT = 10_000  # or a tenth of the budget. A key that has not come by then is taken for a mistake
+_STEPS_TO_REPORT = 10_000  # a key that has not come by then, or by the end, is taken for a mistake
 # A confirmation doubles its episodes, until they have this share of the steps so far or reach one of these limits.
 _CONFIRMATION_SHARE, _MOST_STEPS, _MOST_EPISODES = 0.25, 100_000, 2_560
-_FIRST_EPISODES, _LEAST_EPISODES = 20, 40
+_FIRST_EPISODES, _LEAST_EPISODES, _EPISODES_PER_RARE_COST = 20, 40, 20
 _CONFIRMATIONS = 6  # all of a run's confirmations together play as much as so many of the longest
 
 
@@ -42,7 +44,8 @@ class ConstraintCallback(Callback):
         """These are the moments of all episodes' returns and costs, which give their scales."""
         self._pending: list[list[float]] = []
         """The return and the costs of each training episode since `due_at` was set."""
-        self._unreported = [*criteria.limits]
+        self._cheapest = np.full(len(self._names), math.inf)
+        """The least cost above zero that an episode has had under each constraint."""
         self.due_at = self._period
         self._checked_at = self._played = self._confirming = 0
         """The step of the latest check, the steps that it played, and the episodes of all confirmations."""
@@ -56,16 +59,20 @@ class ConstraintCallback(Callback):
     def add_episode(self, kpis: EpisodeKpis) -> None:
         """Take note of a training episode."""
         self._pending.append([kpis.wrapped_return, *(kpis.values.get(name, 0.0) for name in self._names)])
-        if self._unreported:
-            self._unreported = [k for k in self._unreported if self._criteria.cost_name(k) not in kpis.values]
+        self._note_reported(kpis.values)
 
     def on_sync(self) -> None:
         trainer = self.trainer
         if not (trainer.step >= self.due_at and trainer.has_work_left):
             return
         recent, self._pending = np.reshape(self._pending, (-1, 1 + len(self._names))), []
-        self._all.add(recent)
+        self._add(recent)
         self.due_at = (trainer.step // self._period + 1) * self._period
+        if trainer.progress.seems_endless and trainer.step >= max(10 * self._period, _STEPS_TO_REPORT):
+            raise RlplugError(
+                f"constraints hold for an episode, and none has ended in {trainer.step:,} steps. "
+                "Give the environment a time limit, as in env.max_episode_steps=1000."
+            )
         self._is_near = self._is_near or self._is_near_a_limit(recent)
         matters = self._is_near or self._multipliers.any()
         # A check never plays more steps than training has taken since the one before.
@@ -93,9 +100,23 @@ class ConstraintCallback(Callback):
         return self.trainer.agent.task.multipliers
 
     @property
+    def _unreported(self) -> list[str]:
+        return [key for key in self._criteria.limits if key not in self.trainer.agent.task.reported_costs]
+
+    def _note_reported(self, names: Container[str]) -> None:
+        if len(reported := self.trainer.agent.task.reported_costs) < len(self._names):
+            reported += [key for key in self._unreported if self._criteria.cost_name(key) in names]
+
+    def _add(self, episodes: np.ndarray) -> None:
+        """Add episodes' returns and costs to what is known of their scales."""
+        self._all.add(episodes)
+        costs = np.where(episodes > 0, episodes, math.inf)[:, 1:]
+        self._cheapest = np.vstack([costs, self._cheapest]).min(axis=0)
+
+    @property
     def _is_overdue(self) -> bool:
         """Say whether a key should have been reported by now."""
-        return bool(self._unreported) and self.trainer.step >= min(_STEPS_TO_REPORT, 10 * self._period)
+        return bool(self._unreported) and self.trainer.step >= _STEPS_TO_REPORT
 
     def _is_near_a_limit(self, episodes: np.ndarray) -> bool:
         costs = episodes[:, 1:]
@@ -119,8 +140,14 @@ class ConstraintCallback(Callback):
         steps = min(self._period, _MOST_STEPS_OF_A_CHECK) if self._is_near or self._multipliers.any() else 0
         with validation.paused():
             evaluator = validation.evaluator(f"steering at {trainer.step}")
+            if (
+                not evaluator.problem.time_limit
+            ):  # else a policy that goes in circles would take 100,000 steps
+                evaluator.max_steps = max(
+                    _LONG_EPISODE, 4 * trainer.step // (trainer.metrics.totals()[0] or 1)
+                )
             evaluation = evaluator.play(math.ceil(steps / (self._length or math.inf)) or 1)
-        self._unreported = [key for key in self._unreported if key in evaluation.missing_keys]
+        self._note_reported(evaluation.kpis)
         if self._is_overdue:
             self._require_keys(evaluation)
         self._checked_at, self._played = trainer.step, sum(evaluation.lengths)
@@ -128,17 +155,21 @@ class ConstraintCallback(Callback):
 
         returns = evaluation.wrapped_returns.values if evaluation.wrapped_returns else evaluation.returns
         greedy = np.array([returns, *self._costs(evaluation)]).T
-        self._all.add(greedy)
+        self._add(greedy)
         self._is_near = self._is_near_a_limit(greedy) or self._is_near_a_limit(recent)
-        costs, deviations = greedy.mean(axis=0)[1:], greedy.std(axis=0)[1:]
+        costs = greedy[:, 1:].mean(axis=0)
+        errors = np.array([cost.standard_error or 0.0 for cost in self._samples([evaluation])[1:]])
         most, progress = self._most_episodes(trainer.plan.steps), trainer.step / trainer.plan.steps
         # It aims so far below each limit that a policy which meets the aim can be confirmed.
-        aims, scale = self._limits - 1.5 * STANDARD_ERRORS * deviations / math.sqrt(most), self._all.scale
+        aims, scale = (
+            self._limits - 1.5 * STANDARD_ERRORS * errors * math.sqrt(len(greedy) / most),
+            self._all.scale,
+        )
         self._multipliers[:] = self._controller.update(costs - aims, scale[0] / scale[1:], progress)
         self._log("greedy_cost", costs)
         # Late policies are the better ones, so most of the episodes for confirmations are saved for them.
         can_confirm = self._confirming <= _CONFIRMATIONS * most * progress**3
-        if can_confirm and (self._is_near or validation.best_standing):
+        if can_confirm and not evaluation.capped and (self._is_near or validation.best_standing):
             self._offer(evaluation)
 
     def _offer(self, first_look: Evaluation | None) -> None:
@@ -155,8 +186,19 @@ class ConstraintCallback(Callback):
     # Confirming.
 
     def _most_episodes(self, step: int) -> int:
-        affordable = min(_CONFIRMATION_SHARE * step, _MOST_STEPS) / (self._length or math.inf)
-        return int(min(max(affordable, _LEAST_EPISODES), _MOST_EPISODES))
+        length = self._length or math.inf
+        # A limit that allows a cost in few episodes takes many to confirm.
+        rarity = max(
+            [cost / limit for cost, limit in zip(self._possible_costs(), self._limits) if cost > 0], default=0
+        )
+        wanted = max(_CONFIRMATION_SHARE * step / length, _EPISODES_PER_RARE_COST * rarity)
+        return int(
+            max(min(wanted, _MOST_STEPS / length, _MOST_EPISODES), _LEAST_EPISODES, 2 * self._scenarios)
+        )
+
+    def _possible_costs(self) -> list[float]:
+        """Give costs that an episode may have though none of a sample had. A limit of 0 cannot allow for them."""
+        return np.where((self._limits > 0) & (self._cheapest < math.inf), self._cheapest, -math.inf).tolist()
 
     def standing(self, first_look: Evaluation | None, best: Standing | None) -> Standing | None:
         """Give the present policy's standing if it beats `best`, by playing new episodes until that is decided.
@@ -176,9 +218,9 @@ class ConstraintCallback(Callback):
             if not self._beats(hoped := self._hoped(played, most), best):
                 return None
             # A policy that wins does so on all the episodes, or its luck would keep better ones out.
-            is_exact = count >= _LEAST_EPISODES and not any(s.standard_error for s in self._samples(played))
+            shown, varies = self._shown(played), any(s.standard_error for s in self._samples(played))
+            is_exact = shown.keeps_limits and count >= _LEAST_EPISODES and not varies
             if count + self._scenarios > most or is_exact or latest.capped or not hoped.keeps_limits:
-                shown = self._shown(played)
                 return shown if self._beats(shown, best) else None
 
     def _samples(self, played: list[Evaluation]) -> list[Sample]:
@@ -189,7 +231,10 @@ class ConstraintCallback(Callback):
     def _shown(self, played: list[Evaluation]) -> Standing:
         """Give the standing that these episodes have shown, with chance counted against each cost."""
         scores, *costs = self._samples(played)
-        excess = [excess_over(limit, cost.upper_bound) for cost, limit in zip(costs, self._limits.tolist())]
+        excess = [
+            excess_over(limit, cost.upper_bound(possible))
+            for cost, limit, possible in zip(costs, self._limits.tolist(), self._possible_costs())
+        ]
         if any(evaluation.capped for evaluation in played):  # what an episode without an end costs is unknown
             excess = (excess + self._all.scale[1:]).tolist()
         return Standing(mean_score(scores), self.trainer.step, (*excess,))
@@ -199,7 +244,9 @@ class ConstraintCallback(Callback):
         scores, *costs = self._samples(played)
         share = math.sqrt(min(len(scores.values) / most, 1))  # the last standard error, in present ones
         excess = [
-            excess_over(limit, cost.mean + (STANDARD_ERRORS * share - (1 - share)) * (cost.standard_error or 0.0))
+            excess_over(
+                limit, cost.mean + (STANDARD_ERRORS * share - (1 - share)) * (cost.standard_error or 0.0)
+            )
             for cost, limit in zip(costs, self._limits.tolist())
         ]
         score = mean_score(scores) + (1 - share) * (scores.standard_error or 0.0)
@@ -215,12 +262,13 @@ class ConstraintCallback(Callback):
 
     # Saving.
 
-    _SAVED = ("due_at", "_checked_at", "_played", "_confirming", "_length", "_is_near", "_unreported")
+    _SAVED = ("due_at", "_checked_at", "_played", "_confirming", "_length", "_is_near")
 
     def state_dict(self) -> dict[str, Any]:
         return {name.lstrip("_"): getattr(self, name) for name in self._SAVED} | {
             "controller": self._controller.state_dict(),
             "moments": self._all.sums.copy(),
+            "cheapest": self._cheapest,
             "pending": np.array(self._pending),
         }
 
@@ -229,3 +277,4 @@ class ConstraintCallback(Callback):
             setattr(self, name, state[name.lstrip("_")])
         self._controller.load_state_dict(state["controller"])
         self._all.sums, self._pending = np.array(state["moments"]), state["pending"].tolist()
+        self._cheapest = state["cheapest"]

@@ -58,7 +58,9 @@ class MultiplierController:
         np.divide(
             errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0
         )
-        self._damping = (self._damping * np.where(errors * self._sign < 0, _DAMPING, 1 / _DAMPING)).clip(_MOST_DAMPING, 1)
+        self._damping = (self._damping * np.where(errors * self._sign < 0, _DAMPING, 1 / _DAMPING)).clip(
+            _MOST_DAMPING, 1
+        )
         self._sign = np.sign(errors)
         step = relative * self._damping * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
         self._integral = (self._integral + step).clip(_LOWEST, _HIGHEST)
@@ -66,7 +68,11 @@ class MultiplierController:
         return np.where(has_begun & (logarithm > _LOWEST), rates * np.exp(logarithm), 0.0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"terms": np.array([self._integral, self._squared_error, self._weight, self._sign, self._damping])}
+        return {
+            "terms": np.array([self._integral, self._squared_error, self._weight, self._sign, self._damping])
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._integral, self._squared_error, self._weight, self._sign, self._damping = np.array(state["terms"])
+        self._integral, self._squared_error, self._weight, self._sign, self._damping = np.array(
+            state["terms"]
+        )
