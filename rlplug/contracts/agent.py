@@ -24,10 +24,9 @@ from rlplug.contracts.abilities import (
 from rlplug.contracts.abilities import Policy as Policy
 from rlplug.contracts.guarding import guard_method, unguarded
 from rlplug.contracts.remembering import WithMemory
-from rlplug.contracts.stacking import StackedEnvs
 from rlplug.contracts.step_loop import Choose, ExploreArrays, Learner, drive_batches, drive_one_env
 from rlplug.contracts.task import DEFAULT_GAMMA, Task
-from rlplug.contracts.training import Training
+from rlplug.contracts.training import Stepping, Training
 from rlplug.contracts.transition import Transition
 from rlplug.contracts.unbatching import ChooseAll, Unbatched, overrides_below
 from rlplug.errors import RlplugError
@@ -217,10 +216,15 @@ class StepAgent(Agent):
             return
         if self._takes_arrays():
             explore, observe = self._array_chooser(), self.observe_arrays  # type: ignore[attr-defined]
+            stepping = Stepping.ARRAYS
         else:
             unbatched = Unbatched(self.task, self._batch_chooser(), learner)
             explore, observe = unbatched.explore_arrays, unbatched.observe_arrays
-        envs = StackedEnvs(training.copies(self.n_envs, subprocesses=self.subprocesses), self.task)
+            # The lists of `explore_batch` do not say whose their items are.
+            stepping = (
+                Stepping.ROWS if type(self).explore_batch is StepAgent.explore_batch else Stepping.WHOLE
+            )
+        envs = training.batches(self.n_envs, subprocesses=self.subprocesses, stepping=stepping)
         drive_batches(training, envs, self.task.steps, explore, observe)
 
 

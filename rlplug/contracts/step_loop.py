@@ -34,13 +34,13 @@ def drive_one_env(training: Training, env: MonitoredEnv, choose: Choose, learner
                 obs = env.reset()[0]
             mask = env.mask
             action, index = choose(obs, mask)
-            next_obs, reward, terminated, truncated, _ = env.step(action)
+            next_obs, reward, terminated, truncated, info = env.step(action)
             # Setting the slots takes a third of the time of a call with ten keywords.
             made = object.__new__(Transition)
             made.obs, made.mask, made.action = obs, mask, action
             made.action_index, made.reward, made.env_index = index, reward, 0  # type: ignore[assignment]
             made.next_obs, made.next_mask, made.costs = next_obs, env.mask, env.costs
-            made.terminated, made.truncated = terminated, truncated
+            made.terminated, made.truncated, made.info = terminated, truncated, info
             observe(made)
             obs = next_obs
             if terminated or truncated:

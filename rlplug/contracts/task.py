@@ -76,6 +76,8 @@ class Task:
     """True if a model shows that only a time limit can end an episode."""
     time_limit: int | None = field(default=None, repr=False, kw_only=True)
     """The steps after which an episode is cut off, if the environment declares that."""
+    num_envs: int | None = field(default=None, repr=False, kw_only=True)
+    """The size of a vector environment, which is the default of `n_envs`."""
     criteria: Criteria = field(default_factory=Criteria, repr=False, kw_only=True)
     """The KPIs that a monitor accumulates for this task, and the limits on their sums."""
     multipliers: np.ndarray | None = field(default=None, repr=False, kw_only=True)

@@ -1,6 +1,7 @@
 """Defines the protocols through which an agent's `learn` reaches the trainer and the environments."""
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, Protocol
 
 import numpy as np
@@ -52,6 +53,15 @@ class Batches(Protocol):
         """Play a checked action for each of those rows."""
 
 
+class Stepping(Enum):
+    """How an agent steps its environments, which decides whether a vector environment can serve as it is."""
+
+    APART = "one by one"
+    WHOLE = "together, with a row for each in every step"
+    ROWS = "together, and one may sit out a step"
+    ARRAYS = "likewise, and so quickly that an id's vector_entry_point pays"
+
+
 class Training(Protocol):
     """What the core offers an agent while it learns."""
 
@@ -60,9 +70,16 @@ class Training(Protocol):
     model: Model | None
     """The exact model, where there is one and nothing wraps the environment's behaviour."""
     time_limit: int | None
+    stacks_frames: bool
+    """Whether a wrapper stacks frames, so that an observation shares most of them with the one before."""
 
     def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
         """Return `n` environments as a batch. By default all but the first get a process each where that pays."""
+
+    def batches(
+        self, n: int, *, subprocesses: bool | None = None, stepping: Stepping = Stepping.ARRAYS
+    ) -> Batches:
+        """Return the same environments, to be stepped as arrays."""
 
     def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[MonitoredEnv]:
         """Return the same environments, to be reset and stepped one by one."""

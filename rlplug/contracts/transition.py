@@ -26,6 +26,8 @@ class Transition:
     env_index: int = 0
     costs: np.ndarray | None = None
     """With `constraints`, each one's cost in this step, as (constraints,). `reward` has their penalty taken off."""
+    info: dict[str, Any] | None = None
+    """The step's `info`. With parallel environments it is there only if the observation has goals."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -48,6 +50,7 @@ class Transitions:
     env_index: np.ndarray
     """These say whose the rows are, in rising order. An environment that only resets in this step has no row."""
     costs: np.ndarray | None = None
+    info: list[dict[str, Any]] | None = None
 
     def __len__(self) -> int:
         return len(self.reward)

@@ -59,11 +59,12 @@ class Rows:
             batch.truncated.tolist(),
             batch.env_index.tolist(),
             [None] * rows if batch.costs is None else map(np.array, batch.costs),
+            batch.info or [None] * rows,
         ):
             made = object.__new__(Transition)  # setting the slots takes a third of the time of a call
             (
                 made.obs, made.mask, (made.action, made.action_index), made.reward, made.next_obs, made.next_mask,
-                made.terminated, made.truncated, made.env_index, made.costs,
+                made.terminated, made.truncated, made.env_index, made.costs, made.info,
             ) = row  # fmt: skip
             yield made
 

@@ -16,6 +16,7 @@ class StepCounter:
         """This is True while the watchdog's thread saves. A monitor then calls `wait_for_save`."""
         self.note_action: Callable[[Any], None] = deque(maxlen=0).append
         """This takes each action that is played. It is a container's method, as a Python call costs too much."""
+        self.note_actions: Callable[[list[Any]], None] = deque(maxlen=0).extend
         self.checks_observations = False
 
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rlplug.contracts.task import Task
-from rlplug.envs.builder import EnvBuilder
+from rlplug.envs.builder import NUM_ENVS, EnvBuilder
+from rlplug.envs.layers import vector_beneath
 from rlplug.envs.managed import ManagedEnv, open_env, with_env_index
 from rlplug.envs.probe import Probe, ProbeRollout, SecondEnv
 from rlplug.envs.rewards import lives_wrapper
@@ -65,6 +66,7 @@ class EnvFactory:
         self._builder, self._options, self._task = builder, options, task
         self._as_built, self._after_reset = first.as_built, first.after_reset
         self._is_large = first.size > _LARGE_BYTES
+        self._is_vector = vector_beneath(first_env) is not None
         self._has_lives = lives_wrapper(first_env) is not None
         self.volatile: list[str] = []
         """These attributes differ between two new environments after the same reset, as a process id does."""
@@ -88,6 +90,10 @@ class EnvFactory:
         """Find out from two resets with the same seed what the environment carries between episodes."""
         carried = differing(first.after_reset, again.after_reset)
         self.carries_state = bool(carried) or first.obs_digest != again.obs_digest
+        if (
+            self.is_single_instance and self._is_vector
+        ):  # such as EnvPool, which takes no seed after it is built
+            return
         if self.is_single_instance:
             # A wrapper may well count episodes. That changes nothing for the agent unless the observation shows it.
             moved = [
@@ -147,6 +153,14 @@ class EnvFactory:
         if is_reused:
             env.release = partial(self._take_back, env)
         return env
+
+    def open_vector(self, n: int, **how: Any) -> ManagedEnv:
+        """Open a vector environment of `n`, unless its size is fixed. Of a plain id, open its `vector_entry_point`."""
+        builder = self._builder if self._is_vector else self._builder.as_vector()
+        assert builder
+        if not builder.takes_num_envs:
+            return self.open(**how)
+        return open_env(builder, self._options | {NUM_ENVS: n}, primed=self._primed, **how)
 
     def _take_back(self, env: ManagedEnv) -> None:
         if env.guard:

@@ -9,9 +9,10 @@ from typing import Any
 import gymnasium
 from gymnasium import Wrapper
 from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorWrapper
 
 from rlplug.config.run import object_name
-from rlplug.envs.layers import Env, layers, layers_of
+from rlplug.envs.layers import Env, all_layers
 from rlplug.envs.snapshot import Snapshot
 from rlplug.processes import INSTALLED
 
@@ -32,7 +33,11 @@ class GivenEnv:
 
     def itself(self) -> Opened:
         """Return the user's object. Releasing it removes the adapters between its wrappers, and leaves it open."""
-        links = [(wrapper, wrapper.env) for wrapper in layers_of(self.env, Wrapper)]
+        links = [
+            (wrapper, wrapper.env)
+            for wrapper in all_layers(self.env)
+            if isinstance(wrapper, Wrapper | VectorWrapper)
+        ]
 
         def relink() -> None:
             for wrapper, inner in links:
@@ -53,7 +58,7 @@ def faithful_copy(env: Env) -> Env | None:
     # EzPickle builds anew from the constructor's arguments, and `__del__` would close what copies share.
     if any(
         isinstance(layer, EzPickle) or hasattr(layer, "__del__") or _connects_late(layer)
-        for layer in layers(env)
+        for layer in all_layers(env)
     ):
         return None
     original = Snapshot(env)
@@ -69,7 +74,7 @@ def faithful_copy(env: Env) -> Env | None:
 def _connects_late(layer: Env) -> bool:
     """Say whether the user's `close` reads an attribute that is not set yet, such as a later connection."""
     code = getattr(type(layer).close, "__code__", None)
-    if code is None or type(layer).close.__module__.startswith("gymnasium."):
+    if code is None or type(layer).close.__module__.startswith(("gymnasium.", "stable_baselines3.")):
         return False
     values = (inspect.getattr_static(layer, name, 0) for name in code.co_names)
     return any(value is None or value is False for value in values)

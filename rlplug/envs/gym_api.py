@@ -11,6 +11,7 @@ from gymnasium.wrappers import TimeLimit
 from rlplug.envs.layers import Env, layers, layers_of, replace_layer
 from rlplug.envs.rewards import RewardTap
 from rlplug.envs.signatures import signature
+from rlplug.envs.vector_api import is_vector
 from rlplug.errors import RlplugError
 
 OLD_API = (
@@ -82,11 +83,8 @@ def check_is_env(given: Any, name: str) -> None:
     """Refuse anything but a `gymnasium.Env`, and say what it is instead."""
     if isinstance(given, gymnasium.Env):
         return
-    advice = "Pass one environment, or its name, class or factory. For parallel environments, set the agent's n_envs."
-    if isinstance(given, gymnasium.vector.VectorEnv):
-        raise RlplugError(f"{name} is a Gymnasium vector environment. {advice}")
-    if hasattr(type(given), "step_async"):
-        raise RlplugError(f"{name} is a VecEnv of Stable-Baselines3. {advice}")
+    if is_vector(given):
+        raise RlplugError(f"{name} is a vector environment. Pass it as env, or a function that builds it.")
     if any(base.__name__ in ("AECEnv", "ParallelEnv") for base in type(given).__mro__) or (
         "possible_agents" in dir(given)
     ):

@@ -17,7 +17,7 @@ from rlplug.envs.gym_api import checked_reset
 from rlplug.envs.layers import Env, layers_of
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.scenarios import Scenarios
-from rlplug.envs.snapshot import Snapshot, seed_generator
+from rlplug.envs.snapshot import Snapshot, opaque_layers, seed_generator
 from rlplug.envs.state import MAX_ITEMS, save_state
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import EnvState
@@ -95,7 +95,12 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
 
     def save_state(self, failed: bool, left_out: Sequence[str]) -> EnvState | None:
         """Return what has changed since `mark_start`, or None before that was called."""
-        return save_state(self.start, failed, left_out) if self.start else None
+        if not self.start:
+            return None
+        # Their attributes mirror a simulator's memory or another process, and a copy would cut that tie.
+        opaque = opaque_layers(self.start, self.env)
+        state = save_state(self.start, failed, [*left_out, *opaque])
+        return state._replace(unkept=[*state.unkept, *({"path": [name], "needed": False} for name in opaque)])
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function(env, *arguments)` in the environment's process."""

@@ -14,6 +14,7 @@ from rlplug.envs.gym_api import check_info, explain_unpacking
 from rlplug.envs.kpis import KpiAccumulator
 from rlplug.envs.rewards import as_reward, lives_wrapper, reward_tap
 from rlplug.envs.subprocess_env import SubprocessEnv
+from rlplug.envs.vector_view import RowEnv
 from rlplug.errors import RlplugError
 from rlplug.spaces.guards import BadValue, guard_for
 from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key, mask_reader
@@ -105,7 +106,7 @@ class Monitor(MonitoredEnv):
             self._lives.was_real_done = True  # else it would go on with a game that was cut off
 
     def announce(self, action: Any) -> None:
-        if isinstance(self.env, SubprocessEnv):
+        if isinstance(self.env, SubprocessEnv | RowEnv):
             action = self._checked_action(action)
             if self.mask is not None and (swap := legal_swap(self._actions, action, self.mask)) is not None:
                 action = swap

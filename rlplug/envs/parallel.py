@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from rlplug.config.values import decode, encode
 from rlplug.contracts.task import Task
+from rlplug.contracts.training import Batches, Copies, Stepping
 from rlplug.envs.counter import StepCounter
 from rlplug.envs.monitor import Monitor
 from rlplug.envs.probe import SecondEnv
 from rlplug.envs.problem import Problem
 from rlplug.envs.resuming import restore
 from rlplug.envs.snapshot import digest_of
+from rlplug.envs.stacking import StackedEnvs
 from rlplug.envs.subprocess_env import SubprocessEnv
+from rlplug.envs.vector_monitor import VectorCopies
+from rlplug.envs.vector_training import VectorTrainingEnv, restores_exactly
 from rlplug.errors import RlplugError
 from rlplug.runs.checkpoint import NO_STATE, ResumeState, SavedEnv
 from rlplug.seeding import stream_seed
@@ -122,7 +127,10 @@ class ParallelEnvs:
     """A run's environments, as the protocol `rlplug.Copies` describes them. The first is in this process."""
 
     def __init__(self, problem: Problem, task: Task, counter: StepCounter, *, itself: bool) -> None:
-        self.envs: list[TrainingEnv] = []
+        self.envs: list[Any] = []
+        """A `TrainingEnv` for each plain environment, or else one `VectorTrainingEnv`."""
+        self._vector: VectorTrainingEnv | None = None
+        self._restores_exactly = False
         self._problem, self._task, self._counter = problem, task, counter
         self._itself = itself
         self._remote: list[TrainingEnv] = []
@@ -130,8 +138,73 @@ class ParallelEnvs:
         self.unkept: set[str] = set()
         """These are the names of the attributes that a resume could not restore."""
 
-    def open(self, n: int, subprocesses: bool | None) -> None:
-        """Open environments until there are `n`. Each is seeded by its index, so that its episodes are its own."""
+    @property
+    def n_envs(self) -> int:
+        return self._vector.n if self._vector else len(self.envs)
+
+    def as_copies(self) -> Copies:
+        return VectorCopies(self._vector, self._task) if self._vector else self
+
+    def as_batches(self) -> Batches:
+        return self._vector or StackedEnvs(self, self._task)
+
+    def open(self, n: int, subprocesses: bool | None, stepping: Stepping, resume: ResumeState | None) -> None:
+        """Open environments until there are `n`: one vector environment if it can serve, and else plain ones."""
+        saved = next(iter(resume.envs), None) if resume else None
+        saved = saved if saved and saved.episodes is not None else None
+        if self._vector:
+            raise RlplugError(
+                f"The vector environment is open with {self.n_envs} environments, and cannot have {n}."
+            )
+        if (
+            not self.envs
+            and n > 1
+            and self._serves_as_vector(n, subprocesses, stepping, was_vector=bool(saved))
+        ):
+            self._open_vector(n, saved, whole=stepping is Stepping.WHOLE)
+        else:
+            self._open_plain(n, subprocesses)
+
+    def _serves_as_vector(
+        self, n: int, subprocesses: bool | None, stepping: Stepping, *, was_vector: bool
+    ) -> bool:
+        problem = self._problem
+        if not problem.num_envs:  # a run goes on with the kind of environment that it began on
+            wants_vector = (
+                stepping is Stepping.ARRAYS and not subprocesses and (was_vector or not self._counter.step)
+            )
+            return wants_vector and problem.has_vector_form
+        if n != problem.num_envs and not problem.builder.takes_num_envs:
+            raise RlplugError(
+                f"n_envs is {n}, but {problem.name} has {problem.num_envs} environments. Leave n_envs out, or pass "
+                "a class or function that takes num_envs."
+            )
+        if stepping is Stepping.WHOLE:
+            return problem.gives_whole_batches or problem.factory.is_single_instance
+        return stepping is not Stepping.APART
+
+    def _open_vector(self, n: int, saved: SavedEnv | None, *, whole: bool) -> None:
+        factory, task = self._problem.factory, self._task
+        if saved and saved.episodes and not factory.is_single_instance:
+            open_env = partial(factory.open_vector, n)
+            self._restores_exactly = restores_exactly(open_env, self._problem.task(0), factory.volatile)
+        managed = factory.open_vector(n, trains_from=self._counter.step, itself=self._itself)
+        with ExitStack() as stack:
+            stack.callback(managed.close)
+            if task.is_warm:  # what the agent was given holds only under these statistics
+                managed.freeze(task.wrapper_statistics)
+            vector = VectorTrainingEnv(managed, task, self._counter, factory.volatile, whole=whole)
+            if not saved:
+                vector.begin(self._seed_of(0))
+            stack.pop_all()
+        self._vector, self.envs = vector, [vector]
+
+    def _seed_of(self, index: int) -> int:
+        step = self._counter.step
+        return stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
+
+    def _open_plain(self, n: int, subprocesses: bool | None) -> None:
+        """Each environment is seeded by its index, so that its episodes are its own."""
         factory, step = self._problem.factory, self._counter.step
         remote = own_globals = False
         if n > 1:
@@ -146,9 +219,8 @@ class ParallelEnvs:
                 )
             if self._task.is_warm:  # what the agent was given holds only under these statistics
                 env.freeze(self._task.wrapper_statistics)
-            seed = stream_seed(self._task.seed, f"env from step {step}" if step else "env", index)
             monitor = TrainingEnvWithMemory if self._task.memory else TrainingEnv
-            self.envs.append(monitor(env, self._task, self._counter, seed, factory.volatile))
+            self.envs.append(monitor(env, self._task, self._counter, self._seed_of(index), factory.volatile))
             self.reset_infos.append({})
         self._remote = [env for env in self.envs if isinstance(env.managed, SubprocessEnv)]
 
@@ -206,23 +278,29 @@ class ParallelEnvs:
 
     def keep_journals(self, wanted: bool) -> None:
         """Have each environment record its next episode, since they never all end one at a checkpoint's step."""
-        for env in self.envs:
+        for env in () if self._vector else self.envs:
             env.wants_journal, env.journal = wanted, env.journal if wanted else None
 
     def can_be_restored(self) -> bool:
         """Say whether every environment is between episodes or has a journal of its episode."""
-        return all(env.episode_ended or env.journal for env in self.envs)
+        return bool(self._vector) or all(env.episode_ended or env.journal for env in self.envs)
 
     def saved(self, *, within_step: bool, failed: bool) -> list[SavedEnv | None]:
         """Give each environment's state, or None where it cannot be had."""
         return [env.saved(within_step=within_step, failed=failed) for env in self.envs]
 
     def model_generator_state(self) -> Any:
-        return self.envs[0].np_random.bit_generator.state if self.envs and self._problem.model else None
+        return (
+            self.envs[0].np_random.bit_generator.state
+            if self.envs and self._problem.model and not self._vector
+            else None
+        )
 
-    def restore(self, resume: ResumeState, first: int, *, replay: bool) -> bool:
-        """Restore the environments from index `first` on, and say if every replayed episode came out the same."""
-        arrived = True
+    def restore(self, resume: ResumeState, first: int, *, replay: bool) -> str | None:
+        """Restore the environments from index `first` on, and say why any episode could not be continued."""
+        if self._vector:
+            return self._restore_vector(self._vector, resume, replay=replay)
+        why_inexact = None
         for index, env in list(enumerate(self.envs))[first:]:
             env.largest_reward = resume.largest_reward
             own = resume.envs[index] if index < len(resume.envs) else None
@@ -234,7 +312,20 @@ class ParallelEnvs:
             if not (replay and own and own.obs is not None):
                 continue
             if not env.replay(own):
-                env.obs, arrived = None, False
+                env.obs, why_inexact = None, "the environment did not repeat the episode that it was in"
             elif self._task.explorer:
                 self._task.explorer.continue_episode(index)
-        return arrived
+        return why_inexact
+
+    def _restore_vector(self, vector: VectorTrainingEnv, resume: ResumeState, *, replay: bool) -> str | None:
+        saved = next(iter(resume.envs), None)
+        if saved and saved.episodes is not None:
+            self.unkept.update(vector.restore(saved, self._problem.task(0)))
+        vector.largest_reward = resume.largest_reward
+        if replay and saved and saved.episodes and self._restores_exactly and not self.unkept:
+            vector.load_state_dict(saved.episodes)
+            for index in range(vector.n if self._task.explorer else 0):
+                self._task.explorer.continue_episode(index)  # type: ignore[union-attr]
+            return None
+        vector.reset(self._seed_of(0))
+        return "the vector environment cannot be restored within its episodes" if replay else None

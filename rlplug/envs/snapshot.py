@@ -19,7 +19,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlplug.envs.layers import Env, layers
+from rlplug.envs.layers import Env, all_layers, layers
 
 MAX_PARTS = 20_000
 """Once a snapshot has this many parts, the objects that remain are hashed whole."""
@@ -230,12 +230,25 @@ def _as_compared(scalar: Any) -> Any:
 
 def _named_layers(env: Env) -> dict[str, Env]:
     named: dict[str, Env] = {}
-    for layer in reversed([*layers(env)]):
+    taken: Counter[str] = Counter()
+    for layer in reversed(all_layers(env)):
         name = type(layer).__name__
-        while name in named:
-            name += "'"
-        named[name] = layer
+        named[name + "'" * taken[name]] = layer
+        taken[name] += 1
     return named
+
+
+def opaque_layers(snapshot: Snapshot, env: Env) -> list[str]:
+    """Name the layers of a vector environment that keep state where it cannot be read, and do not declare it."""
+    plain = {*map(id, layers(env))}
+    owners = {node.path[0] for node in snapshot.nodes.values() if node.is_handle}
+    return [
+        name
+        for name, layer in snapshot.layers.items()
+        if id(layer) not in plain
+        and (name in owners or type(layer).__new__ is not object.__new__)
+        and not hasattr(type(layer), "load_state_dict")
+    ]
 
 
 def seed_generator(generator: Any, seed: int) -> None:

@@ -90,7 +90,7 @@ class Evaluator:
         return played
 
     def play(self, episodes: int) -> Evaluation:
-        """Play `episodes` episodes or, with scenarios, as many whole rounds as fit, and at least one."""
+        """Play `episodes` episodes, or of scenarios or a vector environment as many whole rounds as fit, at least one."""
         if not episodes:
             return Evaluation([], [], [], 0, criteria=self.criteria)
         scenarios = len(self.problem.builder.scenarios) or 1
@@ -107,12 +107,20 @@ class Evaluator:
                     self.agent, self.problem, env, self.seed, self.stream, counter, self.sample, self.criteria
                 )
 
-            runners = [runner_on(self.env or factory.open_isolated(beside_others=self.beside_training))]
-            began = time.perf_counter()
-            found = self._play_in_parallel(runners, range(1))
-            n_envs = self._choose_n_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
-            runners += map(runner_on, [factory.open_subprocess() for _ in range(n_envs - 1)])
-            found += self._play_in_parallel(runners, range(1, count))
+            if rows := self.problem.open_rows(self.agent.n_envs):
+                # Rounds of one episode from each row, so that no row and no short episode is favoured.
+                runners, n = [*map(runner_on, rows)], len(rows)
+                rounds = (range(first, first + n) for first in range(0, max(count // n, 1) * n, n))
+                found = [
+                    episode for numbers in rounds for episode in self._play_in_parallel(runners, numbers)
+                ]
+            else:
+                runners = [runner_on(self.env or factory.open_isolated(beside_others=self.beside_training))]
+                began = time.perf_counter()
+                found = self._play_in_parallel(runners, range(1))
+                n_envs = self._choose_n_envs(time.perf_counter() - began, count - 1) if found[0].ended else 1
+                runners += map(runner_on, [factory.open_subprocess() for _ in range(n_envs - 1)])
+                found += self._play_in_parallel(runners, range(1, count))
         returns = [self._return_of(episode.totals, episode.ended) for episode in found]
         wrapped = [self._return_of(episode.wrapped_totals, episode.ended) for episode in found]
         missing = missing_keys([runner.env.kpis for runner in runners if runner.env.kpis])

@@ -117,6 +117,8 @@ class AgentPlan:
         # The source's values are those of its own discount, which holds while the problem's is the same.
         gamma = source.config.gamma if source and source.task.gamma == task.gamma else task.gamma
         given = {"gamma": gamma} | given
+        if task.num_envs and "n_envs" in cls.Config.model_fields:
+            given = {"n_envs": task.num_envs} | given
         draft = _draft(self.agent, given, task)
         inherited = _draft(self.agent, shape_options(source) | given, task) if source else draft
         self.task = task = dataclasses.replace(task, table=getattr(inherited, "declared_table", None))

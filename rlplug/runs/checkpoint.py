@@ -40,6 +40,8 @@ class SavedEnv(NamedTuple):
     """These are the actions of an unfinished episode, whose reset came after `state` was taken."""
     obs: int | None = None
     """This is the digest of the observation that those actions led to."""
+    episodes: dict[str, Any] | None = None
+    """For a vector environment, its unfinished episodes. This is empty if they cannot be continued."""
 
 
 class Standing(NamedTuple):

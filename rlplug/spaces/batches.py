@@ -45,6 +45,14 @@ class Batcher:
         members = zip(*(part.split(batch[key]) for key, part in self._parts.items()))
         return [dict(zip(self._parts, member)) for member in members] if self._is_dict else [*members]
 
+    def member(self, batch: Any, row: int) -> Any:
+        """Return one member, as `split` does."""
+        if self._parts is not None:
+            return self._nested(lambda key, part: part.member(batch[key], row))
+        if self._is_discrete:
+            return int(batch[row])
+        return batch[row] if self._dtype is None else np.array(batch[row])
+
     def take(self, batch: Any, rows: np.ndarray) -> Any:
         """Return a new batch of the rows that have these indices."""
         if self._dtype is not None:

@@ -2,16 +2,16 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from operator import le, lt
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlplug.spaces.batches import ARRAY_SPACES
+from rlplug.spaces.batches import ARRAY_SPACES, Batcher
 from rlplug.spaces.leaves import ranges
 from rlplug.spaces.sets import MAX_ROWS, is_set
 
@@ -26,6 +26,10 @@ class BadValue(Exception):
         super().__init__(f"{field} is {shown:.120}, {complaint}")
         self.row: int | None = None
         """In a batch, this is the row that holds the value."""
+
+    def in_row(self, row: int) -> Self:
+        self.row = row
+        return self
 
 
 def guard_for(space: Space[Any], field: str = "obs", *, clip: bool = False) -> Guard:
@@ -177,14 +181,17 @@ class BatchGuard:
             return array
         if not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0 or len(batch) != rows:
             raise BadValue(self._field, batch, f"which does not have a row for each of {rows} environments")
-        members = []
-        for row in range(rows):
+        return self.stacked((batch[row] for row in range(rows)), range(rows))
+
+    def stacked(self, members: Iterable[Any], rows: Iterable[Any]) -> Any:
+        """Check single values, which belong in these rows, and return them as a batch."""
+        checked = []
+        for member, row in zip(members, rows):
             try:
-                members.append(self._guard(batch[row]))
+                checked.append(self._guard(member))
             except BadValue as fault:
-                fault.row = row
-                raise
-        return np.array(members, self._space.dtype) if self._is_array else tuple(members)
+                raise fault.in_row(int(row)) from None
+        return Batcher(self._space).stack(checked)
 
     def _sound_array(self, batch: Any, rows: int) -> np.ndarray | None:
         """Return a copy of the batch in the space's dtype, or None unless it is plainly right."""

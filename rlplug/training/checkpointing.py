@@ -72,7 +72,7 @@ class CheckpointCallback(Callback):
         if parallel.envs and not trainer.agent.resumes_exactly:
             return "the agent does not resume exactly"
         explorer = trainer.agent.task.explorer
-        if len(parallel.envs) > 1 and explorer and not explorer.can_continue_episodes:
+        if parallel.n_envs > 1 and explorer and not explorer.can_continue_episodes:
             return "there are parallel environments, and the strategy keeps state within an episode"
         if within_step or trainer.model_episode_return is not None or not parallel.can_be_restored():
             return _MID_EPISODE

@@ -12,6 +12,7 @@ from rlplug.config.run import returns_best
 from rlplug.config.values import decode
 from rlplug.contracts.agent import Agent
 from rlplug.contracts.task import no_log
+from rlplug.contracts.training import Batches, Copies, Stepping
 from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.diagnostics.observations import ObservationCheck
 from rlplug.envs.counter import StepCounter
@@ -74,7 +75,7 @@ class Trainer(StepCounter):
         self.status = Status.TRAINING
         # A model knows neither a memory nor costs, so an agent that needs them must step the environment.
         self.model = None if agent.task.memory or agent.task.multipliers is not None else problem.model
-        self.time_limit = problem.time_limit
+        self.time_limit, self.stacks_frames = problem.time_limit, problem.stacks_frames
         self.model_episode_return: float | None = None
         """The return so far of the episode that a compiled loop is within, if it is within one."""
         self.parallel_envs = ParallelEnvs(problem, agent.task, self, itself=options.trains_given_env)
@@ -92,6 +93,7 @@ class Trainer(StepCounter):
         self.watchdog = Watchdog(self)
         self.progress = ProgressCallback(self)
         self.note_action = self.progress.pending_actions.append
+        self.note_actions = self.progress.pending_actions.extend
         self.divergence = DivergenceCallback(
             self, self._resume_state.first_value if self._resume_state else None
         )
@@ -206,23 +208,33 @@ class Trainer(StepCounter):
 
     # What the agent calls. `Training` documents each of these.
 
-    def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> ParallelEnvs:
-        parallel, known = self.parallel_envs, len(self.parallel_envs.envs)
+    def copies(self, n: int = 1, *, subprocesses: bool | None = None) -> Copies:
+        return self._open_envs(n, subprocesses, Stepping.WHOLE).as_copies()
+
+    def batches(
+        self, n: int, *, subprocesses: bool | None = None, stepping: Stepping = Stepping.ARRAYS
+    ) -> Batches:
+        return self._open_envs(n, subprocesses, stepping).as_batches()
+
+    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[TrainingEnv]:
+        return self._open_envs(n, subprocesses, Stepping.APART).envs[:n]
+
+    def _open_envs(self, n: int, subprocesses: bool | None, stepping: Stepping) -> ParallelEnvs:
+        parallel, known = self.parallel_envs, self.parallel_envs.n_envs
         # How the first environment is built depends on whether there will be others.
         if n < self.agent.n_envs:
             n, subprocesses = self.agent.n_envs, self.agent.subprocesses
         if n > known:
-            parallel.open(n, subprocesses)
+            parallel.open(n, subprocesses, stepping, self._resume_state)
         if n > known and self._resume_state and (state := self.checkpoints.state):
-            if not parallel.restore(self._resume_state, known, replay=not state.inexact) and self.writer:
-                self.writer.note_inexact(inexact="the environment did not repeat the episode that it was in")
+            if (
+                reason := parallel.restore(self._resume_state, known, replay=not state.inexact)
+            ) and self.writer:
+                self.writer.note_inexact(inexact=reason)
             if parallel.unkept and self.writer:
                 self.writer.note_inexact(unkept=sorted(parallel.unkept))
             set_global_states(self._resume_state.globals)
         return parallel
-
-    def envs(self, n: int = 1, *, subprocesses: bool = False) -> Sequence[TrainingEnv]:
-        return self.copies(n, subprocesses=subprocesses).envs[:n]
 
     def sync(self) -> bool:
         for callback in self._callbacks:

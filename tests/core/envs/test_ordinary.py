@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.env_util import make_vec_env
 
 import rlplug
 from helpers import Scripted, cli, quick, write
@@ -87,8 +86,6 @@ class AECEnv:
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), "vector environment.*n_envs"),
-        (lambda: make_vec_env("CartPole-v1"), "VecEnv.*n_envs"),
         (AECEnv, "PettingZoo.*plays the other agents"),
         (lambda: None, "NoneType.*should return"),
     ],

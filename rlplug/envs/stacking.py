@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rlplug.contracts.goal_functions import has_goals
 from rlplug.contracts.task import Task
 from rlplug.contracts.training import Copies
 from rlplug.contracts.transition import Transitions
@@ -16,6 +17,7 @@ class StackedEnvs:
     def __init__(self, envs: Copies, task: Task) -> None:
         self._envs, self._task = envs, task
         self._observations, self._actions = Batcher(task.observation_space), Batcher(task.action_space)
+        self._keeps_infos = has_goals(task.observation_space)
         self._all = np.arange(len(envs.envs))
         self._pending: tuple[Any, np.ndarray | None, np.ndarray] = None, None, self._all
         self._is_current = False
@@ -30,7 +32,9 @@ class StackedEnvs:
 
     def step(self, actions: Any) -> Transitions:
         (obs, mask, env_index), envs = self._pending, self._envs
-        observations, rewards, terminations, truncations, _ = zip(*envs.step(self._actions.split(actions)))
+        observations, rewards, terminations, truncations, infos = zip(
+            *envs.step(self._actions.split(actions))
+        )
         rows, terminated = len(rewards), np.array(terminations)
         next_obs, next_mask = self._observations.stack(observations), None
         if mask is not None:
@@ -49,4 +53,5 @@ class StackedEnvs:
             truncated=np.array(truncations),
             env_index=env_index,
             costs=None if envs.envs[0].costs is None else np.array([env.costs for env in envs.envs[:rows]]),
+            info=[*infos] if self._keeps_infos else None,
         )
