@@ -164,7 +164,7 @@ class Stepper:
         is_listed = isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object)
         if finals is None or (is_listed and any(finals[row] is None for row in ended)):
             raise RlplugError(
-                'An episode ended under same-step autoreset, and info has no final observation. Put it under '
+                "An episode ended under same-step autoreset, and info has no final observation. Put it under "
                 '"final_obs", or in a VecEnv under "terminal_observation".'
             )
         if not is_listed:  # one batch, whose other rows may hold anything

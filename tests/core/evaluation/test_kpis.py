@@ -5,9 +5,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import Scripted
 
 import rlplug
+from helpers import Scripted
 from rlplug import RlplugError
 
 

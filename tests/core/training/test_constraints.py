@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import quick, same_agents, without_timings
 
 import rlplug
+from helpers import quick, same_agents, without_timings
 from rlplug import RlplugError
 
 
