@@ -48,7 +48,7 @@ class Gatherer:
         obs, next_obs = store.observations.encoder.blank(rows), store.observations.encoder.blank(rows)
         masks = [np.empty((rows, store.mask_size), np.bool_) for _ in range(2)]
         mask, next_mask = masks if store.mask_size else (None, None)
-        if store.implied_mask_size:
+        if store.implied_mask_size and not store.mask_size:
             mask, next_mask = np.empty((2, rows, store.implied_mask_size), np.bool_)
         action = np.empty((rows, *columns.action.shape[1:]), columns.action.dtype)
         reward, discount, slots = np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
@@ -83,8 +83,10 @@ class Gatherer:
             observations.fill(batch.obs, batch.slot)
             observations.fill(batch.next_obs, self._ends)
         if size := self._store.implied_mask_size:
-            np.copyto(batch.mask, masks_of(batch.obs.sets[0], size))  # type: ignore[arg-type]
-            np.copyto(batch.next_mask, masks_of(batch.next_obs.sets[0], size))  # type: ignore[arg-type]
+            for mask, obs in ((batch.mask, batch.obs), (batch.next_mask, batch.next_obs)):
+                assert mask is not None
+                # A user's own loop stores the environment's mask, which may allow what has no row.
+                mask[...] = masks_of(obs.sets[0], size) & (mask if self._store.mask_size else True)
         return batch
 
 

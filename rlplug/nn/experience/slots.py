@@ -51,10 +51,8 @@ class Slots:
         """This is taken off each step's reward when it is read."""
         costs = {"costs": (self.multipliers.shape, np.float64)} if len(self.multipliers) else {}
         self.mask_size = (task.n_actions if task.mask_source else 0) if mask_size is None else mask_size
-        self.implied_mask_size = (
-            task.n_actions if mask_size is None and task.masked and not self.mask_size else 0
-        )
-        """Masks that follow from a set's rows alone are not stored, and a batch gets them in this size."""
+        self.implied_mask_size = task.n_actions if mask_size is None and task.picked_rows else 0
+        """Masks that follow from a set's rows alone are not stored. A batch gets them in this size."""
         self.columns: Any = Columns(
             action=((), np.int64) if action_shape is None else (action_shape, np.float32),
             reward=((), np.float64),
