@@ -23,6 +23,8 @@ from rlplug_ppo.config import PpoConfig
 from rlplug_ppo.distribution import GREEDY, Distribution, likeliest_action
 
 _METRICS = ("loss", "entropy", "approx_kl", "clip_fraction")
+_MANY_ENVS = 64
+_FEWEST_STEPS = 16  # of each environment in a rollout, unless the budget is too small for twenty of those
 _IMITATION_ENT_COEF = 0.25  # which leaves each other category a probability of about exp(-1 / this)
 _IMITATION_UPDATES, _IMITATION_RATE = 4_000, 3e-3
 
@@ -70,9 +72,13 @@ class Ppo(nn.DeepAgent, StepAgent):
         rate = (2.5e-4 if images else 1e-3) / (2 if task.is_warm else 1)
         shortest = min(512, max(task.steps // 4, 32)) if task.is_warm else 32  # noise would undo a good start
         rollout = min(2048, max(task.steps // 50, shortest))
+        n_steps = max(rollout // config.n_envs, min(_FEWEST_STEPS, task.steps // (20 * config.n_envs)), 1)
         defaults = super().default_options(task, config, source) | {
             "learning_rate": Schedule.falling(rate, task.steps),
-            "n_steps": max(rollout // config.n_envs, 1),
+            "n_steps": n_steps,
+            # Many environments give fresh steps cheaply, so each is used less often and in a larger batch.
+            "batch_size": min(max(128, n_steps * config.n_envs // 16), 2**16),
+            "n_epochs": 10 if config.n_envs < _MANY_ENVS else 4,
         }
         if not images:
             defaults["net_arch"] = [64, 64] if config.net_arch is None else config.net_arch
@@ -190,7 +196,7 @@ class Ppo(nn.DeepAgent, StepAgent):
         if self.config.scale_rewards:
             self.rewards.refresh()
             self.rollout.reward_offset = self.rewards.offset
-        if self.actor.normalizer:
+        if not self.task.is_warm:  # new statistics would change a good policy, by more than clipping allows
             self.rollout.feed(self.actor.normalizer)
         if metrics := [*self._updates()]:
             self.updates += len(metrics)
@@ -270,6 +276,10 @@ class Ppo(nn.DeepAgent, StepAgent):
             steps.feed(actor.normalizer)
         returns = np.array([[step.later_return] for step in demonstrations])
         if self.config.scale_rewards:
+            for step in demonstrations:
+                self.rewards.observe(step)
+            self.rewards.refresh()
+            returns[:, 0] -= self.rewards.offset * _discounted_lengths(demonstrations, self.config.gamma)
             self.returns.update(returns)
         shift, scale = self.returns.affine[:, 0].tolist()
         advice, targets = steps.actions(), (returns - shift) * scale
@@ -296,6 +306,16 @@ class Ppo(nn.DeepAgent, StepAgent):
         stored = super().migrate_options(options, format, task)
         # In formats 1 and 2, the discount rose from this to `gamma` once an episode had terminated.
         return {name: value for name, value in stored.items() if name != "first_gamma"}
+
+
+def _discounted_lengths(steps: Sequence[Demonstration], gamma: float) -> ndarray:
+    """Return what each step's `later_return` would be if every reward were 1."""
+    lengths, later = np.empty(len(steps)), 0.0
+    for row, step in reversed([*enumerate(steps)]):
+        if step.terminated or step.truncated:
+            later = 0.0 if step.terminated or gamma == 1 else 1 / (1 - gamma)
+        lengths[row] = later = 1 + gamma * later
+    return lengths
 
 
 @FixedTypes

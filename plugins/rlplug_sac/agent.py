@@ -78,6 +78,8 @@ class Sac(nn.DeepAgent, StepAgent):
         ]
         is_small = defaults["net_arch"] == usual and not images
         defaults["actor_net_arch"] = [64, 64] if is_small else defaults["net_arch"]
+        if task.is_warm:  # a wide policy would leave a good start
+            defaults["ent_coef"] = "auto_0.01"
         if source:
             defaults["ent_coef"] = f"auto_{max(source.alpha, 1e-30)}"
             # The critics would learn a handful of steps by heart, and forget the rest.

@@ -40,7 +40,7 @@ class SacConfig(CopyOptions, DeepAgent.Config):
         "reward back sooner, but include the cost of exploring, so the default ends at 1.",
     )
     ent_coef: float | str = Field(
-        "auto_0.01",
+        "auto_0.3",
         description="The entropy's weight: a number, auto to learn it, or auto_0.1 to learn it from 0.1.",
     )
     target_entropy: float | Literal["auto"] = Field(
