@@ -64,14 +64,20 @@ class Dqn(nn.DeepAgent, QAgent):
     def default_options(cls, task: Task, config: DqnConfig, source: Self | None) -> dict[str, Any]:
         board, images = nn.Network.kind(task, config) == "board", bool(task.observations.images)
         rate = (7e-4 if board else 2.5e-4 if images else 3e-3) / (3 if task.is_warm else 1)
+        defaults = super().default_options(task, config, source)
+        hindsight = config.replay and defaults["hindsight"]
         if "first_gamma" in config.model_fields_set:
             first_gamma = config.first_gamma
-        else:  # near 1, a wasted step costs less than a network's errors, so a grid's policy goes in circles
-            first_gamma = min(0.9, config.gamma) if board and not task.is_warm else config.gamma
-        return super().default_options(task, config, source) | {
+        else:  # near 1, a wasted step costs less than a network's errors, so a way to a goal goes in circles
+            first_gamma = (
+                min(0.9, config.gamma) if (board or hindsight) and not task.is_warm else config.gamma
+            )
+        return defaults | {
+            "hindsight": hindsight,
             "learning_rate": Schedule.falling(rate, task.steps),
             "batch_size": 32 if board or images else 64,
             "gradient_steps": config.n_envs,
+            "dueling": not task.picked_rows,  # the offset in a row's score is the state's value already
             "tau": 0.02 if board else 0.05,
             "learning_starts": min(1000, task.steps // 10),
             "first_gamma": first_gamma,
@@ -112,6 +118,9 @@ class Dqn(nn.DeepAgent, QAgent):
             n_envs=config.n_envs,
             priority_exponent=config.priority_exponent if config.prioritized else None,
             normalizer=self.network.normalizer,
+            hindsight=config.hindsight,
+            n_sampled_goal=config.n_sampled_goal,
+            reward_scale=self.rewards if config.scale_rewards else None,
         )
         self.lessons = nn.Lessons(task)
         self.steps = self.updates = 0

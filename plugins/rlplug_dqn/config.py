@@ -5,13 +5,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rlplug import CopyOptions, Count, Schedule
-from rlplug.nn import DeepAgent
+from rlplug.nn import DeepAgent, HindsightOptions
 
 _FALLING_RATE: Any = {"start": 3e-3, "end": 0}
 _RISING_CORRECTION: Any = {"start": 0.4, "end": 1.0, "fraction": 1.0}
 
 
-class DqnConfig(CopyOptions, DeepAgent.Config):
+class DqnConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
     """The algorithm's options. Those of the network come with the base."""
 
     learning_rate: Schedule = Field(
@@ -36,7 +36,10 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
         0.05, gt=0, le=1, description="How far the target network then moves. 1 is a copy. With boards, 0.02."
     )
     first_gamma: float = Field(
-        1.0, ge=0, le=1, description="If it is below gamma, the discount to start with. With boards, 0.9."
+        1.0,
+        ge=0,
+        le=1,
+        description="If it is below gamma, the discount to start with. With boards or hindsight, 0.9.",
     )
     gamma_rise_steps: Count = Field(
         180_000,
@@ -56,7 +59,10 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
     greedy_returns: bool = Field(True, description="An n-step return stops before an exploratory action.")
     loss: Literal["squared", "huber"] = Field("squared", description="How an error counts.")
     double: bool = Field(True, description="The online network picks the action that a target values.")
-    dueling: bool = Field(True, description="The network gives a state's value and each action's advantage.")
+    dueling: bool = Field(
+        True,
+        description="The network gives a state's value and each action's advantage. Off where actions pick rows.",
+    )
     prioritized: bool = Field(False, description="Replay large errors more often.")
     priority_exponent: float = Field(
         0.6, ge=0, le=1, description="0 is uniform, 1 is in proportion to errors."
@@ -77,7 +83,7 @@ class DqnConfig(CopyOptions, DeepAgent.Config):
     )
 
     @model_validator(mode="after")
-    def _priorities_need_replay(self) -> Self:
-        if self.prioritized and not self.replay:
-            raise ValueError("prioritized needs replay")
+    def _has_replay_if_needed(self) -> Self:
+        if (self.prioritized or self.hindsight) and not self.replay:
+            raise ValueError(f"{'prioritized' if self.prioritized else 'hindsight'} needs replay")
         return self

@@ -72,6 +72,8 @@ class Sac(nn.DeepAgent, StepAgent):
             "gradient_steps": config.n_envs,
             "target_entropy": -task.actions.n_numbers / 2,
         }
+        if defaults["hindsight"]:  # relabelled steps teach something from the first episode on
+            defaults["learning_starts"] = min(500, defaults["learning_starts"])
         # The actor is smaller than critics of the usual size, and otherwise like them.
         usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[
             "net_arch"
@@ -120,6 +122,9 @@ class Sac(nn.DeepAgent, StepAgent):
             n_envs=config.n_envs,
             action_shape=(size,),
             normalizer=self.actor.normalizer,
+            hindsight=config.hindsight,
+            n_sampled_goal=config.n_sampled_goal,
+            reward_scale=self.rewards if config.scale_rewards else None,
         )
         self.lessons = nn.Lessons(task, (size,))
         self.steps = self.updates = 0

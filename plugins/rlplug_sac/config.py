@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rlplug import CopyOptions, Count, Schedule
-from rlplug.nn import DeepAgent
+from rlplug.nn import DeepAgent, HindsightOptions
 
 _FALLING_RATE: Any = {"start": 2e-3, "end": 0}
 _SHORTENING_RETURNS: Any = {"start": 4, "end": 1, "fraction": 0.8}
 
 
-class SacConfig(CopyOptions, DeepAgent.Config):
+class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
     """The algorithm's options. Those of the networks come with the base, and hold for actor and critics alike."""
 
     learning_rate: Schedule = Field(
@@ -23,7 +23,8 @@ class SacConfig(CopyOptions, DeepAgent.Config):
     learning_starts: Count = Field(
         5000,
         ge=0,
-        description="Random steps before the first update. By default at most a tenth of the budget.",
+        description="Random steps before the first update. By default at most a tenth of the budget, "
+        "and 500 with hindsight.",
     )
     train_freq: Count = Field(2, ge=1, description="Steps of each environment between updates.")
     gradient_steps: Count = Field(

@@ -38,6 +38,12 @@ class RewardScale:
             self._count += 1
             self._squares += reward * reward
 
+    def add_relabelled(self, rewards: np.ndarray) -> None:
+        """Count rewards under other goals towards the unit. Such episodes may end anywhere, so there is no offset."""
+        self._count += int(np.count_nonzero(rewards))
+        self._squares += float(rewards @ rewards)
+        self._first_termination = 0
+
     def observe(self, transition: Transition) -> None:
         """Count a step towards the unit and the offset."""
         self.add(transition.reward)
