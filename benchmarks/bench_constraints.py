@@ -21,7 +21,7 @@ from scipy.optimize import linprog
 import rlplug
 
 LENGTH, UNITS = 20, [*itertools.product((1.0, 1e3, 1e-3), repeat=2)]
-STEPS = {"dqn": 30_000, "ppo": 60_000, "sac": 10_000, "sb3-ppo": 60_000, "tabular-q": 100_000}
+STEPS = {"dqn": 30_000, "ppo": 60_000, "sac": 10_000, "sb3-ppo": 40_000, "tabular-q": 100_000}
 
 
 class Finite(gymnasium.Env):

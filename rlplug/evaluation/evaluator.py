@@ -90,7 +90,7 @@ class Evaluator:
         return played
 
     def play(self, episodes: int) -> Evaluation:
-        """Play `episodes` episodes, or of scenarios or a vector environment as many whole rounds as fit, at least one."""
+        """Play `episodes` episodes. Scenarios and vector environments play whole rounds, and at least one."""
         if not episodes:
             return Evaluation([], [], [], 0, criteria=self.criteria)
         scenarios = len(self.problem.builder.scenarios) or 1

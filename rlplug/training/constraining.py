@@ -165,7 +165,11 @@ class ConstraintCallback(Callback):
             self._limits - 1.5 * STANDARD_ERRORS * errors * math.sqrt(len(greedy) / most),
             self._all.scale,
         )
-        self._multipliers[:] = self._controller.update(costs - aims, scale[0] / scale[1:], progress)
+        # In its warm-up, an agent cannot respond, and the multipliers would only wind up.
+        responds = trainer.agent.summary().get("updates") != 0
+        self._multipliers[:] = self._controller.update(
+            costs - aims, scale[0] / scale[1:], progress, integrates=responds
+        )
         self._log("greedy_cost", costs)
         # Late policies are the better ones, so most of the episodes for confirmations are saved for them.
         can_confirm = self._confirming <= _CONFIRMATIONS * most * progress**3

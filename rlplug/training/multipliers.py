@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 # The gain is the step in a multiplier's logarithm for an error of the usual size. It falls over the budget.
-_FIRST_GAIN, _LAST_GAIN = 0.3, 0.03
-_PROPORTIONAL = 1.0  # in gains. Without it, a learner that lags makes the multiplier oscillate
+_FIRST_GAIN, _LAST_GAIN = 0.2, 0.03
+_PROPORTIONAL = 3.0  # in gains. Without it, a learner that lags makes the multiplier oscillate
 _ERROR_MEMORY = 0.8
 # An error that changes its sign shows an overshoot or mere noise, so the gain is damped until one lasts again.
 _DAMPING, _MOST_DAMPING = 0.7, 0.2
@@ -49,7 +49,9 @@ class MultiplierController:
         self._integral, self._squared_error, self._weight, self._sign = np.zeros((4, size))
         self._damping = np.ones(size)
 
-    def update(self, errors: np.ndarray, rates: np.ndarray, progress: float) -> np.ndarray:
+    def update(
+        self, errors: np.ndarray, rates: np.ndarray, progress: float, *, integrates: bool
+    ) -> np.ndarray:
         """Give the multipliers after costs that were `errors` above their aims, at this share of the budget."""
         has_begun = (self._weight > 0) | (errors > 0)
         self._weight = _ERROR_MEMORY * self._weight + has_begun
@@ -63,7 +65,7 @@ class MultiplierController:
         )
         self._sign = np.sign(errors)
         step = relative * self._damping * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
-        self._integral = (self._integral + step).clip(_LOWEST, _HIGHEST)
+        self._integral = (self._integral + integrates * step).clip(_LOWEST, _HIGHEST)
         logarithm = (self._integral + _PROPORTIONAL * step).clip(_LOWEST, _HIGHEST)
         return np.where(has_begun & (logarithm > _LOWEST), rates * np.exp(logarithm), 0.0)
 
