@@ -24,7 +24,10 @@ def find_goal_functions(factory: EnvFactory, task: Task) -> GoalFunctions | str:
     with own_global_generators(0), closing(factory.open()) as env:
         reward, terminated = (_method(env, name) for name in ("compute_reward", "compute_terminated"))
         if reward is None:
-            return "the environment has no method compute_reward(achieved_goal, desired_goal, info)"
+            return (
+                "the environment shows no method compute_reward(achieved_goal, desired_goal, info). An "
+                "AsyncVectorEnv hides those of its environments, so pass one of them, with n_envs"
+            )
         steps = _random_steps(Monitor(env, task, StepCounter(), 0), task)
     goals = GoalFunctions(reward, terminated)
     try:
