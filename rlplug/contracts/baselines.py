@@ -36,7 +36,7 @@ def baseline(given: Policy | Agent) -> type[StepAgent]:
             return own if own and trained and own != trained.act else self.act
 
         def act(self, obs: Any, mask: Any = None) -> Any:
-            return self.task.checked_action(act(obs, mask))
+            return self.task.checked_action(act(obs, mask), mask)
 
         def sampling_policy(self, rng: np.random.Generator) -> Policy | None:
             return trained.sampling_policy(rng) if trained else self.policy(rng)

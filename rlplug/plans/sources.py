@@ -1,4 +1,4 @@
-"""Opens what `init` names, and refuses it if its spaces are not the problem's."""
+"""Opens what `init` names, and refuses it if its spaces or its units are not the problem's."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rlplug.config.options import Options
-from rlplug.config.run import Component, ProblemConfig, object_name
-from rlplug.config.stored import is_left_out
+from rlplug.config.run import Component, ProblemConfig, RunConfig, object_name
+from rlplug.config.stored import config_as_data, is_left_out
 from rlplug.contracts.agent import Agent, StepAgent
 from rlplug.contracts.task import Spaces
 from rlplug.envs.problem import Problem
@@ -18,11 +18,13 @@ from rlplug.plans.agent_plan import AgentPlan
 from rlplug.plans.provenance import source_fingerprint
 from rlplug.plans.resolving import resolve
 from rlplug.plans.stored_run import StoredConfig, returned_checkpoint
+from rlplug.plans.units import bounds_difference, other_units, wrappers_difference
 from rlplug.registry.catalog import catalog
 from rlplug.runs.datasets import Dataset, data_folder, is_dataset
 from rlplug.runs.folder import RunFolder
+from rlplug.runs.logs import SUFFIXES, Log, LogOptions, is_data_frame
 from rlplug.spaces.leaves import leaves
-from rlplug.spaces.matching import check_spaces
+from rlplug.spaces.matching import check_playable, check_spaces
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,17 @@ class InitSource:
     digest: Callable[[], str | None] = lambda: None
     """This returns a digest that tells the source from another of its name, or None if there is none."""
     agent: Agent | None = None
-    dataset: Dataset | None = None
+    dataset: Dataset | Log | None = None
+    wrappers: list[Any] | None = None
+    """For a run, these are the wrappers in its stored config."""
+    has_same_units: bool = False
+    """This says whether the user has declared that its numbers mean what the problem's do."""
+
+
+class _UnitsOption(Options):
+    """The option that `init` takes beside any source."""
+
+    same_units: bool = False
 
 
 class _CheckpointOption(Options):
@@ -47,13 +59,30 @@ class _CheckpointOption(Options):
 def open_source(init: Component, problem: Problem) -> InitSource:
     """Open what `init` names, and check that its spaces match the problem's."""
     try:
-        source = _named(init, problem) if isinstance(init.target, str) else _given(init, problem)
+        options = dict(init.options)
+        same_units = _UnitsOption.parse({"same_units": options.pop("same_units", False)}, "init").same_units
+        source = (_named if isinstance(init.target, str) else _given)(
+            Component(init.target, options), problem
+        )
         spaces = source.agent.task.env_spaces if source.agent else source.dataset and source.dataset.spaces
-        if spaces and (difference := space_difference(spaces, problem.task(0).env_spaces)):
+        if source.agent and source.agent.task.env_set:  # it may go on among another number of rows
+            check_playable(source.agent.task, problem, problem.name)
+        elif spaces and (difference := space_difference(spaces, problem.task(0).env_spaces)):
             raise RlplugError(f"{source.name} does not fit {problem.name}: {difference}.")
+        if spaces and not same_units and (difference := _units_difference(source, spaces, problem)):
+            raise other_units(source.name, difference)
     except RlplugError as error:
         raise RlplugError(f"init: {error}") from None
-    return source
+    return replace(source, given=Component(source.given.target, init.options), has_same_units=same_units)
+
+
+def _units_difference(source: InitSource, spaces: Spaces, problem: Problem) -> str | None:
+    builder = problem.builder
+    if source.wrappers is not None:
+        ours = config_as_data(RunConfig.model_construct(wrappers=builder.wrappers))["wrappers"]
+        if difference := wrappers_difference(source.wrappers, ours, builder.wrapper_classes):
+            return difference
+    return bounds_difference(spaces, problem.task(0).env_spaces)
 
 
 def run_gamma(config: ProblemConfig, problem: Problem, source: InitSource | None) -> float:
@@ -67,11 +96,12 @@ def _named(init: Component, problem: Problem) -> InitSource:
     name, path = init.target, Path(init.target).expanduser()
     if is_left_out(name):
         raise RlplugError(f"{name} came from Python. Give it again, as in rlplug.resume(path, init=...).")
+    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+        return InitSource(init, name, partial(_digest_of_files, path), dataset=_log(path, init, problem))
     if path.is_file():
         raise RlplugError(
-            f"{name} is a file. Name a run's folder or a dataset's: the manual's page on warm starts makes one "
-            "from a CSV log. Another library's model can be given from "
-            "Python, once you have loaded it."
+            f"{name} is a file, and no log, whose name would end in .csv. Name a run's folder or a dataset's. "
+            "Another library's model can be given from Python, once you have loaded it."
         )
     is_offered = bool(catalog().matches("agent", name))
     if is_offered and not RunFolder(path).holds_results:
@@ -86,6 +116,10 @@ def _named(init: Component, problem: Problem) -> InitSource:
     raise RlplugError(f"{name!r} is no folder, no baseline's name and no local Minari dataset. {hint}")
 
 
+def _log(given: Any, init: Component, problem: Problem) -> Log:
+    return Log(given, LogOptions.parse(init.options, "the log"), problem.task(0).env_spaces)
+
+
 def _run(init: Component, folder: RunFolder) -> InitSource:
     record = folder.read_record()
     name = _CheckpointOption.parse(init.options, init.target).checkpoint or returned_checkpoint(
@@ -93,21 +127,36 @@ def _run(init: Component, folder: RunFolder) -> InitSource:
     )
     checkpoint = folder.read_checkpoint(name)
     agent = StoredConfig(folder.path, record, {}).agent(checkpoint)
-    return InitSource(init, init.target, partial(_digest_of_files, folder.checkpoints()[name]), agent)
+    return InitSource(
+        init,
+        init.target,
+        partial(_digest_of_files, folder.checkpoints()[name]),
+        agent,
+        wrappers=record.config["wrappers"],
+    )
 
 
 def _given(init: Component, problem: Problem) -> InitSource:
     given = init.target
+    if is_data_frame(given):
+        log = _log(given, init, problem)
+        return InitSource(init, log.name, dataset=log)
     if isinstance(agent := getattr(given, "agent", None), Agent):  # a run
         source = _given(Component(agent, init.options), problem)
-        return replace(source, name=str(getattr(given, "path", None) or source.name))
+        return replace(
+            source,
+            name=str(getattr(given, "path", None) or source.name),
+            wrappers=getattr(given, "config", {}).get("wrappers"),
+        )
     Options.parse(init.options, object_name(given))
     if is_dataset(given):
         return InitSource(init, given.id, dataset=Dataset(given))
     if agent := given if isinstance(given, Agent) else catalog().plugins.as_agent(given):
         return InitSource(init, catalog().name_of("agent", type(given)) or object_name(given), agent=agent)
     if not callable(given):
-        raise RlplugError(f"{given!r:.80} is no run, agent, function policy(obs, mask) or Minari dataset.")
+        raise RlplugError(
+            f"{given!r:.80} is no run, agent, function policy(obs, mask), DataFrame or Minari dataset."
+        )
     return _baseline(init, problem)
 
 

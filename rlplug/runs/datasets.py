@@ -18,6 +18,8 @@ from rlplug.spaces.leaves import assemble, leaves
 from rlplug.spaces.masks import KEY
 
 METADATA = "metadata.json"
+MOST_STEPS = 200_000
+"""A warm start reads no more steps than this."""
 _ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
 
 

@@ -16,14 +16,14 @@ from rlplug.envs.problem import Problem
 from rlplug.envs.rewards import as_reward
 from rlplug.errors import RlplugError
 from rlplug.evaluation.episodes import EpisodeRunner, as_episode
-from rlplug.runs.datasets import Episode
+from rlplug.runs.datasets import MOST_STEPS, Episode
 from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.guards import BadValue
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import allows_nothing, legal_swap, mask_key, row_mask
 from rlplug.spaces.memory import History
 
-MOST_STEPS, MOST_BYTES = 200_000, 2**30
+MOST_BYTES = 2**30
 _LEAST_PLAYED, _MOST_PLAYED = 2_000, 20_000
 _RANDOM_SHARE = 0.2  # of the steps, in every second episode
 _STREAM = "demonstrations"
@@ -34,6 +34,16 @@ def most_steps(task: Task) -> int:
     parts = [leaf.space for leaf in leaves(task.observation_space)]
     size = sum(math.prod(part.shape or ()) * np.dtype(part.dtype).itemsize for part in parts)
     return max(1, min(MOST_STEPS, MOST_BYTES // max(size, 1)))
+
+
+def first_episodes(episodes: Iterable[Episode], task: Task) -> list[Episode]:
+    """Read as many episodes as hold the first `most_steps`."""
+    found, left = [], most_steps(task)
+    for episode in episodes:
+        found.append(episode)
+        if (left := left - len(episode.actions)) <= 0:
+            break
+    return found
 
 
 def played_by(teacher: Agent, problem: Problem, task: Task) -> list[Episode]:
@@ -77,7 +87,7 @@ def demonstrations_of(episodes: Iterable[Episode], task: Task, gamma: float) -> 
         if len(found) == most:
             break
     if not found:
-        raise RlplugError("init: the dataset holds no step.")
+        raise RlplugError("init: the log or dataset holds no step.")
     return found
 
 

@@ -16,11 +16,12 @@ from rlplug.errors import RlplugError
 from rlplug.plans.agent_plan import shape_options
 from rlplug.plans.run_plan import RunPlan
 from rlplug.plans.sources import InitSource, open_source
+from rlplug.plans.units import other_units, values_difference
 from rlplug.runs.checkpoint import without_resume
 from rlplug.seeding import own_global_generators, stream_seed
 from rlplug.spaces.boards import is_surely_a_board
 from rlplug.spaces.leaves import leaves
-from rlplug.training.demonstrating import demonstrations_of, played_by
+from rlplug.training.demonstrating import demonstrations_of, first_episodes, played_by
 
 
 def warm_start(plan: RunPlan, agent: Agent) -> None:
@@ -99,12 +100,13 @@ def _imitate(source: InitSource, agent: Agent, problem: Problem) -> dict[str, An
             "agent standardise its observations."
         )
     if source.dataset:
-        demonstrations = demonstrations_of(source.dataset.episodes(), agent.task, agent.config.gamma)
+        episodes = first_episodes(source.dataset.episodes(), agent.task)
+        if not source.has_same_units and (difference := values_difference(episodes, agent.task.env_spaces)):
+            raise RlplugError(f"init: {other_units(source.name, difference)}")
     else:
         assert source.agent
-        demonstrations = demonstrations_of(
-            played_by(source.agent, problem, agent.task), agent.task, agent.config.gamma
-        )
+        episodes = played_by(source.agent, problem, agent.task)
+    demonstrations = demonstrations_of(episodes, agent.task, agent.config.gamma)
     cast(Imitator, agent).imitate(demonstrations)
     return {"how": "imitated", "steps": len(demonstrations)}
 

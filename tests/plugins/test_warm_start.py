@@ -102,7 +102,7 @@ def test_taking_over_brings_weights_and_statistics_and_leaves_the_source_alone()
     assert same_agents(source, twin)
     np.testing.assert_equal(later.agent.task.wrapper_statistics, source.agent.task.wrapper_statistics)
     with pytest.raises(RlplugError, match="behind 1 NormalizeObservation"):
-        train("CartPole-v1", init=source)
+        train("CartPole-v1", init={"name": source, "same_units": True})
 
 
 def test_another_shape_or_kind_or_library_is_imitated():
