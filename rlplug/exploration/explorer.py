@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from rlplug.contracts.unbatching import Rows
 from rlplug.errors import RlplugError
 from rlplug.exploration.bonuses import QWithBonuses
 from rlplug.seeding import stream_seed
+
+if TYPE_CHECKING:
+    from rlplug.exploration.batch_kernel import BatchKernel
 
 
 class IllegalChoice(RlplugError):
@@ -46,6 +49,7 @@ class Explorer:
         self._in_episode: set[int] = set()
         self._saved_memory: dict[int, Any] = {}
         self._rows = Rows(task)
+        self._batch: BatchKernel | None = None
         self._all_legal = np.ones(task.n_actions, np.bool_)
         self._no_counts = np.zeros(task.n_actions)
         self.initial_q = self.strategy().initial_q()
@@ -144,9 +148,37 @@ class Explorer:
         self, obs: Any, mask: np.ndarray | None, q: np.ndarray, env_index: np.ndarray
     ) -> np.ndarray:
         """Do as `select_batch` does, for a batch of arrays."""
+        if self._is_bare_kernel:
+            return self._select_compiled(mask, q, env_index)
         rows = self._rows
         observations, masks = rows.observations.split(obs), rows.masks(mask, len(env_index))
         return np.array(self.select_batch(observations, masks, q, env_index.tolist()))
+
+    @property
+    def _is_bare_kernel(self) -> bool:
+        """Say whether the strategy is a kernel that sees only the Q-values, so that no observation matters to it."""
+        return self._compiled and not (self._strategy.needs_counts or self.bonuses.adds_to_q)
+
+    def _select_compiled(self, mask: np.ndarray | None, q: np.ndarray, env_index: np.ndarray) -> np.ndarray:
+        # Compiled code checks no bounds.
+        listed, values = env_index.tolist(), np.array(q, np.float64, order="C")
+        if values.shape != (len(listed), len(self._all_legal)) or min(listed) < 0:
+            raise RlplugError(
+                f"Expected {len(self._all_legal)} Q-values for each of the environments {listed!r:.60}, "
+                f"and got the shape {values.shape}."
+            )
+        if not self._batch or len(self._batch.memory) < max(max(listed) + 1, len(listed)):
+            from rlplug.exploration.batch_kernel import BatchKernel
+
+            self.strategy(max(*listed, len(listed) - 1))
+            self._batch = BatchKernel([*self._rules.values()], len(self._all_legal))
+        if self.bonuses.largest_reward:
+            values *= 1 / self.bonuses.largest_reward
+        indices, legal_rows = self._batch.select(values, mask, env_index, int(self.step))
+        self.step += legal_rows
+        if legal_rows < len(indices):
+            raise self._illegal(int(indices[legal_rows]), self._all_legal if mask is None else mask[legal_rows])
+        return indices
 
     def _illegal(self, index: Any, mask: np.ndarray) -> IllegalChoice:
         return IllegalChoice(
@@ -167,6 +199,11 @@ class Explorer:
 
         def select(obs: Any, mask: Any) -> int:
             mask = self._all_legal if mask is None else mask
+            if len(mask) > len(self._all_legal):
+                raise RlplugError(
+                    f"A strategy samples among the {len(self._all_legal)} actions of its training, and this "
+                    f"set has {len(mask)} rows. Play greedily there."
+                )
             counts, values = self.bonuses.peek(obs, q_values, self.step)
             choice = self._choice(obs, mask, values, counts)
             choice.rng = rng
@@ -230,12 +267,14 @@ class Explorer:
             self.end_episode(transition.env_index)
 
     def observe_arrays(self, transitions: Transitions) -> None:
-        if not self.watches_only_ends:
+        if not self._is_bare_kernel:
             for transition in self._rows.transitions(transitions):
                 self.observe(transition)
-        elif 1 in (ended := transitions.terminated | transitions.truncated).tobytes():
-            for env_index in transitions.env_index[ended].tolist():
-                self.end_episode(env_index)
+            return
+        if (bonuses := self.bonuses).is_relative:
+            bonuses.largest_reward = max(bonuses.largest_reward, float(abs(transitions.reward).max()))
+        for row in (transitions.terminated | transitions.truncated).nonzero()[0].tolist():
+            self.end_episode(int(transitions.env_index[row]))
 
     def end_episode(self, env_index: int) -> None:
         """Do all that `observe` does for a strategy that is only a kernel."""

@@ -67,7 +67,7 @@ class DeepAgent(Agent, Migratable):
                     part.require_device()
                 stack.enter_context(part.running())
             for part in self._parts_of_type(Replay):
-                part.require_memory(frames_shared=training.envs()[0].has_wrapper_attr("stack_size"))
+                part.require_memory(frames_shared=training.stacks_frames)
             yield
 
     def _parts_of_type(self, kind: type) -> list[Any]:
