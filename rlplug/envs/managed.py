@@ -13,7 +13,7 @@ from gymnasium import Wrapper
 from rlplug.envs import normalization
 from rlplug.envs.builder import EnvBuilder
 from rlplug.envs.files import FileGuard
-from rlplug.envs.gym_api import checked_reset
+from rlplug.envs.gym_api import adapted_step, checked_reset
 from rlplug.envs.layers import Env, layers_of
 from rlplug.envs.normalization import Statistics
 from rlplug.envs.scenarios import Scenarios
@@ -39,7 +39,6 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, release: Callable[[], None], guard: FileGuard | None = None) -> None:
         super().__init__(env)
         self.release, self.guard = release, guard
-        self.step = guard.around(env.step) if guard else env.step  # type: ignore[method-assign]
         self._reset = guard.around(checked_reset) if guard else checked_reset
         if guard:
             guard.keeps_removed = False
@@ -49,6 +48,14 @@ class ManagedEnv(Wrapper[Any, Any, Any, Any]):
         self._inner = env.unwrapped
         self._declared_actions = self._inner.action_space
         self.start: Snapshot | None = None
+
+    def step(self, action: Any) -> Any:
+        """Take a step. Once one has had Gymnasium's five values, the others go straight to the environment."""
+        guarded: Any = self.guard.around if self.guard else lambda call: call
+        result, has_six_values = guarded(adapted_step)(self.env, action)
+        if not has_six_values:
+            self.step = guarded(self.env.step)  # type: ignore[method-assign]
+        return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the environment. A seed also seeds the generators that the environment made itself."""

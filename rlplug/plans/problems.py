@@ -29,7 +29,7 @@ class Problems:
     def of(cls, env: Component, config: ProblemConfig) -> "Problems":
         training = Problem(env, config)
         validation, test = (
-            _held_out(training, variant, key, config) if variant else training
+            held_out_problem(training, variant, key, config) if variant else training
             for key, variant in (("eval_env", config.eval_env), ("test_env", config.test_env))
         )
         return cls(training, validation, test)
@@ -92,7 +92,7 @@ def code_of(problem: Problem, key: str) -> dict[str, Any]:
     return {key: problem.env_class} | factory | wrappers
 
 
-def _held_out(training: Problem, variant: Component, key: str, config: ProblemConfig) -> Problem:
+def held_out_problem(training: Problem, variant: Component, key: str, config: ProblemConfig) -> Problem:
     """Build the problem that `eval_env` or `test_env` names, and check that the agent could act on it."""
     try:
         problem = Problem(training.builder.env.under(with_full_name(variant)), config)

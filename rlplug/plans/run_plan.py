@@ -16,7 +16,7 @@ from rlplug.contracts.task import Task
 from rlplug.envs.problem import Problem
 from rlplug.errors import RlplugError
 from rlplug.plans.agent_plan import AgentPlan
-from rlplug.plans.problems import Problems, _held_out, with_full_name
+from rlplug.plans.problems import Problems, held_out_problem, with_full_name
 from rlplug.plans.provenance import source_fingerprint, versions
 from rlplug.plans.resolving import Resolved, resolve
 from rlplug.plans.sources import InitSource, open_source, run_gamma
@@ -138,7 +138,7 @@ class RunPlan:
         """Return the problem of each of the `test_envs`."""
         training, config = self.problems.training, self.run_config
         return {
-            name: _held_out(training, variant, f"test_envs.{name}", config)
+            name: held_out_problem(training, variant, f"test_envs.{name}", config)
             for name, variant in config.test_envs.items()
         }
 
