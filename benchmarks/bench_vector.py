@@ -106,14 +106,28 @@ def vec_env(env: str, n: int) -> Any:
     return Adapter(n, vector.single_observation_space, vector.single_action_space)
 
 
-def rlplug_trainer(agent: str, env: str, n: int, options: dict[str, Any], threads: int) -> Callable[[int], Any]:
+def rlplug_trainer(
+    agent: str, env: str, n: int, options: dict[str, Any], threads: int
+) -> Callable[[int], Any]:
     import rlplug
 
-    settings: dict[str, Any] = {"env": {"pendulum": Pendulums, "plain": PLAIN_CARTPOLE}.get(env, "CartPole-v1")}
+    settings: dict[str, Any] = {
+        "env": {"pendulum": Pendulums, "plain": PLAIN_CARTPOLE}.get(env, "CartPole-v1")
+    }
     as_sb3 = DQN_AS_SB3 if agent == "dqn" else AS_SB3["ppo"]
-    settings["agent"] = {"name": agent, **as_sb3, **options, "net_arch": [64, 64], "n_envs": n, "threads": threads}
+    settings["agent"] = {
+        "name": agent,
+        **as_sb3,
+        **options,
+        "net_arch": [64, 64],
+        "n_envs": n,
+        "threads": threads,
+    }
     if agent == "dqn":
-        settings["exploration"] = {"name": "epsilon-greedy", "epsilon": {"start": 1, "end": 0.05, "fraction": 0.1}}
+        settings["exploration"] = {
+            "name": "epsilon-greedy",
+            "epsilon": {"start": 1, "end": 0.05, "fraction": 0.1},
+        }
     return lambda steps: rlplug.train(**settings, steps=steps, **BARE)
 
 
@@ -161,7 +175,9 @@ def measure(side: str, steps: int, **case: Any) -> None:
 
 
 def speed(side: str, steps: int, agent: str, env: str, n: int, options: dict[str, Any]) -> float:
-    return max(at_each_thread_count(__file__, side=side, steps=steps, agent=agent, env=env, n=n, options=options))
+    return max(
+        at_each_thread_count(__file__, side=side, steps=steps, agent=agent, env=env, n=n, options=options)
+    )
 
 
 def table(title: str, ours: float, peers: dict[str, float]) -> None:
@@ -199,9 +215,19 @@ def dqn() -> None:
 
 
 def plain() -> None:
-    for agent, options in {"dqn": dqn_options, "ppo": lambda n: {"n_steps": 2048 // n, "batch_size": 64}}.items():
-        peers = {f"{side}, one environment": speed(side, 4096, agent, "plain", 1, options(1)) for side in ("sb3", "sbx")}
-        table(f"{agent} on eight plain CartPoles", speed("rlplug", 102_400, agent, "plain", 8, options(8)), peers)
+    for agent, options in {
+        "dqn": dqn_options,
+        "ppo": lambda n: {"n_steps": 2048 // n, "batch_size": 64},
+    }.items():
+        peers = {
+            f"{side}, one environment": speed(side, 4096, agent, "plain", 1, options(1))
+            for side in ("sb3", "sbx")
+        }
+        table(
+            f"{agent} on eight plain CartPoles",
+            speed("rlplug", 102_400, agent, "plain", 8, options(8)),
+            peers,
+        )
 
 
 def avx2() -> None:
@@ -214,7 +240,9 @@ def defaults() -> None:
     """Seconds of training until a mean return of 475 is confirmed, with nothing set but n_envs."""
     import rlplug
 
-    header("ppo to 475 on CartPole, seeds 100 to 109", "Seeds that reach it", "Median steps", "Median seconds")
+    header(
+        "ppo to 475 on CartPole, seeds 100 to 109", "Seeds that reach it", "Median steps", "Median seconds"
+    )
     for n in (1, 256):
         train = partial(rlplug.train, env="CartPole-v1", agent={"name": "ppo", "n_envs": n}, diagnose=False)
         train(steps=10_000, eval_episodes=0)
@@ -232,7 +260,11 @@ def waiting() -> None:
 
     rlplug.train(env=PLAIN_CARTPOLE, agent={"name": "dqn", "n_envs": 12}, steps=3000, **BARE)
     # One environment could never pass 125 steps a second, so that favours it and spares 100 seconds.
-    table("dqn on twelve environments that wait 8 ms: 12,000 steps, whole call", rate(12, 12_000), {"one, at most": 125})
+    table(
+        "dqn on twelve environments that wait 8 ms: 12,000 steps, whole call",
+        rate(12, 12_000),
+        {"one, at most": 125},
+    )
 
 
 def scale_of(n: int) -> None:

@@ -24,7 +24,9 @@ class BatchKernel:
     def __reduce__(self) -> Any:
         return type(None), ()  # a copy of the explorer has rules that are no views, so it makes its own
 
-    def select(self, q: np.ndarray, mask: np.ndarray | None, env_index: np.ndarray, step: int) -> tuple[np.ndarray, int]:
+    def select(
+        self, q: np.ndarray, mask: np.ndarray | None, env_index: np.ndarray, step: int
+    ) -> tuple[np.ndarray, int]:
         """Return each row's action index, and how many rows come before the first illegal one. `q` is overwritten."""
         legal = self._all_legal if mask is None else np.array(mask, np.bool_, order="C").reshape(q.shape)
         rows, chosen = np.ascontiguousarray(env_index, np.int64), np.empty(len(q), np.int64)

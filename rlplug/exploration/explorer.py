@@ -177,7 +177,9 @@ class Explorer:
         indices, legal_rows = self._batch.select(values, mask, env_index, int(self.step))
         self.step += legal_rows
         if legal_rows < len(indices):
-            raise self._illegal(int(indices[legal_rows]), self._all_legal if mask is None else mask[legal_rows])
+            raise self._illegal(
+                int(indices[legal_rows]), self._all_legal if mask is None else mask[legal_rows]
+            )
         return indices
 
     def _illegal(self, index: Any, mask: np.ndarray) -> IllegalChoice:
