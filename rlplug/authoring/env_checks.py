@@ -16,14 +16,19 @@ from rlplug.authoring.sameness import same
 from rlplug.config.run import Component, ProblemConfig
 from rlplug.diagnostics.finding import IGNORED_ACTIONS
 from rlplug.diagnostics.random_play import RandomPlay
+from rlplug.envs.counter import StepCounter
 from rlplug.envs.probe import SecondEnv, random_rollout
 from rlplug.envs.problem import Problem
-from rlplug.envs.snapshot import seed_generator
+from rlplug.envs.snapshot import digest_of, seed_generator
+from rlplug.envs.vector_monitor import VectorMonitor
 from rlplug.mdp.outcomes import END
+from rlplug.seeding import own_global_generators
+from rlplug.spaces.batches import Batcher
 from rlplug.spaces.leaves import leaves
 from rlplug.spaces.masks import KEY
 
 _STEPS, _MODEL_STEPS = 500, 20_000
+_ROWS = 4  # of a vector environment whose size is not fixed
 _PLAY_STEPS, _PLAY_EPISODES, _PLAY_SECONDS = 5_000, 2_000, 10.0  # a sound environment is done in a few steps
 
 
@@ -44,6 +49,8 @@ class EnvChecks:
             "actions matter": self._actions_matter,
             "model matches step": self._model,
         }
+        if self._problem.num_envs:
+            checks["autoreset mode"] = self._autoreset
         return [run_check(name, check) for name, check in checks.items()]
 
     def _rollout(self, steps: int) -> Iterator[tuple[Any, Any, Any, Any]]:
@@ -116,6 +123,31 @@ class EnvChecks:
                 raise CheckFailed(
                     f"reset and step return one array as {name}. rlplug copies it, but other tools do not."
                 )
+
+    def _autoreset(self) -> None:
+        """Step several rows, and see that a step which only resets one is independent of its action."""
+        first, again, other = (self._vector_rollout(seed) for seed in (0, 0, 1))
+        if not same(first, again):
+            raise Skip("the same seed and actions gave other episodes")
+        if not same(first, other):
+            raise CheckFailed(
+                "it declares NEXT_STEP, but the action after the end of an episode matters. If it resets within the "
+                'step that ends one, declare SAME_STEP and put the final observation in info["final_obs"].'
+            )
+
+    def _vector_rollout(self, seed_of_resets: int) -> list[Any]:
+        problem, task, seen = self._problem, self._problem.task(0), []
+        draw, draw_idle = (task.actions.sampler(np.random.default_rng(seed)) for seed in (2, seed_of_resets))
+        actions = Batcher(task.action_space)
+        with closing(problem.factory.open_vector(_ROWS)) as env, own_global_generators(0):
+            monitor = VectorMonitor(env, task, StepCounter())
+            monitor.reset(1)
+            while len(seen) < _STEPS:
+                monitor.stepper.any_actions = actions.stack([draw_idle(None) for _ in range(monitor.n)])
+                rows = monitor.pending(monitor.n)[2]
+                batch = monitor.step(actions.stack([draw(None) for _ in rows]))
+                seen.append(digest_of([batch.obs, batch.next_obs, batch.reward]))
+        return seen
 
     def _random_play(self) -> RandomPlay:
         return RandomPlay(

@@ -1,6 +1,7 @@
 """Each copy of the environment explores by a strategy of its own, however the agent asks for its actions."""
 
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import rlplug
 from rlplug_dqn.agent import Dqn
@@ -19,7 +20,7 @@ class PassingBatches(Passing):
 def test_overriding_explore_leaves_each_environment_its_own_held_action():
     def actions(agent):
         options = {"name": agent, "n_envs": 3, "learning_starts": 10**6}
-        run = rlplug.train(env="CartPole-v1", agent=options, steps=300, eval_episodes=0, diagnose=False)
+        run = rlplug.train(env=CartPoleEnv, agent=options, steps=300, eval_episodes=0, diagnose=False)
         return run.agent.replay.columns.action[:300]
 
     plain = actions(Dqn)

@@ -288,6 +288,16 @@ def test_sb3_and_agents_of_one_environment_train_on_a_vector_one(env):
     assert rlplug.train(env=env, agent="random", steps=60, **BARE).summary["episodes"] >= 12
 
 
+def test_check_finds_an_autoreset_mode_that_is_not_the_declared_one():
+    class Mislabelled(Tracks):
+        def step(self, actions):
+            self.state[self.ended] = self.ended[self.ended.copy()] = 0
+            return super().step(actions)
+
+    assert "ok      autoreset mode" in str(rlplug.check(Tracks))
+    assert "declares NEXT_STEP" in str(rlplug.check(Mislabelled))
+
+
 def test_what_cannot_be_known_or_had_is_refused():
     class Silent(Tracks):
         def __init__(self, num_envs):
