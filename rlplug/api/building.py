@@ -48,6 +48,7 @@ def evaluate(
     *,
     wrappers: Any = None,
     masks: str | None = None,
+    picks_row: bool | None = None,
     gamma: float | None = None,
     max_steps: int | None = None,
     info: InfoSetting | None = None,
@@ -67,7 +68,7 @@ def evaluate(
             "evaluate takes an agent, such as run.agent. For its own problem, call run.evaluate()."
         )
     use_plugins(plugins)
-    problem = problem_for(agent, env, {}, wrappers=wrappers, masks=masks, gamma=gamma)
+    problem = problem_for(agent, env, {}, wrappers=wrappers, masks=masks, picks_row=picks_row, gamma=gamma)
     if not isinstance(agent, Agent):
         config = RunConfig.parse({"env": env, "agent": agent}, "evaluate")
         agent = AgentPlan(lambda cls: problem.task(seed), problem.name, config.agent, None).build(1, seed)

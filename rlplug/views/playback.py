@@ -62,6 +62,7 @@ def play(
     problem = problem_with(render_mode=wanted) if renders and not given else problem
     with closing(problem.factory.open()) as instance, own_global_generators(asked.seed):
         few = not agent.task.actions.why_not_enumerable() and agent.task.n_actions <= frames.MAX_ACTIONS
+        few = few and problem.task(0).n_actions == agent.task.n_actions  # a set may have other rows here
         names = action_names(agent.task, problem.model) if few else []
         timesteps = EpisodeRunner(
             agent, problem, instance, asked.seed, TEST, StepCounter(), sample=False

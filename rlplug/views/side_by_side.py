@@ -62,8 +62,13 @@ def _by_action(
             f"None of these agents keeps {'Q-values' if show == 'q' else show}. tabular-q does."
         )
     rows = [
-        [name, actions[action], "*" if action in optimum.best(state) else "", exact]
-        + [column[state][action] for column in columns.values()]
+        [
+            name,
+            actions[action],
+            "*" if action in optimum.best(state) else "",
+            exact,
+            *(column[state][action] for column in columns.values()),
+        ]
         for state, name in enumerate(names)
         for action, exact in enumerate(optimum.row(state))
         if exact is not None
