@@ -15,6 +15,7 @@ from timing import chosen, header, row
 import rlplug
 
 SEEDS = range(100, 105)
+_UNSETTLED = {"name": "tabular-q", "exponent": 0.5, "mean_rewards": True}
 
 
 class DeepSea(gymnasium.Env[Any, Any]):
@@ -128,15 +129,20 @@ def without_planning() -> None:
 
 
 class Gamble(rlplug.ModelEnv):
-    """A sure 1, or 200 with chance 0.01."""
+    """A sure 1, or 200 with chance 0.01. The prize comes at once, or a step later."""
 
-    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def __init__(self, delayed: bool = False) -> None:
+        self.delayed = delayed
 
     def starts(self) -> list[Any]:
         return [(1.0, 0)]
 
     def outcomes(self, state: int, action: int) -> list[Any]:
-        return [(0.99, 0, 0.0, True), (0.01, 0, 200.0, True)] if action else [(1.0, 0, 1.0, True)]
+        if state == 1 or action == 0:
+            return [(1.0, 0, 200.0 if state else 1.0, True)]
+        return [(0.99, 0, 0.0, True), (0.01, 1, 0.0, False) if self.delayed else (0.01, 0, 200.0, True)]
 
 
 class Chain(rlplug.ModelEnv):
@@ -162,10 +168,42 @@ def traps() -> None:
             agents = [
                 rlplug.train(**settings, agent="tabular-q", seed=seed).agent for seed in range(100, 110)
             ]
-            optimal = sum(all(map(agent.act, range(env.observation_space.n))) for agent in agents)
+            optimal = sum(all(map(agent.act, range(50 if env is Chain else 1))) for agent in agents)
             row(env.__name__, "yes" if agents[0].task.has_model else "no", f"{optimal} of 10")
+
+
+def _near_optimal(seeds: range = range(100, 110), **settings: Any) -> str:
+    summaries = [rlplug.train(**settings, seed=seed, eval_episodes=0).summary for seed in seeds]
+    return f"{sum(s['regret'] < 0.05 * abs(s['optimal_value']) for s in summaries)} of {len(seeds)}"
+
+
+def budgets() -> None:
+    """The seeds in which tabular-q ends within 5% of the optimum on BreakfastCoffee."""
+    steps = (2_000, 5_000, 10_000, 20_000, 50_000, 200_000, 1_000_000)
+    header("Strategy", *(f"{count:,}" for count in steps))
+    for strategy in ("epsilon-greedy", "ez-greedy", "softmax", "optimistic", "ucb"):
+        settings = {"env": "BreakfastCoffee", "agent": "tabular-q", "exploration": strategy}
+        row(strategy, *(_near_optimal(**settings, steps=count) for count in steps))
+
+
+def switched_off() -> None:
+    """The seeds within 5% of the optimum with the defaults, and with one automatic behaviour off."""
+    chain = {"env": {"name": Chain, "max_episode_steps": 59}, "steps": 200_000}
+    coffee = {"name": "BreakfastCoffee", "dish_reward": 10_000, "waiting_cost": 2_000}
+    large = {"env": coffee, "steps": 10_000}
+    header("Problem", "Change", "With the defaults", "With the change")
+    for name, settings, strategy, change in [
+        ("Chain", chain, None, {"exploration": "epsilon-greedy"}),
+        ("Chain", chain, "ucb", {"exploration": {"name": "ucb", "plan_ahead": False}}),
+        ("Chain", chain, "optimistic", {"exploration": {"name": "optimistic", "initial_value": "ahead"}}),
+        ("Coffee x 1,000", large, "softmax", {"exploration": {"name": "softmax", "temperature": 1}}),
+        ("Coffee x 1,000", large, "ucb", {"exploration": {"name": "ucb", "k": 0.4, "plan_ahead": False}}),
+        ("Gamble", {"env": {"name": Gamble, "delayed": True}, "steps": 400_000}, None, {"agent": _UNSETTLED}),
+    ]:
+        base = {"agent": "tabular-q", "exploration": strategy, **settings}
+        row(name, change, _near_optimal(**base), _near_optimal(**base | change))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    chosen([deep_sea, stochastic_sea, without_planning, traps])
+    chosen([deep_sea, stochastic_sea, without_planning, traps, budgets, switched_off])

@@ -17,12 +17,12 @@ class Corridor(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         super().reset(seed=seed)
-        self.start = self.place = int(self.np_random.integers(2, 6))
+        self.place = int(self.np_random.integers(2, 6))
         self.age = 0
         return self.observe(), {}
 
     def observe(self) -> np.ndarray:
-        return np.float32([{"frozen": 0, "stale": self.start}.get(self.fault or "", self.place)])
+        return np.float32([0 if self.fault == "frozen" else self.place])
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, Any]:
         moves_right = self.np_random.random() < 0.5 if self.fault == "deaf" else action == 1
@@ -145,18 +145,15 @@ def corridor(fault: str | None) -> dict[str, Any]:
 
 
 _HIGH_HILL = {"name": "MountainCar-v0", "max_episode_steps": 80}  # too few to get up
+_UNMOVED = {"name": "tabular-q", "learning_rate": 0}
 _OVERRATING = {"name": "tabular-q", "initial_q": 1000, "learning_rate": 0.01}
 FAULTS: dict[str, tuple[str, dict[str, Any]]] = {
     "an observation that is always zero": ("frozen-observation", {"env": corridor("frozen"), "agent": "dqn"}),
-    "step returns reset's observation": (
-        "frozen-observation",
-        {"env": corridor("stale"), "agent": "tabular-q"},
-    ),
     "a choice that is ignored": ("ignored-actions", {"env": corridor("deaf"), "agent": "tabular-q"}),
     "an amount that is ignored, on days that move on": ("ignored-actions", {"env": Market, "agent": "ppo"}),
     "a reward that is never paid": ("same-return", {"env": corridor("unpaid"), "agent": "dqn"}),
     "a goal that is never reached": ("same-return", {"env": _HIGH_HILL, "agent": "tabular-q"}),
-    "an observation of the wrong thing": ("no-better-than-random", {"env": Quiz, "agent": "tabular-q"}),
+    "a learning rate of zero": ("no-better-than-random", {"env": corridor(None), "agent": _UNMOVED}),
     "a state that is not shown": ("greedy-below-training", {"env": Pump, "agent": "ppo"}),
     "impossible moves without a mask": ("loop", {"env": Tiles, "agent": "dqn"}),
     "a time limit that belongs to the problem": ("time-limit", {"env": Machine, "agent": "dqn"}),

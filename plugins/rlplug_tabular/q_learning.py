@@ -141,7 +141,7 @@ class TabularQ(QAgent, Migratable):
         steps_each = steps / (n_states * n_actions) if n_states and n_actions else 0
         if config.initial_q != "strategy" or steps_each < _STEPS_FOR_OPTIMISM:
             return cls.default_exploration
-        return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05} if task.has_model else 0.1}
+        return {"name": "optimistic", "epsilon": {"start": 0.3, "end": 0.05}}
 
     @classmethod
     def default_options(cls, task: Task, config: Config, source: Any) -> dict[str, Any]:

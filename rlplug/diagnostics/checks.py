@@ -1,15 +1,15 @@
 """Names what is wrong with a run that has been trained and scored."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from rlplug.contracts.agent import Agent
-from rlplug.diagnostics.collector import EpisodeCollector, EpisodeTrace
+from rlplug.diagnostics.collector import EpisodeCollector
 from rlplug.diagnostics.finding import IGNORED_ACTIONS, Finding
 from rlplug.diagnostics.observations import has_nothing_to_show
 from rlplug.diagnostics.random_play import RandomPlay
@@ -19,16 +19,18 @@ from rlplug.evaluation.evaluator import HORIZON
 from rlplug.evaluation.result import Evaluation
 
 MIN_EPISODES = 5
-_CLEARLY, _PROBABLY = 3.0, 2.0  # standard errors
+_CLEARLY = 3.0  # standard errors
+_UNSEEN = 3.0  # n episodes may well miss what has a chance of 3 / n
 _NEAR_OPTIMAL = 0.05  # regret, as a share of the optimal value
-_RARE_REWARD = 8.0  # standard deviations above the mean
+_RARE_REWARD = 8.0  # standard deviations from the mean
 
 
 @dataclass(kw_only=True, eq=False)
 class Diagnostics:
     """The checks of one run. A finding that explains the others is given alone.
 
-    Random play is started only where it is in doubt whether the agent has learned.
+    The policy is faulted only where other play was seen to earn clearly more, so an optimal one has no such finding.
+    That play is training's own, or else random or constant actions, which are tried only where there is doubt.
     """
 
     agent: Agent
@@ -55,7 +57,7 @@ class Diagnostics:
         # An extrapolated score is no rival to episodes that end.
         if self.evaluation.capped and not self.endless:
             return [found] if (found := self._loop()) else []
-        symptoms = self._values_beyond_returns(), self._loop() or self._below_training(), self._like_random()
+        symptoms = self._values_beyond_returns(), self._loop() or self._below_training(), self._below_random()
         return [found for found in symptoms if found]
 
     # What the findings share.
@@ -74,42 +76,62 @@ class Diagnostics:
         regret, optimum = self.evaluation.regret, self.evaluation.optimal_value
         return regret is not None and regret <= _NEAR_OPTIMAL * abs(optimum or 0.0)
 
-    def _is_above(self, other: Returns, standard_errors: float) -> bool:
-        """Say if the policy beats `other`. Training's many last episodes count too, unless the score is below them."""
-        score, late = self._score, self.history.late
-        if score is None or self._is_held_out:
-            return late.beats(other, standard_errors)
-        backs_score = not late.beats(score, _PROBABLY)
-        return score.beats(other, standard_errors) or (backs_score and late.beats(other, standard_errors))
+    def _is_beaten_by(self, rival: Returns) -> bool:
+        """Allow for noise, for a rare loss that the rival has not met, and for a rare prize that the score has not."""
+        score, history = self._score, self.history
+        if score is None or rival.count < MIN_EPISODES or self._is_near_optimal:
+            return False
+        loss = max(rival.mean - history.lowest, 0) * _UNSEEN / rival.count
+        prize = max(history.highest - score.mean, 0) * _UNSEEN / history.episodes
+        return replace(rival, mean=rival.mean - loss - prize).beats(score, _CLEARLY)
+
+    @cached_property
+    def _is_beaten_by_training(self) -> bool:
+        # An environment that moves on, through days or levels, is scored where training began.
+        rivals = [self.history.late, *([self.history.early] if self.training.factory.carries_state else [])]
+        return not self._is_held_out and all(map(self._is_beaten_by, rivals))
+
+    @cached_property
+    def _is_beaten(self) -> bool:
+        if self._is_beaten_by_training:
+            return True
+        if self._is_near_optimal or self.endless or (play := self._play) is None:
+            return False
+        rivals = chain([self._random_returns], map(self._returns_of, play.with_constant_actions()))
+        return any(returns and self._is_beaten_by(Returns.of(returns)) for returns in rivals)
 
     @cached_property
     def _has_learned(self) -> bool:
-        return self.history.episodes >= MIN_EPISODES and self._is_above(self.history.early, _CLEARLY)
+        history = self.history
+        final = history.late if self._score is None or self._is_held_out else self._score
+        return history.episodes >= MIN_EPISODES and final.beats(history.early, _CLEARLY)
 
     @cached_property
     def _play(self) -> RandomPlay | None:
-        return None if self._has_learned or self._score is None else self.start_random_play()
+        return self._score and self.start_random_play()
 
     @cached_property
     def _random_returns(self) -> list[float]:
-        if (play := self._play) is None:
-            return []
+        return [] if self._has_learned or self._play is None else self._returns_of(self._play)
+
+    def _returns_of(self, play: RandomPlay) -> list[float]:
         rollout = play.rewards_per_step if self.endless else partial(play.returns, self._has_unproven_lead)
         return _unless_it_fails(rollout) or []
 
-    def _has_unproven_lead(self, random_returns: list[float]) -> bool:
-        random = Returns.of(random_returns)
-        are_same = all(ours == theirs for ours, theirs in zip(self.evaluation.returns, random_returns))
-        return not are_same and self._is_above(random, 0) and not self._is_above(random, _CLEARLY)
+    def _has_unproven_lead(self, returns: list[float]) -> bool:
+        are_same = all(ours == theirs for ours, theirs in zip(self.evaluation.returns, returns))
+        rival = Returns.of(returns)
+        leads = self._score is not None and rival.beats(self._score, _CLEARLY / 2)
+        return leads and not are_same and not self._is_beaten_by(rival)
 
     @property
     def _has_rare_reward(self) -> bool:
-        """Say if returns hinge on a reward so rare that a few episodes cannot tell two policies apart."""
-        if len(self._random_returns) < MIN_EPISODES or self.evaluation.regret:  # which is exact
+        """Say if training met a prize or a loss so rare that a few episodes cannot tell two policies apart."""
+        if len(self._random_returns) < MIN_EPISODES:
             return False
-        random, late = Returns.of(self._random_returns), self.history.late
-        usual, spread = max(random.mean, late.mean), max(random.deviation, late.deviation)
-        return self.history.highest - usual > max(_RARE_REWARD * spread, 2 * abs(usual))
+        history, random = self.history, Returns.of(self._random_returns)
+        furthest = max(history.highest - random.mean, random.mean - history.lowest)
+        return furthest > max(_RARE_REWARD * random.deviation, 2 * abs(random.mean))
 
     @property
     def _unit(self) -> str:
@@ -118,7 +140,8 @@ class Diagnostics:
     # The findings.
 
     def _ignored_actions(self) -> Finding | None:
-        play, pairs = self._play, zip(self._random_returns, self.evaluation.returns)
+        play = None if self._has_learned else self._play
+        pairs = zip(self._random_returns, self.evaluation.returns)
         if play is None or self._has_rare_reward or (not self.endless and any(a != b for a, b in pairs)):
             return None
         matter = _unless_it_fails(play.actions_matter)
@@ -130,6 +153,8 @@ class Diagnostics:
             return None
         # An agent that was good from its first episode on is not in want of a signal.
         if self._random_returns and np.mean(self._random_returns) < paid - 1e-9 * abs(paid):
+            return None
+        if self.agent.task.is_warm and not self._random_returns:
             return None
         if score and not self._is_held_out and score.mean > paid + 1e-9 * abs(paid):
             return None
@@ -145,29 +170,24 @@ class Diagnostics:
         score, history, played = self._score, self.history, self.evaluation
         if self.endless or not self.sees_own_rewards or score is None:
             return None
-        # Noise alone takes the best of n episodes about this far above their mean.
-        noise = (math.sqrt(2 * math.log(history.episodes)) + 1) * score.deviation + 0.05 * abs(score.mean)
-        if (
-            self._has_learned
-            and score.mean > 0
-            and (self._is_held_out or score.mean + noise >= history.highest)
-        ):
-            return None  # whatever its values are, it plays as well as training ever did
         starts = [episode.start for episode in self.collector.episodes]
         value = _unless_it_fails(lambda: _mean_value(self.agent, starts))
         paid = max(history.highest, *played.returns)
         ceiling = max(paid, *played.discounted_returns, 0.0)
         margin = max(ceiling, abs(float(np.mean(played.discounted_returns))), score.deviation)
-        if value is None or value <= ceiling + margin:
+        if value is None or value <= ceiling + margin or not self._is_beaten:
             return None
-        seen = f"The agent values a start at {_number(value)}, but no episode paid more than {_number(paid)}"
+        seen = (
+            f"The agent values a start at {_number(value)}, but no episode paid more than {_number(paid)}, and "
+            f"other play beat its {_number(score.mean)}"
+        )
         if 2 * sum(episode.timed_out for episode in self.collector.episodes) < len(starts):
             fix = "Its values are overestimates. Lower the learning_rate or gamma, or train for longer."
             return Finding("values-too-high", f"{seen}.", fix)
         return Finding(
             "time-limit",
             f"{seen}. Episodes end by truncation, so it plans for steps that never come.",
-            "If the time limit is part of the problem, set finite_horizon: true.",
+            "If the time limit is part of the problem, set finite_horizon: true. Otherwise train for longer.",
         )
 
     def _loop(self) -> Finding | None:
@@ -177,7 +197,7 @@ class Diagnostics:
             return None
         if self.agent.task.actions.n_numbers:  # a regulator that has settled holds one amount
             return None
-        if self._is_near_optimal or not self._does_harm(stuck):
+        if not self._is_beaten:  # a policy may well stay put once it has arrived, or in order to survive
             return None
         actions = min((episode.loop.actions for episode in stuck if episode.loop), key=len)
         listed = ", ".join(f"{np.asarray(action).tolist()!s:.40}" for action in actions)
@@ -202,26 +222,11 @@ class Diagnostics:
             fix,
         )
 
-    def _does_harm(self, stuck: list[EpisodeTrace]) -> bool:
-        """Say if the loop costs return. A policy may well stay put once it has arrived, or in order to survive."""
-        history, played = self.history, self.evaluation
-        paid = Returns.of([played.returns[episode.number] for episode in stuck]).as_spread_as(history.late)
-        if _is_far_below(paid, history.late, 1 / 4) or _is_far_below(paid, history.early, 1 / 2):
-            return True
-        costs = all(
-            episode.timed_out and episode.loop and episode.loop.reward_per_step < 0 for episode in stuck
-        )
-        # A few episodes that a simulator's faults cut short do not show that a policy could end them.
-        could_end = history.late_length < 0.9 * min(played.lengths[episode.number] for episode in stuck)
-        return costs and could_end and history.highest - paid.mean > abs(paid.mean) / 2
-
     def _below_training(self) -> Finding | None:
         score, history = self._score, self.history
-        if score is None or self._is_held_out or self._is_near_optimal:
+        if score is None or history.late.mean - score.mean <= abs(history.late.mean) / 2:
             return None
-        # An environment that moves on, through days or levels, is scored where training began.
-        rivals = [history.late, *([history.early] if self.training.factory.carries_state else [])]
-        if not all(_is_far_below(score, rival, 1 / 2) for rival in rivals):
+        if not self._is_beaten_by_training:
             return None
         return Finding(
             "greedy-below-training",
@@ -231,34 +236,16 @@ class Diagnostics:
             "If the task needs a random policy, score it with eval --sample. Otherwise train for longer.",
         )
 
-    def _like_random(self) -> Finding | None:
-        score = self._score
-        if score is None or len(self._random_returns) < MIN_EPISODES or self._is_near_optimal:
-            return None
-        random = Returns.of(self._random_returns)
-        is_better = score.beats(random, _PROBABLY) if self._is_held_out else self._is_above(random, _PROBABLY)
-        if is_better or self._wins_the_same_episodes():
-            return None
-        if self._has_rare_reward and not random.beats(score, _CLEARLY):
+    def _below_random(self) -> Finding | None:
+        score, returns = self._score, self._random_returns
+        if score is None or not returns or not self._is_beaten_by(random := Returns.of(returns)):
             return None
         return Finding(
             "no-better-than-random",
-            f"The policy is no better than random play, as far as these episodes tell: its {self._unit} is "
-            f"{_number(score.mean)}, and random play's is {_number(random.mean)}.",
-            "Train for longer, or try another learning_rate. See that the observation shows what the reward "
-            "depends on, and set memory: true if that is only seen earlier.",
+            f"The policy does worse than random play: its {self._unit} is {_number(score.mean)}, and random "
+            f"play's is {_number(random.mean)}.",
+            "Train for longer, or try another learning_rate.",
         )
-
-    def _wins_the_same_episodes(self) -> bool:
-        """Compare with random play in pairs of episodes, which share much of their noise."""
-        gains = [ours - theirs for ours, theirs in zip(self.evaluation.returns, self._random_returns)]
-        if self.endless or len(gains) < MIN_EPISODES:
-            return False
-        return (min(gains) >= 0 and max(gains) > 0) or Returns.of(gains).beats(Returns(1, 0, 0), _PROBABLY)
-
-
-def _is_far_below(returns: Returns, rival: Returns, share: float) -> bool:
-    return rival.beats(returns, _CLEARLY) and rival.mean - returns.mean > share * abs(rival.mean)
 
 
 def _mean_value(agent: Agent, starts: list[Any]) -> float | None:

@@ -42,11 +42,6 @@ FROZEN = Finding(
     "See that reset and step build it from the present state. If there is nothing to observe, as in a bandit, "
     "make the space Discrete(1).",
 )
-STALE = Finding(
-    "frozen-observation",
-    "The observation never changed within an episode.",
-    "See that step builds it from the new state, and does not return the one from reset.",
-)
 IGNORED_ACTIONS = Finding(
     "ignored-actions",
     "Actions change nothing: from the same start, other actions gave the very same observations and rewards.",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rlplug.diagnostics.finding import FROZEN, STALE, Finding
+from rlplug.diagnostics.finding import FROZEN, Finding
 from rlplug.envs.problem import Problem
 from rlplug.envs.snapshot import digest_of
 from rlplug.spaces.leaves import leaves, ranges
@@ -16,8 +16,6 @@ class ObservationCounts:
     """What the steps so far have shown. It holds JSON values, as a checkpoint keeps it."""
 
     steps: int = 0
-    steps_within: int = 0
-    """The steps that did not end their episode. An episode's last observation is often a mere filler."""
     first: int | None = None
     starts_differ: bool = False
     changes_within: bool = False
@@ -27,13 +25,13 @@ class ObservationCheck:
     """Checks that observations change. It is given steps while it `is_undecided`, usually only one or two."""
 
     def __init__(self, problem: Problem, stored: dict[str, Any] | None = None) -> None:
-        self.seen = ObservationCounts(**stored or {"changes_within": has_nothing_to_show(problem)})
+        counts = stored or {"changes_within": has_nothing_to_show(problem)}
+        self.seen = ObservationCounts(**{name: counts[name] for name in counts.keys() - {"steps_within"}})
 
     @property
     def is_undecided(self) -> bool:
-        seen = self.seen
-        has_single_steps = seen.steps >= ENOUGH_STEPS and not seen.steps_within
-        return not (seen.changes_within or (seen.starts_differ and has_single_steps))
+        """A context that holds for a whole episode is as sound as an observation that changes within one."""
+        return not (self.seen.changes_within or self.seen.starts_differ)
 
     def add(self, first: Any, obs: Any, ended: bool) -> None:
         """Add a step that led to `obs`, in an episode that began with `first`."""
@@ -41,17 +39,11 @@ class ObservationCheck:
         seen.steps += 1
         seen.first = start if seen.first is None else seen.first
         seen.starts_differ |= start != seen.first
-        if not ended:
-            seen.steps_within += 1
+        if not ended:  # an episode's last observation is often a mere filler
             seen.changes_within |= start is None or digest_of(obs) != start
 
     def finding(self) -> Finding | None:
-        seen = self.seen
-        if seen.changes_within or seen.steps < ENOUGH_STEPS:
-            return None
-        if not seen.starts_differ:
-            return FROZEN
-        return STALE if seen.steps_within >= ENOUGH_STEPS // 2 else None
+        return FROZEN if self.is_undecided and self.seen.steps >= ENOUGH_STEPS else None
 
 
 def finding_in_model(problem: Problem) -> Finding | None:

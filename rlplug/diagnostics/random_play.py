@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rlplug.contracts.agent import Agent, Policy
 from rlplug.contracts.training import Training
@@ -20,6 +21,7 @@ from rlplug.seeding import own_global_generators
 
 _FIRST_STEPS = 20  # steps, which show most environments to heed their actions
 _MIN_DIFFERENCES = 100
+_CONSTANTS = 4
 _ENDLESS = 2_000  # steps
 _EPISODES, _STEPS = 20, 500  # a mean of random play wants both
 BIN_STEPS = 100
@@ -27,7 +29,7 @@ BIN_STEPS = 100
 
 
 class _RandomAgent(Agent):
-    """Draws each legal action evenly."""
+    """Draws each legal action evenly, unless its config is an action to hold."""
 
     learns, uses_masks, takes_entry_masks = False, True, True
 
@@ -38,6 +40,8 @@ class _RandomAgent(Agent):
         return self.policy(self.rng)(obs, mask)
 
     def policy(self, rng: np.random.Generator) -> Policy:
+        if self.config is not None:
+            return lambda obs, mask: self.config
         draw = self.task.actions.sampler(rng)
         return lambda obs, mask: draw(mask)
 
@@ -56,12 +60,23 @@ class RandomPlay:
     seed: int = 0
     counter: StepCounter = field(default_factory=StepCounter)
     wrapper_statistics: list[Any] = field(default_factory=list)
+    constant: Any = None
+    """An action to play at every step, in place of random ones."""
+
+    def with_constant_actions(self) -> list[RandomPlay]:
+        """Give the same play with each of the first few actions, or with amounts that are nearest to zero."""
+        task = self.problem.task(self.seed)
+        if count := task.actions.count:
+            actions = [*map(task.actions.action, range(min(count, _CONSTANTS)))]
+        else:
+            actions = [np.zeros(space.shape)] if isinstance(space := task.action_space, Box) else []
+        return [replace(self, constant=action, seconds=self.seconds / len(actions)) for action in actions]
 
     def _rollout(self, seconds: float, action_seed: int = 0) -> Generator[Timestep]:
         """Yield the timesteps of random episodes, until a limit is reached."""
         task, deadline = self.problem.task(action_seed), time.perf_counter() + seconds
         task.wrapper_statistics = self.wrapper_statistics
-        agent, steps = _RandomAgent(task, None), 0
+        agent, steps = _RandomAgent(task, self.constant), 0
         with own_global_generators(self.seed), closing(self.problem.factory.open_isolated()) as env:
             runner = EpisodeRunner(agent, self.problem, env, self.seed, TEST, self.counter, False)
             for number in range(self.episodes):
@@ -96,12 +111,11 @@ class RandomPlay:
         return (np.diff(totals) / BIN_STEPS).tolist()
 
     def check_observations(self) -> ObservationCheck:
-        check, first = ObservationCheck(self.problem), None
+        check = ObservationCheck(self.problem)
         with closing(self._rollout(self.seconds)) as timesteps:
+            first = next(timesteps)
             for timestep in timesteps:
-                if first is not None:
-                    check.add(first.obs, timestep.obs, timestep.action is None)
-                first = None if timestep.action is None else first or timestep
+                check.add(first.obs, timestep.obs, timestep.action is None)
                 if not check.is_undecided:
                     break
         return check

@@ -25,7 +25,7 @@ UNTRIED = 10_000.0
 """B of an action that was never tried: enough to outweigh a small sure reward from a hundred steps away."""
 _VISITS, _AHEAD, _LATEST_Q = range(3)
 _TRAIL_STEPS, _MOST_DISCOUNT, _LEAST_RATE = 256, 0.99, 0.3
-_STAYING = 0.5
+_STAYING = 0.8
 """A further discount for a step that stays in its cell, and so comes no nearer to anything unknown.
 
 Without it, idling collects a hundred steps' bonuses, and outbids every action that ends the episode.

@@ -71,7 +71,7 @@ class Log:
                 self._read(next(reader, []), ((f"line {reader.line_num}", row) for row in reader))
         except UnicodeError:
             raise RlplugError(
-                f"{given} is not {options.encoding} text. Save it as UTF-8, or set init.encoding, as to cp1252 or utf-16."
+                f"{given} is not {options.encoding} text. Save it as UTF-8, or set init.encoding, as to cp1252."
             ) from None
         except (OSError, csv.Error, LookupError, ValueError) as error:
             raise RlplugError(f"{given} cannot be read: {cause(error)}") from None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlplug.config.criteria import RETURN
 from rlplug.contracts.agent import Agent
 from rlplug.diagnostics.checks import MIN_EPISODES, Diagnostics
 from rlplug.diagnostics.collector import EpisodeCollector
@@ -35,7 +36,9 @@ def diagnose(
     from_model = problems.training.model and not trainer.observation_check.seen.steps
     frozen = finding_in_model(problems.training) if from_model else trainer.observation_check.finding()
     endless, history = not trainer.metrics.has_episodes, trainer.metrics.returns()
-    if history is None or (endless and evaluation.capped < len(evaluation.returns)):
+    # A policy that keeps limits, or is ranked by something else, may rightly earn less than random play.
+    seeks_return = not run_config.constraints and run_config.rank_by == RETURN
+    if history is None or not seeks_return or (endless and evaluation.capped < len(evaluation.returns)):
         return [asdict(frozen)] if frozen else []
     largest_own = float(np.abs(state.reward_range).max())
     diagnostics = Diagnostics(
