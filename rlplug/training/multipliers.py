@@ -10,6 +10,8 @@ _PROPORTIONAL = 3.0  # in gains. Without it, a learner that lags makes the multi
 _ERROR_MEMORY = 0.8
 # An error that changes its sign shows an overshoot or mere noise, so the gain is damped until one lasts again.
 _DAMPING, _MOST_DAMPING = 0.7, 0.2
+# An error that keeps its sign for longer raises the gain again, as when a limit binds only late in a run.
+_PATIENCE, _MOST_GAIN = 4, 0.3
 _LOWEST, _HIGHEST = -4.0, 7.0  # at the lowest logarithm, the multiplier is zero
 
 
@@ -46,7 +48,8 @@ class MultiplierController:
     """
 
     def __init__(self, size: int) -> None:
-        self._integral, self._squared_error, self._weight, self._sign = np.zeros((4, size))
+        self._integral, self._squared_error, self._weight, self._streak = np.zeros((4, size))
+        """The streak counts the latest errors of one sign, and has that sign."""
         self._damping = np.ones(size)
 
     def update(
@@ -60,21 +63,26 @@ class MultiplierController:
         np.divide(
             errors * self._weight**0.5, self._squared_error**0.5, relative, where=self._squared_error > 0
         )
-        self._damping = (self._damping * np.where(errors * self._sign < 0, _DAMPING, 1 / _DAMPING)).clip(
-            _MOST_DAMPING, 1
-        )
-        self._sign = np.sign(errors)
-        step = relative * self._damping * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
-        self._integral = (self._integral + integrates * step).clip(_LOWEST, _HIGHEST)
-        logarithm = (self._integral + _PROPORTIONAL * step).clip(_LOWEST, _HIGHEST)
+        flips = errors * self._streak < 0
+        self._streak = has_begun * (np.where(flips | (errors == 0), 0, self._streak) + np.sign(errors))
+        self._damping = (self._damping * np.where(flips, _DAMPING, 1 / _DAMPING)).clip(_MOST_DAMPING, 1)
+        gain = self._damping * (_FIRST_GAIN + (_LAST_GAIN - _FIRST_GAIN) * min(progress, 1.0))
+        if integrates:
+            raised = np.minimum(gain * np.maximum(np.abs(self._streak) / _PATIENCE, 1), _MOST_GAIN)
+            self._integral = (self._integral + raised * relative).clip(_LOWEST, _HIGHEST)
+        else:
+            self._streak[:] = 0
+        logarithm = (self._integral + _PROPORTIONAL * gain * relative).clip(_LOWEST, _HIGHEST)
         return np.where(has_begun & (logarithm > _LOWEST), rates * np.exp(logarithm), 0.0)
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "terms": np.array([self._integral, self._squared_error, self._weight, self._sign, self._damping])
+            "terms": np.array(
+                [self._integral, self._squared_error, self._weight, self._streak, self._damping]
+            )
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._integral, self._squared_error, self._weight, self._sign, self._damping = np.array(
+        self._integral, self._squared_error, self._weight, self._streak, self._damping = np.array(
             state["terms"]
         )

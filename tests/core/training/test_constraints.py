@@ -8,6 +8,7 @@ from gymnasium import spaces
 import rlplug
 from helpers import quick, same_agents, without_timings
 from rlplug import RlplugError
+from rlplug.training.multipliers import MultiplierController
 
 
 class Shop(gymnasium.Env):
@@ -79,6 +80,16 @@ def test_a_limit_that_never_binds_changes_nothing():
     slack = train(100, 200, agent=quick("dqn"))
     assert slack.agent.q_values(3).tolist() == free.agent.q_values(3).tolist()
     assert not any(curve(slack, "multiplier/cost")) and slack.summary["kept_limits"]
+
+
+@pytest.mark.parametrize("binds_from", [0, 60])
+@pytest.mark.parametrize("right", [0.1, 1, 30])
+def test_the_controller_finds_the_multiplier_of_a_learner_that_lags(right, binds_from):
+    controller, cost = MultiplierController(1), np.array([2.0])
+    for check in range(100):
+        multiplier = controller.update(cost - 1, np.ones(1), check / 100, integrates=True)
+        cost = (cost + (2 / (1 + multiplier / right) if check >= binds_from else 0)) / 2
+    assert cost == pytest.approx(1, abs=0.25 if binds_from else 0.05)
 
 
 class Stubborn(rlplug.StepAgent):
