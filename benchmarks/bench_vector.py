@@ -282,10 +282,31 @@ def scale() -> None:
         row(f"n_envs: {n:,}", f"{took * 1e6:.1f}", f"{size:.0f}")
 
 
+def envpool() -> None:
+    import envpool
+
+    import rlplug
+
+    def landers(num_envs: int) -> Any:
+        return envpool.make_gymnasium("LunarLander-v3", num_envs=num_envs, num_threads=1)
+
+    header("ppo on 16 of EnvPool's LunarLander, whose threshold is 200", "Steps", "Return", "Seconds")
+    for seed in (100, 101, 102):
+        agent = {"name": "ppo", "n_envs": 16}
+        run = rlplug.train(
+            env=landers, agent=agent, steps=500_000, seed=seed, eval_episodes=96, diagnose=False
+        )
+        row(
+            f"seed {seed}",
+            f"{run.steps:,}",
+            *(f"{run.summary[key]:.0f}" for key in ("mean_return", "seconds")),
+        )
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["measure"]:
         measure(**json.loads(sys.argv[2]))
     elif sys.argv[1:2] == ["scale_of"]:
         scale_of(int(sys.argv[2]))
     else:
-        chosen([ppo, continuous, dqn, plain, avx2, defaults, waiting, scale])
+        chosen([ppo, continuous, dqn, plain, avx2, defaults, waiting, scale, envpool])

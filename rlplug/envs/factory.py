@@ -17,7 +17,7 @@ from rlplug.envs.managed import ManagedEnv, open_env, with_env_index
 from rlplug.envs.probe import Probe, ProbeRollout, SecondEnv
 from rlplug.envs.rewards import lives_wrapper
 from rlplug.envs.snapshot import MAPPINGS, SEQUENCES, Snapshot, differing, digest_of, is_a, name_of
-from rlplug.envs.subprocess_env import SubprocessEnv
+from rlplug.envs.subprocess_env import SubprocessEnv, Worker
 from rlplug.errors import RlplugError, cause
 from rlplug.seeding import global_states, own_global_generators
 
@@ -189,12 +189,12 @@ class EnvFactory:
         """Open an environment that shares no state with any other, in a subprocess if need be."""
         return self.open_subprocess() if self.needs_a_process(beside_others=beside_others) else self.open()
 
-    def open_subprocess(self, **how: Any) -> SubprocessEnv:
+    def open_subprocess(self, worker: Worker | None = None, **how: Any) -> SubprocessEnv:
+        """Open an environment in the process `worker`, or in a new one."""
         with ExitStack() as stack:
             options = stack.enter_context(with_env_index(self._builder, self._options))
-            env = SubprocessEnv(
-                partial(self._shipped, options, primed=self._primed, **how), self._task, self._has_lives
-            )
+            build = partial(self._shipped, options, primed=self._primed, **how)
+            env = SubprocessEnv(worker or Worker(), build, self._task, self._has_lives)
             env.release = stack.pop_all().close
         return env
 

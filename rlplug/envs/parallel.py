@@ -15,7 +15,7 @@ from rlplug.envs.problem import Problem
 from rlplug.envs.resuming import restore
 from rlplug.envs.snapshot import digest_of
 from rlplug.envs.stacking import StackedEnvs
-from rlplug.envs.subprocess_env import SubprocessEnv
+from rlplug.envs.subprocess_env import SubprocessEnv, Worker
 from rlplug.envs.vector_monitor import VectorCopies
 from rlplug.envs.vector_training import VectorTrainingEnv, restores_exactly
 from rlplug.errors import RlplugError
@@ -134,6 +134,7 @@ class ParallelEnvs:
         self._problem, self._task, self._counter = problem, task, counter
         self._itself = itself
         self._remote: list[TrainingEnv] = []
+        self._idle: list[Worker] = []
         self.reset_infos: list[dict[str, Any]] = []
         self.unkept: set[str] = set()
         """These are the names of the attributes that a resume could not restore."""
@@ -212,7 +213,9 @@ class ParallelEnvs:
             own_globals = not self._problem.model and factory.rollout.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
-                env: Any = factory.open_subprocess(trains_from=step, own_globals=own_globals)
+                env: Any = factory.open_subprocess(
+                    self._idle.pop() if self._idle else None, trains_from=step, own_globals=own_globals
+                )
             else:
                 env = factory.open(
                     trains_from=step, itself=self._itself and not index, own_globals=own_globals
@@ -227,19 +230,24 @@ class ParallelEnvs:
     def _uses_subprocesses(self, n: int, wanted: bool | None) -> bool:
         factory = self._problem.factory
         factory.require_copyable("n_envs")
-        if wanted:
-            if not self.envs:
-                factory.require_isolation("n_envs")
-            return True
-        if not self.envs:
+        pays = wanted if wanted is not None else self._subprocesses_pay(n)
+        if pays:  # they start while the checks below wait for the environment
+            self._idle += [Worker() for _ in range(max(len(self.envs), 1), n)]
+        if not self.envs and wanted:
+            factory.require_isolation("n_envs")
+        elif not self.envs:
             factory.require_coexistence(factory, "n_envs")
-        if factory.needs_a_process(beside_others=True):
-            if wanted is False and factory.second_env is SecondEnv.SAME:
-                raise RlplugError(
-                    f"Instances of {self._problem.name} share state in one process, so they need subprocesses."
-                )
-            return wanted is None
-        if wanted is False or self._problem.model or not factory.rollout.is_slow:
+        if pays or not factory.needs_a_process(beside_others=True):
+            return pays
+        if wanted is False and factory.second_env is SecondEnv.SAME:
+            raise RlplugError(
+                f"Instances of {self._problem.name} share state in one process, so they need subprocesses."
+            )
+        return wanted is None
+
+    def _subprocesses_pay(self, n: int) -> bool:
+        factory = self._problem.factory
+        if self._problem.model or not factory.rollout.is_slow:
             return False
         seconds_in_steps = factory.rollout.step_seconds * (self._task.steps - self._counter.step)
         return seconds_in_steps > 4 * n * SECONDS_TO_START and factory.can_run_in_subprocess
@@ -248,6 +256,8 @@ class ParallelEnvs:
         with ExitStack() as stack:
             for env in self.envs:
                 stack.callback(env.close)
+            for worker in self._idle:
+                stack.callback(worker.close)
             for env in self._remote:
                 env.managed.hang_up()
 

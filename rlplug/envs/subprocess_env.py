@@ -1,7 +1,9 @@
 """Runs an environment in a process of its own."""
 
+import gc
 import multiprocessing
 import os
+import pickle
 import signal
 import time
 import traceback
@@ -32,13 +34,39 @@ class _Reply(NamedTuple):
     game_over: bool
 
 
+class Worker:
+    """A process that makes its imports, which takes a while, and then waits to be given an environment."""
+
+    def __init__(self) -> None:
+        from loky.backend import get_context  # unlike spawn, it does not run the user's script again
+
+        context, parent = get_context("loky"), multiprocessing.current_process()
+        self.pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, os.getpid()), daemon=True)
+        # A daemon, such as Dask's worker, is refused children lest it orphan them. Ours end with their parent.
+        is_daemon, parent.daemon = parent.daemon, False
+        try:
+            self._process.start()
+        finally:
+            parent.daemon = is_daemon
+        far_end.close()
+
+    def close(self, seconds: float = 0.0) -> None:
+        """Hang up, and kill the process unless it ends within these seconds."""
+        self.pipe.close()
+        self._process.join(seconds)
+        if self._process.is_alive():
+            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._process.join()
+
+
 class SubprocessEnv(Env[Any, Any]):
     """It has the methods of `ManagedEnv`. `announce` starts a step and `step` collects it, so several work at once."""
 
     _taps_rewards = True
 
-    def __init__(self, build: Callable[[], ManagedEnv], like: Any, has_lives: bool) -> None:
-        from loky.backend import get_context  # unlike spawn, it does not run the user's script again
+    def __init__(self, worker: Worker, build: Callable[[], ManagedEnv], like: Any, has_lives: bool) -> None:
+        import cloudpickle
 
         self.observation_space, self.action_space = like.observation_space, like.action_space
         self.paid: float | None = None
@@ -47,16 +75,9 @@ class SubprocessEnv(Env[Any, Any]):
         self.release: Callable[[], None] = lambda: None
         self._mask: Any = None
         self._awaited: str | None = None
-        context, parent = get_context("loky"), multiprocessing.current_process()
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(build, far_end, os.getpid()), daemon=True)
-        # A daemon, such as Dask's worker, is refused children lest it orphan them. Ours end with their parent.
-        is_daemon, parent.daemon = parent.daemon, False
-        try:
-            self._process.start()
-        finally:
-            parent.daemon = is_daemon
-        far_end.close()
+        self._worker, self._pipe = worker, worker.pipe
+        self._build: bytes | None = cloudpickle.dumps(build)
+        """This goes with the first call, since a large message would wait until the process has started."""
 
     def announce(self, action: Any) -> None:
         self._send("step", action)
@@ -97,6 +118,9 @@ class SubprocessEnv(Env[Any, Any]):
     def _send(self, method: str, *arguments: Any, **options: Any) -> None:
         self._awaited = method
         with suppress(OSError):  # a dead process is named when its reply is missed
+            if self._build:
+                build, self._build = self._build, None
+                self._pipe.send_bytes(build)
             self._pipe.send((method, arguments, options, vars(self).get("was_real_done")))
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -121,27 +145,25 @@ class SubprocessEnv(Env[Any, Any]):
         self._pipe.close()
 
     def close(self) -> None:
-        self.hang_up()
-        self._process.join(0 if self._awaited else _SECONDS_TO_CLOSE)
-        if self._process.is_alive():
-            os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._process.join()
+        self._worker.close(0 if self._awaited else _SECONDS_TO_CLOSE)
         self.release()
 
 
-def _serve(build: Callable[[], ManagedEnv], pipe: Any, parent: int) -> None:
+def _serve(pipe: Any, parent: int) -> None:
     # A terminal or a scheduler signals the whole group. The parent saves first, and then hangs up.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, this does not pass to a simulator's process
     multiprocessing.current_process().daemon = False  # so that the environment may have processes of its own
     when_parent_dies(parent, lambda: time.sleep(_SECONDS_TO_CLOSE))
+    gc.freeze()  # which spares each collection, and the exit, all that the imports made
     env: Any = None
     with suppress(EOFError, ConnectionError), dedicated_process():
+        build = pipe.recv_bytes()
         while True:
             method, arguments, options, game_over = pipe.recv()
             try:
                 if env is None:
-                    env = build()
+                    env = pickle.loads(build)()
                     tap, lives = reward_tap(env), lives_wrapper(env)
                     masks = (
                         env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
