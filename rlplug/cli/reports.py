@@ -51,7 +51,7 @@ def _scores(
 
 
 def _kpi(kpi: dict[str, Any]) -> str:
-    """Show a mean with two standard errors, which make its 95% interval, and the extreme episodes."""
+    """Show a mean with two standard errors, and the extreme episodes."""
     margin = "" if kpi["standard_error"] is None else f" ± {shown(2 * kpi['standard_error'])}"
     return f"{shown(kpi['mean'])}{margin}, episodes from {shown(kpi['min'])} to {shown(kpi['max'])}"
 

@@ -138,8 +138,14 @@ class Judgement:
             found["verdict"] == KEPT for s in self.summaries for found in s.get("constraints", {}).values()
         )
 
-    def on(self, variant: str) -> Judgement:
-        """Judge the same runs on one of their `test_envs`."""
-        return replace(
-            self, summaries=[summary | summary["test_envs"][variant] for summary in self.summaries]
-        )
+    @cached_property
+    def variants(self) -> dict[str, Judgement]:
+        """Judge the same runs on each of their `test_envs`."""
+        return {
+            name: replace(self, summaries=[own | own["test_envs"][name] for own in self.summaries])
+            for name in self.summaries[0].get("test_envs", {})
+        }
+
+    @property
+    def broken_variants(self) -> list[str]:
+        return [name for name, variant in self.variants.items() if variant.excess]

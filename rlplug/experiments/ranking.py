@@ -163,8 +163,11 @@ class Ranking:
         if unseen := sorted(self._missing_keys.keys() & self.criteria.limits.keys()):
             return f"No run reported {', '.join(unseen)}, so that limit was not tested."
         winner = self.scored[0]
-        if winner.judgement.each_run[winner.finished.index(winner.best)].excess:
+        best = winner.judgement.each_run[winner.finished.index(winner.best)]
+        if best.excess:
             return "The best run does not keep the limits. It only comes nearest to them."
+        if best.broken_variants:
+            return f"The best run does not keep the limits on {', '.join(best.broken_variants)}."
         return None
 
     def notes(self) -> list[str]:

@@ -132,8 +132,11 @@ class AgentResult:
 
     @property
     def best(self) -> RunResult:
-        """Return the best run. One that keeps the limits only by a chance margin yields to one that clearly does."""
-        keys = [(run.excess, not run.clearly_keeps, run.rank_key) for run in self.judgement.each_run]
+        """Return the best run. Keeping the limits, on the `test_envs` too and beyond chance, comes before merit."""
+        keys = [
+            (run.excess, len(run.broken_variants), not run.clearly_keeps, run.rank_key)
+            for run in self.judgement.each_run
+        ]
         return self.finished[keys.index(min(keys))]
 
     @property

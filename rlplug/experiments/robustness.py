@@ -1,6 +1,6 @@
 """Sets out how each agent fares on each of the `test_envs`, and where it fares worst."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rlplug.experiments.results import AgentResult
@@ -18,8 +18,8 @@ class Profile:
     sign: int
     """It is -1 if less is better."""
     limit: float | None = None
-    broken: tuple[str, ...] = ()
-    """The variants on which the mean exceeds the limit."""
+    runs_over: dict[str, int] = field(default_factory=dict)
+    """How many runs exceed the limit on each variant. A mean over seeds would hide a few."""
 
     @property
     def worst(self) -> str:
@@ -29,15 +29,18 @@ class Profile:
         return [
             {"agent": self.agent, "measure": self.label, "variant": name, "score": scores.estimate}
             | dict(zip(("low", "high"), scores.interval() or (None, None)))
-            | {"limit": self.limit, "is_worst": name == self.worst}
+            | {
+                "limit": self.limit,
+                "runs_over_limit": self.runs_over.get(name),
+                "is_worst": name == self.worst,
+            }
             for name, scores in self.scores.items()
         ]
 
 
 def profiles_of(agent: AgentResult, ranked_name: str) -> list[Profile]:
     """Return the profile of what the agent is ranked by, and of each cost that has a limit."""
-    judged = agent.judgement
-    variants = {name: judged.on(name) for name in judged.summaries[0].get("test_envs", {})}
+    judged, variants = agent.judgement, agent.judgement.variants
     ranked = {name: variant.ranked for name, variant in variants.items() if variant.ranked}
     found = (
         []
@@ -46,8 +49,8 @@ def profiles_of(agent: AgentResult, ranked_name: str) -> list[Profile]:
     )
     for label, limit in judged.limits.items():
         costs = {name: variant.cost(label) for name, variant in variants.items()}
-        broken = tuple(name for name, variant in variants.items() if variant.excesses[label])
-        found.append(Profile(agent.label, label, costs, -1, limit, broken))
+        over = {name: sum(run.excesses[label] > 0 for run in own.each_run) for name, own in variants.items()}
+        found.append(Profile(agent.label, label, costs, -1, limit, over))
     return [profile for profile in found if profile.scores]
 
 
@@ -60,10 +63,14 @@ def robustness_table(profiles: list[Profile]) -> Table:
             *(profile.scores[name].estimate if name in profile.scores else None for name in names),
             profile.scores[profile.worst].estimate,
             profile.worst if len({scores.estimate for scores in profile.scores.values()}) > 1 else "any",
-            ", ".join(profile.broken),
+            ", ".join(
+                f"{name} ({count} of {len(profile.scores[name].values)})"
+                for name, count in profile.runs_over.items()
+                if count
+            ),
         ]
         for profile in profiles
     ]
     return Table(
-        ["agent", "test_envs", *names, "worst case", "on", "over the limit on"], rows
+        ["agent", "test_envs", *names, "worst case", "on", "runs over the limit"], rows
     ).without_empty_columns()

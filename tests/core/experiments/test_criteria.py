@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import rlplug
-from helpers import Scripted, write
+from helpers import ROOT, Scripted, write
 from rlplug import RlplugError
 from rlplug.config.criteria import Criteria
+from rlplug.experiments.comparison import Comparison
 from rlplug.experiments.judging import Judgement
+from rlplug.experiments.results import RunResult
 
 pytestmark = pytest.mark.usefixtures("without_figures", "registered")
 BRIEF = {"steps": 8, "eval_episodes": 4, "workers": 0, "diagnose": False}
@@ -155,7 +157,7 @@ def test_kpis_both_returns_and_test_envs_reach_the_tables_and_the_files(monkeypa
         12,
         12,
         "<hot>",
-        "<hot>",
+        "<hot> (5 of 5)",
     ]
     costs = found.test_figure().axes[1]
     assert [line.get_ydata()[0] for line in costs.lines] == [2, 12, 12, 1, 6, 6, 4]
@@ -278,3 +280,27 @@ def test_runs_under_constraints_are_reused_until_the_data_of_a_variant_changes()
         write("cost", text)
         reused.append(rlplug.compare(plugins=plugin, **settings).runs[0].reused)
     assert reused == [False, True, False]
+
+
+def test_the_best_run_keeps_the_limits_on_every_variant_if_any_run_does():
+    [played] = compare((1,), constraints={"cost": 2}, test_envs={"hot": {}}).runs
+
+    def run(seed, score, hot_cost, verdict="kept"):
+        scores = summary(seed, score, 1, verdict) | {"test_envs": {"hot": summary(seed, score, hot_cost)}}
+        return RunResult("env", "agent", None, seed, played.config, played.summary | scores)
+
+    runs = [run(0, 9, 5), run(1, 8, 0, "unclear"), run(2, 7, 0), run(3, 6, 0)]
+    ranking = Comparison(runs).rankings["env"]
+    assert (ranking.best.seed, ranking.caution) == (2, None)
+    assert "hot (1 of 4)" in str(ranking.tables()[2])
+    assert Comparison(runs[:1]).rankings["env"].caution.endswith("on hot.")
+
+
+def test_the_cold_room_example_runs():
+    folder = ROOT / "examples/coldroom"
+    brief = BRIEF | {"agents": "thermostat", "seeds": 1}
+    found = rlplug.compare(folder / "compare.yaml", plugins=folder / "coldroom.py", **brief)
+    bills = {row["variant"]: -row["score"] for row in found.test_envs if row["measure"] == "return"}
+    assert 0 < bills["nominal"] < min(bills["hot"], bills["worn"])
+    assert found.rows[0]["keeps_limits"]
+    assert found.rows[0]["info.bill"] == pytest.approx(-found.rows[0]["return"])
