@@ -1,7 +1,8 @@
 """Hindsight replay with nothing set: flipping bits, and Gymnasium-Robotics' tasks beside `sb3-sac` with HER.
 
 It needs gymnasium-robotics, whose Fetch tasks run on mujoco 3.8.0. Times are CPU seconds on one thread: set OMP_NUM_THREADS=1.
-Trials were on seeds from 100 up. These runs use seeds from 0. PEER_SECONDS is when `sb3-sac` is given up on.
+Trials were on seeds from 100 up. These runs use seeds from 0.
+`sb3-sac` is given up on once it has had PATIENCE times as long as `sac` needed.
 """
 
 import math
@@ -18,7 +19,7 @@ from timing import chosen, header, row
 import rlplug
 
 FIRST_SEED, SEEDS = int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 1))
-PEER_SECONDS = float(os.environ.get("PEER_SECONDS", 600))
+PATIENCE = float(os.environ.get("PATIENCE", 10))
 EPISODES, TARGET = 50, 0.9
 HER = {"replay_buffer_class": "HerReplayBuffer"}
 
@@ -135,7 +136,7 @@ def beside_sb3(env_id: str) -> None:
     header(env_id, "sac's steps to 90%", "CPU seconds", "sb3-sac's steps", "CPU seconds", "Ratio")
     for seed in range(FIRST_SEED, FIRST_SEED + SEEDS):
         ours = until_solved("sac", {}, env_id, seed)
-        theirs = until_solved("sb3-sac", HER, env_id, seed, PEER_SECONDS)
+        theirs = until_solved("sb3-sac", HER, env_id, seed, PATIENCE * ours.seconds)
         cells = [
             cell
             for run in (ours, theirs)
