@@ -11,7 +11,7 @@ from rlplug.config.criteria import Criteria
 from rlplug.errors import RlplugError, suggest
 
 _MAX_KNOWN_KEYS = 1_000
-_SCALARS = (float, int, np.floating, np.integer, np.bool_)
+_SCALARS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
 
 
 class EpisodeKpis(NamedTuple):
@@ -61,13 +61,15 @@ class KpiAccumulator:
         amounts = []
         for own in self._statistics:
             value = info.get(own.key)
-            if own.count and isinstance(value, _SCALARS) and math.isfinite(value):  # the usual case, in short
+            if type(value) in _SCALARS and math.isfinite(value):  # the usual case, in short
+                if not own.count:
+                    self.missing.discard(own.key)
                 own.last = amount = float(value)
                 own.count += 1
                 own.sum += amount
                 if amount < own.min:
                     own.min = amount
-                elif amount > own.max:
+                if amount > own.max:
                     own.max = amount
             else:
                 amount = self._add_any(own, value_at(info, own.key))

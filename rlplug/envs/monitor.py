@@ -2,6 +2,7 @@
 
 import copy
 from math import isfinite
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -163,9 +164,10 @@ class Monitor(MonitoredEnv):
         if self.kpis:
             amounts = self.kpis.add(info or {}, reward)
             if self._multipliers is not None:
-                self.costs = np.array(amounts[: len(self._multipliers)])
-                if penalty := float(self._multipliers.dot(self.costs)):
-                    reward -= penalty
+                multipliers = self._multipliers.tolist()  # for so few numbers, NumPy is slower
+                self.costs = np.array(amounts[: len(multipliers)])
+                if any(multipliers):
+                    reward -= sum(map(mul, multipliers, amounts))
                     self.largest_reward = max(self.largest_reward, abs(reward))
         if ended:
             if truncated or not self._lives or self._lives.was_real_done:
