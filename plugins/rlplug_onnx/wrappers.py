@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
+from gymnasium.vector import VectorRewardWrapper, VectorWrapper
+from gymnasium.wrappers import vector as vector_wrappers
 
 from rlplug import Task
 from rlplug.tracing import input_space
@@ -22,6 +24,9 @@ _TRANSPARENT = (
     wrappers.RecordVideo,
     wrappers.RenderCollection,
     wrappers.TimeLimit,
+    VectorRewardWrapper,
+    vector_wrappers.NormalizeReward,
+    vector_wrappers.RecordEpisodeStatistics,
 )
 _NORMALIZE = wrappers.NormalizeObservation.__name__
 
@@ -53,6 +58,14 @@ class Wrappers:
                 layer, ActionWrapper
             )
             sees_directly &= isinstance(layer, ActionWrapper)
+        vector = getattr(env, "vector", None)
+        while isinstance(vector, VectorWrapper):
+            if not _is_transparent(type(vector)):
+                found.needed.insert(0, type(vector).__name__)
+            vector = vector.env
+        # Those within a vector environment's sub-environments, and SB3's VecNormalize.
+        unlisted = len(task.wrapper_statistics) - len(found.included) - found.needed.count(_NORMALIZE)
+        found.needed[:0] = [_NORMALIZE] * unlisted
         return found
 
     @classmethod

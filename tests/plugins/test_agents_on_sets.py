@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 import rlplug
-from helpers import quick, same_agents
+from helpers import ROOT, quick, same_agents
 from rlplug import RlplugError
 
 ROW = spaces.Box(1, 2, (2,))
@@ -132,6 +132,18 @@ def test_a_resumed_run_ends_with_the_same_bits(name, form, n_envs):
     assert same_agents(whole, rlplug.resume("run", steps=200, env=Queue))
 
 
+@pytest.mark.parametrize("form", ["dict", "zeros"])
+def test_a_vector_environment_is_never_asked_for_an_absent_row(form):
+    class Strict(Queue):
+        def step(self, action):
+            assert self.legal[action]
+            return super().step(action)
+
+    env = gymnasium.vector.SyncVectorEnv([partial(Strict, form)] * 3)
+    run = rlplug.train(env=env, agent=quick("dqn", **TABLES.get(form, {})), steps=90, eval_episodes=3)
+    assert run.summary["updates"] > 0
+
+
 def test_an_agent_learns_to_pick_as_a_rule_does():
     def longest(obs, mask):
         return int(obs[:, 1].argmax()) if len(obs) else 0
@@ -139,6 +151,15 @@ def test_an_agent_learns_to_pick_as_a_rule_does():
     agent, env = train("ppo", init=longest, steps=300).agent, Queue()
     observations = [env.reset(seed=seed)[0] for seed in range(50)]
     assert sum(agent.act(obs) == longest(obs, None) for obs in observations) >= 45
+
+
+def test_the_rules_of_the_example_beat_random_play_on_its_larger_problems():
+    folder = ROOT / "examples/dispatch"
+    brief = {"steps": 20, "seeds": 1, "eval_episodes": 3, "workers": 0, "plugins": folder / "dispatch.py"}
+    for name, rule in (("tardiness", "atc"), ("tour", "nearest")):
+        found = rlplug.compare(folder / f"{name}.yaml", agents=[rule, "random"], **brief)
+        returns = {run.agent: run.summary["mean_return"] for run in found.runs}
+        assert returns[rule] > returns["random"] / 1.5
 
 
 @pytest.mark.parametrize("name", ["tabular-q", "sb3-ppo"])
