@@ -193,7 +193,7 @@ class Hindsight:
             info = decoded_info(steps[row].info)
             outcomes.append([outcome(achieved[row], achieved[goal], info) for goal in goals])
         slots = [steps[row].number % store.capacity for row in rows]
-        rewards, columns.terminated[slots] = np.moveaxis(outcomes, 2, 0)
+        rewards, columns.terminated[slots] = np.moveaxis(np.array(outcomes), 2, 0)
         columns.reward[slots], columns.relabelled[slots] = rewards, True
         if coder.n_numbers:
             columns.numbers[slots] = np.array([*map(coder.numbers, achieved)])[later]

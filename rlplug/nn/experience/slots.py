@@ -1,6 +1,7 @@
 """This module stores transitions as linked slots, for a replay and a rollout alike."""
 
 import math
+from operator import mul
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -100,8 +101,11 @@ class Slots:
                 self._actions.check_index(action)
         reward = transition.reward
         if self.has_costs:
-            costs = self._costs(transition.costs, ())
-            reward = reward + costs @ self.multipliers
+            costs, multipliers = transition.costs, self.multipliers.tolist()
+            if type(costs) is not ndarray or costs.shape != self.multipliers.shape:
+                costs = self._costs(costs, ())
+            if any(multipliers):  # for so few numbers, NumPy is slower
+                reward = reward + sum(map(mul, multipliers, costs.tolist()))
         env_index, columns, written = transition.env_index, self.columns, self.written
         if not 0 <= env_index < len(self._open):
             self._admit(env_index)
