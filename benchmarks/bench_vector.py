@@ -211,7 +211,7 @@ def dqn_options(n: int) -> dict[str, Any]:
 def dqn() -> None:
     timed = partial(speed, agent="dqn", env="cartpole", n=16, options=dqn_options(16))
     title = "dqn on 16 of cartpole in NumPy: 64×64, batch 32, an update every 4 steps"
-    table(title, timed("rlplug", 200_000), {"sb3": timed("sb3", 8_000), "sbx": timed("sbx", 16_000)})
+    table(title, timed("rlplug", 100_000), {"sb3": timed("sb3", 8_000), "sbx": timed("sbx", 16_000)})
 
 
 def plain() -> None:
@@ -268,7 +268,8 @@ def waiting() -> None:
 
 
 def scale_of(n: int) -> None:
-    train = rlplug_trainer("dqn", "cartpole", n, dqn_options(n) | {"buffer_size": 400_000}, 1)
+    """With the usual discount, the plain algorithm diverges in so long a run."""
+    train = rlplug_trainer("dqn", "cartpole", n, dqn_options(n) | {"buffer_size": 400_000, "gamma": 0.9}, 1)
     train(10_000)
     before, kept = psutil.Process().memory_info().rss, []
     took = seconds(lambda: kept.append(train(400_000)))

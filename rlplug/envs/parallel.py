@@ -213,9 +213,8 @@ class ParallelEnvs:
             own_globals = not self._problem.model and factory.rollout.draws_from_globals
         for index in range(len(self.envs), n):
             if index and remote:
-                env: Any = factory.open_subprocess(
-                    self._idle.pop() if self._idle else None, trains_from=step, own_globals=own_globals
-                )
+                worker = self._idle.pop() if self._idle else None
+                env: Any = factory.open_subprocess(worker, trains_from=step, own_globals=own_globals)
             else:
                 env = factory.open(
                     trains_from=step, itself=self._itself and not index, own_globals=own_globals

@@ -88,8 +88,6 @@ class VectorMonitor:
         try:
             counter.agent_is_idle = True
             self.managed.reset(seed=seed)
-        except BadValue as fault:
-            raise RlplugError(f"At the reset after step {counter.step}{_where(fault)}, {fault}.") from None
         finally:
             counter.agent_is_idle = False
         if counter.saving:
@@ -150,7 +148,7 @@ class VectorMonitor:
             step = self._step(actions, rows)
         except BadValue as fault:
             number = counter.step + 1 + int(rows.searchsorted(fault.row or 0))
-            raise RlplugError(f"At step {number}{_where(fault)}, {fault}.") from None
+            raise RlplugError(f"At step {number}, {fault.place}{fault}.") from None
         finally:
             counter.agent_is_idle = False
         if counter.saving:
@@ -263,10 +261,6 @@ class VectorMonitor:
         for kpis, saved in zip(self._kpis, state["kpis"]):
             kpis.load_state_dict(saved)
         self._note_starts(self._every_row)
-
-
-def _where(fault: BadValue) -> str:
-    return "" if fault.row is None else f", in environment {fault.row}"
 
 
 class VectorCopies:

@@ -14,6 +14,7 @@ from rlplug.envs.autoreset import Stepper, VectorStep
 from rlplug.envs.layers import vector_layers
 from rlplug.envs.vector_api import FromVecEnv, attribute_owner, autoreset_mode, info_rows, masks_method
 from rlplug.errors import RlplugError
+from rlplug.spaces.guards import BadValue
 from rlplug.spaces.masks import find_mask_source
 
 _MASKS = "action_masks"
@@ -60,11 +61,14 @@ class VectorView(Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         self.row, self.announced = (self.row + 1 if seed is None else seed) % self.vector.num_envs, {}
-        if self._playing:
-            self.stepper.reset(seed, options)
-            self._playing = _Playing(self.stepper, self._playing.rows)
-        else:
-            self._first_reset(seed, options)
+        try:
+            if self._playing:
+                self.stepper.reset(seed, options)
+                self._playing = _Playing(self.stepper, self._playing.rows)
+            else:
+                self._first_reset(seed, options)
+        except BadValue as fault:
+            raise RlplugError(f"At a reset, {fault.place}{fault}.") from None
         return self.first(self.row)
 
     def _first_reset(self, seed: int | None, options: dict[str, Any] | None) -> None:
@@ -83,7 +87,11 @@ class VectorView(Env[Any, Any]):
         announced, self.announced = self.announced | {self.row: action}, {}
         rows = sorted(announced)
         actions = self._playing.rows.actions.stack([announced[row] for row in rows])
-        self._playing.advance(actions, np.array(rows))
+        try:
+            self._playing.advance(actions, np.array(rows))
+        except BadValue as fault:  # the monitor adds the step
+            fault.args = (f"{fault.place}{fault}",)
+            raise
         *result, own_reward = self.result(self.row)
         self.paid += own_reward
         return tuple(result)

@@ -27,6 +27,11 @@ class BadValue(Exception):
         self.row: int | None = None
         """In a batch, this is the row that holds the value."""
 
+    @property
+    def place(self) -> str:
+        """These words name the environment, if the value is a row of a batch, and end in a comma."""
+        return "" if self.row is None else f"in environment {self.row}, "
+
     def in_row(self, row: int) -> Self:
         self.row = row
         return self

@@ -276,6 +276,14 @@ def test_an_id_uses_its_vector_entry_point_only_where_that_is_the_same_problem_a
     assert sizes_in(InArrays) == {3}
     assert not sizes_in(OneByOne) and not sizes_in(InArrays, wrappers=["RecordEpisodeStatistics"])
 
+    # A run that began on plain environments, as all of earlier formats did, stays on them.
+    gymnasium.spec("Tracks-v0").vector_entry_point = None
+    settings = {"env": "Tracks-v0", "agent": quick("dqn", n_envs=3), "steps": 200, **BARE}
+    straight = rlplug.train(**settings)
+    rlplug.train(**settings, stop_at=90, out="run")
+    gymnasium.spec("Tracks-v0").vector_entry_point = Counted
+    assert same_agents(straight, rlplug.resume("run")) and not sizes
+
 
 @pytest.mark.parametrize(
     "env",
@@ -304,12 +312,16 @@ def test_what_cannot_be_known_or_had_is_refused():
             super().__init__(num_envs)
             self.metadata = {}
 
+    class Misshapen(Tracks):
+        single_observation_space = spaces.Box(0, 99, (3,))
+
     class Stubborn(Tracks):
         def __deepcopy__(self, memo):
             raise TypeError
 
     for env, agent, message in [
         (Silent, InArrays, "autoreset_mode"),
+        (Misshapen, InArrays, r"At a reset, in environment 0, obs is .* its space has shape \(3,\)"),
         (Tracks(2), InArrays, "n_envs is 3, but Tracks has 2"),
         (Stubborn(3), OneByOne, "ignores options.*reset_mask"),
     ]:
