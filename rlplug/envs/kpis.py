@@ -60,7 +60,7 @@ class KpiAccumulator:
         self._wrapped_return += reward
         amounts = []
         for own in self._statistics:
-            value = info.get(own.key)
+            value: Any = info.get(own.key)
             if type(value) in _SCALARS and math.isfinite(value):  # the usual case, in short
                 if not own.count:
                     self.missing.discard(own.key)

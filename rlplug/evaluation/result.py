@@ -109,7 +109,8 @@ class Evaluation:
     @property
     def scores(self) -> list[float | None]:
         """Give each episode's value of what `rank_by` names, with the sign that makes more better."""
-        ranked, values = self.criteria.ranked, [*self.returns]
+        ranked = self.criteria.ranked
+        values: list[float | None] = [*self.returns]
         if ranked == WRAPPED_RETURN and self.wrapped_returns:
             values = self.wrapped_returns.values
         elif ranked not in (RETURN, WRAPPED_RETURN):
