@@ -57,7 +57,7 @@ class _Runtime:
         alike: dict[Any, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             alike[tuple(part.shape for part in row.values())].append(index)
-        found = {}
+        found: dict[int, Arrays] = {}
         for indices in alike.values():
             found |= dict(zip(indices, self._run([rows[index] for index in indices])))
         return [found[index] for index in range(len(rows))]
@@ -112,7 +112,7 @@ class Check:
             given, obs = self._wrappers.before_and_after(seen)
             inputs = _parts(self._observations, given) | ({} if mask is None else {MASK: mask})
             try:
-                picks = rows and rows.mask_of(obs, agent.task.n_actions)
+                picks = rows.mask_of(obs, agent.task.n_actions) if rows else None
                 action = agent.task.checked_action(policy(obs, mask), picks)
             except Exception:  # a sampled observation may be none that the environment could give
                 break

@@ -74,7 +74,7 @@ def policy_model(agent: Agent, wrappers: Wrappers, *, noisy: bool = False) -> on
 
 
 def _inputs(graph: Graph, space: Space[Any]) -> Any:
-    parts = []
+    parts: list[Traced] = []
     for name, leaf in named_leaves("obs", space).items():
         own = leaf.space
         if is_rows(own):

@@ -153,7 +153,7 @@ def find_set(space: Space[Any], table: Table | None = None, mask_key: str | None
     mask = next((part for part in parts if part.path == (mask_key,)), None)
     sequence = next((part for part in parts if is_set(part.space)), None)
     if sequence or table is None:
-        return sequence and RowSet(sequence, None, mask)
+        return RowSet(sequence, None, mask) if sequence else None
     tables = [part for part in parts if isinstance(part.space, spaces.Box) and len(part.space.shape) == 2]
     named = tables if table.key is None else _named(tables, table.key)
     if len(named) != 1:

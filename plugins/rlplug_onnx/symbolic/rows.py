@@ -21,8 +21,8 @@ class Rows(Traced):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise Untraceable("computes with the rows of a set, which only a network can do in a graph")
 
-    __array_ufunc__ = __array_function__ = __getitem__ = __len__ = __iter__ = _refuse  # type: ignore[assignment]
-    __getattr__ = astype = reshape = _refuse  # type: ignore[assignment]
+    __array_ufunc__ = __array_function__ = __getitem__ = __len__ = __iter__ = _refuse
+    __getattr__ = astype = reshape = _refuse
 
     def copy(self, order: Any = None) -> "Rows":
         return self
