@@ -173,7 +173,7 @@ class Monitor(MonitoredEnv):
             if truncated or not self._lives or self._lives.was_real_done:
                 self.episode_ended = True
                 counter.end_episode(
-                    self.episode_return, self.episode_length, self.kpis and self.kpis.episode()
+                    self.episode_return, self.episode_length, self.kpis.episode() if self.kpis else None
                 )
             return obs, reward, bool(terminated), bool(truncated), info
         return obs, reward, False, False, info

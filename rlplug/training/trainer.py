@@ -101,7 +101,9 @@ class Trainer(StepCounter):
         self.observers = ObserverCallback(self)
         self.checkpoints = CheckpointCallback(self, state)
         self.constraints = (
-            None if agent.task.multipliers is None else ConstraintCallback(self, state and state.constraints)
+            None
+            if agent.task.multipliers is None
+            else ConstraintCallback(self, state.constraints if state else None)
         )
         before = self.progress, self.divergence, self.validation, self.constraints
         self._callbacks = [*filter(None, before), self.observers, self.checkpoints]
@@ -306,7 +308,7 @@ class Trainer(StepCounter):
             step=self.step,
             swapped_actions=self.swapped_actions,
             best=self.validation.best_standing and [*self.validation.best_standing],
-            constraints=self.constraints and self.constraints.state_dict(),
+            constraints=self.constraints.state_dict() if self.constraints else None,
             reached_target=self.validation.reached_target,
             reward_range=[min(rewards), max(rewards)],
             metrics=self.metrics.state_dict(),
