@@ -179,11 +179,11 @@ def _near_optimal(seeds: range = range(100, 110), **settings: Any) -> str:
 
 def budgets() -> None:
     """The seeds in which tabular-q ends within 5% of the optimum on BreakfastCoffee."""
-    steps = (2_000, 5_000, 10_000, 20_000, 50_000, 200_000, 1_000_000)
+    steps = (2_000, 5_000, 10_000, 20_000, 50_000, 200_000)
     header("Strategy", *(f"{count:,}" for count in steps))
     for strategy in ("epsilon-greedy", "ez-greedy", "softmax", "optimistic", "ucb"):
         settings = {"env": "BreakfastCoffee", "agent": "tabular-q", "exploration": strategy}
-        row(strategy, *(_near_optimal(**settings, steps=count) for count in steps))
+        row(strategy, *(_near_optimal(range(200, 250), **settings, steps=count) for count in steps))
 
 
 def switched_off() -> None:
@@ -195,7 +195,6 @@ def switched_off() -> None:
     for name, settings, strategy, change in [
         ("Chain", chain, None, {"exploration": "epsilon-greedy"}),
         ("Chain", chain, "ucb", {"exploration": {"name": "ucb", "plan_ahead": False}}),
-        ("Chain", chain, "optimistic", {"exploration": {"name": "optimistic", "initial_value": "ahead"}}),
         ("Coffee x 1,000", large, "softmax", {"exploration": {"name": "softmax", "temperature": 1}}),
         ("Coffee x 1,000", large, "ucb", {"exploration": {"name": "ucb", "k": 0.4, "plan_ahead": False}}),
         ("Gamble", {"env": {"name": Gamble, "delayed": True}, "steps": 400_000}, None, {"agent": _UNSETTLED}),

@@ -1,4 +1,7 @@
-"""Runs tutorial.md in a Jupyter kernel, and writes its outputs, its pictures and tutorial.ipynb anew."""
+"""Runs tutorial.md and lecture.md in a Jupyter kernel, and writes their outputs, pictures and notebooks anew.
+
+Name a page to renew only that one.
+"""
 
 import os
 import re
@@ -14,6 +17,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 DOCS = Path(__file__).resolve().parent
 PAGE, NOTEBOOK = DOCS / "tutorial.md", DOCS / "tutorial.ipynb"
+LECTURE = DOCS / "lecture.md"
 PICTURES = {
     "tutorial-run.png": "first.png",
     "tutorial-comparison.png": "comparison/figure-1-Greenhouse-v0.png",
@@ -64,20 +68,21 @@ def printed_by(notebook: Any, folder: Path) -> dict[str, str]:
     }
 
 
-def main() -> None:
-    page = PAGE.read_text(encoding="utf-8")
+def renew(path: Path) -> None:
+    page = path.read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         printed = printed_by(notebook_of(page), Path(scratch))
-        for name, drawn in PICTURES.items():
-            shutil.copyfile(Path(scratch, drawn), DOCS / "images" / name)
+        for name in _PICTURE.findall(page):
+            shutil.copyfile(Path(scratch, PICTURES[name]), DOCS / "images" / name)
 
     def with_output(block: re.Match[str]) -> str:
         output = printed[_code(block[1], block[2]).strip()].strip("\n")
         return block[0].replace(block[3], f"\n```text\n{output}\n```\n") if block[3] else block[0]
 
-    PAGE.write_text(_BLOCK.sub(with_output, page), encoding="utf-8")
-    nbformat.write(notebook_of(page), NOTEBOOK)
+    path.write_text(_BLOCK.sub(with_output, page), encoding="utf-8")
+    nbformat.write(notebook_of(page), path.with_suffix(".ipynb"))
 
 
 if __name__ == "__main__":
-    main()
+    for chosen in [*map(Path, sys.argv[1:])] or (PAGE, LECTURE):
+        renew(chosen)

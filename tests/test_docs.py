@@ -80,6 +80,12 @@ def test_the_tutorial_runs_in_a_jupyter_kernel_and_prints_what_its_page_shows(tm
     )
 
 
+def test_the_lecture_and_its_notebook_have_the_same_content():
+    page = make_tutorial.LECTURE
+    notebook = nbformat.read(page.with_suffix(".ipynb"), 4)
+    assert notebook.cells == make_tutorial.notebook_of(text_of(page)).cells, "run docs/make_tutorial.py"
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text_of(page))):

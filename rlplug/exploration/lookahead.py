@@ -25,8 +25,8 @@ UNTRIED = 10_000.0
 """B of an action that was never tried: enough to outweigh a small sure reward from a hundred steps away."""
 _VISITS, _AHEAD, _LATEST_Q = range(3)
 _TRAIL_STEPS, _MOST_DISCOUNT, _LEAST_RATE = 256, 0.99, 0.3
-_STAYING = 0.8
-"""A further discount for a step that stays in its cell, and so comes no nearer to anything unknown.
+_STAYING = 0.5
+"""A further discount for idling: a step that stays in its cell, although another action is worth as much.
 
 Without it, idling collects a hundred steps' bonuses, and outbids every action that ends the episode.
 """
@@ -36,6 +36,15 @@ _count_bonus = lean(count_bonus)
 @lean
 def _ahead(table: ndarray, row: int, action: int) -> float:
     return table[row, _AHEAD, action] if table[row, _VISITS, action] else UNTRIED
+
+
+@lean
+def _is_best(table: ndarray, row: int, action: int) -> bool:
+    """Say whether the action's latest Q-value is above that of every other."""
+    as_good = 0
+    for other in range(table.shape[2]):
+        as_good += table[row, _LATEST_Q, other] >= table[row, _LATEST_Q, action]
+    return as_good == 1
 
 
 @njit(**LEAN)
@@ -51,7 +60,7 @@ def _back_up(
             score = table[next_row, _LATEST_Q, candidate] + weight * ahead
             if score > best:
                 best, later = score, ahead
-        if next_row == row:
+        if next_row == row and not _is_best(table, row, action):
             later *= trail[0, 1]
         # B falls as the agent learns, so old targets are soon forgotten.
         rate = max(20 / (19 + table[row, _VISITS, action]), _LEAST_RATE)

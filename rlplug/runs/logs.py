@@ -59,9 +59,10 @@ class Log:
 
     def __init__(self, given: Any, options: LogOptions, spaces: Spaces) -> None:
         self.spaces, self._options = spaces, options
-        self.name = "the DataFrame" if is_data_frame(given) else str(given)
+        self._is_file = not is_data_frame(given)
+        self.name = str(given) if self._is_file else "the DataFrame"
         self._rows: dict[str, list[_Row]] = {}
-        if is_data_frame(given):
+        if not self._is_file:
             cells = zip(*(given[column] for column in given.columns))
             self._read(given.columns, ((f"row {number}", row) for number, row in enumerate(cells)))
             return
@@ -128,7 +129,7 @@ class Log:
     def _listing(self) -> str:
         listing = f"The columns of {self.name} are {str(self._header)[1:-1]:.400}."
         advice = " Its first line must name them, and init.delimiter be what is between them."
-        return listing + advice * (sum(map(bool, self._header)) < 3)
+        return listing + advice * self._is_file
 
     def _episode(self, row: dict[str, str]) -> str:
         name = self._options.episode
@@ -168,7 +169,9 @@ class Log:
         except ValueError:
             number = math.nan
         if not math.isfinite(number):
-            advice = " For decimal commas, set init.decimal to a comma." * ("," in text and decimal == ".")
+            advice = " If that is a decimal comma, set init.decimal to a comma." * (
+                "," in text and decimal == "."
+            )
             raise RlplugError(f"{name} is {row[name]!r:.40}, which is no plain, finite number.{advice}")
         return number
 
