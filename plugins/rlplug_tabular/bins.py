@@ -15,9 +15,8 @@ from rlplug_tabular.tree import Node, centred_ranks, grow, leaf_of, traced_leaf,
 
 NEVER = 2**62
 _UNBOUNDED = 1e6  # environments often write a huge number for "no bound"
-_SAMPLE_GAPS = 512  # a sample comes about every step / 512 steps
-_FIT_PERIOD, _SAMPLES_PER_CELL = 512, 8
-_FITTED_SAMPLES, _FITTED_VALUES = 2048, 1 << 18
+_FITTED_SAMPLES, _FITTED_VALUES, _LEAST_SAMPLES = 4096, 1 << 18, 256
+_SAMPLES_PER_CELL = 8
 _STEPS_PER_ROW = 10  # with fewer, a row for each observation teaches little
 _COARSE = 1 / 4  # the share of a dimension's variance that two equally full bins leave
 _CLEARLY_BETTER = 1.5
@@ -41,6 +40,9 @@ class Bins:
         self._declared_key = task.observations.keyer(count)
         self._boxes = [leaf for leaf in self._leaves if isinstance(leaf.space, spaces.Box)]
         self._others = [leaf for leaf in self._leaves if not isinstance(leaf.space, spaces.Box)]
+        self._width = sum(math.prod(leaf.space.shape) for leaf in self._boxes)
+        self._fitted = min(max(_FITTED_VALUES // max(self._width, 1), _LEAST_SAMPLES), _FITTED_SAMPLES)
+        """A tree is grown on this many samples. They thin out, so that the latest span most of the steps so far."""
         self._tree: list[Node] = []
         self._edges: dict[int, ndarray] = {}
         """Runs of release 0.2 have edges of their own for some dimensions."""
@@ -60,9 +62,10 @@ class Bins:
         self._sample(obs)
         taken, old, moves = len(self._samples), self._keys, None
         # Uneven gaps, so that the samples do not fall on the same step of each episode.
-        self.next_sample_step = step + 1 + int(2 * step / _SAMPLE_GAPS * (taken * _GOLDEN % 1))
+        self.next_sample_step = step + 1 + int(4 * step / self._fitted * (taken * _GOLDEN % 1))
         is_last = 2 * step >= self._budget
-        if (is_last or taken % _FIT_PERIOD == 0) and self._fit(min(taken, _FITTED_SAMPLES)):
+        is_due = is_last or taken == self._fitted // 8 or taken % (self._fitted // 2) == 0
+        if is_due and self._fit(min(taken, self._fitted)):
             moves = [*zip(old, self._keys)]
         if is_last:
             self._stop_sampling()
@@ -85,8 +88,7 @@ class Bins:
 
     def _fit(self, latest: int, are_all: bool = False) -> bool:
         """Grow a tree on the latest samples, and return whether it takes the place of the present keys."""
-        width = sum(math.prod(leaf.space.shape) for leaf in self._boxes)
-        stride = 1 if are_all else -(-latest // max(_FITTED_VALUES // width, _FIT_PERIOD))
+        width, stride = self._width, 1 if are_all else math.ceil(latest / self._fitted)
         samples, keys = np.array(self._samples[-latest::stride]), self._keys[-latest::stride]
         values = samples[:, :width]
         ranks = centred_ranks(values)
@@ -97,7 +99,8 @@ class Bins:
         tree = grow(values, ranks, max(n_leaves, self._count), self._count)
         new = [(leaf_of(tree, row), *map(int, row[width:])) for row in map(ndarray.tolist, self._samples)]
         before, after = (variance_within(ranks, cells).sum() for cells in (keys, new[-latest::stride]))
-        if self._tree and before <= _CLEARLY_BETTER * after:
+        # A tree that was grown on fewer samples has missed the rare ones, which would spoil their cells' values.
+        if len(self._samples) > self._fitted and self._tree and before <= _CLEARLY_BETTER * after:
             return False
         self._tree, self._edges, self._keys, self.key = tree, {}, new, self._key_by_tree
         return True

@@ -33,6 +33,9 @@ def leaf_of(tree: Sequence[Node], values: Sequence[float]) -> int:
 def traced_leaf(tree: Sequence[Node], values: Any) -> Any:
     """Do as `leaf_of` does, in operations that export can follow."""
     dims, thresholds, children = map(np.array, zip(*tree))
+    if values.dtype == np.float32:  # the next float32 up parts them alike, and the graph needs no float64
+        nearest = thresholds.astype(np.float32)
+        thresholds = np.where(nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest)
     numbers, number = np.array([0]), np.zeros(1, np.int64)
     while len(numbers := numbers[children[numbers] != numbers]):  # once for each level
         is_above = np.take(values, np.take(dims, number)) >= np.take(thresholds, number)
