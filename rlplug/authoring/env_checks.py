@@ -136,7 +136,8 @@ class EnvChecks:
             )
 
     def _vector_rollout(self, seed_of_resets: int) -> list[Any]:
-        problem, task, seen = self._problem, self._problem.task(0), []
+        problem, task = self._problem, self._problem.task(0)
+        seen: list[int | None] = []
         draw, draw_idle = (task.actions.sampler(np.random.default_rng(seed)) for seed in (2, seed_of_resets))
         actions = Batcher(task.action_space)
         with closing(problem.factory.open_vector(_ROWS)) as env, own_global_generators(0):

@@ -1,6 +1,7 @@
 """Hands the rows of a batch, one at a time, to an agent or a strategy that takes single steps."""
 
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,8 @@ class Rows:
             batch.terminated.tolist(),
             batch.truncated.tolist(),
             batch.env_index.tolist(),
-            [None] * rows if batch.costs is None else map(np.array, batch.costs),
-            batch.info or [None] * rows,
+            repeat(None) if batch.costs is None else map(np.array, batch.costs),
+            repeat(None) if batch.info is None else batch.info,
         ):
             made = object.__new__(Transition)  # setting the slots takes a third of the time of a call
             (

@@ -22,7 +22,7 @@ class StepCounter:
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
         """Called while `checks_observations`, with each step's observation and its episode's first."""
 
-    def end_episode(self, episode_return: float, length: int, info: dict[str, Any]) -> None:
+    def end_episode(self, episode_return: float, length: int, kpis: Any = None) -> None:
         """Called after the step that ended an episode was counted."""
 
     def wait_for_save(self) -> None:

@@ -47,7 +47,7 @@ def reward_tap(env: Env) -> Any:
     return next((layer for layer in reversed([*layers(env)]) if hasattr(type(layer), "_taps_rewards")), None)
 
 
-class VectorRewardTap(VectorWrapper):  # type: ignore[type-arg]
+class VectorRewardTap(VectorWrapper):
     """Keeps the latest rewards that passed through it."""
 
     latest: Any = None

@@ -47,6 +47,8 @@ def is_global_generator(value: Any) -> bool:
 
 
 def attributes(value: Any) -> dict[str, Any]:
+    if hasattr(type(value), "_shows_vector"):  # without the core's own machinery
+        return value.__getstate__()
     slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
     found = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
     return found | getattr(

@@ -1,7 +1,7 @@
 """Defines the monitor of a vector environment, which does on arrays what `Monitor` does for a plain one."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from rlplug.envs.counter import StepCounter
 from rlplug.envs.kpis import KpiAccumulator
 from rlplug.envs.managed import ManagedEnv
 from rlplug.envs.vector_api import info_rows
+from rlplug.envs.vector_view import VectorView
 from rlplug.errors import RlplugError
 from rlplug.spaces.batches import Batcher
 from rlplug.spaces.guards import BadValue
@@ -30,7 +31,7 @@ class VectorMonitor:
 
     def __init__(self, managed: ManagedEnv, task: Task, counter: StepCounter, *, whole: bool = False) -> None:
         self.managed, self._task, self._counter = managed, task, counter
-        self._view: Any = managed.unwrapped
+        self._view = cast(VectorView, managed.unwrapped)
         self.stepper = Stepper(self._view.vector, task, whole=whole)
         self.n = n = self.stepper.n
         self._step = managed.guard.around(self.stepper.step) if managed.guard else self.stepper.step

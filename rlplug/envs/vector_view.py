@@ -52,6 +52,10 @@ class VectorView(Env[Any, Any]):
         self.stepper: Any = None
         self._playing: _Playing | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what the next reset makes anew. Its functions would go on reading the original."""
+        return vars(self) | {"stepper": None, "_playing": None}
+
     def state_dict(self) -> dict[str, Any]:
         return {"row": self.row}  # all else is set by a reset, and the vector environment is saved apart
 
@@ -127,7 +131,7 @@ class VectorView(Env[Any, Any]):
     def get_wrapper_attr(self, name: str) -> Any:
         if name == _MASKS and self.has_wrapper_attr(name):
             return lambda: self.masks_in(self.row)
-        owner = None if hasattr(self, name) else attribute_owner(self.vector, name)
+        owner: Any = None if hasattr(self, name) else attribute_owner(self.vector, name)
         is_sub_env = owner is not None and not any(owner is layer for layer in vector_layers(self.vector))
         return owner.get_wrapper_attr(name) if is_sub_env else getattr(self if owner is None else owner, name)
 

@@ -176,7 +176,7 @@ class BatchGuard:
         self._is_array, self._is_box = isinstance(space, ARRAY_SPACES), isinstance(space, spaces.Box)
         self._clips, self._is_real = clip and self._is_box, self._is_box and space.dtype.kind == "f"
         if self._is_array and not self._is_box:
-            lows, sizes = np.reshape(ranges(space), (2, *space.shape))
+            lows, sizes = np.array(ranges(space)).reshape((2, *space.shape))
             self._lowest, self._highest = lows, lows + sizes - 1
 
     def __call__(self, batch: Any, rows: int) -> Any:
