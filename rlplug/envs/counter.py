@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from rlplug.envs.kpis import EpisodeKpis
+
 
 class StepCounter:
     """Counts the steps and swapped actions of all the monitors that share it."""
@@ -22,7 +24,7 @@ class StepCounter:
     def check_observation(self, first: Any, obs: Any, ended: bool) -> None:
         """Called while `checks_observations`, with each step's observation and its episode's first."""
 
-    def end_episode(self, episode_return: float, length: int, kpis: Any = None) -> None:
+    def end_episode(self, episode_return: float, length: int, kpis: EpisodeKpis | None) -> None:
         """Called after the step that ended an episode was counted."""
 
     def wait_for_save(self) -> None:
