@@ -80,6 +80,8 @@ class Ppo(nn.DeepAgent, StepAgent):
             "batch_size": min(max(128, n_steps * config.n_envs // 16), 2**16),
             "n_epochs": 10 if config.n_envs < _MANY_ENVS else 4,
         }
+        if task.actions.n_numbers or task.is_warm:  # a Gaussian would only widen, and a good start be lost
+            defaults["ent_coef"] = 0.003
         if not images:
             defaults["net_arch"] = [64, 64] if config.net_arch is None else config.net_arch
         if source and task.actions.n_numbers:  # with a floor, as a finished run may hardly explore
@@ -216,7 +218,7 @@ class Ppo(nn.DeepAgent, StepAgent):
             old_log_p[rows] = distribution.evaluate(self.actor(obs), draws, rows)[0]
         # The schedules stand where the rollout began, so that the last one counts too.
         began = self.steps - len(rollout)
-        rate, clip_range = self.learning_rate(began), config.clip_range(began)
+        rate, clip_range, ent_coef = self.learning_rate(began), config.clip_range(began), config.ent_coef(began)
         standardise, most_kl = config.normalize_advantage is True, 1.5 * (config.target_kl or math.inf)
         # Where nothing happened, standardising would magnify the critic's errors.
         actor_learns = not (config.normalize_advantage == "rollout" and rollout.is_uneventful())
@@ -233,7 +235,7 @@ class Ppo(nn.DeepAgent, StepAgent):
                 if kl > most_kl:
                     return
                 if actor_learns:
-                    self.actor.backward(distribution.backward(grad_log_p, -config.ent_coef, draws, rows))
+                    self.actor.backward(distribution.backward(grad_log_p, -ent_coef, draws, rows))
 
                 values = self.critic.forward(obs)
                 loss = squared_error.call(values, targets, rows, config.vf_coef, values)

@@ -9,6 +9,7 @@ from rlplug.nn import DeepAgent
 
 _LogStd = Annotated[float, Field(ge=-10, le=2)]
 _FALLING_RATE: Any = {"start": 1e-3, "end": 0}
+_FALLING_ENTROPY: Any = {"start": 0.05, "end": 0.003, "fraction": 1.0}
 _CLIP_RANGE: Any = 0.2
 _LONGEST_ROLLOUT = 2**22
 
@@ -36,7 +37,10 @@ class PpoConfig(CopyOptions, DeepAgent.Config):
     normalize_advantage: bool | Literal["rollout"] = Field(
         "rollout", description="Standardise the advantages in each rollout. True does it in each minibatch."
     )
-    ent_coef: float = Field(0.003, ge=0, description="The weight of the policy's entropy in the loss.")
+    ent_coef: Schedule = Field(
+        _FALLING_ENTROPY,
+        description="The weight of the policy's entropy in the loss. With continuous actions or init, 0.003.",
+    )
     vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
     fresh_advantages: bool = Field(
         True, description="Each epoch judges the actions by the critic as it is then."
