@@ -218,7 +218,11 @@ class Ppo(nn.DeepAgent, StepAgent):
             old_log_p[rows] = distribution.evaluate(self.actor(obs), draws, rows)[0]
         # The schedules stand where the rollout began, so that the last one counts too.
         began = self.steps - len(rollout)
-        rate, clip_range, ent_coef = self.learning_rate(began), config.clip_range(began), config.ent_coef(began)
+        rate, clip_range, ent_coef = (
+            self.learning_rate(began),
+            config.clip_range(began),
+            config.ent_coef(began),
+        )
         standardise, most_kl = config.normalize_advantage is True, 1.5 * (config.target_kl or math.inf)
         # Where nothing happened, standardising would magnify the critic's errors.
         actor_learns = not (config.normalize_advantage == "rollout" and rollout.is_uneventful())
