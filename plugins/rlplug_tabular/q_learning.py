@@ -326,7 +326,8 @@ class TabularQ(QAgent, Migratable):
         env, explorer, table, key_of = training.envs()[0], self.explorer, self.table, self.key
         action_of = int if self.task.actions.are_indices else self.task.actions.action
         kernel = Stepper(self._kernel_settings(), explorer, table)
-        news, next_mask, known = memoryview(kernel.news), kernel.next_mask, kernel.rows
+        news: Any = memoryview(kernel.news)  # which sets an item faster than the array does
+        next_mask, known = kernel.next_mask, kernel.rows
 
         def choose(obs: Any) -> int:
             news[ROW], news[PLAN_ROW] = known.get(key := key_of(obs)) or kernel.add(key, obs)

@@ -109,7 +109,7 @@ class QTable:
     def state_dict(self) -> dict[str, Any]:
         """Return the visited rows or, of a wide table, only the values that have left their initial value."""
         keys, rows = self.visited()
-        state = {"keys": np.array(keys, np.int64)}
+        state: dict[str, Any] = {"keys": np.array(keys, np.int64)}
         if self.q.shape[2] <= WIDE:
             return state | {"q": self.q[rows], "visits": self.visits[rows], "rewards": self.rewards[rows]}
         changed = [

@@ -108,7 +108,7 @@ class Diagnostics:
 
     @cached_property
     def _play(self) -> RandomPlay | None:
-        return self._score and self.start_random_play()
+        return None if self._score is None else self.start_random_play()
 
     @cached_property
     def _random_returns(self) -> list[float]:

@@ -91,7 +91,7 @@ def test_a_dict_takes_its_columns_by_key():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (LOG, {"observation": "inside"}, "hold the observation: 2"),
+        (LOG, {"observation": "inside"}, "hold the observation. It needs 2"),
         (LOG, {"episode": "day"}, "no column 'day' for init.episode"),
         (LOG.replace("episode", "Episode"), {}, "no column 'episode'"),
         (LOG.replace("time", "inside"), {}, "several columns 'inside'"),
