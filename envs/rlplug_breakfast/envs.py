@@ -20,7 +20,7 @@ class Breakfast(ModelEnv):
         self.render_mode = render_mode
         self.kitchen = Kitchen(self.Config.parse(options, type(self).__name__))
         self.observation_space = spaces.MultiDiscrete(self.kitchen.sizes)
-        self.action_names = self.kitchen.action_names
+        self.action_names = [*self.kitchen.action_names]
         self.action_space = spaces.Discrete(len(self.action_names))
 
     def starts(self) -> Sequence[tuple[float, State]]:

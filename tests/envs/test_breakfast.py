@@ -102,3 +102,8 @@ def test_both_renderings_tell_states_apart(name):
         picture.state = text.state
         drawn.append((text.render(), picture.render().tobytes()))
     assert [len(set(column)) for column in zip(*drawn)] == [len(states)] * 2
+
+
+def test_a_built_kitchen_serves_an_own_loop():
+    env = rlplug.make_env("BreakfastCoffee-v0")
+    assert rlplug.make_agent("tabular-q", env).act(env.reset(seed=0)[0]) in env.action_space
