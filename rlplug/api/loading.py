@@ -24,8 +24,9 @@ def load(
 ) -> Run:
     """Open a run folder. No replay is read, and the environment is built only when it is needed.
 
-    `checkpoint` is "last", "previous", "best" or "finished-N". By default it is the last or, with an
-    `eval_env`, the best. What was a Python object in training must be given again, as in `env=MyEnv` or
+    `checkpoint` is "last", "previous", "best" or "finished-N". By default it is the last, but with
+    `eval_env`, `constraints` or `rank_by` it is the best.
+    What was a Python object in training must be given again, as in `env=MyEnv` or
     `env={"prices": frame}`, and so must plugin files.
     """
     use_plugins(plugins)

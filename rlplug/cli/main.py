@@ -44,7 +44,7 @@ Out = Annotated[
     str | None, Option(metavar="DIR", help="Where to save. By default a fresh folder under runs/.")
 ]
 Checkpoint = Annotated[
-    str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
+    str | None, Option(help="last, previous, best or finished-N. By default, the run's own policy.")
 ]
 EvalEnv = Annotated[
     str | None,

@@ -101,13 +101,13 @@ class ProblemConfig(Options):
         False, description="The time limit belongs to the problem, and the agent sees it."
     )
     init: Annotated[Component, PlainValidator(_parse_init)] | None = Field(
-        None, description="What to start from: a run's folder, an agent, a baseline or a Minari dataset."
+        None, description="What to start from: a run's folder, an agent, a baseline or a log or dataset."
     )
     steps: Count | None = Field(None, ge=1, le=10**12, description="Training steps in the environment.")
     seed: Count = Field(0, ge=0, lt=2**32, description="The seed of everything random in the run.")
     eval_episodes: Count = Field(20, ge=0, le=10**6, description="Episodes in each evaluation.")
     eval_every: Count | None = Field(None, ge=1, description="Steps between evaluations during training.")
-    target_return: float | None = Field(None, description="Stop once an evaluation's mean return reaches it.")
+    target_return: float | None = Field(None, description="Stop once new episodes confirm this mean return.")
     info: Annotated[InfoSetting, BeforeValidator(parse_info)] = Field(
         [], description="Keys of `info` to report, each with sum, mean, min, max or last over an episode."
     )
@@ -154,9 +154,11 @@ class RunConfig(ProblemConfig):
     """This is the config of one run. Options of `exploration` without a name are for the agent's default strategy."""
 
     env: Named
+    """This is the environment: a name, or a mapping with `name` and options."""
     agent: MaybeNamed = Component(None)
     """Without a name, it is the one that suits the environment best."""
     exploration: MaybeNamed | None = None
+    """This is the strategy, by default the agent's own. Options without a name change that one."""
 
     @property
     def scored_env(self) -> Component:

@@ -40,12 +40,17 @@ class GridConfig(ProblemConfig):
     """These are the settings of `compare`."""
 
     envs: list[Named] = Field(min_length=1)
+    """These are the environments, each given as `env` is."""
     agents: list[MaybeNamed] = Field([Component(None)], min_length=1)
     """An entry without a name stands for the agents that suit each environment."""
     explorations: list[Named] = []
+    """These are the strategies, for each agent that takes one."""
     seeds: Annotated[Count, Field(ge=1, le=MAX_RUNS)] | list[Annotated[Count, Field(ge=0, lt=2**32)]] = 5
+    """This is a count of seeds, from `seed` up, or a list of them."""
     eval_episodes: Count = Field(100, ge=1, le=10**6)
+    """This is the number of episodes in each evaluation."""
     threshold: float | None = None
+    """This is the score that counts as the goal. By default it is the environment's `reward_threshold`."""
     stall_seconds: StallSeconds
 
     @field_validator("envs", "agents", "explorations", mode="before")

@@ -44,6 +44,7 @@ class Search(Options):
     confirm_seeds: Count = Field(5, ge=1, le=1000, description="Fresh seeds for the winner and the start.")
     batch: Count = Field(4, ge=1, description="Candidates that run side by side.")
     ranges: dict[str, Range | Annotated[list[Any], Field(min_length=1)]] = {}
+    """This gives each option a list of choices, or `low`, `high` and `log`."""
 
 
 class Space:
