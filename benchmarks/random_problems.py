@@ -39,8 +39,13 @@ class RandomProblem(gymnasium.Env):
             self.rare[0, :, rng.integers(self.n_choices)] = rng.choice([-2, 2])
         self.rewards = self.mild.copy()
         if self.has_penalties:
-            harsh = rng.random((*shape[:2], 1)) < 0.5
-            self.rewards[harsh & (self.mild < self.mild.max(axis=2, keepdims=True))] = PENALTY
+            harsh = rng.random(shape[:2]) < 0.5
+
+            def punish_all_but_the_best(step: int, state: int, q: np.ndarray) -> float:
+                self.rewards[step, state, harsh[step, state] & (q < q.max())] = PENALTY
+                return q.max()
+
+            self._value(self.mild, punish_all_but_the_best)
         self.scale = 10 ** rng.uniform(-3, 3)
         self.offset = rng.choice([-1, 0, 0, 1]) * 10 ** rng.uniform(0, 3)
         self.terminates = bool(rng.random() < 0.7)
