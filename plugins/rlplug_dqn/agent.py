@@ -47,6 +47,8 @@ class Dqn(nn.DeepAgent, QAgent):
 
     @classmethod
     def suitability(cls, task: Task) -> float:
+        if task.picked_rows:  # a policy carries over to more rows better than Q-values do
+            return 0.5
         # Q-values share nothing between actions, so many combinations are better chosen dimension by dimension.
         return 2.0 if task.n_actions <= (64 if task.actions.is_factored else 1000) else 0.5
 
