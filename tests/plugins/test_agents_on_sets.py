@@ -125,7 +125,10 @@ def test_a_registered_module_takes_a_set():
     ("name", "form", "n_envs"), [("dqn", "zeros", 1), ("ppo", "dict", 2), ("dqn", "stacked", 2)]
 )
 def test_a_resumed_run_ends_with_the_same_bits(name, form, n_envs):
-    options = {"learning_rate": 1e-3, "n_envs": n_envs} | ({"learning_starts": 20} if name == "dqn" else {})
+    # The two runs begin with other budgets, so nothing may follow a schedule.
+    options = {"learning_rate": 1e-3, "n_envs": n_envs} | (
+        {"learning_starts": 20} if name == "dqn" else {"ent_coef": 0.01}
+    )
     exploration = {"name": "epsilon-greedy", "epsilon": 0.5} if name == "dqn" else None
     whole = train(name, form, options=options, exploration=exploration, steps=200)
     train(name, form, options=options, exploration=exploration, steps=98, out="run")
