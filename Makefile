@@ -8,9 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
 
-.PHONY: demo test test-lowest lint pytest bench bench-learning
+.PHONY: demo test test-lowest lint pytest reference bench bench-learning
 
-demo: .venv/installed
+demo: .venv/demo
 	$(BIN)/rlplug compare examples/demo.yaml
 
 test: lint pytest
@@ -28,6 +28,9 @@ lint: .venv/installed
 pytest: .venv/installed
 	$(BIN)/$(PYTEST)
 
+reference: .venv/installed
+	$(BIN)/python docs/make_reference.py
+
 bench: .venv/peers
 	for script in $(filter-out $(LEARNING),$(wildcard benchmarks/bench_*.py)); do $(BIN)/python $$script || exit; done
 
@@ -40,14 +43,20 @@ bench-learning: .venv/peers
 
 # A .venv that is missing, broken or of another Python is built anew, whatever its age.
 ifneq ($(shell $(BIN)/python -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null),$(VERSION))
-.PHONY: .venv/installed
-NEW_VENV := $(PYTHON) -m venv --clear .venv
+.PHONY: .venv/pyvenv.cfg
 endif
 
-.venv/installed: pyproject.toml constraints.txt
-	$(NEW_VENV)
-	$(BIN)/pip install -q $(PIP_FLAGS) --upgrade --upgrade-strategy eager -c constraints.txt -e ".[dev]"
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv --clear .venv
+
+# The demo needs none of the extras and none of the tools.
+.venv/demo: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e .
 	touch $@
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(BIN)/pip install -q $(PIP_FLAGS) --upgrade --upgrade-strategy eager -c constraints.txt -e ".[dev]"
+	touch $@ .venv/demo
 
 # pip cannot choose the lowest releases, so uv installs them.
 $(LOWEST)/installed: pyproject.toml .python-version

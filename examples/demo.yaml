@@ -5,7 +5,8 @@ seeds: 5
 agents:
   - name: tabular-q
     steps: 5e6  # a table learns each state apart, but its steps cost next to nothing
-  - dqn
+  - name: dqn
+    steps: 30_000  # enough to come near the optimum
   - ppo
   - sb3-ppo
   - random
