@@ -77,6 +77,7 @@ def renew(path: Path) -> None:
 
     def with_output(block: re.Match[str]) -> str:
         output = printed[_code(block[1], block[2]).strip()].strip("\n")
+        output = output.replace(str(Path(scratch).resolve()), "/home/you/greenhouse")
         return block[0].replace(block[3], f"\n```text\n{output}\n```\n") if block[3] else block[0]
 
     path.write_text(_BLOCK.sub(with_output, page), encoding="utf-8")
