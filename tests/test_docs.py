@@ -13,13 +13,14 @@ import nbformat
 import numpy as np
 import pytest
 
+import make_reference
 import make_tutorial
 import rlplug
 from helpers import ROOT, pip_install, python, write
 from rlplug.cli.main import main
 from rlplug.registry.catalog import catalog
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -86,6 +87,17 @@ def test_the_lecture_and_its_notebook_have_the_same_content():
     assert notebook.cells == make_tutorial.notebook_of(text_of(page)).cells, "run docs/make_tutorial.py"
 
 
+def test_the_reference_is_current():
+    written = {page: text_of(page) for page in make_reference.FOLDER.glob("*.md")}
+    assert written == make_reference.pages(), "run make reference"
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/index.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([\w/-]+\.md)\)", text_of(index))}
+    assert listed == {*PAGES} - {index, ROOT / "README.md"}
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text_of(page))):
@@ -95,7 +107,8 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", text_of(target), re.M)
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"^#+ (.*)", text_of(target), re.M)
             ]
 
 

@@ -45,7 +45,7 @@ def members_defined_by(nodes):
 @pytest.fixture(scope="module")
 def undocumented_names():
     """Return a function from a plugin's folder to what it uses of rlplug that the manual does not name."""
-    pages = [page for page in (ROOT / "docs").glob("*.md") if page.stem != "architecture"]
+    pages = [page for page in (ROOT / "docs").rglob("*.md") if page.stem != "architecture"]
     manual = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     documented = {*re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL)))}
     core = members_defined_by(
