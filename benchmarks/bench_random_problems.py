@@ -1,7 +1,7 @@
 """How many random problems each agent solves to 90% of the optimum, with nothing set.
 
 `python bench_random_problems.py sac --first 0 --count 20 --set scale_rewards=false` tries one option on some.
-The defaults were chosen on the problems below 1,000, so the figures come from those above.
+The defaults were chosen on problems below 3,000, so the figures come from those above.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def judge(agent: str, numbers: range, options: dict[str, Any]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=[*BUDGETS])
-    parser.add_argument("--first", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=3000)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE")
     given = parser.parse_args()
