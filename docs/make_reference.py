@@ -88,7 +88,7 @@ def offers(kind: str) -> list[dict[str, Any]]:
 
 def settings_page() -> Iterator[str]:
     yield "# Settings"
-    yield "These are the keys of a [config](../configs.md), which are also the arguments of `train`, `compare` and `tune`."
+    yield "These are the keys of a [config](../configs.md), and the arguments of `train`, `compare` and `tune`."
     yield "## train"
     yield options(RunConfig, dict.fromkeys(["env", "agent", "exploration", *RunConfig.model_fields]))
     yield "## compare"
