@@ -19,6 +19,7 @@ from rlplug_sac.distribution import Draw
 
 _LOG_PERIOD = 16  # of the actor's updates
 _CAUTIOUS_SPAN = 3  # times `learning_starts`
+_ANNEALING_STEPS = 10_000  # in which the entropy's weight falls about thirtyfold
 _LONGEST_HOLD = 100  # steps
 _IMITATION_LOG_STD, _IMITATION_WEIGHT = -2.0, 10.0
 _LEAST_IMITATION_UPDATES, _MOST_IMITATION_UPDATES = 1_000, 4_000
@@ -42,7 +43,7 @@ class Sac(nn.DeepAgent, StepAgent):
     search_space = {
         "learning_rate": [{"start": start, "end": 0} for start in (3e-4, 1e-3, 2e-3, 5e-3)],
         "tau": {"low": 0.003, "high": 0.05, "log": True},
-        "n_steps": [1, 3, {"start": 4, "end": 1, "fraction": 0.8}],
+        "n_steps": [1, 3, 5],
         "train_freq": [1, 2, 4],
     }
 
@@ -74,6 +75,8 @@ class Sac(nn.DeepAgent, StepAgent):
         }
         if defaults["hindsight"]:  # relabelled steps teach something from the first episode on
             defaults["learning_starts"] = min(500, defaults["learning_starts"])
+        learning_starts = config.learning_starts if "learning_starts" in config.model_fields_set else defaults["learning_starts"]
+        defaults["one_step_until"] = 0 if task.is_warm else learning_starts + _ANNEALING_STEPS
         # The actor is smaller than critics of the usual size, and otherwise like them.
         usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[
             "net_arch"
@@ -93,7 +96,6 @@ class Sac(nn.DeepAgent, StepAgent):
         size = task.actions.n_numbers
         self.learning_rate = config.learning_rate.fixed(task.steps).function()
         self.batch_size = config.batch_size
-        self.n_steps = config.n_steps.fixed(task.steps).function()
         period = config.train_freq * config.n_envs
         n_updates = period if config.gradient_steps == -1 else config.gradient_steps
         rounds = math.gcd(n_updates, config.n_envs)
@@ -118,7 +120,7 @@ class Sac(nn.DeepAgent, StepAgent):
             config.buffer_size,
             self.rng,
             gamma=config.gamma,
-            n_steps=round(self.n_steps(0)),
+            n_steps=config.n_steps,
             n_envs=config.n_envs,
             action_shape=(size,),
             normalizer=self.actor.normalizer,
@@ -164,6 +166,10 @@ class Sac(nn.DeepAgent, StepAgent):
     def _warms_up(self) -> bool:
         return self.steps < self.warm_up and not self.task.is_warm
 
+    @property
+    def _explores_widely(self) -> bool:
+        return self.steps < self.config.one_step_until
+
     def explore(self, obs: Any, mask: Any = None) -> Any:
         values = self._random_action(0) if self._warms_up else Draw(self.actor.one(obs), self.rng).action[0]
         return self.task.actions.compose((), values)
@@ -206,7 +212,7 @@ class Sac(nn.DeepAgent, StepAgent):
 
     def observe_arrays(self, transitions: Transitions) -> None:
         actions = self.task.actions.batch_numbers(transitions.action, len(transitions))
-        self.replay.add_arrays(transitions, actions)
+        self.replay.add_arrays(transitions, actions, np.full(len(actions), self._explores_widely))
         if self.config.scale_rewards:
             self.rewards.observe_arrays(transitions)
         first, last = self.steps, self.steps + len(transitions)
@@ -223,10 +229,10 @@ class Sac(nn.DeepAgent, StepAgent):
 
     def _refresh_targets(self) -> None:
         self.rewards.refresh()
-        self.replay.reward_offset, self.replay.n_steps = self.rewards.offset, round(self.n_steps(self.steps))
+        self.replay.reward_offset = self.rewards.offset
 
     def _store(self, transition: Transition) -> None:
-        self.replay.add(transition, self.task.actions.numbers(transition.action))
+        self.replay.add(transition, self.task.actions.numbers(transition.action), self._explores_widely)
         if self.config.scale_rewards:
             self.rewards.observe(transition)
 

@@ -9,7 +9,6 @@ from rlplug import CopyOptions, Count, Schedule
 from rlplug.nn import DeepAgent, HindsightOptions
 
 _FALLING_RATE: Any = {"start": 2e-3, "end": 0}
-_SHORTENING_RETURNS: Any = {"start": 4, "end": 1, "fraction": 0.8}
 
 
 class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
@@ -35,10 +34,12 @@ class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
     policy_delay: Count = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
     target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
     tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
-    n_steps: Schedule = Field(
-        _SHORTENING_RETURNS,
-        description="Rewards that a target adds up before it bootstraps, rounded. More than one carry a distant "
-        "reward back sooner, but include the cost of exploring, so the default ends at 1.",
+    n_steps: Count = Field(3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps.")
+    one_step_until: Count = Field(
+        15_000,
+        ge=0,
+        description="Actions before this step explore widely, so no return of several steps includes their cost. "
+        "By default 10,000 after learning_starts, and 0 with init.",
     )
     ent_coef: float | str = Field(
         "auto_0.3",
@@ -65,6 +66,7 @@ class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
         "value, and otherwise net_arch.",
     )
 
+    when_not_stored = {"one_step_until": 0}
     null_is_default = (
         *DeepAgent.Config.null_is_default,
         *("learning_rate", "batch_size", "learning_starts", "gradient_steps"),
@@ -82,13 +84,6 @@ class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
         if isinstance(given, bool) or not 0 <= start < math.inf or (learned and not start):
             raise ValueError("should be a number from 0 up, auto, or auto_ and a first value, as in auto_0.1")
         return given if learned else start
-
-    @field_validator("n_steps")
-    @classmethod
-    def _is_a_length(cls, steps: Schedule) -> Schedule:
-        if not all(1 <= value <= 1000 and value.is_integer() for value in (steps.start, steps.end)):
-            raise ValueError("should be a whole number from 1 to 1,000, or a schedule between two of those")
-        return steps
 
     @property
     def first_ent_coef(self) -> float:

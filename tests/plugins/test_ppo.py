@@ -207,7 +207,7 @@ def test_a_resumed_run_ends_with_the_same_bits(name, n_envs):
         name,
         n_envs=n_envs,
         learning_rate=1e-3,
-        **{"learning_starts": 330, "n_steps": 3} if name == "sac" else {},
+        **{"learning_starts": 330} if name == "sac" else {},
     )
     whole = rlplug.train(**settings)
     rlplug.train(**settings | {"steps": 300}, out="run")

@@ -13,7 +13,6 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 import rlplug
 from helpers import Scripted
 from rlplug import RlplugError
-from rlplug_sac.agent import Sac
 
 
 class Twin:
@@ -136,17 +135,8 @@ def test_choices_are_refused_with_the_agent_that_takes_them():
         rlplug.train(env=Scripted(actions=actions), agent="sac")
 
 
-def test_returns_shorten_to_one_step_and_a_number_holds_throughout():
-    def lengths(**options):
-        class Watched(Sac):
-            def critic_gradients(self, batch, alpha):
-                seen.append(self.replay.n_steps)
-                return super().critic_gradients(batch, alpha)
-
-        seen, agent = [], {"name": Watched, "net_arch": [8], "batch_size": 8, **options}
-        rlplug.train(env="Pendulum-v1", agent=agent, steps=300, eval_episodes=0)
-        return [*dict.fromkeys(seen)]
-
-    assert (lengths(), lengths(n_steps=2)) == ([4, 3, 2, 1], [2])
-    with pytest.raises(RlplugError, match="whole number"):
-        lengths(n_steps=0.5)
+def test_no_return_of_several_steps_includes_an_action_of_the_wide_exploration():
+    env = Scripted(actions=spaces.Box(-1, 1, (1,)), length=10**6, script=lambda env, action: {"reward": 1.0})
+    agent = {"name": "sac", "net_arch": [8], "learning_starts": 99, "one_step_until": 40}
+    replay = rlplug.train(env=env, agent=agent, gamma=0.5, steps=60, eval_episodes=0).agent.replay
+    assert replay.take(range(50)).reward.tolist() == [1] * 39 + [1.75] * 11
