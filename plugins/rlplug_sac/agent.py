@@ -75,7 +75,11 @@ class Sac(nn.DeepAgent, StepAgent):
         }
         if defaults["hindsight"]:  # relabelled steps teach something from the first episode on
             defaults["learning_starts"] = min(500, defaults["learning_starts"])
-        learning_starts = config.learning_starts if "learning_starts" in config.model_fields_set else defaults["learning_starts"]
+        learning_starts = (
+            config.learning_starts
+            if "learning_starts" in config.model_fields_set
+            else defaults["learning_starts"]
+        )
         defaults["one_step_until"] = 0 if task.is_warm else learning_starts + _ANNEALING_STEPS
         # The actor is smaller than critics of the usual size, and otherwise like them.
         usual = super().default_options(task, config.model_copy(update={"net_arch": None}), source)[

@@ -34,7 +34,9 @@ class SacConfig(CopyOptions, HindsightOptions, DeepAgent.Config):
     policy_delay: Count = Field(2, ge=1, description="Updates of the critics for each one of the actor.")
     target_update_interval: Count = Field(1, ge=1, description="Updates between moves of the target critics.")
     tau: float = Field(0.01, gt=0, le=1, description="How far the target critics then move. 1 is a copy.")
-    n_steps: Count = Field(3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps.")
+    n_steps: Count = Field(
+        3, ge=1, le=1000, description="Rewards that a target adds up before it bootstraps."
+    )
     one_step_until: Count = Field(
         15_000,
         ge=0,

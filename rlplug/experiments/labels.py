@@ -41,6 +41,15 @@ def labels_by_options(names: Sequence[str], options: Sequence[Mapping[str, Any]]
     ]
 
 
+def _enough_options(options: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out, from the last one back, each option without which the variants can still be told apart."""
+    for key in reversed([*dict.fromkeys(key for own in options for key in own)]):
+        fewer = [{name: value for name, value in own.items() if name != key} for own in options]
+        if len({tuple(setting_words(own)) for own in fewer}) == len(options):
+            options = fewer
+    return options
+
+
 def variant_labels(variants: Sequence[tuple[tuple[Any, ...], dict[str, Any], Any]]) -> list[str]:
     """Label stored runs by the options that differ if that is short and enough, and else by a number.
 
@@ -53,6 +62,8 @@ def variant_labels(variants: Sequence[tuple[tuple[Any, ...], dict[str, Any], Any
     found: dict[Any, str] = {}
     for (name, *_), distinct in groups.items():
         labels = labels_by_options([name] * len(distinct), [*distinct.values()])
+        if max(map(len, labels)) > len(name) + _LONGEST_SUFFIX:  # one option may bring other defaults with it
+            labels = labels_by_options([name] * len(distinct), _enough_options([*distinct.values()]))
         if len(set(labels)) < len(labels) or max(map(len, labels)) > len(name) + _LONGEST_SUFFIX:
             labels = [name, *(f"{name} ({number})" for number in range(2, len(labels) + 1))]
         found.update(zip(distinct, labels))

@@ -7,14 +7,14 @@ import numpy as np
 
 from rlplug.contracts.transition import Transition, Transitions
 
-_KEPT_DEVIATIONS = 2.0  # a mean that is no farther from zero than this does no harm
 _NEVER = 2**62
 
 
 class RewardScale:
     """These are running estimates of rewards' size and offset. Learning in them makes the environment's own irrelevant.
 
-    A constant in every reward is a wage for staying alive, so it changes the best policy unless all episodes
+    Where all rewards are farther from zero than from each other, the offset is the one that is nearest to zero.
+    But a constant in every reward is a wage for staying alive, so it changes the best policy unless all episodes
     terminate at the same step, or none does. The offset is zero as soon as any episode shows otherwise.
     """
 
@@ -25,11 +25,12 @@ class RewardScale:
         """This can be subtracted from every reward. Both are as of the latest `refresh`."""
         self._count, self._squares = 0, 0.0
         self._steps, self._sum = 0, 0.0
+        self._lowest = self._highest = 0.0
         self._ages = np.zeros(1, np.int64)
         self._longest_survival, self._first_termination = 0, _NEVER
 
     @property
-    def _length_is_fixed(self) -> bool:
+    def _may_centre(self) -> bool:
         return self._longest_survival < self._first_termination
 
     def add(self, reward: float) -> None:
@@ -49,8 +50,11 @@ class RewardScale:
         self.add(transition.reward)
         if self._longest_survival >= self._first_termination:
             return
+        reward = transition.reward
+        if not self._lowest <= reward <= self._highest or not self._steps:
+            self._widen(reward, reward)
         self._steps += 1
-        self._sum += transition.reward
+        self._sum += reward
         env_index = transition.env_index
         self._admit(env_index)
         age = self._ages.item(env_index) + 1
@@ -64,8 +68,9 @@ class RewardScale:
         reward, terminated, env_index = transitions.reward, transitions.terminated, transitions.env_index
         self._count += int(np.count_nonzero(reward))
         self._squares += float(reward @ reward)
-        if not self._length_is_fixed:
+        if not self._may_centre:
             return
+        self._widen(reward.min(), reward.max())
         self._steps += len(reward)
         self._sum += float(reward.sum())
         self._admit(env_index[-1])
@@ -73,6 +78,13 @@ class RewardScale:
         self._first_termination = int(ages.min(where=terminated, initial=self._first_termination))
         self._longest_survival = int(ages.max(where=~terminated, initial=self._longest_survival))
         self._ages[env_index] = np.where(terminated | transitions.truncated, 0, ages)
+
+    def _widen(self, lowest: float, highest: float) -> None:
+        if self._steps:
+            lowest, highest = min(lowest, self._lowest), max(highest, self._highest)
+        self._lowest, self._highest = float(lowest), float(highest)
+        if min(abs(lowest), abs(highest)) <= highest - lowest:  # which is for good, so the counting can stop
+            self._first_termination = 0
 
     def _admit(self, env_index: int) -> None:
         if env_index >= len(self._ages):
@@ -84,13 +96,11 @@ class RewardScale:
         if not self._squares:
             return
         self.unit = math.sqrt(self._squares / self._count)
-        if self._steps and self._length_is_fixed:
-            mean = self._sum / self._steps
-            deviation = math.sqrt(max(self._squares / self._steps - mean * mean, 0))
-            # Below that, the deviation is only the sums' rounding.
-            if abs(mean) > _KEPT_DEVIATIONS * deviation > 1e-6 * abs(mean):
-                self.offset = mean - math.copysign(_KEPT_DEVIATIONS * deviation, mean)
-                self.unit = math.hypot(deviation, mean - self.offset)
+        # A smaller range is only rounding, in the rewards or in their sums.
+        if self._may_centre and self._highest - self._lowest > 1e-5 * abs(self._lowest):
+            self.offset, mean = min(self._lowest, self._highest, key=abs), self._sum / self._steps
+            variance = max(self._squares / self._steps - mean * mean, 0)
+            self.unit = math.sqrt(variance + (mean - self.offset) ** 2)
 
     def offset_value(self, gamma: float) -> float:
         """Return what the offset adds to the discounted return of a whole episode."""
@@ -98,25 +108,25 @@ class RewardScale:
             return self.offset * (1 - gamma**self._first_termination) / (1 - gamma)
         return self.offset * min(self._first_termination, self._longest_survival + 1)
 
+    _CENTRING = ("offset", "_steps", "_sum", "_lowest", "_highest", "_longest_survival", "_first_termination")
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "count": self._count,
             "squares": self._squares,
             "unit": self.unit,
-            "centring": [
-                self.offset,
-                self._steps,
-                self._sum,
-                self._longest_survival,
-                self._first_termination,
-            ],
+            "centring": [getattr(self, name) for name in self._CENTRING],
             "resume": {"ages": self._ages.copy()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._squares, self.unit = state["count"], state["squares"], state["unit"]
-        # Early runs did not centre. This may be anywhere in a state, so no migration can say so.
-        centring = state.get("centring", [0.0, 0, 0.0, 0, 0])
-        self.offset, self._steps, self._sum, self._longest_survival, self._first_termination = centring
+        if (
+            "centring" not in state
+        ):  # an early run. This may be anywhere in a state, so no migration can say so
+            self._first_termination = 0
+            return
+        for name, value in zip(self._CENTRING, state["centring"], strict=True):
+            setattr(self, name, value)
         if resume := state.get("resume"):
             self._ages = np.array(resume["ages"], np.int64)

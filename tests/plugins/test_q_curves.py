@@ -18,8 +18,8 @@ def last_logged(agent, strategy, script, steps=4000):
     ("agent", "loss"),
     [
         ("tabular-q", 100),
-        (quick("dqn", batch_size=256), 100 / 2600),  # in typical rewards, whose mean square is 2,600
-        (quick("dqn", batch_size=256, loss="huber"), 50 / 2600),
+        (quick("dqn", batch_size=256), 100 / 200),  # in typical rewards, whose mean square above 40 is 200
+        (quick("dqn", batch_size=256, loss="huber"), 50 / 200),
     ],
 )
 def test_the_curves_have_their_values_on_paper(agent, loss):

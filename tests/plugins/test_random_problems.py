@@ -42,7 +42,7 @@ def test_a_large_constant_in_every_reward_hides_neither_the_best_action_nor_its_
 
     env = Scripted(spaces.Discrete(1), length=1, script=script)
     agent = rlplug.train(env=env, agent={"name": "dqn", "net_arch": [16]}, steps=3000, eval_episodes=0).agent
-    assert agent.q_values(0) == pytest.approx([1000, 1001], abs=0.15)
+    assert agent.q_values(0) == pytest.approx([1000, 1001], abs=0.02)
 
 
 def episodes_of(lengths_and_ends, rng):

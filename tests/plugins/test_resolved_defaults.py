@@ -38,7 +38,13 @@ def test_giving_a_value_that_the_config_shows_changes_nothing(name, case):
     run = trained(env, name, **settings)
     shown = run.config["agent"]
     undecided = {option for option, value in shown.items() if value in (None, "auto")}
-    assert undecided <= LEFT_TO_THE_MACHINE | {"target_kl", "grids"}  # for which null means none
+    assert undecided <= LEFT_TO_THE_MACHINE | {
+        "target_kl",
+        "grids",
+        "padding",
+        "row_arch",
+        "set_key",
+    }  # for which null means none
 
     assert same_agents(trained(env, shown, **settings), run)
     assert same_agents(trained(env, name, gamma=run.config["gamma"], **settings), run)

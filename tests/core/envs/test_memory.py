@@ -159,7 +159,9 @@ def test_a_policy_and_a_wrapper_see_what_training_saw(space, finite_horizon):
 
 
 def test_a_resume_within_episodes_is_exact_and_subprocesses_change_nothing(tmp_path):
-    how = {"env": "CartPole-v1", "memory": True, "finite_horizon": True, "steps": 300, "eval_episodes": 1}
+    # Acrobot has no vector form, which would serve in place of environments in this process.
+    env = {"name": "Acrobot-v1", "max_episode_steps": 25}
+    how = {"env": env, "memory": True, "finite_horizon": True, "steps": 300, "eval_episodes": 1}
     whole = rlplug.train(agent=quick("dqn", n_envs=2, subprocesses=True), **how)
     rlplug.train(agent=quick("dqn", n_envs=2, subprocesses=False), out=tmp_path, stop_at=120, **how)
     assert same_agents(whole, rlplug.resume(tmp_path))

@@ -102,7 +102,7 @@ def test_bad_scenarios_are_named(given):
         ({"observations": spaces.Discrete(4)}, "observation_space"),
         ({"actions": spaces.Box(-2, 2, (1,))}, "action_space"),
         ({"lenght": 3}, "Did you mean length"),
-        ("CartPole-v1", "observation_space"),
+        ("CartPole-v1", "action_space"),
     ],
 )
 def test_a_held_out_problem_that_does_not_fit_is_refused_before_training(key, variant, message):

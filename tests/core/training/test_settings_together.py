@@ -89,7 +89,7 @@ def test_an_impossible_setting_is_named_where_no_agent_is():
 
 def test_a_teacher_is_not_shown_observations_in_other_units_than_it_learned_in():
     teacher = train(env="CartPole-v1")
-    with pytest.raises(RlplugError, match="behind 0 NormalizeObservation"):
+    with pytest.raises(RlplugError, match="this run is behind NormalizeObservation"):
         rlplug.make_agent("dqn", "CartPole-v1", init=teacher, wrappers=["NormalizeObservation"])
 
 
@@ -110,5 +110,7 @@ def test_explore_checks_its_observation(agent, env):
 )
 def test_weights_are_not_taken_over_where_other_bounds_change_what_a_network_sees(shape, dtype, how):
     old, new = (Scripted(spaces.Box(0, top, shape, dtype)) for top in (3, 4))
-    heir = rlplug.make_agent(Taught, new, init=rlplug.make_agent(Taught, old), steps=5)
+    heir = rlplug.make_agent(
+        Taught, new, init={"name": rlplug.make_agent(Taught, old), "same_units": True}, steps=5
+    )
     assert heir.task.started_from["how"] == how
