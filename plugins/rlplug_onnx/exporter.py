@@ -67,7 +67,7 @@ def export(
     folder: Annotated[str, Argument(metavar="DIR", help="A run's folder, or a comparison's for its winner.")],
     file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.")],
     checkpoint: Annotated[
-        str | None, Option(help="last, previous, best or finished-N. With an eval_env, best by default.")
+        str | None, Option(help="last, previous, best or finished-N. By default, the run's own policy.")
     ] = None,
     plugin: Annotated[list[str] | None, Option(help="A Python file or module to load as a plugin.")] = None,
 ) -> Export:

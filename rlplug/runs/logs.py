@@ -116,7 +116,8 @@ class Log:
         if {key: len(names) for key, names in named.items()} != sizes:
             wanted = ", ".join(f"{size}" + f" under {key}" * bool(key) for key, size in sizes.items())
             raise RlplugError(
-                f"set init.{role} to the names of the columns that hold the {role}. It needs {wanted}. {self._listing()}"
+                f"set init.{role} to the names of the columns that hold the {role}. "
+                f"It needs {wanted}. {self._listing()}"
             )
         return [self._require(role, name) for key in sizes for name in named[key]]
 
