@@ -6,7 +6,8 @@ PYTEST := pytest -q -n 2 --dist worksteal
 # The tests start hundreds of processes, which should not each compile the same modules.
 unexport PYTHONDONTWRITEBYTECODE
 
-LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start))
+LEARNING := $(addprefix benchmarks/bench_,$(addsuffix .py,dqn_learning policy_learning exploration memory boards warm_start \
+	random_problems suite constraints sets goals))
 
 .PHONY: demo test test-lowest lint pytest reference bench bench-learning
 

@@ -1,4 +1,4 @@
-"""`dqn` with only its strategy chosen, on MiniGrid and MinAtar, and its time beside SB3's DQN.
+"""`dqn` on MiniGrid, and with only its strategy chosen on MinAtar, and its time beside SB3's DQN.
 
 Needs `minigrid` and `minatar`. Times are CPU seconds of one thread.
 `python bench_boards.py minatar 100 101` runs one part with those seeds.
@@ -18,8 +18,6 @@ import rlplug
 SEEDS = [int(word) for word in sys.argv[1:] if word.isdigit()] or [100, 101, 102]
 MINATAR_STEPS, SB3_TIMED_STEPS = 1_000_000, 1_500
 STRATEGIES = {
-    "LavaGapS7": "epsilon-greedy",
-    "DoorKey-6x6": "epsilon-greedy",
     "breakout": {"name": "softmax", "temperature": {"start": 0.3, "end": 0.03, "fraction": 0.5}},
     "space_invaders": "ez-greedy",
 }
@@ -39,7 +37,12 @@ def arcade_game(name: str) -> gymnasium.Env:
 
 def trained(env: Any, name: str, steps: int, seed: int) -> tuple[float, float]:
     """The mean return of 100 new episodes, and the seconds that the training took."""
-    settings = {"env": lambda: env(name), "agent": "dqn", "exploration": STRATEGIES[name], "eval_episodes": 0}
+    settings = {
+        "env": lambda: env(name),
+        "agent": "dqn",
+        "exploration": STRATEGIES.get(name),
+        "eval_episodes": 0,
+    }
     rlplug.train(**settings, steps=200, diagnose=False)  # compiles
     began = time.process_time()
     run = rlplug.train(**settings, steps=steps, seed=seed)

@@ -1,6 +1,7 @@
 """Hindsight replay with nothing set: flipping bits, and Gymnasium-Robotics' tasks beside `sb3-sac` with HER.
 
-It needs gymnasium-robotics, whose Fetch tasks run on mujoco 3.8.0. Times are CPU seconds on one thread: set OMP_NUM_THREADS=1.
+It needs gymnasium-robotics, whose Fetch tasks run on mujoco 3.8.0.
+Times are CPU seconds on one thread: set OMP_NUM_THREADS=1.
 Trials were on seeds from 100 up. These runs use seeds from 0.
 `sb3-sac` is given up on once it has had PATIENCE times as long as `sac` needed.
 """
