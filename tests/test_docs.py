@@ -117,7 +117,8 @@ def test_the_example_configs_run(name):
     config, brief = Path(ROOT, "examples", f"{name}.yaml"), {"steps": 64, "eval_episodes": 1}
     if name == "tune":
         assert rlplug.tune(config, **brief, overrides=["tune.trials=2"], workers=0).trials["complete"] == 2
-    else:
+    else:  # an agent's own budget would outrank the brief one
+        config = write("brief.yaml", re.sub(r"(?m)^( +steps:) \S+", r"\1 64", text_of(config)))
         assert not rlplug.compare(config, **brief, seeds=1, workers=0).failures
 
 
