@@ -82,6 +82,8 @@ class Ppo(nn.DeepAgent, StepAgent):
         }
         if task.actions.n_numbers or task.is_warm:  # a Gaussian would only widen, and a good start be lost
             defaults["ent_coef"] = 0.003
+        else:  # for longer than that, a long run would learn to make up for its own random actions
+            defaults["ent_coef"] = {"start": 0.05, "end": 0.003, "steps": min(max(task.steps, 1), 50_000)}
         if not images:
             defaults["net_arch"] = [64, 64] if config.net_arch is None else config.net_arch
         if source and task.actions.n_numbers:  # with a floor, as a finished run may hardly explore

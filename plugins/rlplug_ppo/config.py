@@ -9,7 +9,7 @@ from rlplug.nn import DeepAgent
 
 _LogStd = Annotated[float, Field(ge=-10, le=2)]
 _FALLING_RATE: Any = {"start": 1e-3, "end": 0}
-_FALLING_ENTROPY: Any = {"start": 0.05, "end": 0.003, "fraction": 1.0}
+_FALLING_ENTROPY: Any = {"start": 0.05, "end": 0.003, "steps": 50_000}
 _CLIP_RANGE: Any = 0.2
 _LONGEST_ROLLOUT = 2**22
 
@@ -39,7 +39,8 @@ class PpoConfig(CopyOptions, DeepAgent.Config):
     )
     ent_coef: Schedule = Field(
         _FALLING_ENTROPY,
-        description="The weight of the policy's entropy in the loss. With continuous actions or init, 0.003.",
+        description="The weight of the policy's entropy in the loss. It falls within the budget. "
+        "With continuous actions or init, 0.003.",
     )
     vf_coef: float = Field(0.5, gt=0, description="The weight of the critic's squared error in the loss.")
     fresh_advantages: bool = Field(
