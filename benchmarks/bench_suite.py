@@ -101,7 +101,7 @@ def _trained(task: Entry, agent: str | None, steps: int, seed: int) -> tuple[str
 def judge(name: str, seed: int, share: float) -> list[str]:
     logging.disable(logging.WARNING)
     task = SUITE[name]
-    steps, random = int(task.steps * share), _trained(task._replace(memory=False), "random", 0, seed)[1]
+    steps, random = int(task.steps * share), _trained(task._replace(memory=False), "random", 1, seed)[1]
     rlplug.train(env=task.env, memory=task.memory, steps=300, eval_episodes=0, diagnose=False)  # compiles
     picked, first, seconds = _trained(task, None, steps, seed)
     returns = {picked: first}
@@ -116,7 +116,8 @@ def judge(name: str, seed: int, share: float) -> list[str]:
         return (mean_return - random) / (task.reference - random)
 
     ours = ", ".join(f"{agent} {score(value):.2f}" for agent, value in returns.items())
-    is_near_best = score(first) >= 0.9 * max(map(score, returns.values()))
+    best = max(map(score, returns.values()))
+    is_near_best = score(first) >= best - 0.1 * abs(best)
     return [name, f"{steps:,}", ours, "yes" if is_near_best else "no", f"{score(peer):.2f}", f"{seconds:.0f}"]
 
 
