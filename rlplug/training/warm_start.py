@@ -57,15 +57,15 @@ def _why_not_take_over(teacher: Agent, agent: Agent) -> str | None:
         return "its actions have other bounds"
     if agent.keeps_table and not _same_bounds(teacher.task.env_spaces[0], agent.task.env_spaces[0]):
         return "its observations have other bounds"
-    if _grid_encoding(teacher.task) != _grid_encoding(agent.task):
+    if _grid_encoding(teacher) != _grid_encoding(agent):
         return "its grids or images have other bounds"
     return None
 
 
-def _grid_encoding(task: Task) -> list[Any]:
+def _grid_encoding(agent: Agent) -> list[Any]:
     """Give what a network takes from bounds: each board's categories, and each image's scale."""
-    coder = task.observations
-    boards = filter(is_surely_a_board, coder.boards)
+    coder, named = agent.task.observations, getattr(agent.config, "grids", None) or ()
+    boards = [board for board in coder.boards if is_surely_a_board(board) or board.leaf.name("obs") in named]
     return [(board.lowest, board.highest) for board in boards] + [layout.scale for _, layout in coder.images]
 
 

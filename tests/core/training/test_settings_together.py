@@ -114,3 +114,10 @@ def test_weights_are_not_taken_over_where_other_bounds_change_what_a_network_see
         Taught, new, init={"name": rlplug.make_agent(Taught, old), "same_units": True}, steps=5
     )
     assert heir.task.started_from["how"] == how
+
+
+def test_a_float_grid_that_is_convolved_on_request_is_imitated_under_other_bounds():
+    old, new = (Scripted(spaces.Box(0, top, (6, 6))) for top in (3, 4))
+    agent = {"name": "dqn", "network": "board", "net_arch": [8], "batch_size": 2}
+    init = {"name": rlplug.make_agent(agent, old), "same_units": True}
+    assert rlplug.make_agent(agent, new, init=init, steps=5).task.started_from["how"] == "imitated"
