@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
-from timing import at_each_thread_count, chosen, header, python, row, seconds
+from timing import WITHOUT_AVX512, at_each_thread_count, chosen, header, python, row, seconds
 
 ATARI = {"name": "ale_py:ALE/Pong-v5", "frameskip": 1, "repeat_action_probability": 0}
 ATARI_WRAPPERS = ["AtariPreprocessing", {"name": "FrameStackObservation", "stack_size": 4}]
@@ -124,16 +124,7 @@ def vectors(cases: list[Any] = VECTORS) -> None:
 
 def avx2() -> None:
     """Two of the rows again, with every library held to the instructions of a processor without AVX-512."""
-    limits = {
-        "NUMBA_CPU_NAME": "haswell",
-        "NUMBA_CPU_FEATURES": "+avx2,+fma",
-        "OPENBLAS_CORETYPE": "Haswell",
-        "ATEN_CPU_CAPABILITY": "avx2",
-        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-        "ONEDNN_MAX_CPU_ISA": "AVX2",
-        "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-    }
-    with patch.dict(os.environ, limits):
+    with patch.dict(os.environ, WITHOUT_AVX512):
         vectors([VECTORS[0], VECTORS[3]])
 
 

@@ -23,20 +23,11 @@ from bench_policy_speed import AS_SB3
 from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, VectorEnv
-from timing import at_each_thread_count, chosen, header, python, row, seconds
+from timing import WITHOUT_AVX512, at_each_thread_count, chosen, header, python, row, seconds
 
 BARE: dict[str, Any] = {"eval_episodes": 0, "diagnose": False}
 PLAIN_CARTPOLE = {"name": CartPoleEnv, "max_episode_steps": 500}
 WIDE = {"n_steps": 32, "batch_size": 1024, "n_epochs": 2}
-WITHOUT_AVX512 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx2,+fma",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-}
 
 
 class Pendulums(VectorEnv):

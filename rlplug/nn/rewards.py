@@ -121,9 +121,8 @@ class RewardScale:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._squares, self.unit = state["count"], state["squares"], state["unit"]
-        if (
-            "centring" not in state
-        ):  # an early run. This may be anywhere in a state, so no migration can say so
+        # Early runs did not centre. This may be anywhere in a state, so no migration can say so.
+        if "centring" not in state:
             self._first_termination = 0
             return
         for name, value in zip(self._CENTRING, state["centring"], strict=True):
